@@ -1,0 +1,69 @@
+import torch
+from torch import Tensor
+from torch_geometric.nn.aggr import Aggregation
+
+from pyg_setpool.nn.checks import check_choice, check_count, check_input
+from pyg_setpool.ops.sort import Rule, sort_pool
+from pyg_setpool.segments import parse_sets, per_row
+
+
+class FSPoolAggregation(Aggregation):
+    r"""Featurewise sort pooling (Zhang, Hare and Prügel-Bennett, ICLR 2020).
+
+    Sorts each channel of a set downwards and sums it under a learned function of the relative
+    rank:
+
+    .. math::
+        y_c = \sum_{j=0}^{n-1} f_c \left( \frac{j}{\max(n - 1, 1)} \right) x_{(j),c}
+
+    :math:`f_c` is piecewise linear through the evenly spaced knots ``weight[c]``. An empty set
+    gives zeros.
+
+    Args:
+        channels: The width of the input and of the output.
+        num_pieces: The number of linear pieces in each :math:`f_c`.
+        reduce: ``"sum"``, or ``"mean"`` to divide by the size of the set.
+
+    Shapes:
+        - **input:** ``x`` ``[*, N, channels]``, with ``index`` ``[N]`` or ``ptr`` ``[sets + 1]``
+        - **output:** ``[*, sets, channels]``, in the dtype of ``x``
+
+    Example:
+        >>> pool = FSPoolAggregation(8)
+        >>> pool(torch.randn(5, 8), torch.tensor([0, 0, 1, 1, 1])).shape
+        torch.Size([2, 8])
+    """
+
+    def __init__(self, channels: int, num_pieces: int = 20, *, reduce: str = "sum") -> None:
+        super().__init__()
+        self.channels = self.out_channels = check_count("channels", channels)
+        self.num_pieces = check_count("num_pieces", num_pieces)
+        # Aggregation.reduce is a method.
+        self.reduction = check_choice("reduce", reduce, ("sum", "mean"))
+        self.weight = torch.nn.Parameter(torch.empty(self.channels, self.num_pieces + 1))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draws the knots from a standard normal distribution."""
+        torch.nn.init.normal_(self.weight)
+
+    def forward(
+        self,
+        x: Tensor,
+        index: Tensor | None = None,
+        ptr: Tensor | None = None,
+        dim_size: int | None = None,
+        dim: int = -2,
+    ) -> Tensor:
+        x, segments = parse_sets(x, index, ptr, dim_size, dim)
+        check_input(x, self.channels, self.weight)
+        out = sort_pool(x, segments, self.weight, Rule.FSPOOL)
+        if self.reduction == "mean":
+            out = out / per_row(segments.sizes.clamp(min=1), out)
+        return out.to(x.dtype).movedim(0, dim)
+
+    def __repr__(self) -> str:
+        return (
+            f"{type(self).__name__}({self.channels}, num_pieces={self.num_pieces}, "
+            f"reduce={self.reduction!r})"
+        )

@@ -1,0 +1,217 @@
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn.parameter import UninitializedParameter, is_lazy
+from torch_geometric.nn.aggr import Aggregation
+from torch_geometric.nn.inits import reset
+
+from pyg_setpool.nn.checks import check_choice, check_count, check_input
+from pyg_setpool.ops.sort import Rule, resample, sort_pool
+from pyg_setpool.segments import parse_sets, per_row, values_are_readable
+
+_QUANTILES = {"linear": Rule.LINEAR, "barycentric": Rule.BARYCENTRIC}
+
+
+class PSWEAggregation(Aggregation):
+    r"""Pooling by sliced-Wasserstein embedding (Naderializadeh et al., NeurIPS 2021).
+
+    Projects a set on :math:`L` learned directions, resamples each slice to :math:`M` quantiles
+    :math:`q_l`, and reads out how far a learned reference :math:`r_l` lies from them:
+
+    .. math::
+        e_{lm} = r_{lm} - q_{l,\mathrm{rank}(m)}, \qquad y_l = \sum_m w_{lm} e_{lm}
+
+    :math:`\mathrm{rank}(m)` is the place of :math:`r_{lm}` within :math:`r_l`. An empty set gives
+    zeros.
+
+    .. note::
+        For sets much larger than ``num_ref_points``, pass ``quantiles="barycentric"``. The default
+        rule reads at most :math:`2M` values of a slice: the others, the tails among them, change
+        nothing and get no gradient.
+
+    Args:
+        in_channels: The width of the input, or ``-1`` to take it from the first input.
+        num_slices: :math:`L`, the width of the output. ``None`` means ``in_channels``.
+        num_ref_points: :math:`M`. The paper takes the mean size of the training sets.
+        quantiles: ``"linear"`` interpolates between sorted values, as the authors do.
+            ``"barycentric"`` averages them in :math:`M` bands of equal mass.
+        slicer: A module that maps each element from ``in_channels`` to ``num_slices``, in place
+            of the directions ``theta``.
+        freeze: Fixes ``theta`` (or the slicer's parameters) and ``reference``, so that only
+            ``weight`` learns.
+
+    Shapes:
+        - **input:** ``x`` ``[*, N, in_channels]``, with ``index`` ``[N]`` or ``ptr`` ``[sets + 1]``
+        - **output:** ``[*, sets, num_slices]``, in the dtype of ``x``
+
+    Example:
+        >>> pool = PSWEAggregation(8, num_slices=16)
+        >>> pool(torch.randn(5, 8), torch.tensor([0, 0, 1, 1, 1])).shape
+        torch.Size([2, 16])
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        num_slices: int | None = None,
+        num_ref_points: int = 32,
+        *,
+        quantiles: str = "linear",
+        slicer: torch.nn.Module | None = None,
+        freeze: bool = False,
+    ) -> None:
+        super().__init__()
+        if in_channels != -1:
+            in_channels = check_count("in_channels", in_channels, also=" or -1")
+        if slicer is not None and not isinstance(slicer, torch.nn.Module):
+            raise TypeError(
+                f"Expected 'slicer' to be a torch.nn.Module, got {type(slicer).__name__}. "
+                f"Pass one that maps in_channels to num_slices, such as an MLP"
+            )
+        self.in_channels = -1
+        self.num_slices = -1 if num_slices is None else check_count("num_slices", num_slices)
+        self.num_ref_points = check_count("num_ref_points", num_ref_points)
+        self.quantiles = check_choice("quantiles", quantiles, _QUANTILES)
+        self.freeze = freeze
+
+        self.slicer = slicer
+        if slicer is None:
+            self.theta = UninitializedParameter(requires_grad=not freeze)
+        else:
+            self.register_parameter("theta", None)
+            if freeze:
+                for parameter in slicer.parameters():
+                    parameter.requires_grad = False  # requires_grad_() refuses lazy parameters
+        self.reference = UninitializedParameter(requires_grad=not freeze)
+        self.weight = UninitializedParameter()
+        self._materialize(in_channels, self.num_slices)
+
+    @property
+    def out_channels(self) -> int:
+        """The width of the output; ``-1`` while it waits for the first input."""
+        return self.num_slices
+
+    def reset_parameters(self) -> None:
+        """Resets all parameters, except those of a frozen slicer, which could not learn again."""
+        for parameter, initialize in self._initializers():
+            if not is_lazy(parameter):
+                initialize(parameter)
+        if self.slicer is not None and not self.freeze:
+            reset(self.slicer)
+
+    def forward(
+        self,
+        x: Tensor,
+        index: Tensor | None = None,
+        ptr: Tensor | None = None,
+        dim_size: int | None = None,
+        dim: int = -2,
+    ) -> Tensor:
+        x, segments = parse_sets(x, index, ptr, dim_size, dim)
+        z = self._slice(x)
+        weight = self.weight.to(torch.promote_types(z.dtype, torch.float32))
+        offset = (weight * self.reference.to(weight.dtype)).sum(1)
+        order = self._reference_order()
+        by_quantile = weight if order is None else weight.gather(1, order)
+        out = offset - sort_pool(z, segments, by_quantile, _QUANTILES[self.quantiles])
+        return out.masked_fill(per_row(segments.sizes == 0, out), 0).to(x.dtype).movedim(0, dim)
+
+    def embed(
+        self,
+        x: Tensor,
+        index: Tensor | None = None,
+        ptr: Tensor | None = None,
+        dim_size: int | None = None,
+        dim: int = -2,
+    ) -> Tensor:
+        """The embedding :math:`e`, ``[*, sets, num_slices, num_ref_points]``.
+
+        Its root mean square is the sliced 2-Wasserstein distance from the set to the reference,
+        and that of a difference of embeddings is the distance between two sets. Both are exact
+        for sets of ``num_ref_points`` elements, and under ``"barycentric"`` for any size that
+        divides it.
+        """
+        x, segments = parse_sets(x, index, ptr, dim_size, dim)
+        q = resample(self._slice(x), segments, self.num_ref_points, _QUANTILES[self.quantiles])
+        order = self._reference_order()
+        if order is not None:
+            q = q.gather(-1, order.argsort(dim=1).expand_as(q))
+        out = (self.reference.to(q.dtype) - q).masked_fill(per_row(segments.sizes == 0, q), 0)
+        return out.to(x.dtype).movedim(0, dim % x.dim())
+
+    def _slice(self, x: Tensor) -> Tensor:
+        if self.in_channels == -1:
+            self._materialize(check_count("x.size(-1)", x.size(-1)), self.num_slices)
+        check_input(x, self.in_channels, self.weight)
+        if self.slicer is None:
+            theta = self.theta.to(torch.promote_types(x.dtype, torch.float32))
+            return F.linear(x, F.normalize(theta, dim=1).to(x.dtype))
+
+        z = self.slicer(x.flatten(0, -2))
+        if z.shape != (x.numel() // self.in_channels, self.num_slices):
+            raise ValueError(
+                f"Expected the slicer to give num_slices={self.num_slices} values an element, got "
+                f"shape {list(z.shape)} from {list(x.flatten(0, -2).shape)}. "
+                f"Pass its output width as 'num_slices'"
+            )
+        return z.unflatten(0, x.shape[:-1])
+
+    def _reference_order(self) -> Tensor | None:
+        """The permutation that sorts each slice's reference, or None if it is known to be sorted."""
+        reference = self.reference.detach()
+        if values_are_readable(reference) and (reference[:, 1:] >= reference[:, :-1]).all():
+            return None
+        return reference.argsort(dim=1, stable=True)
+
+    def _initializers(self) -> list[tuple[Tensor, Any]]:
+        pairs = [(self.reference, _init_reference), (self.weight, torch.nn.init.xavier_uniform_)]
+        return pairs if self.slicer is not None else [(self.theta, _init_theta), *pairs]
+
+    def _materialize(self, in_channels: int, num_slices: int) -> None:
+        """Creates the parameters whose shapes the given widths settle; -1 is not yet known."""
+        self.in_channels = in_channels
+        self.num_slices = in_channels if num_slices == -1 else num_slices
+        for parameter, initialize in self._initializers():
+            width = in_channels if parameter is self.theta else self.num_ref_points
+            if isinstance(parameter, UninitializedParameter) and -1 not in (self.num_slices, width):
+                with torch.inference_mode(False):  # else the parameter could never be trained
+                    parameter.materialize((self.num_slices, width))
+                    initialize(parameter)
+
+    def _save_to_state_dict(self, destination: dict, prefix: str, keep_vars: bool) -> None:
+        for name, parameter in self.named_parameters(recurse=False):
+            keep = keep_vars or is_lazy(parameter)
+            destination[prefix + name] = parameter if keep else parameter.detach()
+
+    def _load_from_state_dict(self, state_dict: dict, prefix: str, *args: Any) -> None:
+        def saved_size(name: str, axis: int, known: int) -> int:
+            saved = state_dict.get(prefix + name)
+            return known if known != -1 or saved is None or is_lazy(saved) else saved.size(axis)
+
+        self._materialize(
+            saved_size("theta", 1, self.in_channels), saved_size("weight", 0, self.num_slices)
+        )
+        for name, parameter in self.named_parameters(recurse=False):
+            if is_lazy(state_dict.get(prefix + name)):  # saved before any input: nothing to load
+                state_dict[prefix + name] = parameter
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+    def __repr__(self) -> str:
+        slicer = "" if self.slicer is None else f", slicer={self.slicer}"
+        return (
+            f"{type(self).__name__}({self.in_channels}, num_slices={self.num_slices}, "
+            f"num_ref_points={self.num_ref_points}, quantiles={self.quantiles!r}{slicer}, "
+            f"freeze={self.freeze})"
+        )
+
+
+def _init_theta(theta: Tensor) -> None:
+    # With fewer slices than channels, rows of the identity would be blind to the other channels.
+    (torch.nn.init.eye_ if theta.size(0) == theta.size(1) else torch.nn.init.normal_)(theta)
+
+
+@torch.no_grad()
+def _init_reference(reference: Tensor) -> None:
+    reference.copy_(torch.linspace(-1, 1, reference.size(1), dtype=reference.dtype))

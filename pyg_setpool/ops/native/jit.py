@@ -1,0 +1,38 @@
+"""Compiles kernels with Numba, and caches them on disk."""
+
+import hashlib
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+
+# Numba notices only changes to a kernel's own file, but kernels include code from other files.
+_SOURCES = sorted(Path(__file__).parent.parent.rglob("*.py"))
+_VERSION = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
+
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def helper(function: Callable[..., Any]) -> Any:
+    """A function that only compiled code calls. It is cached as part of its callers."""
+    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """A serial function that Python calls, and that releases the GIL.
+
+    ``parallel=True`` would kill forked DataLoader workers; ``threads.py`` runs kernels side by side.
+    """
+    function.__qualname__ += f"_{_VERSION}"  # names the cache files
+    try:
+        # Numba tries NUMBA_CACHE_DIR, the install folder and the user's cache folder in turn.
+        return numba.njit(cache=True, **_OPTIONS)(function)
+    except RuntimeError:
+        warnings.warn(
+            "pyg_setpool found no writable folder for its compiled kernels, so every process "
+            "compiles them again. Set NUMBA_CACHE_DIR to one",
+            stacklevel=1,
+        )
+        return numba.njit(**_OPTIONS)(function)

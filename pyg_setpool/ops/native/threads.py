@@ -1,0 +1,59 @@
+"""Runs kernels side by side. All of the package's threading is here."""
+
+import ctypes
+import functools
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import torch
+
+_Callback = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
+
+
+def run_tasks(task: Callable[[int], None], count: int) -> None:
+    """Calls ``task(i)`` for each ``i < count``, a thread each. Tasks should release the GIL."""
+    if count == 1:
+        task(0)
+    elif _torch_parallel_for() is not None:
+        _run_on_torch_threads(task, count)
+    else:
+        with ThreadPoolExecutor(count) as pool:  # not kept, so a fork finds no dead threads
+            list(pool.map(task, range(count)))
+
+
+def _run_on_torch_threads(task: Callable[[int], None], count: int) -> None:
+    """torch's threads spin between operators, so threads of our own would compete with them."""
+    outcomes: list[BaseException | None] = []
+
+    def run_range(begin: int, end: int, _: Any) -> None:
+        for i in range(begin, end):
+            try:
+                task(i)
+                outcomes.append(None)
+            except BaseException as error:  # it cannot cross the C frames
+                outcomes.append(error)
+
+    _torch_parallel_for()(0, count, 1, _Callback(run_range), None)
+    for error in outcomes:
+        if error is not None:
+            raise error
+    if len(outcomes) < count:  # a signal arrived outside the try block, and ctypes dropped it
+        raise RuntimeError("A pyg_setpool kernel was interrupted before it finished")
+
+
+@functools.cache
+def _torch_parallel_for() -> Any:
+    """``torch_parallel_for`` of torch's stable C interface, or None if it cannot be found."""
+    for name in ("libtorch_cpu.so", "libtorch_cpu.dylib", "torch_cpu.dll"):
+        try:
+            function = ctypes.CDLL(
+                str(Path(torch.__file__).parent / "lib" / name)
+            ).torch_parallel_for
+        except (OSError, AttributeError):
+            continue
+        function.argtypes = [*[ctypes.c_int64] * 3, _Callback, ctypes.c_void_p]
+        function.restype = ctypes.c_int32
+        return function
+    return None

@@ -1,0 +1,40 @@
+"""The sort primitive: sorts each channel of each set, then weights the values by rank."""
+
+import torch
+from torch import Tensor
+
+from pyg_setpool.ops.backend import choose_backend
+from pyg_setpool.ops.sort import reference
+from pyg_setpool.ops.sort.function import NumbaSortPool
+from pyg_setpool.ops.sort.rules import Rule
+from pyg_setpool.segments import Segments
+
+__all__ = ["Rule", "resample", "sort_pool"]
+
+
+def sort_pool(x: Tensor, segments: Segments, weight: Tensor, rule: Rule) -> Tensor:
+    """``(resample(x) * weight).sum(-1)``, without building the resampled values.
+
+    Takes ``x`` ``[N, *, C]`` and ``weight`` ``[C, knots]``. Returns ``[sets, *, C]`` in at least
+    float32. Equal values rank in input order on every backend, so the gradients agree too.
+    """
+    rows = _as_rows(x)
+    knots = weight.to(rows.dtype).t()
+    if x.dim() > 2:
+        knots = knots.repeat(1, rows.size(1) // x.size(-1))
+    if choose_backend(x.device) == "numba":
+        out = NumbaSortPool.apply(rows, knots, segments.ptr, segments.order, rule.value)
+    else:
+        out = reference.sort_pool(rows, segments, knots, rule)
+    return out if x.dim() == 2 else out.unflatten(1, x.shape[1:])
+
+
+def resample(x: Tensor, segments: Segments, num_knots: int, rule: Rule) -> Tensor:
+    """Spreads the sorted values of ``x`` ``[N, *, C]`` over knots: ``[sets, *, C, knots]``."""
+    out = reference.resample(_as_rows(x), segments, num_knots, rule)
+    return out.transpose(1, 2).unflatten(1, x.shape[1:])
+
+
+def _as_rows(x: Tensor) -> Tensor:
+    # Channels are sorted independently, so further axes are just more channels.
+    return x.flatten(1).to(torch.promote_types(x.dtype, torch.float32))

@@ -1,0 +1,1 @@
+"""The sort primitive on the CPU, in Numba. Vector lanes are channels."""

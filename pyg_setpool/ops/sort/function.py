@@ -1,0 +1,64 @@
+"""Makes the Numba kernels torch operators, and joins them to autograd."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyg_setpool.ops.sort import reference
+from pyg_setpool.ops.sort.rules import Rule
+from pyg_setpool.segments import Segments
+
+_ARGUMENTS = "Tensor x, Tensor weight, Tensor ptr, Tensor? order, int rule"
+torch.library.define("pyg_setpool::sort_pool", f"({_ARGUMENTS}) -> Tensor")
+torch.library.define(
+    "pyg_setpool::sort_pool_backward", f"(Tensor grad, {_ARGUMENTS}) -> (Tensor, Tensor)"
+)
+
+
+@torch.library.impl("pyg_setpool::sort_pool", "cpu")
+def _forward(*arguments: Any) -> Tensor:
+    from pyg_setpool.ops.sort.cpu import launch  # loads Numba
+
+    return launch.forward(*arguments)
+
+
+@torch.library.impl("pyg_setpool::sort_pool_backward", "cpu")
+def _backward(*arguments: Any) -> tuple[Tensor, Tensor]:
+    from pyg_setpool.ops.sort.cpu import launch
+
+    return launch.backward(*arguments)
+
+
+@torch.library.register_fake("pyg_setpool::sort_pool")
+def _forward_shape(x: Tensor, weight: Tensor, ptr: Tensor, *_: Any) -> Tensor:
+    return x.new_empty(ptr.size(0) - 1, x.size(1))
+
+
+@torch.library.register_fake("pyg_setpool::sort_pool_backward")
+def _backward_shapes(grad: Tensor, x: Tensor, weight: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+    return x.new_empty(x.shape), weight.new_empty(weight.shape)
+
+
+class NumbaSortPool(torch.autograd.Function):
+    """``reference.sort_pool`` on the kernels. Backward sorts again, so no ranks are stored."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, weight: Tensor, ptr: Tensor, order: Tensor | None, rule: int
+    ) -> Tensor:
+        ctx.save_for_backward(x, weight, ptr, order)
+        ctx.rule = rule
+        return torch.ops.pyg_setpool.sort_pool.default(x, weight, ptr, order, rule)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight, ptr, order = ctx.saved_tensors
+        if torch.is_grad_enabled():  # create_graph=True: only the reference differentiates twice
+            sets, rule = Segments(ptr, order), Rule(ctx.rule)
+            pull = torch.func.vjp(lambda x, w: reference.sort_pool(x, sets, w, rule), x, weight)[1]
+            grads = pull(grad)
+        else:
+            kernel = torch.ops.pyg_setpool.sort_pool_backward.default
+            grads = kernel(grad, x, weight, ptr, order, ctx.rule)
+        return *grads, None, None, None

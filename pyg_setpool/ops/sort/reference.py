@@ -1,0 +1,67 @@
+"""The sort primitive in plain torch: any device, no padding, no loop over sets."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pyg_setpool.ops.sort.rules import Rule, make_taps
+from pyg_setpool.segments import Segments
+
+
+def sort_pool(x: Tensor, segments: Segments, weight: Tensor, rule: Rule) -> Tensor:
+    """``x`` ``[N, C]`` and ``weight`` ``[knots, C]`` give ``[sets, C]``."""
+    out = x.new_zeros(segments.num_sets, x.size(1))
+    if x.size(0) == 0:
+        return out + x.sum() + weight[:0].sum()  # zeros that both inputs get a gradient from
+    index, rank = segments.locate(x.size(0))
+    values = _sort_sets(segments.group(x), index, descending=rule == Rule.FSPOOL)
+
+    # Sets of one size share one weight a rank, which keeps many small sets cheap.
+    sizes, size_of_set = _distinct_sizes(segments, x.size(0))
+    taps = make_taps(rule, sizes, x.size(0), weight.size(0), x)
+    table = x.new_zeros(x.shape).index_add(
+        0, taps.row, taps.coef[:, None] * weight.index_select(0, taps.knot)
+    )
+    by_rank = table.index_select(0, sizes.ptr[size_of_set][index] + rank)
+    return out.index_add(0, index, values * by_rank)
+
+
+def resample(x: Tensor, segments: Segments, knots: int, rule: Rule) -> Tensor:
+    """``x`` ``[N, C]`` gives ``[sets, knots, C]``."""
+    out = x.new_zeros(segments.num_sets * knots, x.size(1))
+    if x.size(0) == 0:
+        return (out + x.sum()).unflatten(0, (segments.num_sets, knots))
+    index, _ = segments.locate(x.size(0))
+    values = _sort_sets(segments.group(x), index, descending=rule == Rule.FSPOOL)
+
+    taps = make_taps(rule, segments, x.size(0), knots, x)
+    # The taps of an empty set point at another set's rows.
+    read = values.index_select(0, taps.row).masked_fill(taps.coef[:, None] == 0, 0)
+    out = out.index_add(0, taps.index * knots + taps.knot, taps.coef[:, None] * read)
+
+    # A NaN must show even if no knot reads its rank.
+    nans = x.new_zeros(segments.num_sets, x.size(1)).index_add(0, index, values.isnan().to(x.dtype))
+    return out.unflatten(0, (segments.num_sets, knots)).masked_fill(nans[:, None] > 0, math.nan)
+
+
+def _sort_sets(x: Tensor, index: Tensor, descending: bool) -> Tensor:
+    """Sorts by value, then stably by set. Adding the set to the value would lose precision."""
+    by_value = x.detach().t().contiguous().argsort(stable=True, descending=descending)
+    by_set = index.int()[by_value].argsort(stable=True)
+    return x.gather(0, by_value.gather(1, by_set).t())
+
+
+def _distinct_sizes(segments: Segments, num_rows: int) -> tuple[Segments, Tensor]:
+    """One stand-in set of each size, and each set's stand-in.
+
+    Unlike ``torch.unique`` this has a shape that is known beforehand: N rows make at most
+    sqrt(2 N) + 1 sizes. Spare stand-ins are empty, and the last takes the rows left over.
+    """
+    sizes, by_size = segments.sizes.sort()
+    stand_in = F.pad((sizes[1:] != sizes[:-1]).cumsum(0), (1, 0))
+    most = min(segments.num_sets, math.isqrt(2 * num_rows) + 1)
+    ends = sizes.new_zeros(most).scatter(0, stand_in, sizes).cumsum(0)
+    ptr = F.pad(F.pad(ends, (1, 0)), (0, 1), value=num_rows)
+    return Segments(ptr, None), torch.empty_like(stand_in).scatter(0, by_size, stand_in)

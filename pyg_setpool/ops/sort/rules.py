@@ -1,0 +1,84 @@
+"""How the n sorted values of a set map to a fixed number of knots.
+
+A rule is a sparse ``[n, knots]`` matrix, which depends on n alone. Its entries are called taps.
+Positions are compared in integers, so that ranks are exact at any size and in any dtype.
+"""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pyg_setpool.segments import Segments
+
+
+class Rule(IntEnum):
+    FSPOOL = 0  # sorts downwards; each rank is shared between the two knots around it
+    LINEAR = 1  # each knot reads the line through the two ranks around it
+    BARYCENTRIC = 2  # each knot averages its share of the step quantile function
+
+
+class Taps(NamedTuple):
+    """Knot ``knot[t]`` of set ``index[t]`` takes ``coef[t]`` times the sorted row ``row[t]``."""
+
+    index: Tensor  # type: ignore[assignment]  # hides tuple.index
+    row: Tensor
+    knot: Tensor
+    coef: Tensor
+
+
+def make_taps(rule: Rule, segments: Segments, num_rows: int, knots: int, like: Tensor) -> Taps:
+    """The taps of all sets. Their number depends on shapes alone, so some have coefficient 0."""
+    index, rank, knot, numerator, denominator = (
+        torch.cat(parts) for parts in zip(*_RULES[rule](segments, num_rows, knots), strict=True)
+    )
+    coef = numerator.to(like.dtype) / denominator.clamp(min=1).to(like.dtype)
+    coef = coef * (segments.sizes[index] > 0)
+    row = (segments.ptr[index] + rank).clamp(0, num_rows - 1)
+    return Taps(index, row, knot, coef)
+
+
+# The set, rank, knot, numerator and denominator of some taps.
+_Part = tuple[Tensor, Tensor, Tensor, Tensor, Tensor]
+
+
+def _fspool(segments: Segments, num_rows: int, knots: int) -> list[_Part]:
+    index, rank = segments.locate(num_rows)
+    span = (segments.sizes[index] - 1).clamp(min=1)
+    position = rank * (knots - 1)  # in knots, times span
+    left = (position // span).clamp(max=knots - 2)
+    past = position - left * span
+    return [(index, rank, left, span - past, span), (index, rank, left + 1, past, span)]
+
+
+def _linear(segments: Segments, num_rows: int, knots: int) -> list[_Part]:
+    index, knot, n = _every_knot(segments, knots)
+    span = torch.full_like(n, knots + 1)
+    position = (knot + 1) * (n + 1) - span  # in ranks, times span
+    left = torch.minimum(position // span, n - 2).clamp(min=0)
+    past = (position - left * span) * (n > 1)
+    right = left + (n > 1)
+    return [(index, left, knot, span - past, span), (index, right, knot, past, span)]
+
+
+def _barycentric(segments: Segments, num_rows: int, knots: int) -> list[_Part]:
+    # On a line of length n * knots, rank j covers [j, j + 1] * knots and knot k covers
+    # [k, k + 1] * n. Every overlap starts at the left end of a rank, or else of a knot.
+    index, rank = segments.locate(num_rows)
+    n = segments.sizes[index]
+    knot = rank * knots // n
+    by_rank = (index, rank, knot, ((knot + 1) * n - rank * knots).clamp(max=knots), n)
+
+    index, knot, n = _every_knot(segments, knots)
+    by_knot = (index, knot * n // knots, knot, torch.minimum(-knot * n % knots, n), n)
+    return [by_rank, by_knot]
+
+
+def _every_knot(segments: Segments, knots: int) -> tuple[Tensor, Tensor, Tensor]:
+    pair = torch.arange(segments.num_sets * knots, device=segments.ptr.device)
+    index = pair // knots
+    return index, pair % knots, segments.sizes[index]
+
+
+_RULES = {Rule.FSPOOL: _fspool, Rule.LINEAR: _linear, Rule.BARYCENTRIC: _barycentric}

@@ -1,0 +1,171 @@
+"""Turns PyG's ``index`` / ``ptr`` / ``dim`` arguments into one checked description of the sets."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch_geometric import Index
+
+
+class Segments(NamedTuple):
+    """Set ``s`` holds the rows ``order[ptr[s]:ptr[s + 1]]``, in input order."""
+
+    ptr: Tensor  # [sets + 1], int64
+    order: Tensor | None  # [N], int64; None when the rows are already grouped by set
+
+    @property
+    def num_sets(self) -> int:
+        return self.ptr.size(0) - 1
+
+    @property
+    def sizes(self) -> Tensor:
+        return self.ptr[1:] - self.ptr[:-1]
+
+    def group(self, x: Tensor) -> Tensor:
+        """The rows of ``x``, set after set."""
+        return x if self.order is None else x.index_select(0, self.order)
+
+    def locate(self, num_rows: int) -> tuple[Tensor, Tensor]:
+        """For each grouped row, its set and its place in that set."""
+        row = torch.arange(num_rows, device=self.ptr.device)
+        index = torch.searchsorted(self.ptr, row, right=True) - 1
+        return index, row - self.ptr[index]
+
+
+def per_row(values: Tensor, like: Tensor) -> Tensor:
+    """Views one value a row so that it broadcasts against ``like``."""
+    return values.view(-1, *[1] * (like.dim() - 1))
+
+
+def parse_sets(
+    x: Tensor, index: Tensor | None, ptr: Tensor | None, dim_size: int | None, dim: int
+) -> tuple[Tensor, Segments]:
+    """Checks an aggregation's arguments. Returns ``x`` as ``[N, *, C]`` and its sets."""
+    if torch.jit.is_tracing():
+        raise RuntimeError(
+            "torch.jit.trace would freeze the set sizes of the example input, so it is not "
+            "supported. Run the model eagerly"
+        )
+    _check_features(x, dim)
+    x = x.movedim(dim, 0)
+    num_rows = x.size(0)
+    if dim_size is not None and dim_size < 0:
+        raise ValueError(
+            f"Expected at least 0 sets, but 'dim_size', or else the largest 'index' plus one, is "
+            f"{dim_size}. Number the sets from 0"
+        )
+    if ptr is not None:
+        ptr = _check_ptr(_as_positions("ptr", ptr, x), num_rows, dim_size)
+        if index is None:
+            return x, Segments(ptr, None)
+        dim_size = ptr.size(0) - 1
+    if index is None:
+        index = x.new_zeros(num_rows, dtype=torch.long)
+
+    segments = _from_index(_as_positions("index", index, x), num_rows, dim_size)
+    if ptr is not None:
+        _require(
+            (segments.ptr == ptr).all(),
+            "Expected 'index' and 'ptr' to describe the same sets, but their set sizes differ",
+            lambda: "Pass only the one that is right; an Index marked as sorted must be sorted",
+        )
+    return x, segments
+
+
+def values_are_readable(tensor: Tensor) -> bool:
+    """Whether Python may branch on the values: it stalls CUDA, and a compiler has none."""
+    return (
+        not torch.compiler.is_compiling()
+        and tensor.device.type in ("cpu", "mps")
+        and type(tensor) in (Tensor, torch.nn.Parameter)
+    )
+
+
+def _require(condition: Tensor, expected: str, details: Callable[[], str]) -> None:
+    if not values_are_readable(condition):
+        torch._assert_async(condition, expected)
+    elif not condition:
+        raise ValueError(f"{expected}. {details()}")
+
+
+def _check_features(x: Tensor, dim: int) -> None:
+    if not isinstance(x, Tensor) or x.layout != torch.strided:
+        came = x.layout if isinstance(x, Tensor) else type(x).__name__
+        raise TypeError(
+            f"Expected 'x' to be a dense tensor, got {came}. "
+            f"Convert it with torch.as_tensor(x) or x.to_dense()"
+        )
+    if not x.is_floating_point():
+        raise TypeError(f"Expected floating-point 'x', got {x.dtype}. Convert it with x.float()")
+    if not -x.dim() <= dim < x.dim() or dim % x.dim() == x.dim() - 1:
+        raise ValueError(
+            f"Expected 'dim' to name an axis of 'x' before the last, which holds the channels; got "
+            f"dim={dim} for shape {list(x.shape)}. Pass 'x' as [elements, channels] with dim=-2"
+        )
+
+
+def _as_positions(name: str, positions: Tensor, x: Tensor) -> Tensor:
+    if not isinstance(positions, Tensor):
+        raise TypeError(
+            f"Expected '{name}' to be a tensor, got {type(positions).__name__}. "
+            f"Convert it with torch.as_tensor({name})"
+        )
+    if isinstance(positions, Index):
+        positions = positions.as_tensor()  # its is_sorted is only a claim
+    if positions.is_floating_point() or positions.is_complex() or positions.dtype == torch.bool:
+        raise TypeError(
+            f"Expected integer '{name}', got {positions.dtype}. Convert it with {name}.long()"
+        )
+    if positions.dim() != 1:
+        raise ValueError(
+            f"Expected one-dimensional '{name}', got shape {list(positions.shape)}. "
+            f"Flatten it with {name}.view(-1)"
+        )
+    if positions.device != x.device:
+        raise ValueError(
+            f"Expected '{name}' on the device of 'x', {x.device}, got {positions.device}. "
+            f"Move it with {name}.to(x.device)"
+        )
+    return positions.long().contiguous()
+
+
+def _check_ptr(ptr: Tensor, num_rows: int, dim_size: int | None) -> Tensor:
+    if ptr.size(0) == 0 or (dim_size is not None and dim_size != ptr.size(0) - 1):
+        raise ValueError(
+            f"Expected 'ptr' to have one entry more than there are sets, got {ptr.size(0)} entries "
+            f"and dim_size={dim_size}. Pass 0 followed by the running total of the set sizes"
+        )
+    _require(
+        (ptr[0] == 0) & (ptr[-1] == num_rows) & (ptr[1:] >= ptr[:-1]).all(),
+        "Expected 'ptr' to rise from 0 to the number of elements in 'x' and never fall",
+        lambda: (
+            f"Got {ptr} for {num_rows} elements. "
+            f"Pass 0 followed by the running total of the set sizes"
+        ),
+    )
+    return ptr
+
+
+def _from_index(index: Tensor, num_rows: int, dim_size: int | None) -> Segments:
+    if index.size(0) != num_rows:
+        raise ValueError(
+            f"Expected 'index' to have one entry for each of the {num_rows} elements in 'x', got "
+            f"{index.size(0)}. Check that they belong together and that 'dim' is the element axis"
+        )
+    if dim_size is None:
+        dim_size = max(int(index.max()) + 1, 0) if num_rows > 0 else 0
+
+    order = None
+    if not (values_are_readable(index) and (index[1:] >= index[:-1]).all()):
+        index, order = index.sort(stable=True)
+    ptr = torch.searchsorted(index, torch.arange(dim_size + 1, device=index.device))
+    _require(
+        (ptr[0] == 0) & (ptr[-1] == num_rows),
+        "Expected every 'index' to be at least 0 and below 'dim_size'",
+        lambda: (
+            f"Got values from {int(index[0])} to {int(index[-1])} with dim_size={dim_size}. "
+            f"Number the sets from 0, and pass their count as 'dim_size'"
+        ),
+    )
+    return Segments(ptr, order)
