@@ -1,0 +1,1 @@
+"""Readers for the benchmark's datasets. Internal: the command line is the public surface."""

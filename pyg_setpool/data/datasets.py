@@ -1,0 +1,39 @@
+"""From the value of `--dataset` to graphs."""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from pyg_setpool.data.digits import read_digits
+from pyg_setpool.data.download import download_tu
+from pyg_setpool.data.errors import DataError
+from pyg_setpool.data.graphs import Graphs
+from pyg_setpool.data.tu import holds_tu, read_tu
+
+BUILT_IN: dict[str, Callable[[], Graphs]] = {"digits": read_digits}
+
+
+def load_dataset(source: str, root: Path, notify: Callable[[str], None] = print) -> Graphs:
+    """Read a built-in dataset, a TU folder or zip, or a TU name under `root`, else download it."""
+    if source.lower() in BUILT_IN:
+        return BUILT_IN[source.lower()]()
+    path = Path(os.path.expanduser(source))
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}", source):  # no TU name, so a path
+        if not os.path.exists(path):
+            raise DataError(
+                f"{source} does not exist. Use {', '.join(BUILT_IN)}, a TU name such as ENZYMES, "
+                "or the path of a TU folder or zip."
+            )
+        return read_tu(path)
+
+    # A folder of that name may be anything, such as the empty one that PyG leaves when offline.
+    for folder in (path, root / source):
+        if os.path.isdir(folder) and holds_tu(folder):
+            return read_tu(folder)
+    if os.path.isfile(archive := root / f"{source}.zip"):
+        return read_tu(archive)
+    if os.path.exists(path):  # most likely the user's own data: say what it lacks
+        return read_tu(path)
+    notify(f"Downloading {source} to {root}")
+    return download_tu(source, root)

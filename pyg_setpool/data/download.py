@@ -1,0 +1,54 @@
+"""Fetch a dataset of the TU collection."""
+
+import shutil
+import tempfile
+from http.client import HTTPException
+from pathlib import Path
+from urllib.error import HTTPError
+from urllib.request import urlopen
+
+from pyg_setpool.data.errors import DataError
+from pyg_setpool.data.graphs import Graphs
+from pyg_setpool.data.tu import read_tu
+
+TU_URL = "https://www.chrsmrrs.com/graphkerneldatasets"
+TIMEOUT_SECONDS = 30
+
+
+def download_tu(name: str, root: Path) -> Graphs:
+    """Download and read a dataset. `root/NAME.zip` appears only once it has been read in full."""
+    url, target = f"{TU_URL}/{name}.zip", root / f"{name}.zip"
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".download-", dir=root) as scratch:
+            partial = Path(scratch, target.name)
+            _fetch(url, partial, target)
+            try:
+                graphs = read_tu(partial)
+            except DataError as error:
+                cause = str(error).replace(str(partial), url)
+                raise DataError(f"The download of {name} is not usable. {cause}") from error
+            partial.replace(target)
+    except OSError as error:
+        raise DataError(
+            f"Cannot write to {root}: {error.strerror}. Pass a writable folder as --root."
+        ) from error
+    return graphs
+
+
+def _fetch(url: str, partial: Path, target: Path) -> None:
+    with partial.open("wb") as file:
+        try:
+            with urlopen(url, timeout=TIMEOUT_SECONDS) as response:
+                shutil.copyfileobj(response, file)
+        except (OSError, HTTPException) as error:
+            if isinstance(error, HTTPError) and error.code == 404:
+                raise DataError(
+                    f"Unknown dataset {target.stem!r}: it is neither in {target.parent} nor at "
+                    f"{url}. Use digits, a TU name such as ENZYMES (case matters), or the path "
+                    "of a TU folder or zip."
+                ) from error
+            raise DataError(
+                f"Cannot download {url}: {getattr(error, 'reason', error)}. "
+                f"Check the name and the connection, or save that file as {target}."
+            ) from error
