@@ -1,0 +1,1 @@
+"""The `pyg-setpool` command. Internal: its flags and result files are the public surface."""

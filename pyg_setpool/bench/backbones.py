@@ -1,0 +1,88 @@
+"""The layers that `--backbone` names. They equal PyG's, but make no [edges, channels] tensor."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch_geometric.utils import softmax
+
+from pyg_setpool.bench.batches import Batch
+
+
+def _product(x: Tensor, batch: Batch, values: Tensor | None) -> Tensor:
+    """The batch's CSR matrix, holding `values` or else ones, times x.
+
+    `embedding_bag` is that product, and unlike sparse tensors it runs on every device.
+    """
+    return F.embedding_bag(
+        batch.col, x, batch.rowptr, mode="sum", per_sample_weights=values, include_last_offset=True
+    )
+
+
+class _SymmetricProduct(torch.autograd.Function):
+    """`_product` with a constant symmetric matrix, whose backward pass needs no transpose."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, batch: Batch, values: Tensor | None) -> Tensor:
+        ctx.matrix = batch, values
+        return _product(x.detach(), batch, values)  # detached: skips bookkeeping for autograd
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        return _product(grad.contiguous(), *ctx.matrix), None, None
+
+
+class GCNLayer(nn.Module):
+    """`GCNConv` (Kipf and Welling, 2017)."""
+
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__()
+        self.lin = nn.Linear(in_channels, out_channels)
+        nn.init.xavier_uniform_(self.lin.weight)
+        nn.init.zeros_(self.lin.bias)
+
+    def forward(self, x: Tensor, batch: Batch) -> Tensor:
+        return self.lin(_SymmetricProduct.apply(x, batch, batch.norm))
+
+
+class GATLayer(nn.Module):
+    """`GATConv` with one head (Veličković et al., 2018)."""
+
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(nn.init.xavier_uniform_(torch.empty(out_channels, in_channels)))
+        self.attention = nn.Parameter(torch.empty(2, out_channels))  # for sources, for targets
+        self.bias = nn.Parameter(torch.zeros(out_channels))
+        for vector in self.attention.data.split(1):
+            nn.init.xavier_uniform_(vector)
+
+    def forward(self, x: Tensor, batch: Batch) -> Tensor:
+        x = F.linear(x, self.weight)
+        source, target = self.attention @ x.T  # [n] each
+        row = torch.repeat_interleave(batch.rowptr.diff(), output_size=len(batch.col))
+        logits = F.leaky_relu(source.index_select(0, batch.col) + target.index_select(0, row), 0.2)
+        return _product(x, batch, softmax(logits, row, num_nodes=len(x))) + self.bias
+
+
+class GINLayer(nn.Module):
+    """`GINConv` with epsilon 0 (Xu et al., 2019), and the PSWE paper's hidden width."""
+
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__()
+        hidden = in_channels + out_channels
+        self.mlp = nn.Sequential(
+            nn.Linear(in_channels, hidden), nn.ReLU(), nn.Linear(hidden, out_channels)
+        )
+
+    def forward(self, x: Tensor, batch: Batch) -> Tensor:
+        return self.mlp(_SymmetricProduct.apply(x, batch, None))
+
+
+# Each takes the input and the output width, and makes a layer called as `layer(x, batch)`.
+BACKBONES: dict[str, Callable[[int, int], nn.Module]] = {
+    "gcn": GCNLayer,
+    "gat": GATLayer,
+    "gin": GINLayer,
+}

@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch_geometric.nn import GATConv, GCNConv, GINConv
+
+from pyg_setpool.bench.backbones import BACKBONES
+from pyg_setpool.bench.batches import Batcher
+from pyg_setpool.bench.model import Classifier
+from pyg_setpool.bench.pools import POOLS
+from pyg_setpool.bench.settings import Settings
+from pyg_setpool.data.features import choose_features
+from pyg_setpool.data.tu import read_tu
+from tests.data.samples import write_tu
+
+
+@pytest.fixture
+def batcher(tmp_path):
+    """Graph 0 is a triangle with a tail, graph 1 has no nodes, graph 2 is a pair and a loner."""
+    files = {"A": "1,2\n2,3\n3,1\n3,4\n5,7\n", "graph_indicator": "1\n1\n1\n1\n3\n3\n3\n"}
+    graphs = read_tu(write_tu(tmp_path, **files))
+    return Batcher(graphs, choose_features(graphs), "cpu")
+
+
+def pyg_layer(name, ours):
+    """PyG's layer as a function that runs on the parameters of ours."""
+    if name == "gcn":
+        layer, shared = GCNConv(2, 5), {"lin.weight": ours.lin.weight, "bias": ours.lin.bias}
+    elif name == "gat":
+        source, target = ours.attention.view(2, 1, 1, 5)
+        layer = GATConv(2, 5)
+        shared = {"lin.weight": ours.weight, "bias": ours.bias}
+        shared |= {"att_src": source, "att_dst": target}
+    else:
+        layer = GINConv(nn.Sequential(nn.Linear(2, 7), nn.ReLU(), nn.Linear(7, 5)))
+        shared = {f"nn.{key}": value for key, value in ours.mlp.named_parameters()}
+    return lambda *inputs: torch.func.functional_call(layer, shared, inputs)
+
+
+@pytest.mark.parametrize("name", ["gcn", "gat", "gin"])
+def test_layers_equal_pygs_in_values_and_gradients(batcher, name):
+    torch.manual_seed(0)
+    ours = BACKBONES[name](2, 5)
+    for parameter in ours.parameters():
+        nn.init.normal_(parameter)
+    x, grad = torch.randn(7, 2, requires_grad=True), torch.randn(7, 5)
+    edges = torch.tensor([[0, 3, 4, 5, 5], [2, 4, 5, 3, 6]])  # of graph 2, then graph 0
+
+    results = []
+    for out in (
+        ours(x, batcher.collate(np.array([2, 1, 0]))),
+        pyg_layer(name, ours)(x, torch.cat([edges, edges.flip(0)], dim=1)),
+    ):
+        results.append([out, *torch.autograd.grad(out, [x, *ours.parameters()], grad)])
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("backbone", BACKBONES)
+@pytest.mark.parametrize("pool", POOLS)
+def test_one_row_a_graph_when_the_last_has_no_nodes(batcher, backbone, pool):
+    model = Classifier(Settings(backbone, pool, hidden=4), 2, classes=2, set_size=3)
+    together = model(batcher.collate(np.array([2, 0, 1])))
+    alone = torch.cat([model(batcher.collate(np.array([g]))) for g in (2, 0, 1)])
+    torch.testing.assert_close(together, alone, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(together[2], model.head.bias)
+    (together.sum() + alone.sum()).backward()
+    assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
+
+
+def test_every_pool_starts_from_the_same_backbone():
+    starts = []
+    for pool in POOLS:
+        torch.manual_seed(0)
+        starts.append(Classifier(Settings(pool=pool, hidden=4), 2, 2, 3).layers.state_dict())
+    torch.testing.assert_close(starts[1:], starts[:-1], atol=0, rtol=0)
+
+
+def test_fspool_has_xavier_knots():
+    weight = POOLS["fspool"](64, 31).weight
+    assert weight.shape == (64, 32)
+    assert 0.2 < weight.abs().max() <= (6 / (64 + 32)) ** 0.5

@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+
+from pyg_setpool.bench.errors import BenchError
+from pyg_setpool.bench.splits import make_splits
+from pyg_setpool.data.tu import read_tu
+from tests.data.samples import paths, write_tu
+
+
+@pytest.mark.parametrize("validate", [False, True])
+@pytest.mark.parametrize(
+    ("counts", "folds"), [([100, 50, 33], 10), ([20, 1, 2], 5), ([3, 3], 6), ([2, 1], 3)]
+)
+def test_folds_partition_the_graphs_in_proportion(tmp_path, counts, folds, validate):
+    y = np.random.default_rng(0).permutation(np.arange(len(counts)).repeat(counts))
+    splits = make_splits(read_tu(write_tu(tmp_path, base=paths(y))), folds, 0, validate)
+
+    def by_class(ids):
+        return np.bincount(y[ids], minlength=len(counts))
+
+    everything = list(range(len(y)))
+    assert len(splits) == folds
+    assert sorted(np.concatenate([split.test for split in splits])) == everything
+    for split in splits:
+        assert sorted([*split.train, *split.validation, *split.test]) == everything
+        assert min(len(split.train), len(split.test)) >= 1
+        assert np.abs(by_class(split.test) - np.array(counts) / folds).max() < 1
+        rest = counts - by_class(split.test)
+        assert len(split.validation) == validate * max(1, round(rest.sum() / 10))
+        share = rest * len(split.validation) / rest.sum()
+        assert np.abs(by_class(split.validation) - share).max() <= 1
+
+
+def test_the_seed_decides_the_test_folds_and_the_protocol_does_not(graphs):
+    def tests(seed, validate):
+        return [split.test.tolist() for split in make_splits(graphs, 5, seed, validate)]
+
+    assert tests(0, True) == tests(0, False) != tests(1, False)
+
+
+@pytest.mark.parametrize(
+    ("labels", "folds", "message"),
+    [([0, 1, 0], 4, "--folds 3 or fewer"), ([0, 1, 0], 2, "validate"), ([1] * 9, 3, "one class")],
+)
+def test_too_little_data(tmp_path, labels, folds, message):
+    with pytest.raises(BenchError, match=message):
+        make_splits(read_tu(write_tu(tmp_path, base=paths(labels))), folds, 0, validate=True)
