@@ -29,6 +29,8 @@ class Display:
         )
         scaling = "standardized" if settings.standardize and features.values.size else "unscaled"
         self.say(f"  Features: {features.kind}, {features.width} wide, {scaling}")
+        if graphs.adjacency.nnz == 0:
+            self.say("  Note: there are no edges, so each node is encoded alone.", style="yellow")
         if empty := np.count_nonzero(graphs.sizes == 0):
             self.say(f"  Note: {empty} graph(s) have no nodes.", style="yellow")
         if small := np.count_nonzero(np.bincount(graphs.y) < settings.folds):

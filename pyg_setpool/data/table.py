@@ -3,6 +3,7 @@
 import codecs
 import csv
 from itertools import islice
+from statistics import mode
 
 import numpy as np
 
@@ -13,14 +14,14 @@ _MISSING = {"", "na", "n/a", "#n/a"}
 
 
 class Table:
-    """The rows of one file. Blank lines are skipped, and errors give the line in the file."""
+    """The rows of one file. Blank lines and comments are skipped; errors give the line."""
 
     def __init__(self, path: str, content: bytes) -> None:
         self.path = path
         self._text = text = _decode(content).replace("\N{MINUS SIGN}", "-")
         self._rows = [row for line in text.splitlines() if (row := _trim(line))]
-        first = self._rows[0].strip() if self._rows else ""
-        self._delimiter = next((mark for mark in ";,\t" if mark in first), None)
+        sample = "".join(row.strip() for row in self._rows[:10])
+        self._delimiter = next((mark for mark in ";,\t" if mark in sample), None)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -46,8 +47,7 @@ class Table:
             values = np.loadtxt(rows, delimiter=self._delimiter, comments=None, ndmin=2)
         except ValueError:  # quoted cells, or a fault to locate: both are worth a slow pass
             cells = self._strings(columns)
-            parse = np.vectorize(self._number, otypes=[object])
-            values = parse(cells)
+            values = np.vectorize(self._number, otypes=[object])(cells)
             self.require(
                 np.not_equal(values, np.array(None)),
                 "{} is not a number. Correct it, or delete the line if it is a heading.",
@@ -92,8 +92,9 @@ class Table:
 
     def _strings(self, columns: int | None, spaces: bool = True) -> np.ndarray:
         rows = [self._cells(row, spaces) for row in range(len(self))]
+        expected = columns or mode(map(len, rows))  # the first row may be the odd one out
         for row, cells in enumerate(rows):
-            self._check_width(row, len(cells), columns or len(rows[0]))
+            self._check_width(row, len(cells), expected)
         return np.array(rows, dtype=object)
 
     def _number(self, cell: str) -> float | None:
@@ -121,7 +122,8 @@ def _decode(content: bytes) -> str:
 
 
 def _trim(line: str) -> str:
-    return line.rstrip(_PADDING)
+    # NumPy writes its headers after "# ", and Excel may open a file with "sep=".
+    return "" if line.startswith(("# ", "sep=")) else line.rstrip(_PADDING)
 
 
 def _quote(text: str) -> str:

@@ -131,8 +131,9 @@ def test_divergence_is_no_score(bench):
 
 def test_three_graphs_with_an_awkward_name(bench, tmp_path):
     name = "[bold]é, x"
-    write_tu(tmp_path / name, name)
+    write_tu(tmp_path / name, name, A="")
     result = bench("--dataset", name, "--pool", "pswe", "--out", "out")
     assert result.exit_code == 0
     assert result.stdout.count(name) == 3  # in the summary, the progress bar and the table
     assert "fewer graphs than folds" in result.stdout
+    assert "no edges" in result.stdout

@@ -33,6 +33,8 @@ UNTIDY = {
     "no final newline": str.rstrip,
     "blank lines": lambda text: "\n" + text.replace("\n", "\n \n"),
     "empty spreadsheet rows": lambda text: text + ",\n,\n",
+    "comment": lambda text: "# exported on Monday, by script\n" + text,
+    "sep line": lambda text: "sep=;\n" + text.replace(",", ";"),
     "stray spaces": lambda text: " " + text.replace("\n", " \t\n  ").replace(",", " ,"),
     "semicolons": lambda text: text.replace(",", ";"),
     "decimal commas": lambda text: text.replace(",", ";").replace(".", ","),
@@ -137,6 +139,7 @@ def test_an_edit_shows_in_the_next_read(tmp_path):
         ("graph_labels", "0.25\n1\n2\n", "line 1: '0.25' is not an integer"),
         ("graph_labels", None, "is missing.*regression"),
         ("node_attributes", "1, 2\n3\n", r"line 2: expected 2 value\(s\), found 1"),
+        ("node_attributes", "x\n1 2\n3 4\n", r"line 1: expected 2 value\(s\), found 1"),
         ("node_attributes", "1, 2\n, 3\n", "line 2: '' is not a number"),
         ("node_attributes", "1, 2\n3, nan\n", "line 2: 'nan' is not a finite"),
         ("node_attributes", "1e39, 2\n", "line 1: '1e39' is not a finite"),
@@ -165,7 +168,7 @@ def test_damaged_zip(tmp_path, damage):
         read_tu(path)
 
 
-@pytest.mark.parametrize("name", ["MUTAG", "ENZYMES", "IMDB-MULTI"])
+@pytest.mark.parametrize("name", ["MUTAG", "ENZYMES", "IMDB-BINARY"])
 def test_real_data_as_pyg_reads_it(tmp_path, name):
     graphs = read_tu(real_zip(name))
     with zipfile.ZipFile(real_zip(name)) as archive:
