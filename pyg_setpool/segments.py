@@ -1,8 +1,9 @@
 """Turns PyG's ``index`` / ``ptr`` / ``dim`` arguments into one checked description of the sets."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric import Index
@@ -26,6 +27,10 @@ class Segments(NamedTuple):
         """The rows of ``x``, set after set."""
         return x if self.order is None else x.index_select(0, self.order)
 
+    def zero_empty(self, out: Tensor) -> Tensor:
+        """``out`` ``[sets, *]`` with zeros in the rows of empty sets."""
+        return out.masked_fill(per_row(self.sizes == 0, out), 0)
+
     def locate(self, num_rows: int) -> tuple[Tensor, Tensor]:
         """For each grouped row, its set and its place in that set."""
         row = torch.arange(num_rows, device=self.ptr.device)
@@ -48,7 +53,8 @@ def parse_sets(
             "supported. Run the model eagerly"
         )
     _check_features(x, dim)
-    x = x.movedim(dim, 0)
+    if dim % x.dim() != 0:
+        x = x.movedim(dim, 0)
     num_rows = x.size(0)
     if dim_size is not None and dim_size < 0:
         raise ValueError(
@@ -66,24 +72,39 @@ def parse_sets(
     segments = _from_index(_as_positions("index", index, x), num_rows, dim_size)
     if ptr is not None:
         _require(
-            (segments.ptr == ptr).all(),
+            (_for_checking(segments.ptr) == _for_checking(ptr)).all(),
             "Expected 'index' and 'ptr' to describe the same sets, but their set sizes differ",
             lambda: "Pass only the one that is right; an Index marked as sorted must be sorted",
         )
     return x, segments
 
 
+def restore_layout(out: Tensor, x: Tensor, dim: int) -> Tensor:
+    """Gives ``out`` ``[sets, *]`` the dtype of ``x``, and moves its sets to where ``dim`` was."""
+    if out.dtype != x.dtype:  # on small batches, calls that do nothing cost several percent
+        out = out.to(x.dtype)
+    return out if dim % x.dim() == 0 else out.movedim(0, dim % x.dim())
+
+
 def values_are_readable(tensor: Tensor) -> bool:
     """Whether Python may branch on the values: it stalls CUDA, and a compiler has none."""
     return (
         not torch.compiler.is_compiling()
-        and tensor.device.type in ("cpu", "mps")
+        and (tensor.is_cpu or tensor.is_mps)
         and type(tensor) in (Tensor, torch.nn.Parameter)
+        and torch._C._has_storage(tensor)
+        and not torch._C._are_functorch_transforms_active()
+        and torch._C._len_torch_dispatch_stack() == 0
     )
 
 
-def _require(condition: Tensor, expected: str, details: Callable[[], str]) -> None:
-    if not values_are_readable(condition):
+def _for_checking(tensor: Tensor) -> Any:
+    """The values in NumPy, whose calls cost a fraction of torch's, or else the tensor itself."""
+    return tensor.numpy(force=True) if values_are_readable(tensor) else tensor
+
+
+def _require(condition: Any, expected: str, details: Callable[[], str]) -> None:
+    if isinstance(condition, Tensor):
         torch._assert_async(condition, expected)
     elif not condition:
         raise ValueError(f"{expected}. {details()}")
@@ -136,8 +157,9 @@ def _check_ptr(ptr: Tensor, num_rows: int, dim_size: int | None) -> Tensor:
             f"Expected 'ptr' to have one entry more than there are sets, got {ptr.size(0)} entries "
             f"and dim_size={dim_size}. Pass 0 followed by the running total of the set sizes"
         )
+    bounds = _for_checking(ptr)
     _require(
-        (ptr[0] == 0) & (ptr[-1] == num_rows) & (ptr[1:] >= ptr[:-1]).all(),
+        (bounds[0] == 0) & (bounds[-1] == num_rows) & (bounds[1:] >= bounds[:-1]).all(),
         "Expected 'ptr' to rise from 0 to the number of elements in 'x' and never fall",
         lambda: (
             f"Got {ptr} for {num_rows} elements. "
@@ -156,15 +178,19 @@ def _from_index(index: Tensor, num_rows: int, dim_size: int | None) -> Segments:
     if dim_size is None:
         dim_size = max(int(index.max()) + 1, 0) if num_rows > 0 else 0
 
-    order = None
-    if not (values_are_readable(index) and (index[1:] >= index[:-1]).all()):
+    order, sets = None, _for_checking(index)
+    if isinstance(sets, np.ndarray) and not np.count_nonzero(sets[1:] < sets[:-1]):
+        bounds = sets.searchsorted(np.arange(dim_size + 1))
+        ptr = torch.from_numpy(bounds) if index.is_cpu else index.new_tensor(bounds)
+    else:
         index, order = index.sort(stable=True)
-    ptr = torch.searchsorted(index, torch.arange(dim_size + 1, device=index.device))
+        ptr = torch.searchsorted(index, torch.arange(dim_size + 1, device=index.device))
+        bounds = _for_checking(ptr)
     _require(
-        (ptr[0] == 0) & (ptr[-1] == num_rows),
+        (bounds[0] == 0) & (bounds[-1] == num_rows),
         "Expected every 'index' to be at least 0 and below 'dim_size'",
         lambda: (
-            f"Got values from {int(index[0])} to {int(index[-1])} with dim_size={dim_size}. "
+            f"Got values from {int(index.min())} to {int(index.max())} with dim_size={dim_size}. "
             f"Number the sets from 0, and pass their count as 'dim_size'"
         ),
     )

@@ -4,7 +4,7 @@ from torch_geometric.nn.aggr import Aggregation
 
 from pyg_setpool.nn.checks import check_choice, check_count, check_input
 from pyg_setpool.ops.sort import Rule, sort_pool
-from pyg_setpool.segments import parse_sets, per_row
+from pyg_setpool.segments import parse_sets, per_row, restore_layout
 
 
 class FSPoolAggregation(Aggregation):
@@ -60,7 +60,7 @@ class FSPoolAggregation(Aggregation):
         out = sort_pool(x, segments, self.weight, Rule.FSPOOL)
         if self.reduction == "mean":
             out = out / per_row(segments.sizes.clamp(min=1), out)
-        return out.to(x.dtype).movedim(0, dim)
+        return restore_layout(out, x, dim)
 
     def __repr__(self) -> str:
         return (

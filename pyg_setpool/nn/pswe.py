@@ -9,7 +9,7 @@ from torch_geometric.nn.inits import reset
 
 from pyg_setpool.nn.checks import check_choice, check_count, check_input
 from pyg_setpool.ops.sort import Rule, resample, sort_pool
-from pyg_setpool.segments import parse_sets, per_row, values_are_readable
+from pyg_setpool.segments import parse_sets, restore_layout, values_are_readable
 
 _QUANTILES = {"linear": Rule.LINEAR, "barycentric": Rule.BARYCENTRIC}
 
@@ -116,7 +116,7 @@ class PSWEAggregation(Aggregation):
         order = self._reference_order()
         by_quantile = weight if order is None else weight.gather(1, order)
         out = offset - sort_pool(z, segments, by_quantile, _QUANTILES[self.quantiles])
-        return out.masked_fill(per_row(segments.sizes == 0, out), 0).to(x.dtype).movedim(0, dim)
+        return restore_layout(segments.zero_empty(out), x, dim)
 
     def embed(
         self,
@@ -138,8 +138,7 @@ class PSWEAggregation(Aggregation):
         order = self._reference_order()
         if order is not None:
             q = q.gather(-1, order.argsort(dim=1).expand_as(q))
-        out = (self.reference.to(q.dtype) - q).masked_fill(per_row(segments.sizes == 0, q), 0)
-        return out.to(x.dtype).movedim(0, dim % x.dim())
+        return restore_layout(segments.zero_empty(self.reference.to(q.dtype) - q), x, dim)
 
     def _slice(self, x: Tensor) -> Tensor:
         if self.in_channels == -1:

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 import torch
 
 BACKENDS = ("auto", "torch", "numba")
+_CPU = torch.device("cpu")
 
 
 class _Request(threading.local):
@@ -43,7 +44,7 @@ def choose_backend(device: torch.device) -> str:
     """The backend that serves tensors on ``device``: ``"numba"`` or ``"torch"``."""
     if _request.name == "torch":
         return "torch"
-    if device.type != "cpu":
+    if device != _CPU and device.type != "cpu":
         obstacle = f"it runs on the CPU, and the input is on {device}"
     elif torch._C._are_functorch_transforms_active():
         obstacle = "torch.func transforms cannot see into its kernels"

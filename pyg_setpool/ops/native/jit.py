@@ -20,6 +20,11 @@ def helper(function: Callable[..., Any]) -> Any:
     return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
 
 
+def inline(function: Callable[..., Any]) -> Any:
+    """A helper that is pasted into its callers, so that large code is not compiled twice."""
+    return numba.njit(inline="always", **_OPTIONS)(function)
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """A serial function that Python calls, and that releases the GIL.
 

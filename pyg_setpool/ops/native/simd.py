@@ -56,12 +56,29 @@ def _address(builder: Any, base: Any, offset: Any, vector: Any) -> Any:
 
 @intrinsic
 def pointer(_: Any, array: Any) -> Any:
-    """The address of an array. The caller must keep the array alive: pass it in as an argument."""
+    """The address of an array. It does not keep the array alive: see ``keep_alive``."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return context.make_array(array)(context, builder, args[0]).data
 
     return types.CPointer(array.dtype)(array), emit
+
+
+@intrinsic
+def keep_alive(_: Any, arrays: Any) -> Any:
+    """Counts as a use of ``arrays``. Numba frees a local array after its last use."""
+    return types.none(arrays), lambda *_: None
+
+
+@intrinsic
+def align(_: Any, base: Any) -> Any:
+    """The first address from ``base`` on where no vector straddles a cache line."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        missing = builder.and_(builder.neg(builder.ptrtoint(args[0], I64)), I64(VECTOR_BYTES - 1))
+        return builder.gep(args[0], [builder.udiv(missing, I64(base.dtype.bitwidth // 8))])
+
+    return base(base), emit
 
 
 @intrinsic

@@ -19,13 +19,14 @@ def sort_pool(x: Tensor, segments: Segments, weight: Tensor, rule: Rule) -> Tens
     float32. Equal values rank in input order on every backend, so the gradients agree too.
     """
     rows = _as_rows(x)
-    knots = weight.to(rows.dtype).t()
+    if weight.dtype != rows.dtype:
+        weight = weight.to(rows.dtype)
     if x.dim() > 2:
-        knots = knots.repeat(1, rows.size(1) // x.size(-1))
+        weight = weight.repeat(rows.size(1) // x.size(-1), 1)
     if choose_backend(x.device) == "numba":
-        out = NumbaSortPool.apply(rows, knots, segments.ptr, segments.order, rule.value)
+        out = NumbaSortPool.apply(rows, weight, segments.ptr, segments.order, rule.value)
     else:
-        out = reference.sort_pool(rows, segments, knots, rule)
+        out = reference.sort_pool(rows, segments, weight, rule)
     return out if x.dim() == 2 else out.unflatten(1, x.shape[1:])
 
 
@@ -37,4 +38,5 @@ def resample(x: Tensor, segments: Segments, num_knots: int, rule: Rule) -> Tenso
 
 def _as_rows(x: Tensor) -> Tensor:
     # Channels are sorted independently, so further axes are just more channels.
-    return x.flatten(1).to(torch.promote_types(x.dtype, torch.float32))
+    rows = x if x.dim() == 2 else x.flatten(1)
+    return rows if x.dtype in (torch.float32, torch.float64) else rows.float()

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pyg_setpool.ops.sort import reference
 from pyg_setpool.ops.sort.rules import Rule
-from pyg_setpool.segments import Segments
+from pyg_setpool.segments import Segments, values_are_readable
 
 _ARGUMENTS = "Tensor x, Tensor weight, Tensor ptr, Tensor? order, int rule"
 torch.library.define("pyg_setpool::sort_pool", f"({_ARGUMENTS}) -> Tensor")
@@ -16,18 +16,20 @@ torch.library.define(
 )
 
 
-@torch.library.impl("pyg_setpool::sort_pool", "cpu")
 def _forward(*arguments: Any) -> Tensor:
     from pyg_setpool.ops.sort.cpu import launch  # loads Numba
 
     return launch.forward(*arguments)
 
 
-@torch.library.impl("pyg_setpool::sort_pool_backward", "cpu")
 def _backward(*arguments: Any) -> tuple[Tensor, Tensor]:
     from pyg_setpool.ops.sort.cpu import launch
 
     return launch.backward(*arguments)
+
+
+torch.library.impl("pyg_setpool::sort_pool", "cpu", _forward)
+torch.library.impl("pyg_setpool::sort_pool_backward", "cpu", _backward)
 
 
 @torch.library.register_fake("pyg_setpool::sort_pool")
@@ -49,7 +51,9 @@ class NumbaSortPool(torch.autograd.Function):
     ) -> Tensor:
         ctx.save_for_backward(x, weight, ptr, order)
         ctx.rule = rule
-        return torch.ops.pyg_setpool.sort_pool.default(x, weight, ptr, order, rule)
+        # The operator is for tracers. Eager calls spare themselves the dispatcher.
+        kernel = _forward if values_are_readable(x) else torch.ops.pyg_setpool.sort_pool.default
+        return kernel(x, weight, ptr, order, rule)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -59,6 +63,7 @@ class NumbaSortPool(torch.autograd.Function):
             pull = torch.func.vjp(lambda x, w: reference.sort_pool(x, sets, w, rule), x, weight)[1]
             grads = pull(grad)
         else:
-            kernel = torch.ops.pyg_setpool.sort_pool_backward.default
+            operator = torch.ops.pyg_setpool.sort_pool_backward.default
+            kernel = _backward if values_are_readable(grad) else operator
             grads = kernel(grad, x, weight, ptr, order, ctx.rule)
         return *grads, None, None, None

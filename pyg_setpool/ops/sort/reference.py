@@ -11,7 +11,7 @@ from pyg_setpool.segments import Segments
 
 
 def sort_pool(x: Tensor, segments: Segments, weight: Tensor, rule: Rule) -> Tensor:
-    """``x`` ``[N, C]`` and ``weight`` ``[knots, C]`` give ``[sets, C]``."""
+    """``x`` ``[N, C]`` and ``weight`` ``[C, knots]`` give ``[sets, C]``."""
     out = x.new_zeros(segments.num_sets, x.size(1))
     if x.size(0) == 0:
         return out + x.sum() + weight[:0].sum()  # zeros that both inputs get a gradient from
@@ -20,9 +20,9 @@ def sort_pool(x: Tensor, segments: Segments, weight: Tensor, rule: Rule) -> Tens
 
     # Sets of one size share one weight a rank, which keeps many small sets cheap.
     sizes, size_of_set = _distinct_sizes(segments, x.size(0))
-    taps = make_taps(rule, sizes, x.size(0), weight.size(0), x)
+    taps = make_taps(rule, sizes, x.size(0), weight.size(1), x)
     table = x.new_zeros(x.shape).index_add(
-        0, taps.row, taps.coef[:, None] * weight.index_select(0, taps.knot)
+        0, taps.row, taps.coef[:, None] * weight.t().contiguous().index_select(0, taps.knot)
     )
     by_rank = table.index_select(0, sizes.ptr[size_of_set][index] + rank)
     return out.index_add(0, index, values * by_rank)

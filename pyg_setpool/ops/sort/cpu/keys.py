@@ -1,11 +1,11 @@
-"""Sort keys that carry their row, so that a network sorts stably and tells where each value was.
+"""Sort keys that carry their origin, so that a network sorts stably and tells where values were.
 
-A vector of values becomes two vectors of keys:
+A value's origin is ``row * lanes + lane``. A vector of values becomes two vectors of keys:
 
-- float32: each key is one positive float64 whose bits are the value's order, then the row. Every
-  SIMD instruction set has a float64 min and max; few have them for int64. The lower and the upper
-  half of the lanes go to two buffers of ``n`` rows, which are sorted in turn.
-- float64: an int64 for the value's order and another for the row, side by side in one buffer.
+- float32: the value's bits become the upper half of a float64, which then compares as the value
+  does, and its origin the lower half. Every SIMD instruction set has a float64 min and max; few have
+  them for int64. The two vectors go to two buffers, ``gap`` rows apart, which are sorted in turn.
+- float64: an int64 of the same order as the value, and the origin, side by side in one buffer.
 
 As in ``torch.sort``, -0.0 equals 0.0 and every NaN is the largest value.
 """
@@ -17,10 +17,47 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from pyg_setpool.ops.native.simd import I32, I64, Vector, emit_load, emit_store, splat, vector_of
+from pyg_setpool.ops.native.simd import I32, I64, emit_load, emit_store, splat, vector_of
 
-ROW_BITS = 29
-_EXPONENT = 1 << 61  # keeps a packed key clear of the subnormal numbers, infinity and NaN
+_NORMAL = 1 << 20  # added to the upper half, keeps a key from being subnormal and flushed to zero
+
+
+class _Layout:
+    """What writing and reading the keys in one row of a buffer have in common."""
+
+    def __init__(self, builder: Any, keys: Any, gap: Any, at: Any, descending: Any) -> None:
+        self.builder, self.packed = builder, keys.dtype == types.float64
+        self.width, self.count = _values_of(keys).dtype.bitwidth, _values_of(keys).count
+        self.bits = ir.VectorType(ir.IntType(self.width), self.count)
+        if self.packed:
+            rows = at, builder.add(at, gap)
+        else:
+            rows = builder.add(at, at), builder.add(builder.add(at, at), I64(1))
+        self.offsets = [builder.mul(row, I64(vector_of(keys).count)) for row in rows]
+        flag = builder.zext(descending, self.bits.element)
+        self.negate = splat(builder, builder.shl(flag, flag.type(self.width - 1)), self.count)
+
+    def constant(self, value: int) -> Any:
+        return self.bits([value] * self.count)
+
+    def signs(self, bits: Any) -> Any:
+        """All ones where negative. There larger bits mean a smaller float."""
+        return self.builder.ashr(bits, self.constant(self.width - 1))
+
+    def flip_magnitude(self, bits: Any) -> Any:
+        """Maps a float's bits to an integer of the same order, and back."""
+        return self.builder.xor(bits, self.builder.lshr(self.signs(bits), self.constant(1)))
+
+    def shuffle(self, a: Any, b: Any, *picks: int) -> Any:
+        """Picks four of the eight lanes that ``a`` and ``b`` have in each 128 bits: one instruction."""
+        lanes = [g + p % 4 + p // 4 * self.count for g in range(0, self.count, 4) for p in picks]
+        return self.builder.shuffle_vector(a, b, ir.VectorType(I32, self.count)(lanes))
+
+
+def _values_of(keys: Any) -> Any:
+    return vector_of(
+        types.CPointer(types.float32 if keys.dtype == types.float64 else types.float64)
+    )
 
 
 @intrinsic
@@ -34,89 +71,51 @@ def as_keys(_: Any, values: Any) -> Any:
     return keys(values), emit
 
 
-def _constant(vector: Any, value: float) -> Any:
-    return vector([value] * vector.count)
-
-
-def _select_lanes(builder: Any, a: Any, b: Any, lanes: range) -> Any:
-    return builder.shuffle_vector(a, b, ir.VectorType(I32, len(lanes))(list(lanes)))
-
-
-def _flip_negatives(builder: Any, bits: Any) -> Any:
-    """Maps a float's bits to a signed integer of the same order, and back."""
-    sign = builder.ashr(bits, _constant(bits.type, bits.type.element.width - 1))
-    return builder.xor(bits, builder.lshr(sign, _constant(bits.type, 1)))
-
-
-def _direction(builder: Any, descending: Any, integers: Any) -> Any:
-    """All ones to reverse the order, else zeros."""
-    return splat(builder, builder.sext(descending, integers.element), integers.count)
-
-
-def _offsets(builder: Any, n: Any, j: Any, count: int, packed: bool) -> list[Any]:
-    """Where the two key vectors of row ``j`` lie."""
-    if packed:
-        return [builder.mul(row, I64(count // 2)) for row in (j, builder.add(n, j))]
-    first = builder.mul(j, I64(2 * count))
-    return [first, builder.add(first, I64(count))]
-
-
 @intrinsic
-def store_keys(_: Any, keys: Any, n: Any, j: Any, value: Any, descending: Any) -> Any:
-    """Writes the keys of ``value``, which is row ``j`` of ``n``."""
-    count, width = value.count, value.dtype.bitwidth
+def store_keys(_: Any, keys: Any, gap: Any, at: Any, descending: Any, row: Any, value: Any) -> Any:
+    """Writes the keys of a set's ``row``, which holds ``value``, to the buffer's row ``at``."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        base, n, j, value, descending = args
-        integers, wide = ir.VectorType(ir.IntType(width), count), ir.VectorType(I64, count)
+        layout, row, value = _Layout(builder, keys, *args[1:4]), args[4], args[5]
         value = builder.fadd(value, value.type(None))
         is_nan = builder.fcmp_unordered("uno", value, value)
-        value = builder.select(is_nan, _constant(value.type, math.nan), value)
-        order = _flip_negatives(builder, builder.bitcast(value, integers))
-        order = builder.xor(order, _direction(builder, descending, integers))
-        if width == 64:
-            vectors = [order, splat(builder, j, count)]
-        else:
-            unsigned = builder.zext(builder.xor(order, _constant(integers, -(2**31))), wide)
-            bits = builder.or_(
-                builder.shl(unsigned, _constant(wide, ROW_BITS)),
-                splat(builder, builder.or_(j, I64(_EXPONENT)), count),
+        value = builder.select(is_nan, value.type([math.nan] * layout.count), value)
+        bits = builder.xor(builder.bitcast(value, layout.bits), layout.negate)
+        first = builder.trunc(builder.mul(row, I64(layout.count)), layout.bits.element)
+        origin = builder.add(
+            splat(builder, first, layout.count), layout.bits(list(range(layout.count)))
+        )
+        if layout.packed:
+            low, high = (
+                builder.xor(origin, layout.signs(bits)),
+                builder.add(bits, layout.constant(_NORMAL)),
             )
-            halves = range(count // 2), range(count // 2, count)
-            vectors = [_select_lanes(builder, bits, bits, half) for half in halves]
-        for offset, vector in zip(
-            _offsets(builder, n, j, count, width == 32), vectors, strict=True
-        ):
-            emit_store(builder, base, offset, vector)
+            vectors = layout.shuffle(low, high, 0, 4, 1, 5), layout.shuffle(low, high, 2, 6, 3, 7)
+        else:
+            vectors = layout.flip_magnitude(bits), origin
+        for offset, vector in zip(layout.offsets, vectors, strict=True):
+            emit_store(builder, args[0], offset, vector)
 
-    return types.none(keys, types.int64, types.int64, value, types.boolean), emit
+    return types.none(keys, types.int64, types.int64, types.boolean, types.int64, value), emit
 
 
 @intrinsic
-def load_keys(_: Any, keys: Any, n: Any, j: Any, descending: Any, origins: Any) -> Any:
-    """Returns the values of rank ``j``, and writes to row ``j`` of ``origins`` where each came
-    from, as ``row * lanes + lane``."""
-    packed = keys.dtype == types.float64
-    values: Vector = vector_of(types.CPointer(types.float32 if packed else types.float64))
-    count = values.count
+def load_keys(_: Any, keys: Any, gap: Any, at: Any, descending: Any, origins: Any) -> Any:
+    """Returns the values in the buffer's row ``at``, and writes their origins to ``origins``."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        base, n, j, descending, origins = args
-        narrow = ir.VectorType(I32, count)
-        register = ir.VectorType(I64, vector_of(keys).count)
-        a, b = (
-            emit_load(builder, base, at, register) for at in _offsets(builder, n, j, count, packed)
-        )
-        if packed:
-            bits = _select_lanes(builder, a, b, range(count))
-            order = builder.trunc(builder.lshr(bits, _constant(bits.type, ROW_BITS)), narrow)
-            order = builder.xor(order, _constant(narrow, -(2**31)))
-            row = builder.and_(builder.trunc(bits, narrow), _constant(narrow, 2**ROW_BITS - 1))
+        layout = _Layout(builder, keys, *args[1:4])
+        a, b = (emit_load(builder, args[0], offset, layout.bits) for offset in layout.offsets)
+        if layout.packed:
+            bits = builder.sub(layout.shuffle(a, b, 1, 3, 5, 7), layout.constant(_NORMAL))
+            origin = builder.xor(layout.shuffle(a, b, 0, 2, 4, 6), layout.signs(bits))
         else:
-            order, row = a, builder.trunc(b, narrow)
-        origin = builder.add(builder.mul(row, _constant(narrow, count)), narrow(list(range(count))))
-        emit_store(builder, origins, builder.mul(j, I64(count)), origin)
-        order = builder.xor(order, _direction(builder, descending, order.type))
-        return builder.bitcast(_flip_negatives(builder, order), context.get_value_type(values))
+            bits, origin = (
+                layout.flip_magnitude(a),
+                builder.trunc(b, ir.VectorType(I32, layout.count)),
+            )
+        emit_store(builder, args[4], I64(0), origin)
+        value = builder.xor(bits, layout.negate)
+        return builder.bitcast(value, context.get_value_type(signature.return_type))
 
-    return values(keys, types.int64, types.int64, types.boolean, origins), emit
+    return _values_of(keys)(keys, types.int64, types.int64, types.boolean, origins), emit

@@ -1,7 +1,7 @@
-"""Checks tensors, allocates buffers and starts the kernels."""
+"""Checks tensors, allocates the results and starts the kernels.
 
-from collections.abc import Callable
-from typing import Any
+On small batches this file costs as much as the kernels, so it prefers NumPy's calls to torch's.
+"""
 
 import numpy as np
 import torch
@@ -10,87 +10,64 @@ from torch import Tensor
 from pyg_setpool.ops.native.simd import VECTOR_BYTES
 from pyg_setpool.ops.native.threads import run_tasks
 from pyg_setpool.ops.sort.cpu import kernels
-from pyg_setpool.ops.sort.cpu.plan import longest_set, make_plan
 from pyg_setpool.ops.sort.rules import Rule
 
-_LONGEST_SET = 2**28  # the backward kernel numbers a set's rows times 16 lanes in 32 bits
+_HUGE = 2**22  # bytes
+_VALUES_A_THREAD = 100_000  # fewer are sorted in the time that it takes to start a thread
 
 
 def forward(x: Tensor, weight: Tensor, ptr: Tensor, order: Tensor | None, rule: int) -> Tensor:
-    work = _Work(x, weight, ptr, order, rule)
-    out = x.new_zeros(ptr.size(0) - 1, x.size(1))
-    target = _array(out)
-    work.run(kernels.forward, kernels.FORWARD_PLANES, lambda _: (target,))
-    return out
+    inputs, threads = _prepare(x, weight, ptr, order, rule)
+    out = np.zeros((ptr.size(0) - 1, x.size(1)), inputs[0].dtype)
+    run_tasks(lambda i: kernels.forward(*inputs, i, threads, out), threads)
+    return torch.from_numpy(out)
 
 
 def backward(
     grad: Tensor, x: Tensor, weight: Tensor, ptr: Tensor, order: Tensor | None, rule: int
 ) -> tuple[Tensor, Tensor]:
-    work = _Work(x, weight, ptr, order, rule)
+    inputs, threads = _prepare(x, weight, ptr, order, rule)
+    upstream = _array(grad)
     if grad.shape != (ptr.size(0) - 1, x.size(1)) or grad.dtype != x.dtype:
         raise ValueError(f"Expected a gradient like the output, got {grad.dtype} {grad.shape}")
-    grad_x = x.new_empty(x.shape)
-    grad_weights = x.new_zeros(len(work.shares), *weight.shape)  # one a thread
-    source, target, targets = _array(grad), _array(grad_x), _array(grad_weights)
-    work.run(kernels.backward, kernels.BACKWARD_PLANES, lambda i: (source, target, targets[i]))
-    return grad_x, grad_weights[0] if len(work.shares) == 1 else grad_weights.sum(0)
+    grad_x = _empty_like(x)
+    target = grad_x.numpy()
+    shares = np.zeros((threads, *inputs[1].shape), upstream.dtype)
+    run_tasks(lambda i: kernels.backward(*inputs, i, threads, upstream, target, shares[i]), threads)
+    grad_weight = shares[0] if threads == 1 else shares.sum(0)
+    return grad_x, torch.from_numpy(grad_weight)
 
 
-class _Work:
-    """One call's inputs and plan. The kernels trust it, so it checks all that they rely on."""
-
-    def __init__(self, x: Tensor, weight: Tensor, ptr: Tensor, order: Tensor | None, rule: int):
-        self.x, self.weight, self.rule = _array(x), _array(weight), rule
-        bounds = _array(ptr.long())
-        rows = np.arange(x.size(0)) if order is None else _array(order.long())
-        if not (
-            x.dtype == weight.dtype
-            and x.dtype in (torch.float32, torch.float64)
-            and x.dim() == weight.dim() == 2
-            and x.size(1) == weight.size(1)
-            and weight.size(0) >= (2 if Rule(rule) == Rule.FSPOOL else 1)
-            and len(rows) == x.size(0)
-            and (longest := longest_set(bounds, rows)) >= 0
-        ):
-            raise ValueError(
-                f"The sets, x ({x.dtype} {list(x.shape)}) and the weights ({weight.dtype} "
-                f"{list(weight.shape)}) do not fit together. Check 'index', 'ptr' and the parameters"
-            )
-        if longest > _LONGEST_SET:
-            raise ValueError(
-                f"The Numba kernel sorts sets of up to {_LONGEST_SET} elements, got {longest}. "
-                f'Call the operator under use_backend("torch")'
-            )
-        self.lanes = VECTOR_BYTES // self.x.itemsize
-        blocks = -(-x.size(1) // self.lanes)
-        by_size, runs, self.shares = make_plan(bounds, longest, blocks, torch.get_num_threads())
-        self.sets = bounds, rows, by_size, runs
-
-    def run(self, kernel: Any, planes: int, outputs: Callable[[int], tuple]) -> None:
-        def task(i: int) -> None:
-            share = self.shares[i]
-            scratch = self._scratch(planes, int(share[2]))
-            kernel(self.x, self.weight, self.rule, self.sets, share, scratch, *outputs(i))
-
-        run_tasks(task, len(self.shares))
-
-    def _scratch(self, planes: int, rows: int) -> tuple[np.ndarray, ...]:
-        knots, dtype = len(self.weight), self.x.dtype
-        return (
-            _aligned(planes * rows * self.lanes, dtype),
-            np.empty(knots, np.int64),
-            np.empty(knots + 1, np.int64),
-            np.empty(2 * (rows + knots), dtype),
-            _aligned(rows * self.lanes, np.dtype(np.uint32)),
+def _prepare(
+    x: Tensor, weight: Tensor, ptr: Tensor, order: Tensor | None, rule: int
+) -> tuple[tuple, int]:
+    """The kernels' common arguments, and a thread count. The kernels check the sets' values."""
+    values, knots, bounds = _array(x), _array(weight), _array(ptr)
+    rows = np.arange(len(values), dtype=np.int64) if order is None else _array(order)
+    if not (
+        x.dtype == weight.dtype
+        and x.dtype in (torch.float32, torch.float64)
+        and values.ndim == knots.ndim == 2
+        and values.shape[1] == len(knots)
+        and knots.shape[1] >= (2 if rule == Rule.FSPOOL else 1)
+        and rows.shape == values.shape[:1]
+    ):
+        raise ValueError(
+            f"Expected x [N, C] and weights [C, knots] of one dtype, got {x.dtype} {list(x.shape)} "
+            f"and {weight.dtype} {list(weight.shape)}. Check the shapes of the parameters"
         )
-
-
-def _aligned(count: int, dtype: np.dtype) -> np.ndarray:
-    """An empty array whose vectors never straddle a cache line."""
-    spare = np.empty(count + VECTOR_BYTES // dtype.itemsize, dtype)
-    return spare[-spare.ctypes.data % VECTOR_BYTES // dtype.itemsize :]
+    threads = max(min(torch.get_num_threads(), values.size // _VALUES_A_THREAD), 1)
+    return (values, knots, bounds, rows, rule), threads
 
 
 def _array(tensor: Tensor) -> np.ndarray:
     return tensor.contiguous().numpy(force=True)
+
+
+def _empty_like(x: Tensor) -> Tensor:
+    if x.nbytes < _HUGE:
+        return x.new_empty(x.shape)
+    # NumPy, unlike torch, asks for huge pages, which fault in far faster. It aligns less well.
+    spare = np.empty(x.nbytes + VECTOR_BYTES, np.uint8)
+    aligned = spare[-spare.ctypes.data % VECTOR_BYTES :][: x.nbytes]
+    return torch.frombuffer(aligned, dtype=x.dtype).view(x.shape).detach()

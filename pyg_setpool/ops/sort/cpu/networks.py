@@ -1,111 +1,127 @@
-"""Sorts the rows of a buffer, each lane by itself, with sorting networks.
+"""Emits small sorting networks that run wholly in registers.
 
 A row is one vector of float32 or float64, or, behind an int64 pointer, a vector of keys followed by
-a vector of tie-breakers. Small networks run wholly in registers, and ``sort_rows`` builds a bitonic
-merge sort out of them. Every comparator sends the smaller key to the earlier row, so rows past the
-end would act as infinity and never move: their comparators are left out, and nothing is padded.
+a vector of tie-breakers. Every comparator sends the smaller key to the earlier row, so rows past the
+end of a set would act as infinity and never move. Their comparators are left out: there is a network
+for each count of rows, and nothing is padded.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
-from pyg_setpool.ops.native.jit import helper
-from pyg_setpool.ops.native.simd import I64, NUM_REGISTERS, emit_load, emit_store, vector_of
-
-Network = Iterator[tuple[int, int]]
-
-
-def merge_network(size: int, start: int = 0, step: int = 1) -> Network:
-    """Batcher's odd-even merge of two sorted halves."""
-    if size == 2:
-        yield start, start + step
-        return
-    yield from merge_network(size // 2, start, 2 * step)
-    yield from merge_network(size // 2, start + step, 2 * step)
-    yield from ((start + i * step, start + (i + 1) * step) for i in range(1, size - 1, 2))
+from pyg_setpool.ops.native.simd import (
+    I64,
+    NUM_REGISTERS,
+    VECTOR_BYTES,
+    emit_load,
+    emit_store,
+    vector_of,
+)
+from pyg_setpool.ops.sort.cpu.comparators import Network, clean_network, merge_network, sort_network
 
 
-def sort_network(size: int, start: int = 0) -> Network:
-    if size > 1:
-        yield from sort_network(size // 2, start)
-        yield from sort_network(size // 2, start + size // 2)
-        yield from merge_network(size, start)
+class _Emitter:
+    """Writes networks over the rows behind one pointer."""
 
+    def __init__(self, context: Any, builder: Any, keys: Any, base: Any) -> None:
+        self.builder, self.base = builder, base
+        self.vector = context.get_value_type(vector_of(keys))
+        self.parts = 2 if keys.dtype == types.int64 else 1
+        self.leaf, self.ways = _capacities(keys)
 
-def clean_network(size: int, start: int = 0) -> Network:
-    """Sorts a bitonic sequence."""
-    if size > 1:
-        yield from ((i, i + size // 2) for i in range(start, start + size // 2))
-        yield from clean_network(size // 2, start)
-        yield from clean_network(size // 2, start + size // 2)
+    def cases(self, selector: Any, values: Any) -> Iterator[int]:
+        """A switch: the code emitted while a value is yielded runs when ``selector`` equals it."""
+        builder = self.builder
+        end = builder.append_basic_block()
+        switch = builder.switch(selector, end)
+        for value in values:
+            case = builder.append_basic_block()
+            switch.add_case(I64(value), case)
+            builder.position_at_end(case)
+            yield value
+            builder.branch(end)
+        builder.position_at_end(end)
 
+    def rows(self, first: Any, stride: Any, count: int) -> list[Any]:
+        size = I64(self.parts * self.vector.count)
+        start = self.builder.gep(self.base, [self.builder.mul(first, size)])
+        step = self.builder.mul(stride, size)
+        return [self.builder.gep(start, [self.builder.mul(step, I64(i))]) for i in range(count)]
 
-def _vectors_a_row(keys: Any) -> int:
-    return 2 if keys.dtype == types.int64 else 1
+    def network(self, rows: list[Any], network: Network) -> None:
+        offsets = [I64(part * self.vector.count) for part in range(self.parts)]
+        pairs = [(i, j) for i, j in network if j < len(rows)]
+        last_use = {row: step for step, pair in enumerate(pairs) for row in pair}
+        held: dict[int, list[Any]] = {}
+        for step, (i, j) in enumerate(pairs):  # load late and store early, to spare registers
+            for row in (i, j):
+                if row not in held:
+                    held[row] = [
+                        emit_load(self.builder, rows[row], at, self.vector) for at in offsets
+                    ]
+            held[i], held[j] = self._exchange(held[i], held[j])
+            for row in (i, j):
+                if last_use[row] == step:
+                    for at, value in zip(offsets, held[row], strict=True):
+                        emit_store(self.builder, rows[row], at, value)
+
+    def _exchange(self, a: list[Any], b: list[Any]) -> tuple[list[Any], list[Any]]:
+        builder = self.builder
+        if self.parts == 1:
+            # A select on this is x86's min or max. A NaN upsets the order but is never lost.
+            keep = builder.fcmp_ordered("<", a[0], b[0])
+        else:
+            tie = builder.and_(
+                builder.icmp_signed("==", a[0], b[0]), builder.icmp_signed("<", a[1], b[1])
+            )
+            keep = builder.or_(builder.icmp_signed("<", a[0], b[0]), tie)
+        low = [builder.select(keep, u, v) for u, v in zip(a, b, strict=True)]
+        if self.parts == 1 and VECTOR_BYTES == 64:
+            return low, [self._xor3(a[0], b[0], low[0])]
+        return low, [builder.select(keep, v, u) for u, v in zip(a, b, strict=True)]
+
+    def _xor3(self, *values: Any) -> Any:
+        """``a ^ b ^ min`` is the max, in one AVX-512 instruction that more ports can run."""
+        builder, bits = self.builder, ir.VectorType(I64, 8)
+        args = [*(builder.bitcast(value, bits) for value in values), ir.IntType(32)(0x96)]
+        kind = ir.FunctionType(bits, [arg.type for arg in args])
+        ternary = cgutils.get_or_insert_function(
+            builder.module, kind, "llvm.x86.avx512.pternlog.q.512"
+        )
+        return builder.bitcast(builder.call(ternary, args), self.vector)
 
 
 def _capacities(keys: Any) -> tuple[int, int]:
-    """The most rows in a sorting network, and in a merging or cleaning network."""
-    return (8, 8) if _vectors_a_row(keys) == 2 else (NUM_REGISTERS, 16)
+    return (8, 8) if keys.dtype == types.int64 else (NUM_REGISTERS, 16)
 
 
-def _emit_comparator(builder: Any, a: list[Any], b: list[Any]) -> tuple[list[Any], list[Any]]:
-    if len(a) == 1:
-        # These two selects are x86's min and max. A NaN upsets the order but is never lost.
-        keep = builder.fcmp_ordered("<", a[0], b[0])
-    else:
-        by_tie = builder.and_(
-            builder.icmp_signed("==", a[0], b[0]), builder.icmp_signed("<", a[1], b[1])
+def _out_of_line(keys: Any, arity: int, body: Callable[..., None]) -> tuple[Any, Any]:
+    """An intrinsic that calls ``body``'s code, which is emitted once however often it is used."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [arg.type for arg in args])
+        function = cgutils.get_or_insert_function(
+            builder.module, kind, f"{body.__name__}_{keys.dtype}"
         )
-        keep = builder.or_(builder.icmp_signed("<", a[0], b[0]), by_tie)
-    return (
-        [builder.select(keep, u, v) for u, v in zip(a, b, strict=True)],
-        [builder.select(keep, v, u) for u, v in zip(a, b, strict=True)],
-    )
+        if function.is_declaration:
+            function.linkage = "internal"
+            function.attributes.add("noinline")
+            inner = ir.IRBuilder(function.append_basic_block())
+            body(_Emitter(context, inner, keys, function.args[0]), *function.args[1:])
+            inner.ret_void()
+        builder.call(function, args)
 
-
-def _emit_network(
-    builder: Any, base: Any, vector: Any, parts: int, rows: list[Any], network: Network
-) -> None:
-    offsets = [
-        [
-            builder.add(builder.mul(row, I64(parts * vector.count)), I64(part * vector.count))
-            for part in range(parts)
-        ]
-        for row in rows
-    ]
-    comparators = [(i, j) for i, j in network if j < len(rows)]
-    last_use = {row: step for step, pair in enumerate(comparators) for row in pair}
-    held: dict[int, list[Any]] = {}
-    for step, (i, j) in enumerate(comparators):  # load late and store early, to spare registers
-        for row in (i, j):
-            if row not in held:
-                held[row] = [emit_load(builder, base, offset, vector) for offset in offsets[row]]
-        held[i], held[j] = _emit_comparator(builder, held[i], held[j])
-        for row in (i, j):
-            if last_use[row] == step:
-                for offset, value in zip(offsets[row], held[row], strict=True):
-                    emit_store(builder, base, offset, value)
-
-
-def _emit_by_count(builder: Any, count: Any, counts: range) -> Iterator[int]:
-    """A switch: the code emitted while ``k`` is yielded runs when ``count`` is ``k``."""
-    end = builder.append_basic_block()
-    switch = builder.switch(count, end)
-    for k in counts:
-        case = builder.append_basic_block()
-        switch.add_case(I64(k), case)
-        builder.position_at_end(case)
-        yield k
-        builder.branch(end)
-    builder.position_at_end(end)
+    return types.none(keys, *[types.int64] * arity), emit
 
 
 @intrinsic
-def _capacity(_: Any, keys: Any) -> Any:
+def capacities(_: Any, keys: Any) -> Any:
+    """The most rows in a network on adjacent rows (a leaf), and in one on rows far apart."""
     kind = types.UniTuple(types.int64, 2)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -115,78 +131,55 @@ def _capacity(_: Any, keys: Any) -> Any:
 
 
 @intrinsic
-def _sort(_: Any, keys: Any, first: Any, count: Any) -> Any:
-    """Sorts ``count`` rows from ``first`` on."""
+def sort_leaf(_: Any, keys: Any, first: Any, count: Any) -> Any:
+    """Sorts ``count`` adjacent rows."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        base, first, count = args
-        vector, size = context.get_value_type(vector_of(keys)), _capacities(keys)[0]
-        base = builder.gep(base, [builder.mul(first, I64(_vectors_a_row(keys) * vector.count))])
-        for k in _emit_by_count(builder, count, range(2, size + 1)):
-            rows = [I64(i) for i in range(k)]
-            _emit_network(builder, base, vector, _vectors_a_row(keys), rows, sort_network(size))
+    def sort_leaf(emit: _Emitter, first: Any, count: Any) -> None:
+        for k in emit.cases(count, range(2, emit.leaf + 1)):
+            emit.network(emit.rows(first, I64(1), k), sort_network(emit.leaf))
 
-    return types.none(keys, types.int64, types.int64), emit
+    return _out_of_line(keys, 2, sort_leaf)
 
 
 @intrinsic
-def _merge(_: Any, keys: Any, low: Any, high: Any, stride: Any, count: Any) -> Any:
-    """Merges half a network's rows from ``low`` on with ``count`` rows from ``high`` on."""
+def clean_leaf(_: Any, keys: Any, first: Any) -> Any:
+    """Sorts a full leaf that is bitonic."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        base, low, high, stride, count = args
-        vector, size = context.get_value_type(vector_of(keys)), _capacities(keys)[1]
-        steps = [builder.mul(stride, I64(i)) for i in range(size // 2)]
-        rows = [builder.add(start, step) for start in (low, high) for step in steps]
-        for k in _emit_by_count(builder, count, range(1, size // 2 + 1)):
-            used = rows[: size // 2 + k]
-            _emit_network(builder, base, vector, _vectors_a_row(keys), used, merge_network(size))
+    def clean_leaf(emit: _Emitter, first: Any) -> None:
+        emit.network(emit.rows(first, I64(1), emit.leaf), clean_network(emit.leaf))
 
-    return types.none(keys, *[types.int64] * 4), emit
+    return _out_of_line(keys, 1, clean_leaf)
 
 
 @intrinsic
-def _clean(_: Any, keys: Any, first: Any, stride: Any, count: Any) -> Any:
-    """Sorts ``count`` rows from ``first`` on that form a bitonic sequence."""
+def clean_columns(_: Any, keys: Any, first: Any, stride: Any, count: Any, repeats: Any) -> Any:
+    """Sorts the bitonic column of ``count`` rows at ``first + i``, for each ``i < repeats``."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        base, first, stride, count = args
-        vector, size = context.get_value_type(vector_of(keys)), _capacities(keys)[1]
-        rows = [builder.add(first, builder.mul(stride, I64(i))) for i in range(size)]
-        for k in _emit_by_count(builder, count, range(2, size + 1)):
-            _emit_network(
-                builder, base, vector, _vectors_a_row(keys), rows[:k], clean_network(size)
-            )
+    def clean_columns(emit: _Emitter, first: Any, stride: Any, count: Any, repeats: Any) -> None:
+        for k in emit.cases(count, range(2, emit.ways + 1)):
+            with cgutils.for_range(emit.builder, repeats) as loop:
+                rows = emit.rows(emit.builder.add(first, loop.index), stride, k)
+                emit.network(rows, clean_network(emit.ways))
 
-    return types.none(keys, *[types.int64] * 3), emit
+    return _out_of_line(keys, 4, clean_columns)
 
 
-@helper
-def sort_rows(keys: Any, n: int) -> None:
-    leaf, ways = _capacity(keys)
-    for start in range(0, n, leaf):
-        _sort(keys, start, min(leaf, n - start))
+@intrinsic
+def merge_columns(
+    _: Any, keys: Any, low: Any, high: Any, stride: Any, half: Any, count: Any, repeats: Any
+) -> Any:
+    """Merges the sorted column of ``half`` rows at ``low - i`` with that of ``count`` rows at
+    ``high + i``, for each ``i < repeats``. ``half`` is a power of two, and ``1 <= count <= half``."""
 
-        # Merge the blocks that this leaf completes, while they are still in the cache.
-        stop, size = start + leaf, 2 * leaf
-        while size // 2 < n and (stop & (size - 1) == 0 or stop >= n):
-            first = start & -size
-            end = min(first + size, n)
-            middle, span = first + size // 2, size // ways
-            size *= 2
-            if middle >= end:
-                continue
+    def merge_columns(
+        emit: _Emitter, low: Any, high: Any, stride: Any, half: Any, count: Any, repeats: Any
+    ) -> None:
+        builder = emit.builder
+        for total in emit.cases(builder.add(half, count), range(2, emit.ways + 1)):
+            lower = 1 << (total - 1).bit_length() - 1  # the one half that gives this total
+            with cgutils.for_range(builder, repeats) as loop:
+                rows = emit.rows(builder.sub(low, loop.index), stride, lower)
+                rows += emit.rows(builder.add(high, loop.index), stride, total - lower)
+                emit.network(rows, merge_network(2 * lower))
 
-            # Each network takes evenly spaced rows of one half and their mirror images in the
-            # other. That leaves bitonic blocks of `span` rows, each below the next.
-            full, extra = divmod(end - middle, span)
-            for i in range(span):
-                _merge(keys, first + span - 1 - i, middle + i, span, full + (i < extra))
-            while span > 1:
-                stride = max(span // ways, 1)
-                whole = span // stride
-                for block in range(first, end, span):
-                    full, extra = (whole, 0) if block + span <= end else divmod(end - block, stride)
-                    for i in range(stride):
-                        _clean(keys, block + i, stride, full + (i < extra))
-                span = stride
+    return _out_of_line(keys, 6, merge_columns)

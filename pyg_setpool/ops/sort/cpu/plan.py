@@ -1,77 +1,84 @@
-"""Cuts the work into items, and shares them out among threads."""
+"""Cuts the work into items, and shares them out among threads.
+
+A run is some sets of one size, and an item is a run in one vector's width of channels, a block. Every
+thread makes the same plan and takes its own share, so results repeat bit for bit.
+"""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from pyg_setpool.ops.native.jit import kernel
+from pyg_setpool.ops.native.jit import helper
 
-_RUN_ROWS = 256  # sets join a run up to this many rows, which stay cached across channel blocks
-_THREAD_COST = 200_000  # about 50 us: less work than this is not worth waking a thread
-
-
-@kernel
-def longest_set(ptr: Any, order: Any) -> int:
-    """The size of the largest set, or -1 if following the sets would leave the input."""
-    longest = 0
-    if len(ptr) == 0 or ptr[0] != 0 or ptr[-1] != len(order):
-        return -1
-    for s in range(len(ptr) - 1):
-        if ptr[s + 1] < ptr[s]:
-            return -1
-        longest = max(longest, ptr[s + 1] - ptr[s])
-    for j in range(len(order)):
-        if not 0 <= order[j] < len(order):
-            return -1
-    return longest
+_RUN_ROWS = 256  # sets join a run up to this many rows, which stay cached from block to block
+_LONGEST_SET = 2**28  # the backward kernel numbers a set's rows times 16 lanes in 32 bits
 
 
-@kernel
-def make_plan(ptr: Any, longest: int, blocks: int, threads: int) -> tuple[Any, Any, Any]:
-    """Returns ``by_size``, ``runs`` and ``shares``.
+@helper
+def make_plan(ptr: Any, order: Any, blocks: int, thread: int, threads: int) -> Any:
+    """Returns ``sets``, ``rows``, ``runs``, and this thread's range of items and largest set.
 
-    Run ``r`` is the sets ``by_size[runs[r]:runs[r + 1]]``, and item ``r * blocks + b`` is its block
-    ``b`` of channels. A share is a thread's first item, the item after its last, and the size of its
-    largest set. Empty sets are in no run. The plan is a function of its arguments alone, which is
-    why results repeat bit for bit.
+    ``sets`` and ``rows`` are in the order of work, small sets first. A line of ``runs`` holds the
+    size of its sets, their count, and where they start in ``sets`` and in ``rows``. Item
+    ``r * blocks + b`` is block ``b`` of run ``r``. Empty sets are in no run.
     """
-    num_sets = len(ptr) - 1
+    num_sets, longest = len(ptr) - 1, _check(ptr, order)
     ends = np.zeros(longest + 2, np.int64)  # a counting sort
     for s in range(num_sets):
         ends[ptr[s + 1] - ptr[s] + 1] += 1
     for n in range(longest):
         ends[n + 1] += ends[n]
-    by_size = np.zeros(num_sets, np.int64)
+    sets = np.zeros(num_sets, np.int64)
     for s in range(num_sets):
         n = ptr[s + 1] - ptr[s]
-        by_size[ends[n]] = s
+        sets[ends[n]] = s
         ends[n] += 1
 
-    runs, costs = np.zeros(num_sets + 1, np.int64), np.zeros(num_sets, np.int64)
-    num_runs = total = 0
-    runs[0] = ends[0]
+    rows, runs = np.zeros(len(order), np.int64), np.zeros((num_sets, 4), np.int64)
+    num_runs = num_rows = total = 0
     for n in range(1, longest + 1):
-        while runs[num_runs] < ends[n]:
-            count = min(max(_RUN_ROWS // n, 1), ends[n] - runs[num_runs])
-            costs[num_runs] = count * (30 + n * int(30 + math.log2(n) ** 2))  # about in cycles
-            total += costs[num_runs] * blocks
-            runs[num_runs + 1] = runs[num_runs] + count
+        most = max(_RUN_ROWS // n, 1)
+        for first in range(ends[n - 1], ends[n], most):
+            count = min(most, ends[n] - first)
+            run = runs[num_runs]
+            run[0], run[1], run[2], run[3] = n, count, first, num_rows
+            for member in range(first, first + count):
+                for j in range(n):
+                    rows[num_rows + j] = order[ptr[sets[member]] + j]
+                num_rows += n
             num_runs += 1
+            total += _cost(n, count) * blocks
 
-    threads = max(min(threads, total // _THREAD_COST), 1)
-    shares = np.zeros((threads, 3), np.int64)
-    share = spent = 0
-    for run in range(num_runs):
-        s = by_size[runs[run]]
-        for item in range(run * blocks, (run + 1) * blocks):
-            if (
-                item > 0
-                and share + 1 < threads
-                and (spent + costs[run] // 2) * threads > (share + 1) * total
-            ):
-                share += 1
-                shares[share, 0] = item
-            shares[share, 1], shares[share, 2] = item + 1, ptr[s + 1] - ptr[s]
-            spent += costs[run]
-    return by_size, runs, shares[: share + 1]
+    begin = end = largest = spent = 0
+    for r in range(num_runs):
+        cost = _cost(runs[r, 0], runs[r, 1])
+        for _ in range(blocks):
+            owner = (spent + cost // 2) * threads // total
+            begin += owner < thread
+            end += owner <= thread
+            if owner == thread:
+                largest = runs[r, 0]
+            spent += cost
+    return sets, rows, runs, begin, end, largest
+
+
+@helper
+def _cost(n: int, count: int) -> int:
+    return count * (100 + n * int(100 + math.log2(n) ** 2))
+
+
+@helper
+def _check(ptr: Any, order: Any) -> int:
+    """Raises unless the sets stay inside the input. Returns the size of the largest."""
+    sound, longest = len(ptr) > 0 and ptr[0] == 0 and ptr[-1] == len(order), 0
+    for s in range(len(ptr) - 1):
+        sound &= ptr[s] <= ptr[s + 1]
+        longest = max(longest, ptr[s + 1] - ptr[s])
+    for j in range(len(order)):
+        sound &= (order[j] >= 0) & (order[j] < len(order))
+    if not sound:
+        raise ValueError("The sets reach outside of 'x'. Check 'index', 'ptr' and 'dim_size'")
+    if longest > _LONGEST_SET:
+        raise ValueError('The kernel takes sets of up to 2**28 elements: use_backend("torch")')
+    return longest

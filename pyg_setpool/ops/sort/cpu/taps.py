@@ -1,24 +1,14 @@
-"""The rules of ``rules.py`` for one set size at a time, and their products with vectors.
+"""The rules of ``rules.py`` for one set size at a time, and their products with rows of vectors.
 
-Knot ``k`` takes the consecutive ranks from ``first[k]`` on, with the coefficients
-``coef[start[k]:start[k + 1]]``. No rule has more than ``2 * (n + knots)`` taps.
+Under every rule either each rank touches two neighbouring knots, or each knot two neighbouring
+ranks. So ``taps`` is three pointers: entry ``i`` of the one side touches entries ``left[i]`` and
+``left[i] + 1`` of the other, with the coefficients ``low[i]`` and ``high[i]``.
 """
 
 from typing import Any
 
 from pyg_setpool.ops.native.jit import helper
-from pyg_setpool.ops.native.simd import (
-    add,
-    lanes,
-    load,
-    load_part,
-    mul,
-    narrow,
-    store,
-    store_part,
-    widen,
-    zeros,
-)
+from pyg_setpool.ops.native.simd import add, lanes, load, mul, store, zeros
 from pyg_setpool.ops.sort.rules import Rule
 
 FSPOOL, LINEAR = Rule.FSPOOL.value, Rule.LINEAR.value
@@ -26,55 +16,76 @@ FSPOOL, LINEAR = Rule.FSPOOL.value, Rule.LINEAR.value
 
 @helper
 def fill_taps(taps: Any, rule: int, n: int, knots: int) -> None:
-    first, start, coef = taps
-    t = 0
-    for k in range(knots):
-        start[k] = t
+    left, low, high = taps
+    count, other = (n, knots) if _by_rank(rule, n, knots) else (knots, n)
+    for i in range(count):
         if rule == FSPOOL:
-            span, pieces = max(n - 1, 1), knots - 1
-            first[k] = max((k - 1) * span // pieces + 1, 0)
-            for j in range(first[k], min(((k + 1) * span - 1) // pieces + 1, n)):
-                coef[t] = (span - abs(j * pieces - k * span)) / span
-                t += 1
-        elif rule == LINEAR and n > 1:
-            span = knots + 1
-            position = (k + 1) * (n + 1) - span
-            first[k] = min(max(position // span, 0), n - 2)
-            past = position - first[k] * span
-            coef[t], coef[t + 1] = (span - past) / span, past / span
-            t += 2
-        else:  # with one element, the linear rule is the barycentric one
-            first[k] = k * n // knots
-            for j in range(first[k], ((k + 1) * n - 1) // knots + 1):
-                coef[t] = (min((j + 1) * knots, (k + 1) * n) - max(j * knots, k * n)) / n
-                t += 1
-    start[knots] = t
+            whole = span = max(n - 1, 1)
+            left[i] = min(i * (knots - 1) // span, knots - 2)
+            past = i * (knots - 1) - left[i] * span
+        elif rule == LINEAR:
+            whole = span = knots + 1
+            position = (i + 1) * (n + 1) - span
+            left[i] = max(min(position // span, n - 2), 0)
+            past = position - left[i] * span if n > 1 else 0
+        else:  # entry i covers [i, i + 1] * other, and entry j of the other side [j, j + 1] * count
+            whole, span = other, n
+            left[i] = max(min(i * other // count, other - 2), 0)
+            past = min(max((i + 1) * other - (left[i] + 1) * count, 0), other)
+        low[i], high[i] = (whole - past) / span, past / span
 
 
 @helper
-def knots_to_ranks(
-    taps: Any, n: int, knots: int, weight: Any, pitch: int, width: int, table: Any
-) -> None:
-    """Sets ``table`` to one weight a rank. The rows of ``weight`` are ``pitch`` apart."""
-    first, start, coef = taps
-    step = lanes(table)
-    for j in range(n):
-        store(table, j * step, zeros(table))
-    for k in range(knots):
-        knot, at = load_part(weight, k * pitch, width), first[k] * step
-        for t in range(start[k], start[k + 1]):
-            store(table, at, add(load(table, at), mul(knot, coef[t])))
-            at += step
+def knots_to_ranks(taps: Any, rule: int, n: int, knots: int, weight: Any, table: Any) -> None:
+    """Sets ``table`` to one weight a rank."""
+    if _by_rank(rule, n, knots):
+        _interpolate(taps, weight, knots, table, n, False)
+    else:
+        for j in range(n):
+            store(table, j * lanes(table), zeros(table))
+        _spread(taps, weight, knots, table, n)
 
 
 @helper
-def ranks_to_knots(taps: Any, knots: int, table: Any, weight: Any, pitch: int, width: int) -> None:
+def ranks_to_knots(taps: Any, rule: int, n: int, knots: int, table: Any, weight: Any) -> None:
     """The transpose of ``knots_to_ranks``, added to ``weight``."""
-    first, start, coef = taps
-    step = lanes(table)
-    for k in range(knots):
-        total, at = widen(load_part(weight, k * pitch, width)), first[k] * step
-        for t in range(start[k], start[k + 1]):
-            total = add(total, widen(mul(load(table, at), coef[t])))
-            at += step
-        store_part(weight, k * pitch, width, narrow(total, weight))
+    if _by_rank(rule, n, knots):
+        _spread(taps, table, n, weight, knots)
+    else:
+        _interpolate(taps, table, n, weight, knots, True)
+
+
+@helper
+def _by_rank(rule: int, n: int, knots: int) -> bool:
+    return rule == FSPOOL or (rule != LINEAR and n >= knots)
+
+
+@helper
+def _interpolate(
+    taps: Any, source: Any, sources: int, target: Any, targets: int, onto: bool
+) -> None:
+    """Each row of ``target`` reads two rows of ``source``, and with ``onto`` keeps what it held."""
+    left, low, high = taps
+    step = lanes(source)
+    right = step if sources > 1 else 0
+    for i in range(targets):
+        at = left[i] * step
+        value = add(mul(load(source, at), low[i]), mul(load(source, at + right), high[i]))
+        store(target, i * step, add(value, load(target, i * step)) if onto else value)
+
+
+@helper
+def _spread(taps: Any, source: Any, sources: int, target: Any, targets: int) -> None:
+    """Each row of ``source`` adds to two rows of ``target``."""
+    left, low, high = taps
+    step = lanes(source)
+    right = step if targets > 1 else 0
+    first = second = zeros(source)
+    for i in range(sources):
+        value = load(source, i * step)
+        first, second = add(first, mul(value, low[i])), add(second, mul(value, high[i]))
+        if i + 1 == sources or left[i + 1] != left[i] or i & 255 == 255:  # short sums round less
+            at = left[i] * step
+            store(target, at, add(load(target, at), first))
+            store(target, at + right, add(load(target, at + right), second))
+            first = second = zeros(source)

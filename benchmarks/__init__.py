@@ -1,0 +1,1 @@
+"""Speed and memory benchmarks. Run ``python -m benchmarks.speed``."""

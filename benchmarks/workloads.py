@@ -1,0 +1,45 @@
+"""Batches of sets shaped like those of common tasks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Batch:
+    x: Tensor
+    index: Tensor
+    num_sets: int
+
+
+@dataclass(frozen=True)
+class Workload:
+    draw_sizes: Callable[[np.random.Generator], np.ndarray]
+    mean_size: int
+    rounds: int
+    channels: int = 256
+    shuffled: bool = False
+
+    def draw(self, rng: np.random.Generator) -> Batch:
+        return self.fill(self.draw_sizes(rng))
+
+    def fill(self, sizes: np.ndarray) -> Batch:
+        index = torch.repeat_interleave(torch.from_numpy(sizes).long())
+        if self.shuffled:
+            index = index[torch.randperm(len(index))]
+        return Batch(torch.randn(len(index), self.channels), index, len(sizes))
+
+
+WORKLOADS = {
+    "molecules": Workload(lambda rng: rng.integers(10, 40, 256), 25, rounds=15),
+    "proteins": Workload(lambda rng: rng.lognormal(3.3, 0.8, 32).clip(4, 620), 37, rounds=41),
+    "threads": Workload(lambda rng: rng.lognormal(5.6, 0.95, 32).clip(6, 3782), 420, rounds=7),
+    "clouds": Workload(lambda _: np.full(32, 1024), 1024, rounds=7),
+    "slide": Workload(lambda _: np.array([100_000]), 100_000, rounds=3),
+    "neighbours": Workload(
+        lambda rng: rng.integers(0, 11, 20_000), 5, rounds=3, channels=64, shuffled=True
+    ),
+}
