@@ -1,7 +1,7 @@
 """FSPool and PSWE (linear quantiles) as a careful user would write them in plain torch.
 
-Each takes its parameters from one of our operators. Sorts run along a contiguous axis, and are stable
-so that equal values get the same gradients as ours.
+Each takes its parameters from one of our operators. Sorts run along a contiguous axis, and are
+stable so that equal values get the same gradients as ours.
 """
 
 import functools
@@ -82,7 +82,7 @@ def _hats(sizes: Tensor, length: int, num_pieces: int) -> Tensor:
 
 
 def _slices(pool: PSWEAggregation, x: Tensor) -> Tensor:
-    return F.linear(x, F.normalize(pool.theta, dim=1))
+    return F.linear(x, pool.theta * pool.theta.norm(dim=1, keepdim=True).reciprocal())
 
 
 def _pieces(sizes: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:

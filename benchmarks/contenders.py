@@ -34,8 +34,8 @@ def make_contenders(workload: Workload) -> dict[str, Contender]:
         pswe.reference.normal_()
 
     contenders = {
-        "mean": _on_backend(MeanAggregation(), "auto"),
-        "max": _on_backend(MaxAggregation(), "auto"),
+        "mean": _aggregation(MeanAggregation()),
+        "max": _aggregation(MaxAggregation()),
         "SortAggregation": Contender(
             sort, lambda x, index, sets: sort(*baselines.grouped(x, index), dim_size=sets)
         ),
@@ -45,16 +45,16 @@ def make_contenders(workload: Workload) -> dict[str, Contender]:
         ("FSPool", FSPoolAggregation(channels), baselines.fspool_padded, baselines.fspool_by_set),
         ("PSWE", pswe, baselines.pswe_padded, baselines.pswe_by_set),
     ):
-        contenders[name] = _on_backend(pool, "numba")
-        versions = _on_backend(pool, "torch").pool, partial(padded, pool), partial(by_set, pool)
+        contenders[name] = _aggregation(pool)
+        versions = (
+            use_backend("torch")(contenders[name].pool),
+            partial(padded, pool),
+            partial(by_set, pool),
+        )
         for label, version in zip(PLAIN, versions, strict=True):
             contenders[f"{name}, {label}"] = Contender(pool, version, agrees_with=name)
     return contenders
 
 
-def _on_backend(module: torch.nn.Module, backend: str) -> Contender:
-    def pool(x: Tensor, index: Tensor, num_sets: int) -> Tensor:
-        with use_backend(backend):
-            return module(x, index, dim_size=num_sets)
-
-    return Contender(module, pool)
+def _aggregation(module: torch.nn.Module) -> Contender:
+    return Contender(module, lambda x, index, num_sets: module(x, index, dim_size=num_sets))

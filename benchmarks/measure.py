@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from benchmarks.contenders import Contender
-from benchmarks.memory import peak_megabytes
+from benchmarks.memory import peak_megabytes, release_free_pages
 from benchmarks.workloads import Batch, Workload
 
 TOLERANCE = 1e-3  # of a tensor's largest entry: float32 sums of 100,000 terms differ by about 1e-4
@@ -55,54 +55,63 @@ def _step(name: str, contender: Contender, batch: Batch) -> _Step:
     return _Step(contender, batch, upstream)
 
 
-def check_agreement(contenders: dict[str, Contender], batch: Batch) -> None:
-    """Raises unless each plain-torch version gives our values and gradients. Also warms all up."""
-    ours = {}
+def check_agreement(contenders: dict[str, Contender], batch: Batch, threads: list[int]) -> None:
+    """Raises unless each plain-torch version gives the values and gradients that ours does at
+    every thread count. Also warms everything up."""
+    ours, checked = defaultdict(list), {contender.agrees_with for contender in contenders.values()}
     for name, contender in contenders.items():
-        results = _step(name, contender, batch)()
-        if contender.agrees_with is None:
-            ours[name] = results
-            continue
-        for i, (a, b) in enumerate(zip(ours[contender.agrees_with], results, strict=True)):
-            if not (a - b).abs().max() <= TOLERANCE * b.abs().max():
-                what = "values" if i == 0 else f"gradient {i}"
-                raise DisagreementError(f"'{name}' and ours differ in {what}; no time is reported")
+        for count in threads if name in checked else threads[-1:]:
+            torch.set_num_threads(count)
+            results = _step(name, contender, batch)()
+            if name in checked:
+                ours[name].append(results)
+        for expected in ours[contender.agrees_with]:
+            for i, (a, b) in enumerate(zip(expected, results, strict=True)):
+                if not (a - b).abs().max() <= TOLERANCE * b.abs().max():
+                    what = "values" if i == 0 else f"gradient {i}"
+                    raise DisagreementError(f"'{name}' and ours differ in {what}")
 
 
 def measure(
     workload: Workload, contenders: dict[str, Contender], threads: list[int], rounds: int
 ) -> Measurement:
-    """In each round all contenders get one fresh batch, and take their turns in a fresh order."""
+    """In each round the contenders get one fresh batch, and take their turns in a fresh order."""
     rng = np.random.default_rng(0)
     batch = workload.draw(rng)
-    for count in threads:
-        torch.set_num_threads(count)
-        check_agreement(contenders, batch)
-    torch.set_num_threads(1)
+    check_agreement(contenders, batch, threads)
     megabytes = {name: peak_megabytes(_step(name, c, batch)) for name, c in contenders.items()}
 
     seconds = defaultdict(list)
-    for _ in range(rounds):
+    for turn in range(rounds):
         batch = workload.draw(rng)
-        for name in rng.permutation(list(contenders)).tolist():
-            for count in rng.permutation(threads).tolist():
-                torch.set_num_threads(count)
+        names = [
+            n for n, c in contenders.items() if turn < workload.slow_rounds or not c.agrees_with
+        ]
+        for count in rng.permutation(threads).tolist():
+            torch.set_num_threads(count)
+            for name in rng.permutation(names).tolist():
                 seconds[name, count].append(_step(name, contenders[name], batch).seconds())
     return Measurement({key: np.array(times) for key, times in seconds.items()}, megabytes)
 
 
 def measure_growth(workload: Workload, contender: Contender, rounds: int) -> tuple[float, float]:
     """The factors by which time and memory grow with ten times the sets, on one thread."""
+
+    def seconds(batch: Batch) -> float:
+        step = _step("", contender, batch)
+        # glibc recycles blocks below 32 MB only. Without this, only the larger batch would pay
+        # for fresh pages, and the factor would describe the allocator.
+        release_free_pages()
+        return step.seconds()
+
     torch.set_num_threads(1)
-    rng, times, memory = np.random.default_rng(0), [], []
+    rng, factors = np.random.default_rng(0), []
     for _ in range(rounds):
         sizes = workload.draw_sizes(rng)
-        batches = workload.fill(sizes), workload.fill(np.tile(sizes, 10))
-        few, many = (_step("", contender, batch).seconds() for batch in batches)
-        times.append(many / few)
-        few, many = (peak_megabytes(_step("", contender, batch)) for batch in batches)
-        memory.append(many / few)
-    return float(np.median(times)), float(np.median(memory))
+        few, many = workload.fill(sizes), workload.fill(np.tile(sizes, 10))
+        factors.append(seconds(many) / seconds(few))
+    small, large = (peak_megabytes(_step("", contender, batch)) for batch in (few, many))
+    return float(np.median(factors)), large / small
 
 
 _FIRST_CALL = """

@@ -11,12 +11,17 @@ from pathlib import Path
 MEASURABLE = platform.libc_ver()[0] == "glibc" and Path("/proc/self/clear_refs").exists()
 
 
+def release_free_pages() -> None:
+    if MEASURABLE:
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def peak_megabytes(work: Callable[[], object]) -> float:
     """How far ``work`` raises the resident set. NaN except on Linux with glibc."""
     if not MEASURABLE:
         return math.nan
     gc.collect()
-    ctypes.CDLL(None).malloc_trim(0)  # or the work could hide in pages that were freed earlier
+    release_free_pages()  # or the work could hide in them
     Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
     before = _status("VmRSS")
     work()

@@ -51,7 +51,8 @@ def ratios(workload: str, measurement: Measurement) -> Iterator[Figure]:
         yield figure(f"{name} / mean", one[name] / one["mean"])
         plain = [one[key] for label in PLAIN if (key := f"{name}, {label}") in one]
         if plain:
-            gain = min(plain, key=np.median) / one[name]
+            fastest = min(plain, key=np.median)
+            gain = fastest / one[name][: len(fastest)]
             target = {} if workload in BUDGET else {"at_least": 1.0}
             yield figure(f"Fastest plain torch / {name}", gain, **target)
         if (name, 2) in measurement.seconds:

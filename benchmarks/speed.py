@@ -13,16 +13,18 @@ from benchmarks.contenders import make_contenders
 from benchmarks.measure import DisagreementError, measure, measure_growth, measure_start
 from benchmarks.report import OURS, Figure, ratios, render
 from benchmarks.workloads import WORKLOADS
+from pyg_setpool import use_backend
 
 GROWN = ("molecules", "proteins", "threads", "neighbours")
 
 
+@use_backend("numba")  # raises rather than time a fallback
 def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "workloads", nargs="*", help=f"any of {', '.join(WORKLOADS)} (default: all)"
     )
-    parser.add_argument("--rounds", type=int, help="timed rounds (default: 3 to 41, by workload)")
+    parser.add_argument("--rounds", type=int, help="timed rounds (default: 5 to 101, by workload)")
     parser.add_argument("--quick", action="store_true", help="skip the growth and first-call runs")
     parser.add_argument("--out", type=Path, help="also write the tables to this file")
     args = parser.parse_args(argv)
@@ -41,11 +43,11 @@ def main(argv: list[str] | None = None) -> int:
         try:
             measurements[name] = measure(workload, contenders, threads, rounds)
         except DisagreementError as error:
-            print(f"On {name}, {error}", file=sys.stderr)
+            print(f"On {name}, {error}. No time is reported.", file=sys.stderr)
             return 2
         figures += ratios(name, measurements[name])
         for pool in OURS if name in GROWN and not args.quick else ():
-            growth = measure_growth(workload, contenders[pool], rounds)
+            growth = measure_growth(workload, contenders[pool], rounds // 3 + 1)
             for what, factor in zip(("time", "memory"), growth, strict=True):
                 figures.append(Figure(f"{pool}, {what} of ten times the sets", name, factor, 12))
     if not args.quick:

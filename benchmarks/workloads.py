@@ -20,6 +20,7 @@ class Workload:
     draw_sizes: Callable[[np.random.Generator], np.ndarray]
     mean_size: int
     rounds: int
+    slow_rounds: int = 3  # the plain-torch versions take part in these first rounds only
     channels: int = 256
     shuffled: bool = False
 
@@ -34,12 +35,17 @@ class Workload:
 
 
 WORKLOADS = {
-    "molecules": Workload(lambda rng: rng.integers(10, 40, 256), 25, rounds=15),
-    "proteins": Workload(lambda rng: rng.lognormal(3.3, 0.8, 32).clip(4, 620), 37, rounds=41),
-    "threads": Workload(lambda rng: rng.lognormal(5.6, 0.95, 32).clip(6, 3782), 420, rounds=7),
-    "clouds": Workload(lambda _: np.full(32, 1024), 1024, rounds=7),
-    "slide": Workload(lambda _: np.array([100_000]), 100_000, rounds=3),
+    "molecules": Workload(lambda rng: rng.integers(10, 40, 256), 25, rounds=31),
+    "proteins": Workload(lambda rng: rng.lognormal(3.3, 0.8, 32).clip(4, 620), 37, rounds=101),
+    "threads": Workload(lambda rng: rng.lognormal(5.6, 0.95, 32).clip(6, 3782), 420, rounds=21),
+    "clouds": Workload(lambda _: np.full(32, 1024), 1024, rounds=15),
+    "slide": Workload(lambda _: np.array([100_000]), 100_000, rounds=5, slow_rounds=1),
     "neighbours": Workload(
-        lambda rng: rng.integers(0, 11, 20_000), 5, rounds=3, channels=64, shuffled=True
+        lambda rng: rng.integers(0, 11, 20_000),
+        5,
+        rounds=15,
+        slow_rounds=2,
+        channels=64,
+        shuffled=True,
     ),
 }

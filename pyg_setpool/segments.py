@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch_geometric import Index
 
+_INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
+
 
 class Segments(NamedTuple):
     """Set ``s`` holds the rows ``order[ptr[s]:ptr[s + 1]]``, in input order."""
@@ -100,7 +102,9 @@ def values_are_readable(tensor: Tensor) -> bool:
 
 def _for_checking(tensor: Tensor) -> Any:
     """The values in NumPy, whose calls cost a fraction of torch's, or else the tensor itself."""
-    return tensor.numpy(force=True) if values_are_readable(tensor) else tensor
+    if not values_are_readable(tensor):
+        return tensor
+    return tensor.numpy() if tensor.is_cpu else tensor.cpu().numpy()
 
 
 def _require(condition: Any, expected: str, details: Callable[[], str]) -> None:
@@ -134,7 +138,7 @@ def _as_positions(name: str, positions: Tensor, x: Tensor) -> Tensor:
         )
     if isinstance(positions, Index):
         positions = positions.as_tensor()  # its is_sorted is only a claim
-    if positions.is_floating_point() or positions.is_complex() or positions.dtype == torch.bool:
+    if positions.dtype not in _INTEGERS:
         raise TypeError(
             f"Expected integer '{name}', got {positions.dtype}. Convert it with {name}.long()"
         )
@@ -148,7 +152,7 @@ def _as_positions(name: str, positions: Tensor, x: Tensor) -> Tensor:
             f"Expected '{name}' on the device of 'x', {x.device}, got {positions.device}. "
             f"Move it with {name}.to(x.device)"
         )
-    return positions.long().contiguous()
+    return (positions if positions.dtype == torch.long else positions.long()).contiguous()
 
 
 def _check_ptr(ptr: Tensor, num_rows: int, dim_size: int | None) -> Tensor:

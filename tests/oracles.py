@@ -1,4 +1,4 @@
-"""Each operator on one set, in float64, written from its formula. No code of the package is used."""
+"""Each operator on one set, in float64, written from its formula. They use no code of ours."""
 
 import math
 from fractions import Fraction

@@ -8,8 +8,8 @@ from torch_geometric.nn.aggr import Aggregation
 from torch_geometric.nn.inits import reset
 
 from pyg_setpool.nn.checks import check_choice, check_count, check_input
-from pyg_setpool.ops.sort import Rule, resample, sort_pool
-from pyg_setpool.segments import parse_sets, restore_layout, values_are_readable
+from pyg_setpool.ops.sort import Rule, resample, sort_pool, sorting_order
+from pyg_setpool.segments import parse_sets, restore_layout
 
 _QUANTILES = {"linear": Rule.LINEAR, "barycentric": Rule.BARYCENTRIC}
 
@@ -113,7 +113,7 @@ class PSWEAggregation(Aggregation):
         z = self._slice(x)
         weight = self.weight.to(torch.promote_types(z.dtype, torch.float32))
         offset = (weight * self.reference.to(weight.dtype)).sum(1)
-        order = self._reference_order()
+        order = sorting_order(self.reference)
         by_quantile = weight if order is None else weight.gather(1, order)
         out = offset - sort_pool(z, segments, by_quantile, _QUANTILES[self.quantiles])
         return restore_layout(segments.zero_empty(out), x, dim)
@@ -135,7 +135,7 @@ class PSWEAggregation(Aggregation):
         """
         x, segments = parse_sets(x, index, ptr, dim_size, dim)
         q = resample(self._slice(x), segments, self.num_ref_points, _QUANTILES[self.quantiles])
-        order = self._reference_order()
+        order = sorting_order(self.reference)
         if order is not None:
             q = q.gather(-1, order.argsort(dim=1).expand_as(q))
         return restore_layout(segments.zero_empty(self.reference.to(q.dtype) - q), x, dim)
@@ -146,7 +146,9 @@ class PSWEAggregation(Aggregation):
         check_input(x, self.in_channels, self.weight)
         if self.slicer is None:
             theta = self.theta.to(torch.promote_types(x.dtype, torch.float32))
-            return F.linear(x, F.normalize(theta, dim=1).to(x.dtype))
+            # F.normalize divides, which makes its backward pass twice as slow.
+            scale = theta.norm(dim=1, keepdim=True).clamp(min=1e-12).reciprocal()
+            return F.linear(x, (theta * scale).to(x.dtype))
 
         z = self.slicer(x.flatten(0, -2))
         if z.shape != (x.numel() // self.in_channels, self.num_slices):
@@ -157,15 +159,11 @@ class PSWEAggregation(Aggregation):
             )
         return z.unflatten(0, x.shape[:-1])
 
-    def _reference_order(self) -> Tensor | None:
-        """The permutation that sorts each slice's reference, or None if it is known to be sorted."""
-        reference = self.reference.detach()
-        if values_are_readable(reference) and (reference[:, 1:] >= reference[:, :-1]).all():
-            return None
-        return reference.argsort(dim=1, stable=True)
-
     def _initializers(self) -> list[tuple[Tensor, Any]]:
-        pairs = [(self.reference, _init_reference), (self.weight, torch.nn.init.xavier_uniform_)]
+        pairs: list[tuple[Tensor, Any]] = [
+            (self.reference, _init_reference),
+            (self.weight, torch.nn.init.xavier_uniform_),
+        ]
         return pairs if self.slicer is not None else [(self.theta, _init_theta), *pairs]
 
     def _materialize(self, in_channels: int, num_slices: int) -> None:
@@ -193,8 +191,8 @@ class PSWEAggregation(Aggregation):
             saved_size("theta", 1, self.in_channels), saved_size("weight", 0, self.num_slices)
         )
         for name, parameter in self.named_parameters(recurse=False):
-            if is_lazy(state_dict.get(prefix + name)):  # saved before any input: nothing to load
-                state_dict[prefix + name] = parameter
+            if isinstance(state_dict.get(prefix + name), UninitializedParameter):
+                state_dict[prefix + name] = parameter  # saved before any input: nothing to load
         super()._load_from_state_dict(state_dict, prefix, *args)
 
     def __repr__(self) -> str:

@@ -28,7 +28,7 @@ def inline(function: Callable[..., Any]) -> Any:
 def kernel(function: Callable[..., Any]) -> Any:
     """A serial function that Python calls, and that releases the GIL.
 
-    ``parallel=True`` would kill forked DataLoader workers; ``threads.py`` runs kernels side by side.
+    ``parallel=True`` would kill forked DataLoader workers, so ``threads.py`` does the threading.
     """
     function.__qualname__ += f"_{_VERSION}"  # names the cache files
     try:

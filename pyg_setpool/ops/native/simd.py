@@ -88,6 +88,17 @@ def shift(_: Any, base: Any, offset: Any) -> Any:
 
 
 @intrinsic
+def as_bits(_: Any, base: Any) -> Any:
+    """The same address as a pointer to integers, which scalar code moves faster than floats."""
+    target = types.CPointer(types.Integer.from_bitwidth(base.dtype.bitwidth))
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], context.get_value_type(target))
+
+    return target(base), emit
+
+
+@intrinsic
 def lanes(_: Any, base: Any) -> Any:
     """How many of a pointer's scalars fill a vector."""
     return types.int64(base), lambda *_: I64(vector_of(base).count)
@@ -96,7 +107,7 @@ def lanes(_: Any, base: Any) -> Any:
 @intrinsic
 def load(_: Any, base: Any, offset: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return emit_load(builder, *args, context.get_value_type(signature.return_type))
+        return emit_load(builder, args[0], args[1], context.get_value_type(signature.return_type))
 
     return vector_of(base)(base, types.int64), emit
 
@@ -109,12 +120,13 @@ def store(_: Any, base: Any, offset: Any, value: Any) -> Any:
     return types.none(base, types.int64, vector_of(base)), emit
 
 
-def _emit_masked(builder: Any, verb: str, base: Any, offset: Any, width: Any, value: Any) -> Any:
+def _emit_masked(builder: Any, verb: str, where: Any, value: Any) -> Any:
+    base, offset, width = where
     vector = value.type
     lane = ir.VectorType(I32, vector.count)(list(range(vector.count)))
     mask = builder.icmp_signed("<", lane, splat(builder, builder.trunc(width, I32), vector.count))
-    where = [_address(builder, base, offset, vector), I32(4), mask]
-    args, result = ([*where, value], vector) if verb == "load" else ([value, *where], ir.VoidType())
+    place = [_address(builder, base, offset, vector), I32(4), mask]
+    args, result = ([*place, value], vector) if verb == "load" else ([value, *place], ir.VoidType())
     name = f"llvm.masked.{verb}.v{vector.count}{vector.element.intrinsic_name}.p0"
     kind = ir.FunctionType(result, [arg.type for arg in args])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
@@ -129,9 +141,9 @@ def load_part(_: Any, base: Any, offset: Any, width: Any) -> Any:
         result = cgutils.alloca_once(builder, vector)
         with builder.if_else(builder.icmp_signed("==", args[2], I64(vector.count))) as (full, part):
             with full:  # masks are slow on some CPUs
-                builder.store(emit_load(builder, *args[:2], vector), result)
+                builder.store(emit_load(builder, args[0], args[1], vector), result)
             with part:
-                builder.store(_emit_masked(builder, "load", *args, vector(None)), result)
+                builder.store(_emit_masked(builder, "load", args, vector(None)), result)
         return builder.load(result)
 
     return vector_of(base)(base, types.int64, types.int64), emit
@@ -146,7 +158,7 @@ def store_part(_: Any, base: Any, offset: Any, width: Any, value: Any) -> Any:
             with full:
                 emit_store(builder, args[0], args[1], args[3])
             with part:
-                _emit_masked(builder, "store", *args)
+                _emit_masked(builder, "store", args[:3], args[3])
 
     return types.none(base, types.int64, types.int64, vector_of(base)), emit
 

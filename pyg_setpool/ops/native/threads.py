@@ -9,7 +9,13 @@ from typing import Any
 
 import torch
 
+_VALUES_A_THREAD = 250_000
 _Callback = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
+
+
+def count_threads(num_values: int) -> int:
+    """As many of torch's threads as have enough values to sort to be worth waking."""
+    return max(min(torch.get_num_threads(), num_values // _VALUES_A_THREAD), 1)
 
 
 def run_tasks(task: Callable[[int], None], count: int) -> None:

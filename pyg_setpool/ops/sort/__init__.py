@@ -5,11 +5,12 @@ from torch import Tensor
 
 from pyg_setpool.ops.backend import choose_backend
 from pyg_setpool.ops.sort import reference
+from pyg_setpool.ops.sort.argsort import sorting_order
 from pyg_setpool.ops.sort.function import NumbaSortPool
 from pyg_setpool.ops.sort.rules import Rule
 from pyg_setpool.segments import Segments
 
-__all__ = ["Rule", "resample", "sort_pool"]
+__all__ = ["Rule", "resample", "sort_pool", "sorting_order"]
 
 
 def sort_pool(x: Tensor, segments: Segments, weight: Tensor, rule: Rule) -> Tensor:
@@ -24,7 +25,7 @@ def sort_pool(x: Tensor, segments: Segments, weight: Tensor, rule: Rule) -> Tens
     if x.dim() > 2:
         weight = weight.repeat(rows.size(1) // x.size(-1), 1)
     if choose_backend(x.device) == "numba":
-        out = NumbaSortPool.apply(rows, weight, segments.ptr, segments.order, rule.value)
+        out = NumbaSortPool.apply(rows, weight, segments.ptr, segments.order, int(rule))
     else:
         out = reference.sort_pool(rows, segments, weight, rule)
     return out if x.dim() == 2 else out.unflatten(1, x.shape[1:])

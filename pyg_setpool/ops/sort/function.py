@@ -1,5 +1,7 @@
 """Makes the Numba kernels torch operators, and joins them to autograd."""
 
+import functools
+import importlib
 from typing import Any
 
 import torch
@@ -16,16 +18,17 @@ torch.library.define(
 )
 
 
-def _forward(*arguments: Any) -> Tensor:
-    from pyg_setpool.ops.sort.cpu import launch  # loads Numba
+@functools.cache
+def _launcher() -> Any:
+    return importlib.import_module("pyg_setpool.ops.sort.cpu.launch")  # loads Numba
 
-    return launch.forward(*arguments)
+
+def _forward(*arguments: Any) -> Tensor:
+    return _launcher().forward(*arguments)
 
 
 def _backward(*arguments: Any) -> tuple[Tensor, Tensor]:
-    from pyg_setpool.ops.sort.cpu import launch
-
-    return launch.backward(*arguments)
+    return _launcher().backward(*arguments)
 
 
 torch.library.impl("pyg_setpool::sort_pool", "cpu", _forward)

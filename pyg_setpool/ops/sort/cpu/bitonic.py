@@ -84,6 +84,6 @@ def _clean_blocks(keys: Any, row: int, end: int, size: int) -> None:
 
 @helper
 def _alike(keys: Any, i: int, extra: int) -> int:
-    """How many columns from ``i`` on are adjacent and equally long; the first ``extra`` are longer."""
+    """The adjacent, equally long columns from ``i`` on, where the first ``extra`` are longer."""
     leaf = capacities(keys)[0]
     return min(leaf - i % leaf, extra - i if i < extra else leaf)

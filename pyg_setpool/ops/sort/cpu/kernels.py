@@ -12,6 +12,7 @@ from pyg_setpool.ops.native.jit import helper, kernel
 from pyg_setpool.ops.native.simd import (
     add,
     align,
+    as_bits,
     keep_alive,
     lanes,
     load,
@@ -130,7 +131,7 @@ def backward(
             for j in range(n):
                 prefetch(target, rows[j + skip] * channels + onward)
                 for lane in range(step):
-                    by_row[origins[j * step + lane]] = table[j * step + lane]
+                    as_bits(by_row)[origins[j * step + lane]] = as_bits(table)[j * step + lane]
             for j in range(n):
                 store_part(target, rows[j] * channels, width, mul(load(by_row, j * step), upstream))
         ranks_to_knots(taps, rule, n, knots, grad_table, shift(grad_weights, slot))

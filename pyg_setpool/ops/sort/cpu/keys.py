@@ -3,8 +3,8 @@
 A value's origin is ``row * lanes + lane``. A vector of values becomes two vectors of keys:
 
 - float32: the value's bits become the upper half of a float64, which then compares as the value
-  does, and its origin the lower half. Every SIMD instruction set has a float64 min and max; few have
-  them for int64. The two vectors go to two buffers, ``gap`` rows apart, which are sorted in turn.
+  does, and its origin the lower half. Every SIMD instruction set has a float64 min and max; few
+  have them for int64. The two vectors go to two buffers, ``gap`` rows apart, sorted in turn.
 - float64: an int64 of the same order as the value, and the origin, side by side in one buffer.
 
 As in ``torch.sort``, -0.0 equals 0.0 and every NaN is the largest value.
@@ -49,7 +49,7 @@ class _Layout:
         return self.builder.xor(bits, self.builder.lshr(self.signs(bits), self.constant(1)))
 
     def shuffle(self, a: Any, b: Any, *picks: int) -> Any:
-        """Picks four of the eight lanes that ``a`` and ``b`` have in each 128 bits: one instruction."""
+        """Picks four of the eight lanes of ``a`` and ``b`` in each 128 bits: one instruction."""
         lanes = [g + p % 4 + p // 4 * self.count for g in range(0, self.count, 4) for p in picks]
         return self.builder.shuffle_vector(a, b, ir.VectorType(I32, self.count)(lanes))
 

@@ -7,18 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyg_setpool.ops.native.simd import VECTOR_BYTES
-from pyg_setpool.ops.native.threads import run_tasks
+from pyg_setpool.ops.native.threads import count_threads, run_tasks
 from pyg_setpool.ops.sort.cpu import kernels
-from pyg_setpool.ops.sort.rules import Rule
 
-_HUGE = 2**22  # bytes
-_VALUES_A_THREAD = 100_000  # fewer are sorted in the time that it takes to start a thread
+_FRESH_BYTES = 2**25  # allocators recycle smaller blocks
 
 
 def forward(x: Tensor, weight: Tensor, ptr: Tensor, order: Tensor | None, rule: int) -> Tensor:
     inputs, threads = _prepare(x, weight, ptr, order, rule)
-    out = np.zeros((ptr.size(0) - 1, x.size(1)), inputs[0].dtype)
+    values, _, bounds = inputs[:3]
+    out = np.zeros((len(bounds) - 1, values.shape[1]), values.dtype)
     run_tasks(lambda i: kernels.forward(*inputs, i, threads, out), threads)
     return torch.from_numpy(out)
 
@@ -27,15 +25,23 @@ def backward(
     grad: Tensor, x: Tensor, weight: Tensor, ptr: Tensor, order: Tensor | None, rule: int
 ) -> tuple[Tensor, Tensor]:
     inputs, threads = _prepare(x, weight, ptr, order, rule)
+    values, knots, bounds = inputs[:3]
     upstream = _array(grad)
-    if grad.shape != (ptr.size(0) - 1, x.size(1)) or grad.dtype != x.dtype:
+    if upstream.shape != (len(bounds) - 1, values.shape[1]) or upstream.dtype != values.dtype:
         raise ValueError(f"Expected a gradient like the output, got {grad.dtype} {grad.shape}")
-    grad_x = _empty_like(x)
-    target = grad_x.numpy()
-    shares = np.zeros((threads, *inputs[1].shape), upstream.dtype)
-    run_tasks(lambda i: kernels.backward(*inputs, i, threads, upstream, target, shares[i]), threads)
-    grad_weight = shares[0] if threads == 1 else shares.sum(0)
-    return grad_x, torch.from_numpy(grad_weight)
+    if threads == 1:
+        grad_x, grad_weight = x.new_empty(values.shape), np.zeros(knots.shape, knots.dtype)
+        kernels.backward(*inputs, 0, 1, upstream, grad_x.numpy(), grad_weight)
+        return grad_x, torch.from_numpy(grad_weight)
+
+    # Threads that split a set's channels would all wait for the same fresh pages, unless torch's
+    # threads have touched them, each its own.
+    grad_x = x.new_empty(x.shape) if x.nbytes < _FRESH_BYTES else x.new_zeros(x.shape)
+    # The threads of a single set have different channels, so they can write to one buffer.
+    parts = x.new_zeros(threads if len(upstream) > 1 else 1, *knots.shape)
+    outputs = [(grad_x.numpy(), parts[i % len(parts)].numpy()) for i in range(threads)]
+    run_tasks(lambda i: kernels.backward(*inputs, i, threads, upstream, *outputs[i]), threads)
+    return grad_x, parts.sum(0) if len(parts) > 1 else parts[0].detach()
 
 
 def _prepare(
@@ -45,29 +51,19 @@ def _prepare(
     values, knots, bounds = _array(x), _array(weight), _array(ptr)
     rows = np.arange(len(values), dtype=np.int64) if order is None else _array(order)
     if not (
-        x.dtype == weight.dtype
-        and x.dtype in (torch.float32, torch.float64)
+        values.dtype == knots.dtype
+        and values.dtype.char in "fd"
         and values.ndim == knots.ndim == 2
         and values.shape[1] == len(knots)
-        and knots.shape[1] >= (2 if rule == Rule.FSPOOL else 1)
+        and knots.shape[1] >= (2 if rule == kernels.FSPOOL else 1)
         and rows.shape == values.shape[:1]
     ):
         raise ValueError(
             f"Expected x [N, C] and weights [C, knots] of one dtype, got {x.dtype} {list(x.shape)} "
             f"and {weight.dtype} {list(weight.shape)}. Check the shapes of the parameters"
         )
-    threads = max(min(torch.get_num_threads(), values.size // _VALUES_A_THREAD), 1)
-    return (values, knots, bounds, rows, rule), threads
+    return (values, knots, bounds, rows, rule), count_threads(values.size)
 
 
 def _array(tensor: Tensor) -> np.ndarray:
-    return tensor.contiguous().numpy(force=True)
-
-
-def _empty_like(x: Tensor) -> Tensor:
-    if x.nbytes < _HUGE:
-        return x.new_empty(x.shape)
-    # NumPy, unlike torch, asks for huge pages, which fault in far faster. It aligns less well.
-    spare = np.empty(x.nbytes + VECTOR_BYTES, np.uint8)
-    aligned = spare[-spare.ctypes.data % VECTOR_BYTES :][: x.nbytes]
-    return torch.frombuffer(aligned, dtype=x.dtype).view(x.shape).detach()
+    return tensor.contiguous().numpy()  # allowed on parameters, since autograd is off in here

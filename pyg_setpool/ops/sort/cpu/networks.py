@@ -1,9 +1,9 @@
 """Emits small sorting networks that run wholly in registers.
 
 A row is one vector of float32 or float64, or, behind an int64 pointer, a vector of keys followed by
-a vector of tie-breakers. Every comparator sends the smaller key to the earlier row, so rows past the
-end of a set would act as infinity and never move. Their comparators are left out: there is a network
-for each count of rows, and nothing is padded.
+a vector of tie-breakers. Every comparator sends the smaller key to the earlier row, so rows past
+the end of a set would act as infinity and never move. Their comparators are left out: there is a
+network for each count of rows, and nothing is padded.
 """
 
 from collections.abc import Callable, Iterator
@@ -169,7 +169,7 @@ def merge_columns(
     _: Any, keys: Any, low: Any, high: Any, stride: Any, half: Any, count: Any, repeats: Any
 ) -> Any:
     """Merges the sorted column of ``half`` rows at ``low - i`` with that of ``count`` rows at
-    ``high + i``, for each ``i < repeats``. ``half`` is a power of two, and ``1 <= count <= half``."""
+    ``high + i``, for each ``i < repeats``. ``half`` is a power of two, at least ``count``."""
 
     def merge_columns(
         emit: _Emitter, low: Any, high: Any, stride: Any, half: Any, count: Any, repeats: Any

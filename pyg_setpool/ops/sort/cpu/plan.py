@@ -1,7 +1,7 @@
 """Cuts the work into items, and shares them out among threads.
 
-A run is some sets of one size, and an item is a run in one vector's width of channels, a block. Every
-thread makes the same plan and takes its own share, so results repeat bit for bit.
+A run is some sets of one size, and an item is a run in one vector's width of channels, a block.
+Every thread makes the same plan and takes its own share, so results repeat bit for bit.
 """
 
 import math

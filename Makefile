@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+# A small model, so that two cores finish in about a minute. ARGS come later and override it.
+BENCH := --hidden 64 --lr 0.01 --batch-size 64 --epochs 15
+
+.PHONY: bench test test-all lint speed docs
+
+bench: $(VENV)/.base
+	@$(BIN)/pyg-setpool bench $(BENCH) $(ARGS)
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -m "not slow" $(ARGS)
+
+test-all: $(VENV)/.dev
+	$(BIN)/pytest $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+speed: $(VENV)/.base
+	@$(BIN)/python -m benchmarks.speed $(ARGS)
+
+docs: $(VENV)/.dev
+	$(BIN)/mkdocs build --strict
+
+# The set-up talks on standard error, which keeps `make bench ARGS=--json` clean.
+$(BIN)/pip:
+	@$(PYTHON) -m venv $(VENV) >&2
+
+$(VENV)/.base: pyproject.toml | $(BIN)/pip
+	@$(BIN)/pip install --editable . >&2
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml | $(BIN)/pip
+	@$(BIN)/pip install --editable ".[dev]" >&2
+	@touch $@ $(VENV)/.base

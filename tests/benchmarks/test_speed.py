@@ -1,0 +1,55 @@
+"""The speed benchmark's machinery, on a tiny workload. No test depends on a time."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+
+from benchmarks import baselines, speed
+from benchmarks.measure import Measurement
+from benchmarks.memory import MEASURABLE, peak_megabytes
+from benchmarks.report import ratios
+from benchmarks.workloads import WORKLOADS
+
+ARGUMENTS = ["neighbours", "--quick", "--rounds", "1"]
+
+
+@pytest.fixture(autouse=True)
+def _tiny(monkeypatch, set_threads):
+    tiny = dataclasses.replace(WORKLOADS["neighbours"], draw_sizes=lambda _: np.arange(12))
+    monkeypatch.setitem(WORKLOADS, "neighbours", tiny)
+
+
+def test_every_contender_agrees_and_is_reported(capsys):
+    assert speed.main(ARGUMENTS) in (0, 1)
+    report = capsys.readouterr().out
+    for row in "max", "SortAggregation", "FSPool, padded", "PSWE, set by set", "PSWE / mean":
+        assert f"| {row} |" in report
+
+
+@pytest.mark.parametrize(
+    ("spoil", "what"),
+    [(lambda out: out + 0.1, "values"), (lambda out: out + 0.1 * (out - out.detach()), "gradient")],
+)
+def test_no_time_is_reported_when_results_differ(monkeypatch, capsys, spoil, what):
+    honest = baselines.fspool_padded
+    monkeypatch.setattr(baselines, "fspool_padded", lambda *args: spoil(honest(*args)))
+    assert speed.main(ARGUMENTS) == 2
+    out, err = capsys.readouterr()
+    assert out == ""
+    assert what in err
+
+
+def test_targets_are_held_against_ratios():
+    times = {"mean": 1, "max": 10, "slicing product": 4, "FSPool": 7, "PSWE": 11}
+    seconds = {(name, 1): np.array([time]) for name, time in times.items()}
+    seconds |= {("FSPool", 2): np.array([4]), ("PSWE", 2): np.array([8])}
+    missed = {f.row: f.value for f in ratios("clouds", Measurement(seconds, {})) if f.missed}
+    assert missed == {"FSPool / max": 0.7, "PSWE, one thread / two": 1.375}
+
+
+@pytest.mark.skipif(not MEASURABLE, reason="peak memory is read from Linux and glibc")
+def test_peak_memory_sees_a_buffer_that_was_freed_again():
+    for _ in range(3):
+        assert peak_megabytes(lambda: torch.ones(5_000_000).sum()) == pytest.approx(20, abs=3)

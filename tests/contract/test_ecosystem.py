@@ -1,0 +1,138 @@
+"""The operators work wherever PyG and torch put a module."""
+
+import copy
+import io
+import multiprocessing
+import pickle
+
+import pytest
+import torch
+from torch.testing import assert_close
+from torch.utils.data import DataLoader
+from torch_geometric import EdgeIndex
+from torch_geometric.data import Batch, Data
+from torch_geometric.nn import (
+    GATConv,
+    MultiAggregation,
+    SAGEConv,
+    SimpleConv,
+    TransformerConv,
+    to_hetero,
+)
+from torch_geometric.nn.aggr import Aggregation, MeanAggregation
+
+from tests.contract.operators import CHANNELS
+from tests.helpers import assert_near, make_sets, with_gradients
+
+
+@pytest.fixture
+def graph():
+    """Unsorted edges among 9 nodes, of which the last receives none."""
+    x = torch.randn(9, CHANNELS, dtype=torch.float64, requires_grad=True)
+    return x, torch.stack([torch.randint(9, (30,)), torch.randint(8, (30,))])
+
+
+def test_message_passing_on_any_edge_order(operator, pool, graph):
+    x, edges = graph
+    expected = operator.expected(pool, x[edges[0]], edges[1], 9)
+    expected = with_gradients(expected, x, pool)
+    by_target = EdgeIndex(edges, sparse_size=(9, 9)).sort_by("col", stable=True)[0].fill_cache_()
+    for edge_index in edges, by_target.as_tensor(), by_target:
+        out = SimpleConv(aggr=pool)(x, edge_index)
+        assert_near(with_gradients(out, x, pool), expected, 1e-11)
+
+
+@pytest.mark.parametrize("told", ["lazily", "by MultiAggregation"])
+def test_sage_conv_learns_the_output_width(operator, pool, graph, told):
+    x, edges = graph
+    if told == "lazily":
+        conv = SAGEConv(-1, 5, aggr=pool).double()
+    else:
+        aggr = MultiAggregation([pool], mode_kwargs={"out_channels": pool.out_channels})
+        conv = SAGEConv(CHANNELS, 5, aggr=aggr).double()
+    out = conv(x, edges)
+    pooled = operator.expected(pool, x[edges[0]], edges[1], 9)
+    assert_close(out, conv.lin_l(pooled) + conv.lin_r(x))
+
+
+@pytest.mark.parametrize("layer", [GATConv, TransformerConv])
+def test_layers_that_pass_heads(operator, pool, graph, layer):
+    calls = []
+    pool.register_forward_hook(lambda *call: calls.append(call), with_kwargs=True)
+    options = {"bias": False} if layer is GATConv else {"root_weight": False}
+    conv = layer(CHANNELS, CHANNELS, heads=2, concat=False, aggr=pool, **options).double()
+    out = conv(*graph)
+    ((_, (messages,), sets, _),) = calls
+    heads = [operator.expected(pool, messages[:, h], sets["index"], 9) for h in range(2)]
+    assert_close(out, torch.stack(heads).mean(0))
+
+
+def test_multi_aggregation(operator, pool):
+    x, index, _ = make_sets([2, 0, 5], CHANNELS)
+    out = MultiAggregation(["mean", pool, "sum"])(x, index, dim_size=3)
+    assert_close(out[:, :CHANNELS], MeanAggregation()(x, index))
+    assert_close(out[:, CHANNELS:-CHANNELS], operator.expected(pool, x, index, 3))
+
+
+class _Classifier(torch.nn.Module):
+    def __init__(self, pool, neighbours):
+        super().__init__()
+        self.conv, self.pool = SAGEConv(-1, CHANNELS, aggr=neighbours), pool
+        self.head = torch.nn.Identity()  # to_hetero cannot end on any aggregation
+
+    def forward(self, x, edge_index, batch):
+        return self.head(self.pool(self.conv(x, edge_index), batch))
+
+
+def test_to_hetero(operator, pool, graph):
+    x, edges = graph
+    links, batch = [("a", "to", "b"), ("b", "to", "a")], torch.arange(9) // 5
+    model = to_hetero(_Classifier(pool, operator.build()), (["a", "b"], links)).double()
+    features = {"a": x, "b": x.flip(0)}
+    out = model(features, dict.fromkeys(links, edges), dict.fromkeys("ab", batch))
+    expected = 0
+    for source, _, target in links:
+        hidden = model.conv[f"{source}__to__{target}"]((features[source], features[target]), edges)
+        expected = expected + operator.expected(model.pool[target], hidden, batch, 2)
+    assert_close(out, expected)
+
+
+def test_a_last_graph_without_nodes_has_a_row(pool):
+    graphs = [Data(x=torch.randn(n, CHANNELS, dtype=torch.float64)) for n in (3, 2, 0)]
+    batch = Batch.from_data_list(graphs)
+    for out in pool(batch.x, ptr=batch.ptr), pool(batch.x, batch.batch, dim_size=len(graphs)):
+        assert out.any(1).tolist() == [True, True, False]
+
+
+def test_copies_give_the_same_result(operator, pool):
+    x, index, _ = make_sets([3, 6], CHANNELS)
+    expected, file, loaded = pool(x, index), io.BytesIO(), operator.build()
+    torch.save(pool.state_dict(), file)
+    assert not torch.allclose(loaded(x, index), expected)
+    loaded.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+    for twin in copy.deepcopy(pool), pickle.loads(pickle.dumps(pool)), loaded:
+        assert torch.equal(twin(x, index), expected)
+
+
+def test_reset_parameters_resets_every_parameter(pool):
+    before = copy.deepcopy(pool.state_dict())
+    pool.reset_parameters()
+    assert not any(torch.equal(value, before[key]) for key, value in pool.named_parameters())
+
+
+def test_it_is_a_plain_aggregation(pool):
+    assert type(pool).__call__ is Aggregation.__call__
+    assert repr(pool).startswith(f"{type(pool).__name__}({CHANNELS}, ")
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_forked_worker_after_threads_ran_in_the_parent(operator, set_threads):
+    set_threads(2)
+    pool = operator.build().requires_grad_(False)
+    x = torch.randn(200_000, CHANNELS, dtype=torch.float64)
+    index = torch.arange(len(x)) // 100
+    expected = pool(x, index)
+    options = {"num_workers": 1, "multiprocessing_context": "fork", "timeout": 120}
+    (out,) = DataLoader([x], collate_fn=lambda items: pool(items[0], index), **options)
+    assert_close(out, expected)

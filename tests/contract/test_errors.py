@@ -1,0 +1,63 @@
+"""Bad input raises, and says what was expected, what came and what to do."""
+
+import pytest
+import torch
+
+from tests.contract.operators import CHANNELS, OPERATORS
+
+X = torch.zeros(4, CHANNELS, dtype=torch.float64)
+T = torch.tensor
+INDEX = T([0, 0, 1, 1])
+
+BAD = {
+    "width": ({"x": X[:, :3]}, ValueError, "4 channels.*got 3.*Build"),
+    "integer x": ({"x": X.long()}, TypeError, r"floating.*int64.*x\.float\(\)"),
+    "complex x": ({"x": X.cfloat()}, TypeError, "floating.*complex64"),
+    "sparse x": ({"x": X.to_sparse(), "index": INDEX}, TypeError, "dense.*sparse.*to_dense"),
+    "channel axis": ({"dim": -1}, ValueError, "before the last.*dim=-1.*dim=-2"),
+    "short index": ({"index": T([0, 1])}, ValueError, "4 elements.*got 2.*Check"),
+    "long index": ({"index": T([0] * 5)}, ValueError, "4 elements.*got 5.*Check"),
+    "float index": ({"index": INDEX.float()}, TypeError, r"integer.*float32.*long\(\)"),
+    "bool index": ({"index": INDEX.bool()}, TypeError, "integer.*bool"),
+    "list index": ({"index": [0, 0, 1, 1], "dim_size": 2}, TypeError, "tensor, got list"),
+    "matrix index": ({"index": INDEX[:, None]}, ValueError, r"one-dim.*\[4, 1\].*Flatten"),
+    "negative index": ({"index": T([0, -1, 1, 1])}, ValueError, "at least 0.*from -1.*Number"),
+    "sorted negative": ({"index": T([-1, 0, 1, 1])}, ValueError, "at least 0.*from -1"),
+    "all negative": ({"index": T([-3] * 4)}, ValueError, "at least 0.*Number"),
+    "index beyond": ({"index": T([0, 9, 1, 1]), "dim_size": 2}, ValueError, "to 9.*dim_size=2"),
+    "no sets": ({"index": INDEX, "dim_size": 0}, ValueError, "below 'dim_size'"),
+    "ptr falls": ({"ptr": T([0, 3, 2, 4])}, ValueError, "never fall.*3, 2.*running total"),
+    "ptr ends early": ({"ptr": T([0, 2, 3])}, ValueError, "for 4 elements"),
+    "ptr ends late": ({"ptr": T([0, 2, 5])}, ValueError, "for 4 elements"),
+    "ptr starts late": ({"ptr": T([1, 2, 4])}, ValueError, "from 0"),
+    "empty ptr": ({"ptr": INDEX[:0]}, ValueError, "Expected"),
+    "float ptr": ({"ptr": T([0.0, 4.0])}, TypeError, "integer 'ptr'"),
+    "ptr against dim_size": ({"ptr": T([0, 4]), "dim_size": 2}, ValueError, "dim_size"),
+    "ptr against index": ({"index": INDEX, "ptr": T([0, 1, 4])}, ValueError, "same sets.*Pass"),
+    "index elsewhere": ({"index": INDEX.to("meta"), "dim_size": 2}, ValueError, "cpu.*meta.*Move"),
+    "ptr elsewhere": ({"ptr": T([0, 4], device="meta")}, ValueError, "cpu.*meta.*Move"),
+}
+
+
+@pytest.mark.parametrize("fault", list(BAD))
+def test_bad_input(pool, fault):
+    arguments, error, message = BAD[fault]
+    with pytest.raises(error, match=message):
+        pool(**{"x": X, **arguments})
+
+
+def test_operator_on_another_device(pool):
+    with pytest.raises(ValueError, match=r"meta, got cpu.*Move"):
+        pool.to("meta")(X)
+
+
+@pytest.mark.parametrize("channels", [0, -2, 2.0, "4", None, True])
+def test_bad_width(name, channels):
+    with pytest.raises((ValueError, TypeError), match="positive integer"):
+        type(OPERATORS[name].make(CHANNELS))(channels)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_tracing_raises_rather_than_freezing_the_sets(pool):
+    with pytest.raises(RuntimeError, match=r"jit\.trace"):
+        torch.jit.trace(lambda x: pool(x, INDEX, dim_size=2), X)

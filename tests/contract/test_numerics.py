@@ -1,0 +1,83 @@
+"""Precision, derivatives, repeatability and memory."""
+
+import copy
+
+import pytest
+import torch
+from torch.autograd import gradcheck, gradgradcheck
+from torch.func import functional_call
+from torch.testing import assert_close
+
+from benchmarks.memory import MEASURABLE, peak_megabytes
+from tests.contract.operators import CHANNELS
+from tests.helpers import assert_near, make_sets, with_gradients
+
+HALVES = [torch.float16, torch.bfloat16]
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+@pytest.mark.parametrize("sizes", [range(151), [100_000]], ids=["many", "large"])
+def test_half_precision_stays_near_float64(operator, dtype, sizes):
+    pool = operator.build(dtype=dtype)
+    x, index, _ = make_sets(list(sizes), CHANNELS, dtype)
+    x = (x / 4).detach().requires_grad_()  # so that the sum fits float16
+    out = pool(x, index)
+    assert out.dtype == dtype
+    expected = operator.expected(pool, x, index, len(sizes)).detach()
+    assert_near([out.detach()], [expected], 4 * torch.finfo(dtype).eps)
+    assert all(tensor.isfinite().all() for tensor in with_gradients(out, x, pool))
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+def test_autocast(operator, dtype):
+    pool = operator.build(dtype=torch.float32)
+    x, index, _ = make_sets([3, 0, 600], CHANNELS, torch.float32)
+    expected = operator.expected(pool, x, index, 3).detach()
+    for given in x, x.to(dtype):
+        with torch.autocast("cpu", dtype):
+            out = pool(given, index)
+        assert out.dtype == given.dtype
+        out, *gradients = with_gradients(out, x, pool)
+        assert_near([out], [expected], 4 * torch.finfo(dtype).eps)
+        assert all(g.dtype == torch.float32 and g.isfinite().all() for g in gradients)
+
+
+def test_first_and_second_derivatives(pool):
+    x, index, _ = make_sets([3, 0, 1, 6], CHANNELS, shuffle=True)
+    names, parameters = zip(*pool.named_parameters(), strict=True)
+
+    def function(x, *values):
+        return functional_call(pool, dict(zip(names, values, strict=True)), (x, index))
+
+    assert gradcheck(function, (x, *parameters), check_batched_grad=True)
+    assert gradgradcheck(function, (x, *parameters), fast_mode=True)
+
+
+def test_a_loss_on_forces_trains(operator, pool):
+    x, index, _ = make_sets([3, 0, 1, 6], CHANNELS, shuffle=True)
+
+    def force_loss(out):
+        (force,) = torch.autograd.grad(out.square().sum(), x, create_graph=True)
+        return with_gradients(force.square().sum(), x, pool)
+
+    expected = force_loss(operator.expected(pool, x, index, 4))
+    assert_near(force_loss(pool(x, index)), expected, 1e-10)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_runs_repeat_bit_for_bit(operator, threads, set_threads):
+    set_threads(threads)
+    pool = operator.build(48, torch.float32)
+    x, index, _ = make_sets([15_000, *range(70)], 48, torch.float32, shuffle=True)
+    random_state = torch.get_rng_state()
+    first, second = (with_gradients(p(x, index), x, p) for p in (pool, copy.deepcopy(pool)))
+    assert_close(first, second, rtol=0, atol=0)
+    assert torch.equal(torch.get_rng_state(), random_state)
+
+
+@pytest.mark.skipif(not MEASURABLE, reason="peak memory is read from Linux and glibc")
+def test_memory_follows_the_elements_not_the_largest_set(operator):
+    pool = operator.build(16, torch.float32)
+    x, index, _ = make_sets([20_000] + [10] * 255, 16, torch.float32)
+    with_gradients(pool(x[:5]), x, pool)  # loads the kernels
+    assert peak_megabytes(lambda: with_gradients(pool(x, index), x, pool)) < 100

@@ -1,0 +1,48 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+
+ROOT = Path(__file__).parent.parent
+
+
+def make_sets(sizes, channels, dtype=torch.float64, shuffle=False):
+    """Returns ``x``, which needs a gradient, ``index`` and ``ptr``."""
+    sizes = torch.tensor(sizes, dtype=torch.long)
+    index = torch.repeat_interleave(sizes)
+    if shuffle:
+        index = index[torch.randperm(len(index))]
+    x = torch.randn(len(index), channels, dtype=torch.float64).to(dtype).requires_grad_()
+    return x, index, torch.cat([sizes.new_zeros(1), sizes.cumsum(0)])
+
+
+@torch.no_grad()
+def scramble(module):
+    """Moves parameters off their starting values, whose symmetries hide mistakes."""
+    for parameter in module.parameters():
+        parameter += 0.5 * torch.randn_like(parameter)
+    return module
+
+
+def with_gradients(out, x, module):
+    """``out``, and the gradients of a fixed random mix of it for ``x`` and every parameter."""
+    mix = torch.randn(out.shape, generator=torch.Generator().manual_seed(1), dtype=torch.float64)
+    inputs = [x, *(p for p in module.parameters() if p.requires_grad)]
+    return [out.detach(), *torch.autograd.grad(out, inputs, mix.to(out.dtype))]
+
+
+def assert_near(actual, expected, tolerance):
+    """Each tensor is within ``tolerance`` times the largest entry of its expected one."""
+    for a, b in zip(actual, expected, strict=True):
+        scale = float(b.abs().max()) if b.numel() else 0
+        torch.testing.assert_close(a.double(), b.double(), rtol=0, atol=tolerance * scale)
+
+
+def run_python(*arguments, **env):
+    """Runs a fresh interpreter, which must succeed."""
+    command = [sys.executable, *map(str, arguments)]
+    done = subprocess.run(command, env=os.environ | env, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done

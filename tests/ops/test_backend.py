@@ -1,0 +1,99 @@
+import threading
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from pyg_setpool import FSPoolAggregation, use_backend
+from pyg_setpool.ops.backend import choose_backend
+from tests.helpers import make_sets, run_python
+
+CPU = torch.device("cpu")
+
+
+def runs_kernel():
+    return "NumbaSortPool" in FSPoolAggregation(2)(torch.randn(3, 2)).grad_fn.name()
+
+
+def test_blocks_nest_and_restore():
+    assert runs_kernel()
+    with use_backend("torch"):
+        assert not runs_kernel()
+        with pytest.raises(KeyError), use_backend("numba"):
+            raise KeyError
+        assert not runs_kernel()
+    assert runs_kernel()
+
+
+def test_the_choice_belongs_to_the_thread():
+    seen = []
+    with use_backend("torch"):
+        thread = threading.Thread(target=lambda: seen.append(choose_backend(CPU)))
+        thread.start()
+        thread.join()
+    assert seen == ["numba"]
+
+
+def test_unknown_backend():
+    with pytest.raises(ValueError, match=r"'cuda'.*auto, torch, numba"), use_backend("cuda"):
+        pass
+
+
+def test_off_the_cpu_auto_takes_the_reference_and_numba_raises():
+    pool, x = FSPoolAggregation(2).to("meta"), torch.zeros(3, 2, device="meta")
+    ptr = torch.tensor([0, 1, 3], device="meta")
+    assert pool(x, ptr=ptr).shape == (2, 2)
+    with use_backend("numba"), pytest.raises(RuntimeError, match=r"on the CPU.*meta"):
+        pool(x, ptr=ptr)
+
+
+def test_torch_func_transforms_work_under_auto():
+    pool = FSPoolAggregation(2).double()
+    x, index, _ = make_sets([2, 3], 2, shuffle=True)
+    expected = torch.autograd.functional.jacobian(lambda x: pool(x, index), x)
+    assert_close(torch.func.jacrev(lambda x: pool(x, index))(x), expected)
+    assert_close(torch.vmap(lambda x: pool(x, index))(torch.stack([x, -x]))[1], pool(-x, index))
+
+
+def test_importing_loads_nothing_heavy_and_patches_nothing():
+    run_python(
+        "-c",
+        """
+import sys, torch_geometric.nn.aggr as aggr
+names, before = dir(aggr), set(sys.modules)
+import pyg_setpool
+heavy = ("numba", "triton", "sklearn", "pyg_setpool.bench", "pyg_setpool.data")
+assert not [name for name in set(sys.modules) - before if name.startswith(heavy)]
+assert dir(aggr) == names
+""",
+    )
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "reason"),
+    [
+        ("sys.modules['numba'] = None", "does not import"),
+        ("os.environ['NUMBA_DISABLE_JIT'] = '1'", "NUMBA_DISABLE_JIT"),
+    ],
+)
+def test_without_numba_auto_warns_once_and_numba_raises(sabotage, reason):
+    done = run_python(
+        "-W",
+        "always",
+        "-c",
+        f"""
+import os, sys
+{sabotage}
+import torch, pyg_setpool
+pool, x = pyg_setpool.FSPoolAggregation(1), torch.ones(1, 1)
+assert pool(x) == pool(x) == pool.weight[0, 0]
+try:
+    with pyg_setpool.use_backend("numba"):
+        pool(x)
+except RuntimeError as error:
+    print(error)
+""",
+    )
+    assert done.stderr.count("slower torch backend") == 1
+    assert reason in done.stderr
+    assert reason in done.stdout

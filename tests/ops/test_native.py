@@ -1,0 +1,77 @@
+import platform
+import threading
+
+import pytest
+import torch
+from numba.core import caching
+
+from pyg_setpool import FSPoolAggregation
+from pyg_setpool.ops.native import jit, threads
+from tests.helpers import run_python
+
+
+@pytest.fixture(params=["torch's threads", "fallback"])
+def run_tasks(request, monkeypatch, set_threads):
+    set_threads(2)
+    if request.param == "fallback":
+        monkeypatch.setattr(threads, "_torch_parallel_for", lambda: None)
+    return threads.run_tasks
+
+
+def test_tasks_run_once_each_and_side_by_side(run_tasks):
+    meeting, done = threading.Barrier(2, timeout=60), []
+    run_tasks(lambda i: done.append((i, meeting.wait())), 2)
+    assert sorted(i for i, _ in done) == [0, 1]
+
+
+@pytest.mark.parametrize("error", [MemoryError, KeyboardInterrupt])
+def test_an_error_in_any_task_reaches_the_caller(run_tasks, error):
+    def task(i):
+        if i == 2:
+            raise error
+
+    with pytest.raises(error):
+        run_tasks(task, 3)
+
+
+def test_a_later_process_compiles_nothing():
+    FSPoolAggregation(2)(torch.randn(3, 2)).sum().backward()
+    run_python(
+        "-c",
+        """
+import torch, pyg_setpool
+from pyg_setpool.ops.sort.cpu import kernels
+pyg_setpool.PSWEAggregation(5)(torch.randn(9, 5), torch.randint(3, (9,))).sum().backward()
+for kernel in kernels.forward, kernels.backward:
+    assert kernel.stats.cache_hits and not kernel.stats.cache_misses
+""",
+    )
+
+
+def test_a_read_only_install_caches_in_the_users_folder(monkeypatch, tmp_path):
+    monkeypatch.setattr(caching.config, "CACHE_DIR", "")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    source = tmp_path / "install" / "code.py"
+    source.parent.mkdir()
+    source.write_text("def double(value):\n    return 2 * value\n")
+    (source.parent / "__pycache__").touch()  # in the way, even for root
+    namespace = {"__name__": __name__}
+    exec(compile(source.read_text(), str(source), "exec"), namespace)
+
+    kernel = jit.kernel(namespace["double"])
+    assert kernel(21) == 42
+    if platform.system() == "Linux":
+        assert list((tmp_path / "numba").rglob("*.nbc"))
+        monkeypatch.setenv("XDG_CACHE_HOME", str(source))  # a file, so not writable either
+        with pytest.warns(UserWarning, match="NUMBA_CACHE_DIR"):
+            assert jit.kernel(namespace["double"])(4) == 8
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="compiles for older x86 processors")
+@pytest.mark.parametrize(("cpu", "features"), [("haswell", "+avx,+avx2,+fma"), ("x86-64", "")])
+def test_narrower_vectors(cpu, features):
+    command = (
+        "-m pytest -q -p no:cacheprovider tests/ops/test_sort.py tests/ops/test_sort_properties.py"
+    )
+    run_python(*command.split(), NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES=features)

@@ -1,0 +1,141 @@
+"""The sort primitive at awkward sizes and values, through the operators and their formulas."""
+
+import math
+
+import pytest
+import torch
+from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from pyg_setpool import FSPoolAggregation, PSWEAggregation, use_backend
+from pyg_setpool.ops.sort import Rule, sort_pool, sorting_order
+from pyg_setpool.segments import Segments
+from tests import oracles
+from tests.helpers import assert_near, make_sets, with_gradients
+
+DTYPES = [torch.float32, torch.float64]
+
+
+def assert_sorts(x, index):
+    """With as many knots as elements, the weights' gradient is the sorted set and the input's
+    gradient is each element's rank."""
+    for s in index.unique():
+        rows = x[index == s].requires_grad_()
+        n, channels = rows.shape
+        weight = torch.arange(n, dtype=x.dtype).repeat(channels, 1).requires_grad_()
+        for rule in Rule if n > 1 else [Rule.LINEAR]:
+            out = sort_pool(rows, Segments(torch.tensor([0, n]), None), weight, rule)
+            ranks, values = torch.autograd.grad(out.sum(), [rows, weight])
+            expected, order = rows.detach().sort(dim=0, stable=True, descending=rule == Rule.FSPOOL)
+            assert torch.equal(ranks.long(), order.argsort(dim=0)), (n, rule)
+            if rows.isfinite().all():
+                assert torch.equal(values.T, expected), (n, rule)
+                terms = expected.double() * weight.T
+                assert ((out[0] - terms.sum(0)).abs() <= 1e-5 * terms.abs().sum(0) + 1e-38).all()
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_every_small_size_and_the_edges_of_each_merge_level(dtype):
+    edges = [2**power + step for power in range(8, 15) for step in (-1, 0, 1, 37)]
+    x, index, _ = make_sets([*range(200), *edges, 3 * 2**13 + 5], 5, dtype)
+    with use_backend("numba"):
+        assert_sorts(x.detach().round(decimals=2), index)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("finite", [True, False])
+def test_ties_rank_in_input_order_at_every_special_value(backend, dtype, finite):
+    tiny, eps = torch.finfo(dtype).tiny, torch.finfo(dtype).eps
+    special = [0.0, tiny / 4, tiny, 1, 1 + eps, 1e30]
+    special += [] if finite else [torch.finfo(dtype).max, math.inf, math.nan]
+    values = torch.tensor(special + [-value for value in special], dtype=dtype)
+    _, index, _ = make_sets([2, 31, 33, 300], 1)
+    assert_sorts(values[torch.randint(len(values), (len(index), 19))], index)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_zeros_rank_stably_when_subnormals_are_flushed(dtype):
+    x = torch.randn(70, 16, dtype=dtype).relu()
+    torch.set_flush_denormal(True)
+    try:
+        assert_sorts(x, torch.zeros(70))
+    finally:
+        torch.set_flush_denormal(False)
+
+
+@pytest.mark.parametrize("threads", [2, 3, 7])
+@pytest.mark.parametrize(
+    ("sizes", "channels"), [([15_000], 131), ([0, 22_000, *range(99)], 70), ([7] * 20_000, 13)]
+)
+def test_threads_share_the_work_out_exactly(threads, sizes, channels, set_threads):
+    pool = FSPoolAggregation(channels).double()
+    x, index, _ = make_sets(sizes, channels, shuffle=True)
+    set_threads(1)
+    expected = with_gradients(pool(x, index), x, pool)
+    set_threads(threads)
+    actual = with_gradients(pool(x, index), x, pool)
+    assert_close(actual[:2], expected[:2], rtol=0, atol=0)
+    assert_close(actual, expected)
+
+
+def test_long_float32_sums_stay_accurate(backend):
+    pool = FSPoolAggregation(2, 1)
+    x = (torch.rand(1_000_000, 2) + 100).requires_grad_()
+    expected = with_gradients(oracles.fspool(pool, x.double())[None], x, pool)
+    actual = with_gradients(pool(x), x, pool)
+    assert_near(actual[:2], expected[:2], 1e-5)
+    assert_near(actual[2:], expected[2:], 1e-5 if backend == "numba" else 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("ptr", "order"),
+    [
+        ([0, 5], None),
+        ([0, 9, 4], None),
+        ([-1, 4], None),
+        ([0, 4], [0, 1, 2, 4]),
+        ([0, 4], [0, -1, 2, 3]),
+        ([0, 3], [0, 1, 2]),
+    ],
+)
+def test_the_kernel_itself_refuses_sets_outside_the_input(ptr, order):
+    x, weight = torch.zeros(4, 2), torch.zeros(2, 3)
+    sets = torch.tensor(ptr, dtype=torch.long), order and torch.tensor(order)
+    with pytest.raises(ValueError, match="Check"):
+        torch.ops.pyg_setpool.sort_pool(x, weight, *sets, 0)
+
+
+def test_a_parameter_of_the_wrong_shape_is_refused():
+    pool = FSPoolAggregation(4)
+    pool.weight.data = torch.zeros(3, 21)
+    with use_backend("numba"), pytest.raises(ValueError, match="shapes of the parameters"):
+        pool(torch.zeros(5, 4))
+
+
+@pytest.mark.parametrize("quantiles", ["linear", "barycentric"])
+def test_the_reference_has_no_loop_over_sets(quantiles):
+    def count_operators(sizes):
+        x, index, _ = make_sets(sizes, 3)
+        with use_backend("torch"), _Counter() as counter:
+            pool(x, index, dim_size=len(sizes)).sum().backward(inputs=[x])
+        return counter.calls
+
+    pool = PSWEAggregation(3, quantiles=quantiles).double()
+    assert count_operators([2, 3]) == count_operators(list(range(60)))
+
+
+class _Counter(TorchDispatchMode):
+    calls = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        self.calls += 1
+        return function(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize("shape", [(3, 1), (5, 40), (9, 70_000)])
+def test_sorting_order_is_the_stable_argsort(shape, set_threads):
+    set_threads(2)
+    matrix = torch.randn(shape).round(decimals=1)  # with ties, and zeros of both signs
+    order = sorting_order(matrix)
+    assert order is None if shape[1] == 1 else torch.equal(order, matrix.argsort(stable=True))
+    assert sorting_order(matrix.sort().values) is None
