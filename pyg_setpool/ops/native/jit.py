@@ -8,10 +8,6 @@ from typing import Any
 
 import numba
 
-# Numba notices only changes to a kernel's own file, but kernels include code from other files.
-_SOURCES = sorted(Path(__file__).parent.parent.rglob("*.py"))
-_VERSION = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
-
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
@@ -30,7 +26,11 @@ def kernel(function: Callable[..., Any]) -> Any:
 
     ``parallel=True`` would kill forked DataLoader workers, so ``threads.py`` does the threading.
     """
-    function.__qualname__ += f"_{_VERSION}"  # names the cache files
+    # The name goes into the cache's file names. Numba itself notices only changes to a kernel's
+    # own file, but kernels include code from their folder and from this one.
+    folders = Path(__file__).parent, Path(function.__code__.co_filename).parent
+    sources = b"".join(path.read_bytes() for at in folders for path in sorted(at.glob("*.py")))
+    function.__qualname__ += f"_{hashlib.sha256(sources).hexdigest()[:12]}"
     try:
         # Numba tries NUMBA_CACHE_DIR, the install folder and the user's cache folder in turn.
         return numba.njit(cache=True, **_OPTIONS)(function)
