@@ -1,16 +1,25 @@
 """What is timed: our operators, PyG's, and the plain-torch versions of ours."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
 from torch import Tensor
 from torch_geometric.nn.aggr import MaxAggregation, MeanAggregation, SortAggregation
 
-from benchmarks import baselines
+from benchmarks import attention_baselines as padded
+from benchmarks import sort_baselines as plain
 from benchmarks.workloads import Workload
-from pyg_setpool import FSPoolAggregation, PSWEAggregation, use_backend
+from pyg_setpool import (
+    ISAB,
+    FSPoolAggregation,
+    PMAAggregation,
+    PSWEAggregation,
+    SSEAggregation,
+    UMBCAggregation,
+    use_backend,
+)
 
 PLAIN = ("torch backend", "padded", "set by set")
 
@@ -20,41 +29,60 @@ class Contender:
     module: torch.nn.Module
     pool: Callable[[Tensor, Tensor, int], Tensor]
     agrees_with: str | None = None
+    slow: bool = False  # takes part in the first rounds only
+    per_element: bool = False  # gives a row for each element, not each set
+    widening: int = 1  # of the output over the input
 
 
-def make_contenders(workload: Workload) -> dict[str, Contender]:
+def sort_contenders(workload: Workload) -> dict[str, Contender]:
     channels = workload.channels
     sort = SortAggregation(k=workload.mean_size)
     product = torch.nn.Linear(channels, channels, bias=False)
     pswe = PSWEAggregation(channels, num_ref_points=workload.mean_size)
-    with (
-        torch.no_grad()
-    ):  # as after training: a reference that is still in order would save us a sort
+    with torch.no_grad():  # as after training: a reference still in order would save us a sort
         pswe.theta.normal_()
         pswe.reference.normal_()
 
+    def sort_pool(x: Tensor, index: Tensor, num_sets: int) -> Tensor:
+        return sort(*plain.grouped(x, index), dim_size=num_sets)
+
     contenders = {
-        "mean": _aggregation(MeanAggregation()),
-        "max": _aggregation(MaxAggregation()),
-        "SortAggregation": Contender(
-            sort, lambda x, index, sets: sort(*baselines.grouped(x, index), dim_size=sets)
-        ),
-        "slicing product": Contender(product, lambda x, *_: product(x)),
+        "mean": _called(MeanAggregation()),
+        "max": _called(MaxAggregation()),
+        "SortAggregation": Contender(sort, sort_pool, slow=True, widening=sort.k),
+        "slicing product": Contender(product, lambda x, *_: product(x), per_element=True),
     }
-    for name, pool, padded, by_set in (
-        ("FSPool", FSPoolAggregation(channels), baselines.fspool_padded, baselines.fspool_by_set),
-        ("PSWE", pswe, baselines.pswe_padded, baselines.pswe_by_set),
+    for name, pool, dense, by_set in (
+        ("FSPool", FSPoolAggregation(channels), plain.fspool_padded, plain.fspool_by_set),
+        ("PSWE", pswe, plain.pswe_padded, plain.pswe_by_set),
     ):
-        contenders[name] = _aggregation(pool)
-        versions = (
-            use_backend("torch")(contenders[name].pool),
-            partial(padded, pool),
-            partial(by_set, pool),
-        )
+        contenders[name] = ours = _called(pool)
+        versions = use_backend("torch")(ours.pool), partial(dense, pool), partial(by_set, pool)
         for label, version in zip(PLAIN, versions, strict=True):
-            contenders[f"{name}, {label}"] = Contender(pool, version, agrees_with=name)
+            contenders[f"{name}, {label}"] = Contender(pool, version, name, slow=True)
     return contenders
 
 
-def _aggregation(module: torch.nn.Module) -> Contender:
+def attention_contenders(workload: Workload) -> dict[str, Contender]:
+    channels, contenders = workload.channels, {}
+    one = PMAAggregation(channels, heads=4)
+    many = PMAAggregation(channels, workload.mean_size, heads=4, readout="weighted")
+    isab, umbc = ISAB(channels, heads=4), UMBCAggregation(channels, slot_type="deterministic")
+    for name, module, baseline in (
+        ("PMA", one, partial(padded.pma_pyg, padded.pyg_twin(one))),
+        ("PMA with many seeds", many, partial(padded.pma_padded, many)),
+        ("ISAB", isab, partial(padded.isab_padded, isab)),
+        ("UMBC", umbc, partial(padded.umbc_padded, umbc)),
+    ):
+        contenders[name] = ours = replace(_called(module), per_element=module is isab)
+        contenders[f"{name}, padded"] = replace(ours, pool=baseline, agrees_with=name)
+    return contenders
+
+
+def streaming_pools(channels: int) -> dict[str, torch.nn.Module]:
+    pools = PMAAggregation(channels, heads=4), SSEAggregation(channels), UMBCAggregation(channels)
+    return {name: pool.eval() for name, pool in zip(("PMA", "SSE", "UMBC"), pools, strict=True)}
+
+
+def _called(module: torch.nn.Module) -> Contender:
     return Contender(module, lambda x, index, num_sets: module(x, index, dim_size=num_sets))

@@ -6,7 +6,9 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -16,7 +18,9 @@ from benchmarks.contenders import Contender
 from benchmarks.memory import peak_megabytes, release_free_pages
 from benchmarks.workloads import Batch, Workload
 
-TOLERANCE = 1e-3  # of a tensor's largest entry: float32 sums of 100,000 terms differ by about 1e-4
+# Of a tensor's largest entry. Float32 sums of 100,000 terms differ by about 1e-4.
+TOLERANCE = {torch.float32: 1e-3, torch.float64: 1e-9}
+CHUNK = 4096
 
 
 class DisagreementError(Exception):
@@ -28,81 +32,113 @@ class Measurement:
     seconds: dict[tuple[str, int], np.ndarray]  # by contender and threads, one entry a round
     megabytes: dict[str, float]
 
+    def on(self, threads: int) -> dict[str, np.ndarray]:
+        seconds = self.seconds
+        return {
+            name: seconds[name, threads] for name in self.megabytes if (name, threads) in seconds
+        }
 
-class _Step:
+
+def _step(contender: Contender, batch: Batch) -> Callable[[], list[Tensor]]:
     """A forward and backward pass, with everything that should not be timed made beforehand."""
+    x = batch.x.clone().requires_grad_()
+    shape = len(x) if contender.per_element else batch.num_sets, x.size(1) * contender.widening
+    upstream = torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(x.dtype)
+    inputs = [x, *contender.module.parameters()]
 
-    def __init__(self, contender: Contender, batch: Batch, upstream: Tensor) -> None:
-        self.contender, self.batch, self.upstream = contender, batch, upstream
-        self.inputs = [batch.x.clone().requires_grad_(), *contender.module.parameters()]
+    def step() -> list[Tensor]:
+        out = contender.pool(x, batch.index, batch.num_sets)
+        return [out.detach(), *torch.autograd.grad(out, inputs, upstream)]
 
-    def __call__(self) -> list[Tensor]:
-        out = self.contender.pool(self.inputs[0], self.batch.index, self.batch.num_sets)
-        return [out.detach(), *torch.autograd.grad(out, self.inputs, self.upstream)]
-
-    def seconds(self) -> float:
-        start = time.perf_counter()
-        results = self()
-        elapsed = time.perf_counter() - start
-        del results
-        return elapsed
+    return step
 
 
-def _step(name: str, contender: Contender, batch: Batch) -> _Step:
-    rows = len(batch.x) if name == "slicing product" else batch.num_sets
-    width = batch.x.size(1) * getattr(contender.module, "k", 1)
-    upstream = torch.randn(rows, width, generator=torch.Generator().manual_seed(0))
-    return _Step(contender, batch, upstream)
+def _seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    results = work()
+    elapsed = time.perf_counter() - start
+    del results  # only now, so that freeing them is not timed
+    return elapsed
+
+
+def _compare(name: str, results: list[Tensor], ours: list[Tensor]) -> None:
+    for i, (a, b) in enumerate(zip(ours, results, strict=True)):
+        if not (a - b).abs().max() <= TOLERANCE[a.dtype] * b.abs().max():
+            what = "values" if i == 0 else f"gradient {i}"
+            raise DisagreementError(f"'{name}' and ours differ in {what}")
 
 
 def check_agreement(contenders: dict[str, Contender], batch: Batch, threads: list[int]) -> None:
-    """Raises unless each plain-torch version gives the values and gradients that ours does at
-    every thread count. Also warms everything up."""
+    """Raises unless each baseline gives the values and gradients that ours does, at every thread
+    count and in the dtype of the batch."""
     ours, checked = defaultdict(list), {contender.agrees_with for contender in contenders.values()}
     for name, contender in contenders.items():
+        contender.module.to(batch.x.dtype)
         for count in threads if name in checked else threads[-1:]:
             torch.set_num_threads(count)
-            results = _step(name, contender, batch)()
+            results = _step(contender, batch)()
             if name in checked:
                 ours[name].append(results)
+        contender.module.float()
         for expected in ours[contender.agrees_with]:
-            for i, (a, b) in enumerate(zip(expected, results, strict=True)):
-                if not (a - b).abs().max() <= TOLERANCE * b.abs().max():
-                    what = "values" if i == 0 else f"gradient {i}"
-                    raise DisagreementError(f"'{name}' and ours differ in {what}")
+            _compare(name, results, expected)
 
 
 def measure(
-    workload: Workload, contenders: dict[str, Contender], threads: list[int], rounds: int
+    workload: Workload,
+    contenders: dict[str, Contender],
+    threads: list[int],
+    rounds: int,
+    check_in: torch.dtype,
 ) -> Measurement:
     """In each round the contenders get one fresh batch, and take their turns in a fresh order."""
     rng = np.random.default_rng(0)
     batch = workload.draw(rng)
-    check_agreement(contenders, batch, threads)
-    megabytes = {name: peak_megabytes(_step(name, c, batch)) for name, c in contenders.items()}
+    check_agreement(contenders, replace(batch, x=batch.x.to(check_in)), threads)
+    megabytes = {name: peak_megabytes(_step(c, batch)) for name, c in contenders.items()}
 
     seconds = defaultdict(list)
     for turn in range(rounds):
         batch = workload.draw(rng)
         names = [
-            n for n, c in contenders.items() if turn < workload.slow_rounds or not c.agrees_with
+            name for name, c in contenders.items() if turn < workload.slow_rounds or not c.slow
         ]
         for count in rng.permutation(threads).tolist():
             torch.set_num_threads(count)
             for name in rng.permutation(names).tolist():
-                seconds[name, count].append(_step(name, contenders[name], batch).seconds())
+                seconds[name, count].append(_seconds(_step(contenders[name], batch)))
     return Measurement({key: np.array(times) for key, times in seconds.items()}, megabytes)
+
+
+@torch.no_grad()
+def measure_stream(workload: Workload, pool: torch.nn.Module, rounds: int) -> float:
+    """The time of streaming one set over that of pooling it at once, on one thread."""
+
+    def stream(x: Tensor) -> Tensor:
+        state = pool.init_state(1)
+        for chunk in x.split(CHUNK):
+            state = pool.update(state, chunk)
+        return pool.finalize(state)
+
+    torch.set_num_threads(1)
+    rng = np.random.default_rng(0)
+    x = workload.draw(rng).x
+    _compare("the stream", [stream(x)], [pool(x)])
+    inputs = (workload.draw(rng).x for _ in range(rounds))
+    return float(
+        np.median([_seconds(partial(stream, x)) / _seconds(partial(pool, x)) for x in inputs])
+    )
 
 
 def measure_growth(workload: Workload, contender: Contender, rounds: int) -> tuple[float, float]:
     """The factors by which time and memory grow with ten times the sets, on one thread."""
 
     def seconds(batch: Batch) -> float:
-        step = _step("", contender, batch)
+        step = _step(contender, batch)
         # glibc recycles blocks below 32 MB only. Without this, only the larger batch would pay
         # for fresh pages, and the factor would describe the allocator.
         release_free_pages()
-        return step.seconds()
+        return _seconds(step)
 
     torch.set_num_threads(1)
     rng, factors = np.random.default_rng(0), []
@@ -110,7 +146,7 @@ def measure_growth(workload: Workload, contender: Contender, rounds: int) -> tup
         sizes = workload.draw_sizes(rng)
         few, many = workload.fill(sizes), workload.fill(np.tile(sizes, 10))
         factors.append(seconds(many) / seconds(few))
-    small, large = (peak_megabytes(_step("", contender, batch)) for batch in (few, many))
+    small, large = (peak_megabytes(_step(contender, batch)) for batch in (few, many))
     return float(np.median(factors)), large / small
 
 

@@ -1,75 +1,26 @@
-"""Turns measurements into Markdown tables, and holds them against the targets."""
+"""Turns measurements into Markdown tables."""
 
 import platform
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from importlib.metadata import version
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.contenders import PLAIN
 from benchmarks.measure import Measurement
-
-OURS = ("FSPool", "PSWE")
-BUDGET = {"molecules": 0.5, "proteins": 0.5, "threads": 1.0, "clouds": 0.6}  # of max pooling's time
+from benchmarks.targets import Figure
 
 
-class Figure(NamedTuple):
-    row: str
-    column: str
-    value: float
-    at_most: float = np.inf
-    at_least: float = -np.inf
-
-    @property
-    def missed(self) -> bool:
-        return self.value > self.at_most or self.value < self.at_least
-
-    def __str__(self) -> str:
-        target = f" (≤ {self.at_most:g})" if self.at_most < np.inf else ""
-        target += f" (≥ {self.at_least:g})" if self.at_least > -np.inf else ""
-        return f"{_round(self.value)}{target}{' **missed**' if self.missed else ''}"
-
-
-def ratios(workload: str, measurement: Measurement) -> Iterator[Figure]:
-    """Medians of the ratios within each round, which the machine's drift cancels out of."""
-    one = {name: times for (name, threads), times in measurement.seconds.items() if threads == 1}
-
-    def figure(row: str, values: np.ndarray, **target: float) -> Figure:
-        return Figure(row, workload, float(np.median(values)), **target)
-
-    budget = BUDGET.get(workload, np.inf)
-    yield figure("FSPool / max", one["FSPool"] / one["max"], at_most=budget)
-    if workload in BUDGET:
-        allowed = budget * one["max"] + one["slicing product"]
-        yield figure(
-            "PSWE / (FSPool's budget + slicing product)", one["PSWE"] / allowed, at_most=1.2
-        )
-    for name in OURS:
-        yield figure(f"{name} / mean", one[name] / one["mean"])
-        plain = [one[key] for label in PLAIN if (key := f"{name}, {label}") in one]
-        if plain:
-            fastest = min(plain, key=np.median)
-            gain = fastest / one[name][: len(fastest)]
-            target = {} if workload in BUDGET else {"at_least": 1.0}
-            yield figure(f"Fastest plain torch / {name}", gain, **target)
-        if (name, 2) in measurement.seconds:
-            gain = one[name] / measurement.seconds[name, 2]
-            target = {"at_least": 1.5} if workload in ("clouds", "slide") else {}
-            yield figure(f"{name}, one thread / two", gain, **target)
-
-
-def render(measurements: dict[str, Measurement], figures: list[Figure], start: list[Figure]) -> str:
+def render(suite: str, measurements: dict[str, Measurement], figures: list[Figure]) -> str:
     packages = ", ".join(
         f"{name} {version(name)}" for name in ("torch", "torch-geometric", "numba")
     )
     parts = [
-        "# Speed results",
+        f"# Speed of {suite} pooling",
         f"Written by `make speed` on {_processor()}, with {packages}.\n"
         "[Speed](speed.md) gives the method. Targets stand in brackets.",
-        _table("Ratios", ((f.row, f.column, str(f)) for f in figures)),
+        _table("Ratios", ((f.row, f.column, _figure(f)) for f in figures)),
     ]
     for count in sorted({threads for m in measurements.values() for _, threads in m.seconds}):
         cells = (
@@ -85,9 +36,8 @@ def render(measurements: dict[str, Measurement], figures: list[Figure], start: l
         for workload, m in measurements.items()
         for name, megabytes in m.megabytes.items()
     )
-    parts.append(_table("Peak megabytes beyond the input, its gradient included", cells))
-    if start:
-        parts.append(_table("First call", ((f.row, f.column, str(f)) for f in start)))
+    if measurements:
+        parts.append(_table("Peak megabytes beyond the input, its gradient included", cells))
     return "\n\n".join(parts) + "\n"
 
 
@@ -97,6 +47,12 @@ def _table(title: str, cells: Iterable[tuple[str, str, str]]) -> str:
     lines = [["", *columns], ["---"] + ["---:"] * len(columns)]
     lines += [[row, *(text.get((row, column), "") for column in columns)] for row in rows]
     return f"## {title}\n\n" + "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _figure(figure: Figure) -> str:
+    target = f" (≤ {figure.at_most:g})" if figure.at_most < np.inf else ""
+    target += f" (≥ {figure.at_least:g})" if figure.at_least > -np.inf else ""
+    return f"{_round(figure.value)}{target}{' **missed**' if figure.missed else ''}"
 
 
 def _milliseconds(seconds: np.ndarray) -> str:

@@ -9,56 +9,97 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.contenders import make_contenders
-from benchmarks.measure import DisagreementError, measure, measure_growth, measure_start
-from benchmarks.report import OURS, Figure, ratios, render
+from benchmarks import report
+from benchmarks.contenders import attention_contenders, sort_contenders, streaming_pools
+from benchmarks.measure import (
+    DisagreementError,
+    Measurement,
+    measure,
+    measure_growth,
+    measure_start,
+    measure_stream,
+)
+from benchmarks.targets import OVER_PYG, SORTERS, Figure, attention_ratios, sort_ratios
 from benchmarks.workloads import WORKLOADS
 from pyg_setpool import use_backend
 
 GROWN = ("molecules", "proteins", "threads", "neighbours")
+Results = tuple[dict[str, Measurement], list[Figure]]
+
+
+def time_sort(names: list[str], threads: list[int], rounds: int | None, quick: bool) -> Results:
+    measurements, figures = {}, []
+    for name in names:
+        print(f"Timing sort pooling on {name}", file=sys.stderr)
+        workload = WORKLOADS[name]
+        contenders, count = sort_contenders(workload), rounds or workload.rounds
+        measurements[name] = measure(workload, contenders, threads, count, torch.float32)
+        figures += sort_ratios(name, measurements[name])
+        for pool in SORTERS if name in GROWN and not quick else ():
+            growth = measure_growth(workload, contenders[pool], count // 3 + 1)
+            for what, factor in zip(("time", "memory"), growth, strict=True):
+                figures.append(Figure(f"{pool}, {what} of ten times the sets", name, factor, 12))
+    if not quick:
+        cold, warm = measure_start()
+        figures.append(Figure("First call, compiling (s)", "any", cold, 20))
+        figures.append(Figure("First call, cached (s)", "any", warm, 2))
+    return measurements, figures
+
+
+def time_attention(
+    names: list[str], threads: list[int], rounds: int | None, quick: bool
+) -> Results:
+    measurements, figures = {}, []
+    for name in names:
+        workload = WORKLOADS[name]
+        count = rounds or max(workload.rounds // 3, 5)
+        if name in OVER_PYG:
+            print(f"Timing attention on {name}", file=sys.stderr)
+            # In float32 rounding flips a few ReLUs, and with them single rows of a gradient.
+            contenders = attention_contenders(workload)
+            measurements[name] = measure(workload, contenders, threads, count, torch.float64)
+            figures += attention_ratios(name, measurements[name])
+        elif name == "slide":
+            for label, pool in streaming_pools(workload.channels).items():
+                ratio = measure_stream(workload, pool, count)
+                figures.append(Figure(f"{label}, streamed / one-shot forward", name, ratio, 1.2))
+    return measurements, figures
+
+
+SUITES = {"sort": time_sort, "attention": time_attention}
 
 
 @use_backend("numba")  # raises rather than time a fallback
 def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "workloads", nargs="*", help=f"any of {', '.join(WORKLOADS)} (default: all)"
-    )
+    parser.add_argument("workloads", nargs="*", help=f"of {', '.join(WORKLOADS)} (default: all)")
+    parser.add_argument("--suite", choices=list(SUITES), help="default: both")
     parser.add_argument("--rounds", type=int, help="timed rounds (default: 5 to 101, by workload)")
-    parser.add_argument("--quick", action="store_true", help="skip the growth and first-call runs")
-    parser.add_argument("--out", type=Path, help="also write the tables to this file")
+    parser.add_argument("--quick", action="store_true", help="one thread; no growth or first call")
+    parser.add_argument("--out", type=Path, help="a folder that also gets SUITE-speed.md")
     args = parser.parse_args(argv)
     if unknown := [name for name in args.workloads if name not in WORKLOADS]:
         parser.error(f"unknown workload {unknown[0]!r}; choose from {', '.join(WORKLOADS)}")
     if args.rounds is not None and args.rounds < 1:
         parser.error("--rounds must be at least 1")
+    if args.out and not args.out.is_dir():
+        parser.error(f"--out must be an existing folder, got {args.out}")
 
-    torch.manual_seed(0)
-    threads = sorted({1, min(2, torch.get_num_threads()), torch.get_num_threads()})
-    measurements, figures, start = {}, [], []
-    for name in args.workloads or WORKLOADS:
-        print(f"Timing {name}", file=sys.stderr)
-        workload = WORKLOADS[name]
-        contenders, rounds = make_contenders(workload), args.rounds or workload.rounds
+    most, missed = 1 if args.quick else torch.get_num_threads(), False
+    names, threads = args.workloads or list(WORKLOADS), sorted({1, min(2, most), most})
+    for suite in [args.suite] if args.suite else SUITES:
+        torch.manual_seed(0)
         try:
-            measurements[name] = measure(workload, contenders, threads, rounds)
+            measurements, figures = SUITES[suite](names, threads, args.rounds, args.quick)
         except DisagreementError as error:
-            print(f"On {name}, {error}. No time is reported.", file=sys.stderr)
+            print(f"{error}. No time is reported.", file=sys.stderr)
             return 2
-        figures += ratios(name, measurements[name])
-        for pool in OURS if name in GROWN and not args.quick else ():
-            growth = measure_growth(workload, contenders[pool], rounds // 3 + 1)
-            for what, factor in zip(("time", "memory"), growth, strict=True):
-                figures.append(Figure(f"{pool}, {what} of ten times the sets", name, factor, 12))
-    if not args.quick:
-        cold, warm = measure_start()
-        start = [Figure("Compiling", "seconds", cold, 20), Figure("Cached", "seconds", warm, 2)]
-
-    report = render(measurements, figures, start)
-    print(report, end="")
-    if args.out:
-        args.out.write_text(report, encoding="utf-8")
-    return int(any(figure.missed for figure in figures + start))
+        if figures:
+            missed |= any(figure.missed for figure in figures)
+            print(page := report.render(suite, measurements, figures), flush=True)
+            if args.out:
+                (args.out / f"{suite}-speed.md").write_text(page, encoding="utf-8")
+    return int(missed)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ class Workload:
     draw_sizes: Callable[[np.random.Generator], np.ndarray]
     mean_size: int
     rounds: int
-    slow_rounds: int = 3  # the plain-torch versions take part in these first rounds only
+    slow_rounds: int = 3  # the slowest contenders take part in these first rounds only
     channels: int = 256
     shuffled: bool = False
 

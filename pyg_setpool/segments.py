@@ -17,6 +17,10 @@ class Segments(NamedTuple):
     ptr: Tensor  # [sets + 1], int64
     order: Tensor | None  # [N], int64; None when the rows are already grouped by set
 
+    @classmethod
+    def even(cls, num_sets: int, size: int, device: torch.device) -> "Segments":
+        return cls(torch.arange(num_sets + 1, device=device) * size, None)
+
     @property
     def num_sets(self) -> int:
         return self.ptr.size(0) - 1
@@ -29,9 +33,9 @@ class Segments(NamedTuple):
         """The rows of ``x``, set after set."""
         return x if self.order is None else x.index_select(0, self.order)
 
-    def zero_empty(self, out: Tensor) -> Tensor:
-        """``out`` ``[sets, *]`` with zeros in the rows of empty sets."""
-        return out.masked_fill(per_row(self.sizes == 0, out), 0)
+    def ungroup(self, x: Tensor) -> Tensor:
+        """The inverse of ``group``."""
+        return x if self.order is None else torch.empty_like(x).index_copy(0, self.order, x)
 
     def locate(self, num_rows: int) -> tuple[Tensor, Tensor]:
         """For each grouped row, its set and its place in that set."""
@@ -42,7 +46,29 @@ class Segments(NamedTuple):
 
 def per_row(values: Tensor, like: Tensor) -> Tensor:
     """Views one value a row so that it broadcasts against ``like``."""
-    return values.view(-1, *[1] * (like.dim() - 1))
+    return values.view(values.size(0), *[1] * (like.dim() - 1))
+
+
+def zero_empty(out: Tensor, sizes: Tensor) -> Tensor:
+    """``out`` ``[sets, *]`` with zeros in the rows of empty sets."""
+    return out.masked_fill(per_row(sizes == 0, out), 0)
+
+
+def flatten_sets(x: Tensor, segments: Segments) -> tuple[Tensor, Segments]:
+    """``x`` ``[N, *, C]`` as rows that are grouped by set. Further axes make further sets."""
+    x, ptr = segments.group(x), segments.ptr
+    if x.dim() > 2:
+        starts = torch.arange(x.shape[1:-1].numel(), device=x.device)[:, None] * x.size(0)
+        ptr = torch.cat([ptr[:1], (starts + ptr[1:]).flatten()])
+        x = x.movedim(0, -2).flatten(0, -2)
+    return x, Segments(ptr, None)
+
+
+def unflatten_sets(out: Tensor, x: Tensor, segments: Segments) -> Tensor:
+    """One row for each set of ``flatten_sets(x, segments)`` as ``[sets, *, C]``."""
+    if x.dim() == 2:
+        return out
+    return out.unflatten(0, (*x.shape[1:-1], segments.num_sets)).movedim(-2, 0)
 
 
 def parse_sets(
@@ -58,6 +84,8 @@ def parse_sets(
     if dim % x.dim() != 0:
         x = x.movedim(dim, 0)
     num_rows = x.size(0)
+    if isinstance(dim_size, float):
+        raise TypeError(f"Expected an integer 'dim_size', got {dim_size}. Pass the number of sets")
     if dim_size is not None and dim_size < 0:
         raise ValueError(
             f"Expected at least 0 sets, but 'dim_size', or else the largest 'index' plus one, is "
@@ -73,7 +101,7 @@ def parse_sets(
 
     segments = _from_index(_as_positions("index", index, x), num_rows, dim_size)
     if ptr is not None:
-        _require(
+        require(
             (_for_checking(segments.ptr) == _for_checking(ptr)).all(),
             "Expected 'index' and 'ptr' to describe the same sets, but their set sizes differ",
             lambda: "Pass only the one that is right; an Index marked as sorted must be sorted",
@@ -107,8 +135,9 @@ def _for_checking(tensor: Tensor) -> Any:
     return tensor.numpy() if tensor.is_cpu else tensor.cpu().numpy()
 
 
-def _require(condition: Any, expected: str, details: Callable[[], str]) -> None:
-    if isinstance(condition, Tensor):
+def require(condition: Any, expected: str, details: Callable[[], str]) -> None:
+    """Raises ``ValueError`` unless ``condition`` holds, or else asserts it on its device."""
+    if isinstance(condition, Tensor) and not values_are_readable(condition):
         torch._assert_async(condition, expected)
     elif not condition:
         raise ValueError(f"{expected}. {details()}")
@@ -162,7 +191,7 @@ def _check_ptr(ptr: Tensor, num_rows: int, dim_size: int | None) -> Tensor:
             f"and dim_size={dim_size}. Pass 0 followed by the running total of the set sizes"
         )
     bounds = _for_checking(ptr)
-    _require(
+    require(
         (bounds[0] == 0) & (bounds[-1] == num_rows) & (bounds[1:] >= bounds[:-1]).all(),
         "Expected 'ptr' to rise from 0 to the number of elements in 'x' and never fall",
         lambda: (
@@ -190,7 +219,7 @@ def _from_index(index: Tensor, num_rows: int, dim_size: int | None) -> Segments:
         index, order = index.sort(stable=True)
         ptr = torch.searchsorted(index, torch.arange(dim_size + 1, device=index.device))
         bounds = _for_checking(ptr)
-    _require(
+    require(
         (bounds[0] == 0) & (bounds[-1] == num_rows),
         "Expected every 'index' to be at least 0 and below 'dim_size'",
         lambda: (

@@ -59,3 +59,135 @@ def pswe_embedding(pool, x):
 
 def pswe(pool, x):
     return (pool.weight.double() * pswe_embedding(pool, x)).sum(1)
+
+
+def _linear(layer, x):
+    return x @ layer.weight.double().T + (0 if layer.bias is None else layer.bias.double())
+
+
+def _norm(layer, x):
+    if isinstance(layer, torch.nn.Identity):
+        return x
+    x = (x - x.mean(1, keepdim=True)) / (x.var(1, correction=0, keepdim=True) + 1e-5).sqrt()
+    return x * layer.weight.double() + layer.bias.double()
+
+
+def _by_head(heads, *matrices):
+    return zip(*(matrix.chunk(heads, 1) for matrix in matrices), strict=True)
+
+
+def _qkv(block, a, b):
+    weights, biases = (
+        p.double().chunk(3) for p in (block.attn.in_proj_weight, block.attn.in_proj_bias)
+    )
+    projected = (x @ w.T + bias for x, w, bias in zip((a, b, b), weights, biases, strict=True))
+    return _by_head(block.heads, *projected)
+
+
+def mab(block, a, b):
+    heads = [attention_weights("softmax", q, k) @ v for q, k, v in _qkv(block, a, b)]
+    h = _norm(block.layer_norm1, a + _linear(block.attn.out_proj, torch.cat(heads, 1)))
+    return _norm(block.layer_norm2, h + _linear(block.lin, h).relu())
+
+
+def pma(pool, x):
+    out = mab(pool.mab, pool.seed[0].double(), _linear(pool.lin, x).relu())
+    if pool.readout == "weighted":
+        return (pool.weight.double() * out).sum(0)
+    return out.flatten() if pool.readout == "concat" else out.mean(0)
+
+
+def sab(layer, x):
+    return mab(layer.mab, x, x)
+
+
+def isab(layer, x):
+    return mab(layer.mab2, x, mab(layer.mab1, layer.ind[0].double(), x))
+
+
+def attention_weights(activation, q, k):
+    """``[slots, elements]``, divided where the activation asks for it."""
+    z = q @ k.T / math.sqrt(q.size(1))
+    if activation == "softmax":
+        return z.softmax(1)
+    if activation == "slot-sigmoid":
+        return z.sigmoid() / z.sigmoid().sum(0)
+    a = {"sigmoid": z.sigmoid(), "slot-softmax": z.softmax(0), "slot-exp": (z - z.amax(0)).exp()}
+    return a[activation] / a[activation].sum(1, keepdim=True)
+
+
+def _slot_qkv(blocks, i, x, noise):
+    """``noise`` is one standard normal draw for the slots of all blocks, or None."""
+    block, slots = blocks[i], blocks[i].mu.double()
+    if block.rho is not None:
+        draws = (
+            0 if noise is None else noise.split([b.mu.numel() for b in blocks])[i].view_as(slots)
+        )
+        slots = slots + block.rho.double().exp().log1p() * draws
+    return _linear(block.query, _norm(block.norm, slots)), *_linear(block.key_value, x).chunk(2, 1)
+
+
+def sse(pool, x, noise=None):
+    for depth in range(len(pool.layers)):
+        q, k, v = _slot_qkv(pool.layers, depth, x, noise)
+        x = (
+            attention_weights("slot-sigmoid", q, k)
+            @ v
+            / (len(x) if pool.reduction == "mean" else 1)
+        )
+    return x.flatten() if pool.readout == "concat" else x.amax(0)
+
+
+def _umbc_heads(pool, x, noise=None):
+    x = x if pool.embedder is None else _linear(pool.embedder, x).relu()
+    blocks = range(pool.num_parallel)
+    return [list(_by_head(pool.heads, *_slot_qkv(pool.blocks, i, x, noise))) for i in blocks]
+
+
+def umbc_slots(pool, x, noise=None):
+    def head(q, k, v):
+        return attention_weights(pool.activation, q, k) @ v + (q if pool.residual else 0)
+
+    blocks = [torch.cat([head(*qkv) for qkv in heads], 1) for heads in _umbc_heads(pool, x, noise)]
+    h = _norm(pool.norm1, torch.cat(blocks))
+    return _norm(pool.norm2, h + _linear(pool.lin, h).relu())
+
+
+def umbc(pool, x, noise=None):
+    slots, encoder = umbc_slots(pool, x, noise), pool.slot_encoder
+    if encoder is None:
+        return slots.mean(0)
+    formulas = {"PSWEAggregation": pswe, "FSPoolAggregation": fspool, "DiffEMAggregation": diffem}
+    return formulas[type(encoder).__name__](encoder, slots)
+
+
+def attention(pool, x):
+    """``[elements, heads, slots]``."""
+    if hasattr(pool, "seed"):
+        heads = _qkv(pool.mab, pool.seed[0].double(), _linear(pool.lin, x).relu())
+        blocks, activation = [heads], "softmax"
+    elif hasattr(pool, "layers"):
+        blocks, activation = [[_slot_qkv(pool.layers, 0, x, None)]], "slot-sigmoid"
+    else:
+        blocks, activation = _umbc_heads(pool, x), pool.activation
+    by_block = [[attention_weights(activation, q, k).T for q, k, _ in heads] for heads in blocks]
+    return torch.cat([torch.stack(heads, 1) for heads in by_block], 2)
+
+
+def diffem(pool, x):
+    def log_joint(pi, mu, var):
+        return pi.log() + torch.distributions.Normal(mu, var.sqrt()).log_prob(x[:, None]).sum(2)
+
+    p, tau, parts, likelihoods = pool.num_components, pool.tau, [], []
+    for m, rho in zip(pool.prior_mean.double(), pool.prior_rho.double(), strict=True):
+        prior_var = rho.exp().log1p()
+        pi, mu, var = torch.full((p,), 1 / p, dtype=torch.float64), m, prior_var
+        for _ in range(pool.num_steps):
+            q = log_joint(pi, mu, var).softmax(1)
+            mass = q.sum(0)[:, None] + tau
+            pi = mass[:, 0] / (len(x) + p * tau)
+            mu = (q.T @ x + tau * m) / mass
+            var = ((q.T @ x**2 + tau * (prior_var + m**2)) / mass - mu**2).clamp(min=1e-6)
+        parts += [pi, mu.flatten(), var.flatten()]
+        likelihoods.append(log_joint(pi, mu, var).logsumexp(1).sum())
+    return torch.cat([*parts, torch.stack(likelihoods).softmax(0)])

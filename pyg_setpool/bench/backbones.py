@@ -1,5 +1,6 @@
-"""The layers that `--backbone` names. They equal PyG's, but make no [edges, channels] tensor."""
+"""The layers that `--backbone` names. The GNNs equal PyG's, with no [edges, channels] tensor."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch_geometric.utils import softmax
 
+from pyg_setpool import ISAB
 from pyg_setpool.bench.batches import Batch
 
 
@@ -80,9 +82,35 @@ class GINLayer(nn.Module):
         return self.mlp(_SymmetricProduct.apply(x, batch, None))
 
 
+class MLPLayer(nn.Module):
+    """A linear map of each node by itself. It ignores the edges."""
+
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__()
+        self.lin = nn.Linear(in_channels, out_channels)
+
+    def forward(self, x: Tensor, batch: Batch) -> Tensor:
+        return self.lin(x)
+
+
+class ISABLayer(nn.Module):
+    """ISAB (Lee et al., 2019) over each graph's nodes. It ignores the edges."""
+
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__()
+        same = in_channels == out_channels
+        self.lin = nn.Identity() if same else nn.Linear(in_channels, out_channels)
+        self.isab = ISAB(out_channels, num_inducing_points=16, heads=math.gcd(4, out_channels))
+
+    def forward(self, x: Tensor, batch: Batch) -> Tensor:
+        return self.isab(self.lin(x), batch.graph, dim_size=len(batch.y))
+
+
 # Each takes the input and the output width, and makes a layer called as `layer(x, batch)`.
 BACKBONES: dict[str, Callable[[int, int], nn.Module]] = {
     "gcn": GCNLayer,
     "gat": GATLayer,
     "gin": GINLayer,
+    "mlp": MLPLayer,
+    "isab": ISABLayer,
 }

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
+from torch import OutOfMemoryError
 from typer import Option
 
 from pyg_setpool.bench.backbones import BACKBONES
@@ -93,6 +94,12 @@ def bench(
         rows = compare(sources, grid, _expand(root), out and _expand(out), Display(stderr=json))
     except (BenchError, DataError) as error:
         _fail(str(error))
+    except (MemoryError, RuntimeError) as error:
+        if not (
+            isinstance(error, MemoryError | OutOfMemoryError) or "allocate memory" in str(error)
+        ):
+            raise
+        _fail("Out of memory. Lower --hidden or --batch-size.")
     if json:
         typer.echo(to_json(rows))
     if any(row["mean"] is None for row in rows):

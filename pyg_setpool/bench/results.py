@@ -25,6 +25,12 @@ class ResultStore:
         self.out, self.single = out, out.suffix.lower() == ".json"
         self.folder = out.parent if self.single else out
         self.rows: list[Row] = []
+        if out.suffix.lower() in (".csv", ".tsv", ".txt", ".md", ".jsonl") and not os.path.exists(
+            out
+        ):
+            raise BenchError(
+                f"Results are JSON, not {out.suffix}. Pass a folder or .json as --out."
+            )
         with self._explain():
             if self.single and out.is_dir():
                 raise IsADirectoryError(0, "it is a folder")

@@ -2,6 +2,7 @@
 
 import codecs
 import csv
+import re
 from itertools import islice
 from statistics import mode
 
@@ -10,7 +11,7 @@ import numpy as np
 from pyg_setpool.data.errors import DataError
 
 _PADDING = " \t,;\xa0\ufeff\x1a"
-_MISSING = {"", "na", "n/a", "#n/a"}
+_MISSING = {"", "NA", "N/A", "n/a", "#N/A", "nan", "NaN"}  # not Na, which is sodium
 
 
 class Table:
@@ -22,6 +23,8 @@ class Table:
         self._rows = [row for line in text.splitlines() if (row := _trim(line))]
         sample = "".join(row.strip() for row in self._rows[:10])
         self._delimiter = next((mark for mark in ";,\t" if mark in sample), None)
+        if re.search(r"(?m)^-?\d+,\d+;+\s*$", text[:200]):  # one column with a decimal comma
+            self._delimiter = ";"
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -70,7 +73,7 @@ class Table:
             return self.integers(columns)
         cells = self._strings(columns, spaces=False)
         self.require(
-            np.vectorize(lambda cell: cell.lower() not in _MISSING)(cells),
+            np.vectorize(lambda cell: cell not in _MISSING)(cells),
             "the label {} marks a missing value. Fill it in.",
         )
         numeric = np.vectorize(lambda cell: self._number(cell) is not None)(cells)
@@ -123,7 +126,7 @@ def _decode(content: bytes) -> str:
 
 def _trim(line: str) -> str:
     # NumPy writes its headers after "# ", and Excel may open a file with "sep=".
-    return "" if line.startswith(("# ", "sep=")) else line.rstrip(_PADDING)
+    return "" if (line + " ").startswith(("# ", "sep=")) else line.rstrip(_PADDING)
 
 
 def _quote(text: str) -> str:

@@ -1,6 +1,20 @@
-"""The pooling operators."""
+"""The pooling operators, and layers on sets."""
 
+from pyg_setpool.nn.diffem import DiffEMAggregation
 from pyg_setpool.nn.fspool import FSPoolAggregation
+from pyg_setpool.nn.pma import PMAAggregation
 from pyg_setpool.nn.pswe import PSWEAggregation
+from pyg_setpool.nn.set_layers import ISAB, SAB
+from pyg_setpool.nn.sse import SSEAggregation
+from pyg_setpool.nn.umbc import UMBCAggregation
 
-__all__ = ["FSPoolAggregation", "PSWEAggregation"]
+__all__ = [
+    "ISAB",
+    "SAB",
+    "DiffEMAggregation",
+    "FSPoolAggregation",
+    "PMAAggregation",
+    "PSWEAggregation",
+    "SSEAggregation",
+    "UMBCAggregation",
+]

@@ -1,3 +1,4 @@
+import threading
 from typing import Any
 
 import torch
@@ -7,10 +8,11 @@ from torch.nn.parameter import UninitializedParameter, is_lazy
 from torch_geometric.nn.aggr import Aggregation
 from torch_geometric.nn.inits import reset
 
-from pyg_setpool.nn.checks import check_choice, check_count, check_input
+from pyg_setpool.nn.checks import check_choice, check_count, check_input, match_dtype
 from pyg_setpool.ops.sort import Rule, resample, sort_pool, sorting_order
-from pyg_setpool.segments import parse_sets, restore_layout
+from pyg_setpool.segments import parse_sets, restore_layout, zero_empty
 
+_FIRST_INPUT = threading.Lock()
 _QUANTILES = {"linear": Rule.LINEAR, "barycentric": Rule.BARYCENTRIC}
 
 
@@ -39,8 +41,8 @@ class PSWEAggregation(Aggregation):
             ``"barycentric"`` averages them in :math:`M` bands of equal mass.
         slicer: A module that maps each element from ``in_channels`` to ``num_slices``, in place
             of the directions ``theta``.
-        freeze: Fixes ``theta`` (or the slicer's parameters) and ``reference``, so that only
-            ``weight`` learns.
+        freeze: Fixes ``theta`` (or the slicer, which stays in eval mode) and ``reference``, so
+            that only ``weight`` learns.
 
     Shapes:
         - **input:** ``x`` ``[*, N, in_channels]``, with ``index`` ``[N]`` or ``ptr`` ``[sets + 1]``
@@ -82,7 +84,7 @@ class PSWEAggregation(Aggregation):
         else:
             self.register_parameter("theta", None)
             if freeze:
-                for parameter in slicer.parameters():
+                for parameter in slicer.eval().parameters():
                     parameter.requires_grad = False  # requires_grad_() refuses lazy parameters
         self.reference = UninitializedParameter(requires_grad=not freeze)
         self.weight = UninitializedParameter()
@@ -116,7 +118,7 @@ class PSWEAggregation(Aggregation):
         order = sorting_order(self.reference)
         by_quantile = weight if order is None else weight.gather(1, order)
         out = offset - sort_pool(z, segments, by_quantile, _QUANTILES[self.quantiles])
-        return restore_layout(segments.zero_empty(out), x, dim)
+        return restore_layout(zero_empty(out, segments.sizes), x, dim)
 
     def embed(
         self,
@@ -138,11 +140,11 @@ class PSWEAggregation(Aggregation):
         order = sorting_order(self.reference)
         if order is not None:
             q = q.gather(-1, order.argsort(dim=1).expand_as(q))
-        return restore_layout(segments.zero_empty(self.reference.to(q.dtype) - q), x, dim)
+        return restore_layout(zero_empty(self.reference.to(q.dtype) - q, segments.sizes), x, dim)
 
     def _slice(self, x: Tensor) -> Tensor:
         if self.in_channels == -1:
-            self._materialize(check_count("x.size(-1)", x.size(-1)), self.num_slices)
+            self._meet_first_input(x)
         check_input(x, self.in_channels, self.weight)
         if self.slicer is None:
             theta = self.theta.to(torch.promote_types(x.dtype, torch.float32))
@@ -150,6 +152,7 @@ class PSWEAggregation(Aggregation):
             scale = theta.norm(dim=1, keepdim=True).clamp(min=1e-12).reciprocal()
             return F.linear(x, (theta * scale).to(x.dtype))
 
+        x = match_dtype(x, next(self.slicer.parameters(), x))
         z = self.slicer(x.flatten(0, -2))
         if z.shape != (x.numel() // self.in_channels, self.num_slices):
             raise ValueError(
@@ -168,19 +171,35 @@ class PSWEAggregation(Aggregation):
 
     def _materialize(self, in_channels: int, num_slices: int) -> None:
         """Creates the parameters whose shapes the given widths settle; -1 is not yet known."""
-        self.in_channels = in_channels
-        self.num_slices = in_channels if num_slices == -1 else num_slices
+        num_slices = in_channels if num_slices == -1 else num_slices
         for parameter, initialize in self._initializers():
             width = in_channels if parameter is self.theta else self.num_ref_points
-            if isinstance(parameter, UninitializedParameter) and -1 not in (self.num_slices, width):
+            if isinstance(parameter, UninitializedParameter) and -1 not in (num_slices, width):
                 with torch.inference_mode(False):  # else the parameter could never be trained
-                    parameter.materialize((self.num_slices, width))
+                    parameter.materialize((num_slices, width))
                     initialize(parameter)
+        self.num_slices, self.in_channels = num_slices, in_channels  # last: other threads watch it
+
+    def _meet_first_input(self, x: Tensor) -> None:
+        if torch._C._are_functorch_transforms_active():
+            raise RuntimeError(
+                "A torch.func transform cannot create parameters. Call this operator once outside "
+                "of it, or pass 'in_channels'"
+            )
+        with _FIRST_INPUT:
+            if self.in_channels == -1:
+                self._materialize(check_count("x.size(-1)", x.size(-1)), self.num_slices)
+
+    def train(self, mode: bool = True) -> "PSWEAggregation":
+        super().train(mode)
+        if self.freeze and self.slicer is not None:  # its statistics are frozen too
+            self.slicer.eval()
+        return self
 
     def _save_to_state_dict(self, destination: dict, prefix: str, keep_vars: bool) -> None:
-        for name, parameter in self.named_parameters(recurse=False):
-            keep = keep_vars or is_lazy(parameter)
-            destination[prefix + name] = parameter if keep else parameter.detach()
+        # A parameter that waits for the first input cannot be detached.
+        waiting = any(is_lazy(parameter) for parameter in self.parameters(recurse=False))
+        super()._save_to_state_dict(destination, prefix, keep_vars or waiting)
 
     def _load_from_state_dict(self, state_dict: dict, prefix: str, *args: Any) -> None:
         def saved_size(name: str, axis: int, known: int) -> int:

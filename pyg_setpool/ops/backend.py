@@ -24,12 +24,15 @@ _request = _Request()
 def use_backend(name: str) -> Iterator[None]:
     """Selects the backend for the calls that this thread makes inside the ``with`` block.
 
-    A backward pass uses the backend of its forward pass, wherever it runs.
+    A backward pass uses the backend of its forward pass, wherever it runs. Checkpointing repeats
+    the forward pass later, so put the block inside the checkpointed function.
 
     Args:
         name: ``"torch"`` is the reference, for any device. ``"numba"`` is the CPU kernel, and
             raises where it cannot run. ``"auto"``, the default, takes the kernel on the CPU and
             the reference elsewhere; if Numba is unusable it warns once and takes the reference.
+            Attention has no Numba kernel: unless ``"torch"`` is named, large sets on the CPU go
+            to BLAS set by set.
     """
     if name not in BACKENDS:
         raise ValueError(f"Unknown backend {name!r}. Choose one of {', '.join(BACKENDS)}")
@@ -40,9 +43,13 @@ def use_backend(name: str) -> Iterator[None]:
         _request.name = previous
 
 
+def reference_is_requested() -> bool:
+    return _request.name == "torch"
+
+
 def choose_backend(device: torch.device) -> str:
     """The backend that serves tensors on ``device``: ``"numba"`` or ``"torch"``."""
-    if _request.name == "torch":
+    if reference_is_requested():
         return "torch"
     if device != _CPU and device.type != "cpu":
         obstacle = f"it runs on the CPU, and the input is on {device}"

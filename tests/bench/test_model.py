@@ -58,7 +58,7 @@ def test_layers_equal_pygs_in_values_and_gradients(batcher, name):
 @pytest.mark.parametrize("backbone", BACKBONES)
 @pytest.mark.parametrize("pool", POOLS)
 def test_one_row_a_graph_when_the_last_has_no_nodes(batcher, backbone, pool):
-    model = Classifier(Settings(backbone, pool, hidden=4), 2, classes=2, set_size=3)
+    model = Classifier(Settings(backbone, pool, hidden=4), 2, classes=2, set_size=3).eval()
     together = model(batcher.collate(np.array([2, 0, 1])))
     alone = torch.cat([model(batcher.collate(np.array([g]))) for g in (2, 0, 1)])
     torch.testing.assert_close(together, alone, atol=1e-4, rtol=1e-4)

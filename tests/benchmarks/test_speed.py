@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks import baselines, speed
+from benchmarks import sort_baselines, speed
 from benchmarks.measure import Measurement
 from benchmarks.memory import MEASURABLE, peak_megabytes
-from benchmarks.report import ratios
-from benchmarks.workloads import WORKLOADS
+from benchmarks.targets import sort_ratios
+from benchmarks.workloads import WORKLOADS, Workload
 
 ARGUMENTS = ["neighbours", "--quick", "--rounds", "1"]
 
@@ -19,6 +19,18 @@ ARGUMENTS = ["neighbours", "--quick", "--rounds", "1"]
 def _tiny(monkeypatch, set_threads):
     tiny = dataclasses.replace(WORKLOADS["neighbours"], draw_sizes=lambda _: np.arange(12))
     monkeypatch.setitem(WORKLOADS, "neighbours", tiny)
+    for name, sizes in {"threads": [3, 9], "clouds": [4, 4], "slide": [5000]}.items():
+        monkeypatch.setitem(
+            WORKLOADS, name, Workload(lambda _, s=sizes: np.array(s), 5, 1, channels=8)
+        )
+
+
+def test_the_attention_baselines_agree_and_are_written_out(tmp_path):
+    arguments = ["threads", "clouds", "slide", "--suite", "attention", "--out", str(tmp_path)]
+    assert speed.main([*arguments, "--rounds", "1"]) in (0, 1)
+    report = (tmp_path / "attention-speed.md").read_text("utf-8")
+    for row in "PyG's padded / PMA", "Padded / ISAB", "UMBC, streamed / one-shot forward":
+        assert f"| {row} |" in report
 
 
 def test_every_contender_agrees_and_is_reported(capsys):
@@ -33,8 +45,8 @@ def test_every_contender_agrees_and_is_reported(capsys):
     [(lambda out: out + 0.1, "values"), (lambda out: out + 0.1 * (out - out.detach()), "gradient")],
 )
 def test_no_time_is_reported_when_results_differ(monkeypatch, capsys, spoil, what):
-    honest = baselines.fspool_padded
-    monkeypatch.setattr(baselines, "fspool_padded", lambda *args: spoil(honest(*args)))
+    honest = sort_baselines.fspool_padded
+    monkeypatch.setattr(sort_baselines, "fspool_padded", lambda *args: spoil(honest(*args)))
     assert speed.main(ARGUMENTS) == 2
     out, err = capsys.readouterr()
     assert out == ""
@@ -45,7 +57,9 @@ def test_targets_are_held_against_ratios():
     times = {"mean": 1, "max": 10, "slicing product": 4, "FSPool": 7, "PSWE": 11}
     seconds = {(name, 1): np.array([time]) for name, time in times.items()}
     seconds |= {("FSPool", 2): np.array([4]), ("PSWE", 2): np.array([8])}
-    missed = {f.row: f.value for f in ratios("clouds", Measurement(seconds, {})) if f.missed}
+    missed = {
+        f.row: f.value for f in sort_ratios("clouds", Measurement(seconds, times)) if f.missed
+    }
     assert missed == {"FSPool / max": 0.7, "PSWE, one thread / two": 1.375}
 
 

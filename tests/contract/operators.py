@@ -6,7 +6,14 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
-from pyg_setpool import FSPoolAggregation, PSWEAggregation
+from pyg_setpool import (
+    DiffEMAggregation,
+    FSPoolAggregation,
+    PMAAggregation,
+    PSWEAggregation,
+    SSEAggregation,
+    UMBCAggregation,
+)
 from tests import oracles
 from tests.helpers import scramble
 
@@ -16,6 +23,7 @@ CHANNELS = 4
 class Operator(NamedTuple):
     make: Callable  # from a width to the operator
     formula: Callable  # from the operator and one set to its row
+    slack: float = 1  # scales the tolerances of low precision, for formulas that amplify rounding
 
     def build(self, channels=CHANNELS, dtype=torch.float64):
         return scramble(self.make(channels)).to(dtype).eval()
@@ -28,6 +36,11 @@ def _mlp(channels):
     return nn.Sequential(nn.Linear(channels, 6), nn.Tanh(), nn.Linear(6, 3))
 
 
+def _parallel_umbc(channels):
+    options = {"activation": "slot-exp", "num_parallel": 2, "slot_dropout": 0.5}
+    return UMBCAggregation(channels, 6, 2, 2, slot_encoder=FSPoolAggregation(6, 2), **options)
+
+
 OPERATORS = {
     "fspool": Operator(FSPoolAggregation, oracles.fspool),
     "fspool-mean": Operator(lambda c: FSPoolAggregation(c, 3, reduce="mean"), oracles.fspool),
@@ -36,4 +49,14 @@ OPERATORS = {
         lambda c: PSWEAggregation(c, 7, 5, quantiles="barycentric"), oracles.pswe
     ),
     "pswe-slicer": Operator(lambda c: PSWEAggregation(c, 3, 4, slicer=_mlp(c)), oracles.pswe),
+    "pma": Operator(PMAAggregation, oracles.pma, slack=2),
+    "pma-seeds": Operator(lambda c: PMAAggregation(c, 9, 2, readout="weighted"), oracles.pma),
+    "sse": Operator(SSEAggregation, oracles.sse),
+    "sse-deep": Operator(lambda c: SSEAggregation(c, 6, [3, 2], readout="max"), oracles.sse),
+    "umbc": Operator(lambda c: UMBCAggregation(c, 8), oracles.umbc),
+    "umbc-parallel": Operator(_parallel_umbc, oracles.umbc),
+    "diffem": Operator(DiffEMAggregation, oracles.diffem, slack=5),
+    "diffem-heads": Operator(
+        lambda c: DiffEMAggregation(c, 2, heads=3, num_steps=2), oracles.diffem
+    ),
 }

@@ -26,6 +26,7 @@ BAD = {
     "all negative": ({"index": T([-3] * 4)}, ValueError, "at least 0.*Number"),
     "index beyond": ({"index": T([0, 9, 1, 1]), "dim_size": 2}, ValueError, "to 9.*dim_size=2"),
     "no sets": ({"index": INDEX, "dim_size": 0}, ValueError, "below 'dim_size'"),
+    "float dim_size": ({"index": INDEX, "dim_size": 2.5}, TypeError, "integer.*2.5"),
     "ptr falls": ({"ptr": T([0, 3, 2, 4])}, ValueError, "never fall.*3, 2.*running total"),
     "ptr ends early": ({"ptr": T([0, 2, 3])}, ValueError, "for 4 elements"),
     "ptr ends late": ({"ptr": T([0, 2, 5])}, ValueError, "for 4 elements"),
@@ -61,3 +62,9 @@ def test_bad_width(name, channels):
 def test_tracing_raises_rather_than_freezing_the_sets(pool):
     with pytest.raises(RuntimeError, match=r"jit\.trace"):
         torch.jit.trace(lambda x: pool(x, INDEX, dim_size=2), X)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_torchscript_raises(pool):
+    with pytest.raises(Exception, match=r"\w"):
+        torch.jit.script(pool)

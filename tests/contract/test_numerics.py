@@ -7,6 +7,7 @@ import torch
 from torch.autograd import gradcheck, gradgradcheck
 from torch.func import functional_call
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 from benchmarks.memory import MEASURABLE, peak_megabytes
 from tests.contract.operators import CHANNELS
@@ -24,7 +25,7 @@ def test_half_precision_stays_near_float64(operator, dtype, sizes):
     out = pool(x, index)
     assert out.dtype == dtype
     expected = operator.expected(pool, x, index, len(sizes)).detach()
-    assert_near([out.detach()], [expected], 4 * torch.finfo(dtype).eps)
+    assert_near([out.detach()], [expected], 4 * operator.slack * torch.finfo(dtype).eps)
     assert all(tensor.isfinite().all() for tensor in with_gradients(out, x, pool))
 
 
@@ -38,7 +39,7 @@ def test_autocast(operator, dtype):
             out = pool(given, index)
         assert out.dtype == given.dtype
         out, *gradients = with_gradients(out, x, pool)
-        assert_near([out], [expected], 4 * torch.finfo(dtype).eps)
+        assert_near([out], [expected], 4 * operator.slack * torch.finfo(dtype).eps)
         assert all(g.dtype == torch.float32 and g.isfinite().all() for g in gradients)
 
 
@@ -81,3 +82,15 @@ def test_memory_follows_the_elements_not_the_largest_set(operator):
     x, index, _ = make_sets([20_000] + [10] * 255, 16, torch.float32)
     with_gradients(pool(x[:5]), x, pool)  # loads the kernels
     assert peak_megabytes(lambda: with_gradients(pool(x, index), x, pool)) < 100
+
+
+@pytest.mark.parametrize("sizes", [[3, 0, 6], [300, 200]])
+def test_forces_inside_a_checkpoint(operator, pool, sizes):
+    x, index, _ = make_sets(sizes, CHANNELS)
+
+    def forces(function):
+        return torch.autograd.grad(function().square().sum(), x, create_graph=True)[0]
+
+    expected = forces(lambda: operator.expected(pool, x, index, len(sizes)))
+    actual = checkpoint(forces, lambda: pool(x, index), use_reentrant=False)
+    assert_near(with_gradients(actual, x, pool), with_gradients(expected, x, pool), 1e-9)

@@ -21,7 +21,7 @@ def test_values_and_gradients_follow_the_formula(operator, shuffle, dtype, toler
     out = pool(x, index)
     assert (out.shape, out.dtype) == ((11, pool.out_channels), dtype)
     expected = with_gradients(operator.expected(pool, x, index, 11), x, pool)
-    assert_near(with_gradients(out, x, pool), expected, tolerance)
+    assert_near(with_gradients(out, x, pool), expected, tolerance * operator.slack)
 
 
 def test_every_description_of_the_sets(operator, pool):

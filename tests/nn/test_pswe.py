@@ -1,6 +1,7 @@
 import copy
 import math
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -163,3 +164,35 @@ class TestLazy:
 def test_bad_settings(options, error, message):
     with pytest.raises(error, match=message):
         PSWEAggregation(4, **options)(torch.randn(5, 4))
+
+
+def test_threads_may_race_to_the_first_call():
+    x = torch.randn(9, 4)
+    for _ in range(10):
+        pool = PSWEAggregation(-1, 2048)
+        with ThreadPoolExecutor(3) as threads:
+            outs = list(threads.map(pool, [x] * 3))
+        assert_close(outs, [pool(x)] * 3, atol=1e-4, rtol=1e-4)
+
+
+def test_a_transform_cannot_make_the_first_call_and_spoils_nothing():
+    pool, x = PSWEAggregation(-1), torch.randn(9, 4)
+    with pytest.raises(RuntimeError, match="once outside"):
+        torch.func.grad(lambda x: pool(x).sum())(x)
+    pool(x)
+    assert_close(pool.theta, torch.eye(4))
+
+
+@pytest.mark.parametrize("in_channels", [4, -1])
+def test_buffers_are_saved(in_channels):
+    pool = PSWEAggregation(in_channels)
+    pool.register_buffer("mask", torch.ones(3))
+    assert "mask" in pool.state_dict()
+
+
+def test_a_frozen_slicer_keeps_its_statistics():
+    pool = PSWEAggregation(3, slicer=torch.nn.BatchNorm1d(3), freeze=True)
+    for _ in range(2):
+        pool(torch.randn(9, 3) + 5)
+        pool.train()
+    assert not pool.slicer.running_mean.any()

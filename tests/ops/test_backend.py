@@ -2,11 +2,12 @@ import threading
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 from pyg_setpool import FSPoolAggregation, use_backend
 from pyg_setpool.ops.backend import choose_backend
-from tests.helpers import make_sets, run_python
+from tests.helpers import make_sets, run_python, with_gradients
 
 CPU = torch.device("cpu")
 
@@ -97,3 +98,11 @@ except RuntimeError as error:
     assert done.stderr.count("slower torch backend") == 1
     assert reason in done.stderr
     assert reason in done.stdout
+
+
+def test_a_traced_graph_keeps_the_kernel_and_its_gradient():
+    pool = FSPoolAggregation(2).double()
+    (x, _, ptr), (y, _, other) = make_sets([2, 3], 2), make_sets([4, 1], 2)
+    graph = make_fx(lambda x, ptr: pool(x, ptr=ptr))(x, ptr)
+    expected = with_gradients(pool(y, ptr=other), y, pool)
+    assert_close(with_gradients(graph(y, other), y, pool), expected)

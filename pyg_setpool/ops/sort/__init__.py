@@ -1,12 +1,11 @@
 """The sort primitive: sorts each channel of each set, then weights the values by rank."""
 
-import torch
 from torch import Tensor
 
 from pyg_setpool.ops.backend import choose_backend
-from pyg_setpool.ops.sort import reference
+from pyg_setpool.ops.precision import widen
+from pyg_setpool.ops.sort import function, reference
 from pyg_setpool.ops.sort.argsort import sorting_order
-from pyg_setpool.ops.sort.function import NumbaSortPool
 from pyg_setpool.ops.sort.rules import Rule
 from pyg_setpool.segments import Segments
 
@@ -24,10 +23,8 @@ def sort_pool(x: Tensor, segments: Segments, weight: Tensor, rule: Rule) -> Tens
         weight = weight.to(rows.dtype)
     if x.dim() > 2:
         weight = weight.repeat(rows.size(1) // x.size(-1), 1)
-    if choose_backend(x.device) == "numba":
-        out = NumbaSortPool.apply(rows, weight, segments.ptr, segments.order, int(rule))
-    else:
-        out = reference.sort_pool(rows, segments, weight, rule)
+    backend = function if choose_backend(x.device) == "numba" else reference
+    out = backend.sort_pool(rows, segments, weight, rule)
     return out if x.dim() == 2 else out.unflatten(1, x.shape[1:])
 
 
@@ -39,5 +36,4 @@ def resample(x: Tensor, segments: Segments, num_knots: int, rule: Rule) -> Tenso
 
 def _as_rows(x: Tensor) -> Tensor:
     # Channels are sorted independently, so further axes are just more channels.
-    rows = x if x.dim() == 2 else x.flatten(1)
-    return rows if x.dtype in (torch.float32, torch.float64) else rows.float()
+    return widen(x if x.dim() == 2 else x.flatten(1))

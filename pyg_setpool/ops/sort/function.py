@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pyg_setpool.ops.gradients import pull_back
 from pyg_setpool.ops.sort import reference
 from pyg_setpool.ops.sort.rules import Rule
 from pyg_setpool.segments import Segments, values_are_readable
@@ -45,28 +46,38 @@ def _backward_shapes(grad: Tensor, x: Tensor, weight: Tensor, *_: Any) -> tuple[
     return x.new_empty(x.shape), weight.new_empty(weight.shape)
 
 
+def _remember(ctx: Any, inputs: tuple, output: Tensor | None = None) -> None:
+    ctx.save_for_backward(*inputs[:4])
+    ctx.rule = inputs[4]
+
+
+def _differentiate(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    x, weight, ptr, order = ctx.saved_tensors
+    if torch.is_grad_enabled():  # create_graph=True: only the reference differentiates twice
+        sets, rule = Segments(ptr, order), Rule(ctx.rule)
+        grads = pull_back(lambda x, w: reference.sort_pool(x, sets, w, rule), (x, weight), [grad])
+    else:
+        operator = torch.ops.pyg_setpool.sort_pool_backward.default
+        kernel = _backward if values_are_readable(grad) else operator
+        grads = kernel(grad, x, weight, ptr, order, ctx.rule)
+    return *grads, None, None, None
+
+
+torch.library.register_autograd("pyg_setpool::sort_pool", _differentiate, setup_context=_remember)
+
+
 class NumbaSortPool(torch.autograd.Function):
+    """The operator without the dispatcher, whose cost shows on small batches."""
+
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> Tensor:
+        _remember(ctx, inputs)
+        return _forward(*inputs)
+
+    backward = staticmethod(_differentiate)
+
+
+def sort_pool(x: Tensor, segments: Segments, weight: Tensor, rule: Rule) -> Tensor:
     """``reference.sort_pool`` on the kernels. Backward sorts again, so no ranks are stored."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, x: Tensor, weight: Tensor, ptr: Tensor, order: Tensor | None, rule: int
-    ) -> Tensor:
-        ctx.save_for_backward(x, weight, ptr, order)
-        ctx.rule = rule
-        # The operator is for tracers. Eager calls spare themselves the dispatcher.
-        kernel = _forward if values_are_readable(x) else torch.ops.pyg_setpool.sort_pool.default
-        return kernel(x, weight, ptr, order, rule)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight, ptr, order = ctx.saved_tensors
-        if torch.is_grad_enabled():  # create_graph=True: only the reference differentiates twice
-            sets, rule = Segments(ptr, order), Rule(ctx.rule)
-            pull = torch.func.vjp(lambda x, w: reference.sort_pool(x, sets, w, rule), x, weight)[1]
-            grads = pull(grad)
-        else:
-            operator = torch.ops.pyg_setpool.sort_pool_backward.default
-            kernel = _backward if values_are_readable(grad) else operator
-            grads = kernel(grad, x, weight, ptr, order, ctx.rule)
-        return *grads, None, None, None
+    run = NumbaSortPool.apply if values_are_readable(x) else torch.ops.pyg_setpool.sort_pool.default
+    return run(x, weight, *segments, int(rule))

@@ -6,10 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pyg_setpool.ops.precision import sum_sets
 from pyg_setpool.ops.sort.rules import Rule, make_taps
 from pyg_setpool.segments import Segments
-
-_TILE = 256
 
 
 def sort_pool(x: Tensor, segments: Segments, weight: Tensor, rule: Rule) -> Tensor:
@@ -26,7 +25,7 @@ def sort_pool(x: Tensor, segments: Segments, weight: Tensor, rule: Rule) -> Tens
         0, taps.row, taps.coef[:, None] * weight.t().contiguous().index_select(0, taps.knot)
     )
     by_rank = table.index_select(0, sizes.ptr[size_of_set][index] + rank)
-    return _sum_sets(values * by_rank, index, segments.num_sets)
+    return sum_sets(values * by_rank, index, segments.num_sets)
 
 
 def resample(x: Tensor, segments: Segments, knots: int, rule: Rule) -> Tensor:
@@ -52,15 +51,6 @@ def _sort_sets(x: Tensor, index: Tensor, descending: bool) -> Tensor:
     by_value = x.detach().t().contiguous().argsort(stable=True, descending=descending)
     by_set = index.int()[by_value].argsort(stable=True)
     return x.gather(0, by_value.gather(1, by_set).t())
-
-
-def _sum_sets(x: Tensor, index: Tensor, num_sets: int) -> Tensor:
-    """Adds up in two stages, since a running float32 sum drifts by 1e-4 over a million terms."""
-    tile = index + torch.arange(x.size(0), device=x.device) // _TILE  # no two sets share a tile
-    num_tiles = num_sets + x.size(0) // _TILE
-    parts = x.new_zeros(num_tiles, x.size(1)).index_add(0, tile, x)
-    owner = index.new_zeros(num_tiles).scatter(0, tile, index)
-    return x.new_zeros(num_sets, x.size(1)).index_add(0, owner, parts)
 
 
 def _distinct_sizes(segments: Segments, num_rows: int) -> tuple[Segments, Tensor]:

@@ -1,0 +1,141 @@
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch_geometric.nn.aggr import Aggregation
+
+from pyg_setpool.nn.checks import check_count, check_input
+from pyg_setpool.ops.attend import Tiles, set_products, weighted_sums
+from pyg_setpool.ops.precision import widen
+from pyg_setpool.segments import (
+    flatten_sets,
+    parse_sets,
+    restore_layout,
+    unflatten_sets,
+    zero_empty,
+)
+
+_LEAST_VARIANCE = 1e-6
+
+
+class DiffEMAggregation(Aggregation):
+    r"""Differentiable expectation-maximisation (Kim, ICLR 2022).
+
+    Each head fits a mixture of diagonal Gaussians to the set, by a few steps of EM from a learned
+    prior :math:`(m, V)` of strength :math:`\tau`. With responsibilities :math:`q_{ij}` and
+    :math:`n_j = \sum_i q_{ij}`:
+
+    .. math::
+        \pi_j = \frac{n_j + \tau}{n + p \tau}, \quad
+        \mu_j = \frac{\sum_i q_{ij} x_i + \tau m_j}{n_j + \tau}, \quad
+        \sigma_j^2 = \frac{\sum_i q_{ij} x_i^2 + \tau (V_j + m_j^2)}{n_j + \tau} - \mu_j^2
+
+    A row holds :math:`\pi, \mu, \sigma^2` of one head after another, and then the softmax of the
+    heads' log-likelihoods. An empty set gives zeros. To stream, make this the ``slot_encoder`` of
+    ``UMBCAggregation``.
+
+    Args:
+        channels: The width of the input. Every head sees all of it.
+        num_components: :math:`p`, the number of Gaussians a head.
+        heads: The number of mixtures.
+        num_steps: The number of EM steps.
+        tau: The weight of the prior, in elements.
+
+    Shapes:
+        - **input:** ``x`` ``[*, N, channels]``, with ``index`` ``[N]`` or ``ptr`` ``[sets + 1]``
+        - **output:** ``[*, sets, heads * (num_components * (2 * channels + 1) + 1)]``
+
+    Example:
+        >>> pool = DiffEMAggregation(8, num_components=2)
+        >>> pool(torch.randn(5, 8), torch.tensor([0, 0, 1, 1, 1])).shape
+        torch.Size([2, 35])
+    """
+
+    def __init__(
+        self,
+        channels: int,
+        num_components: int = 4,
+        *,
+        heads: int = 1,
+        num_steps: int = 3,
+        tau: float = 1.0,
+    ) -> None:
+        super().__init__()
+        self.channels = check_count("channels", channels)
+        self.num_components = check_count("num_components", num_components)
+        self.heads = check_count("heads", heads)
+        self.num_steps = check_count("num_steps", num_steps)
+        if not (isinstance(tau, int | float) and 0 < tau < math.inf):
+            raise ValueError(
+                f"Expected 'tau' to be a positive number, got {tau!r}. For a weak prior pass 1e-3"
+            )
+        self.tau = tau
+        self.out_channels = self.heads * (self.num_components * (2 * self.channels + 1) + 1)
+
+        shape = self.heads, self.num_components, self.channels
+        self.prior_mean = torch.nn.Parameter(torch.empty(shape))
+        self.prior_rho = torch.nn.Parameter(torch.empty(shape))  # V = softplus(prior_rho)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        torch.nn.init.normal_(self.prior_mean, std=0.1)
+        torch.nn.init.constant_(self.prior_rho, math.log(math.e - 1))
+
+    def forward(
+        self,
+        x: Tensor,
+        index: Tensor | None = None,
+        ptr: Tensor | None = None,
+        dim_size: int | None = None,
+        dim: int = -2,
+    ) -> Tensor:
+        x, segments = parse_sets(x, index, ptr, dim_size, dim)
+        check_input(x, self.channels, self.prior_mean)
+        rows, sets = flatten_sets(widen(x), segments)
+        out = self._fit(rows, sets.sizes, Tiles(sets, rows.size(0)))
+        return restore_layout(unflatten_sets(zero_empty(out, sets.sizes), x, segments), x, dim)
+
+    def _fit(self, x: Tensor, sizes: Tensor, tiles: Tiles) -> Tensor:
+        # Moments about the origin cancel in float32. The result is the same about any centre.
+        ones, n = x.new_ones(x.size(0), 1, 1), sizes[:, None, None]
+        centre = (tiles.sum(x.detach()[:, None]) / n.clamp(min=1))[:, None]
+        x = tiles.subtract(x[:, None], centre[:, 0])
+        powers = torch.cat([ones, x, x.square()], 2)  # [N, 1, 1 + 2 C]
+
+        tau, p = self.tau, self.num_components
+        m = self.prior_mean.to(x.dtype) - centre  # [sets, heads, p, C]
+        prior_var = F.softplus(self.prior_rho.to(x.dtype))
+        pi, mu, var = m.new_full(m.shape[:3], 1 / p), m, prior_var.expand_as(m)
+        for _ in range(self.num_steps):
+            q = self._log_joint(powers, pi, mu, var, tiles).softmax(2).flatten(1)[:, None]
+            moments = weighted_sums(q, powers, tiles).squeeze(1).unflatten(1, (self.heads, p))
+            mass, first, second = moments.split([1, self.channels, self.channels], 3)
+            pi = (mass.squeeze(3) + tau) / (n + p * tau)
+            mu = (first + tau * m) / (mass + tau)
+            # The formula's terms, regrouped so that a prior far from the set does not cancel.
+            spread = second - 2 * mu * first + mass * mu.square()
+            var = (spread + tau * (prior_var + (m - mu).square())) / (mass + tau)
+            var = var.clamp(min=_LEAST_VARIANCE)
+
+        share = pi.new_ones(pi.size(0), 1)
+        if self.heads > 1:
+            each = self._log_joint(powers, pi, mu, var, tiles).logsumexp(2)
+            share = tiles.sum(each).softmax(1)
+        mixtures = torch.cat([pi, (mu + centre).flatten(2), var.flatten(2)], 2)
+        return torch.cat([mixtures.flatten(1), share], 1)
+
+    def _log_joint(
+        self, powers: Tensor, pi: Tensor, mu: Tensor, var: Tensor, tiles: Tiles
+    ) -> Tensor:
+        """log(pi N(x; mu, var)) up to a constant, ``[N, heads, p]``: linear in 1, x and x^2."""
+        slope = mu / var
+        constant = pi.log()[..., None] - 0.5 * (var.log() + mu * slope).sum(3, keepdim=True)
+        coefficients = torch.cat([constant, slope, -0.5 / var], 3).flatten(1, 2)[:, None]
+        return set_products(powers, coefficients, tiles).squeeze(1).unflatten(1, pi.shape[1:])
+
+    def __repr__(self) -> str:
+        return (
+            f"{type(self).__name__}({self.channels}, num_components={self.num_components}, "
+            f"heads={self.heads}, num_steps={self.num_steps}, tau={self.tau})"
+        )

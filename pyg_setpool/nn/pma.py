@@ -1,0 +1,116 @@
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+from torch_geometric.nn.aggr.utils import PoolingByMultiheadAttention
+
+from pyg_setpool.nn.checks import check_choice, check_count
+from pyg_setpool.nn.mab import AttentionBlock
+from pyg_setpool.nn.streaming import StreamingAggregation
+from pyg_setpool.ops.attend import Heads, Sums
+
+
+class PMAAggregation(StreamingAggregation):
+    r"""Pooling by multihead attention (Lee et al., ICML 2019), as PyG defines it, without padding.
+
+    .. math::
+        \mathrm{PMA}(X) = \mathrm{MAB}(S, \mathrm{ReLU}(\mathrm{Linear}(X)))
+
+    :math:`S` holds the learned seeds. An empty set gives zeros. The operator streams: see
+    :meth:`init_state`.
+
+    Args:
+        channels: The width of the input and of each seed's result.
+        num_seeds: The number of seeds.
+        heads: The number of attention heads, which must divide ``channels``.
+        layer_norm: Whether the block normalises. PyG's ``SetTransformerAggregation`` does not by
+            default; its ``PoolingByMultiheadAttention`` does.
+        readout: ``"concat"`` joins the seeds' results, ``"mean"`` averages them, and
+            ``"weighted"`` sums them under a learned weight for each seed and channel.
+
+    Shapes:
+        - **input:** ``x`` ``[*, N, channels]``, with ``index`` ``[N]`` or ``ptr`` ``[sets + 1]``
+        - **output:** ``[*, sets, num_seeds * channels]`` for ``"concat"``, else
+          ``[*, sets, channels]``
+
+    Example:
+        >>> pool = PMAAggregation(8, num_seeds=2, heads=4)
+        >>> pool(torch.randn(5, 8), torch.tensor([0, 0, 1, 1, 1])).shape
+        torch.Size([2, 16])
+    """
+
+    def __init__(
+        self,
+        channels: int,
+        num_seeds: int = 1,
+        heads: int = 1,
+        *,
+        layer_norm: bool = True,
+        readout: str = "concat",
+    ) -> None:
+        super().__init__()
+        self.channels = self.in_channels = channels = check_count("channels", channels)
+        self.num_seeds = num_seeds = check_count("num_seeds", num_seeds)
+        self.readout = check_choice("readout", readout, ("concat", "mean", "weighted"))
+        self.out_channels = num_seeds * channels if readout == "concat" else channels
+
+        self.lin = torch.nn.Linear(channels, channels)
+        self.seed = torch.nn.Parameter(torch.empty(1, num_seeds, channels))
+        self.mab = AttentionBlock(channels, heads, layer_norm)
+        self.heads, self.layer_norm = self.mab.heads, layer_norm
+        weighted = readout == "weighted"
+        self.weight = torch.nn.Parameter(torch.empty(num_seeds, channels)) if weighted else None
+        self.reset_parameters()
+
+    @classmethod
+    def from_pyg(cls, module: PoolingByMultiheadAttention) -> "PMAAggregation":
+        """A copy of PyG's module. It gives the same values, with the seeds side by side."""
+        if not isinstance(module, PoolingByMultiheadAttention):
+            raise TypeError(
+                f"Expected a PoolingByMultiheadAttention, got {type(module).__name__}. "
+                f"Of a SetTransformerAggregation, pass its .pma"
+            )
+        if module.mab.attn.dropout > 0:
+            raise ValueError(
+                f"Expected no attention dropout, got {module.mab.attn.dropout}. "
+                f"Set module.mab.attn.dropout = 0 to convert it without"
+            )
+        _, num_seeds, channels = module.seed.shape
+        layer_norm = module.mab.layer_norm1 is not None
+        pool = cls(channels, num_seeds, module.mab.heads, layer_norm=layer_norm).to(module.seed)
+        pool.load_state_dict(module.state_dict())
+        for name, parameter in module.named_parameters():
+            pool.get_parameter(name).requires_grad_(parameter.requires_grad)
+        return pool.train(module.training)
+
+    def reset_parameters(self) -> None:
+        self.lin.reset_parameters()
+        torch.nn.init.xavier_uniform_(self.seed)
+        self.mab.reset_parameters()
+        if self.weight is not None:
+            torch.nn.init.xavier_uniform_(self.weight)
+
+    def _encode(self, x: Tensor) -> Tensor:
+        return self.lin(x).relu_()
+
+    def _heads(self, noise: Tensor) -> Heads:
+        return self.mab.shared_heads(self.seed[0])
+
+    def _read_out(self, sums: Sums, count: Tensor, heads: Heads, noise: Tensor) -> Tensor:
+        out = self.mab.finish_sums(self.seed, sums)
+        if self.weight is not None:
+            return (out * self.weight).sum(1)
+        return out.flatten(1) if self.readout == "concat" else out.mean(1)
+
+    def _summed_parameters(self) -> Iterable[Tensor]:
+        attn = self.mab.attn
+        return self.seed, self.lin.weight, self.lin.bias, attn.in_proj_weight, attn.in_proj_bias
+
+    def _signature(self) -> str:
+        return f"PMA(channels={self.channels}, seeds={self.num_seeds}, heads={self.heads})"
+
+    def __repr__(self) -> str:
+        return (
+            f"{type(self).__name__}({self.channels}, num_seeds={self.num_seeds}, "
+            f"heads={self.heads}, layer_norm={self.layer_norm}, readout={self.readout!r})"
+        )

@@ -1,0 +1,111 @@
+from collections.abc import Iterable, Sequence
+
+from torch import Tensor
+
+from pyg_setpool.nn.checks import check_choice, check_count, check_hidden
+from pyg_setpool.nn.slots import SLOT_TYPES, SlotBlocks
+from pyg_setpool.nn.streaming import StreamingAggregation
+from pyg_setpool.ops.attend import Heads, Sums, attend
+from pyg_setpool.segments import Segments
+
+
+class SSEAggregation(StreamingAggregation):
+    r"""The slot set encoder (Bruno et al., NeurIPS 2021).
+
+    Each element shares its value out among the slots, and each slot adds up what it gets:
+
+    .. math::
+        a_{ki} = \frac{\sigma(z_{ki})}{\sum_{k'} \sigma(z_{k'i})}, \qquad
+        u_k = \sum_i a_{ki} v_i, \qquad z_{ki} = \langle q_k, k_i \rangle / \sqrt{d}
+
+    An empty set gives zeros. The operator streams: see :meth:`init_state`.
+
+    Args:
+        in_channels: The width of the input.
+        hidden_channels: The width of a slot. ``None`` means ``in_channels``.
+        num_slots: At least 2. A list makes a hierarchy, each layer pooling the slots of the one
+            before.
+        slot_type: ``"random"`` slots are drawn around learned means in training mode, once for a
+            batch or stream. ``"deterministic"`` ones are plain parameters.
+        reduce: ``"mean"`` divides each layer's slots by its number of inputs; ``"sum"`` does not.
+        readout: ``"concat"`` joins the last layer's slots, and ``"max"`` takes their maximum.
+
+    Shapes:
+        - **input:** ``x`` ``[*, N, in_channels]``, with ``index`` ``[N]`` or ``ptr`` ``[sets + 1]``
+        - **output:** ``[*, sets, last num_slots * hidden_channels]`` for ``"concat"``, else
+          ``[*, sets, hidden_channels]``
+
+    Example:
+        >>> import torch
+        >>> pool = SSEAggregation(8, num_slots=[16, 2])
+        >>> pool(torch.randn(5, 8), torch.tensor([0, 0, 1, 1, 1])).shape
+        torch.Size([2, 16])
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: int | None = None,
+        num_slots: int | Sequence[int] = 16,
+        *,
+        slot_type: str = "random",
+        reduce: str = "mean",
+        readout: str = "concat",
+    ) -> None:
+        super().__init__()
+        self.in_channels = check_count("in_channels", in_channels)
+        self.hidden_channels = width = check_hidden(hidden_channels, self.in_channels)
+        layers = num_slots if isinstance(num_slots, Sequence) else [num_slots]
+        counts = [check_count("num_slots", count) for count in layers]
+        if min(counts, default=0) < 2:
+            raise ValueError(
+                f"Expected at least 2 slots in each layer, got num_slots={num_slots}: one slot "
+                f'takes everything, which is linear pooling. For one vector, pass readout="max"'
+            )
+        self.num_slots = counts if isinstance(num_slots, Sequence) else counts[0]
+        self.slot_type = check_choice("slot_type", slot_type, SLOT_TYPES)
+        # Aggregation.reduce is a method.
+        self.reduction = check_choice("reduce", reduce, ("mean", "sum"))
+        self.readout = check_choice("readout", readout, ("concat", "max"))
+        self.out_channels = counts[-1] * width if readout == "concat" else width
+
+        inputs = [self.in_channels] + [width] * (len(counts) - 1)
+        self.layers = SlotBlocks(inputs, width, counts, slot_type, norm=True, bias=False)
+
+    def reset_parameters(self) -> None:
+        self.layers.reset_parameters()
+
+    def _heads(self, noise: Tensor, depth: int = 0) -> Heads:
+        query = self.layers.queries(noise, depth)[None]
+        return Heads(query, self.layers.projection(depth).weight, None, "slot-sigmoid")
+
+    def _read_out(self, sums: Sums, count: Tensor, heads: Heads, noise: Tensor) -> Tensor:
+        slots = self._reduce_slots(sums, count)
+        for depth in range(1, len(self.layers)):
+            sets = Segments.even(slots.size(0), slots.size(1), slots.device)
+            rows = slots.flatten(0, 1).to(heads.weight.dtype)
+            slots = self._reduce_slots(attend(rows, sets, self._heads(noise, depth)), sets.sizes)
+        return slots.flatten(1) if self.readout == "concat" else slots.amax(1)
+
+    def _reduce_slots(self, sums: Sums, count: Tensor) -> Tensor:
+        slots = sums.total.squeeze(1)
+        return slots / count.clamp(min=1)[:, None, None] if self.reduction == "mean" else slots
+
+    def _summed_parameters(self) -> Iterable[Tensor]:
+        return self.layers[0].parameters()
+
+    def _noise_size(self) -> int:
+        return self.layers.noise_size
+
+    def _signature(self) -> str:
+        return (
+            f"SSE(channels={self.in_channels}, hidden={self.hidden_channels}, "
+            f"slots={self.layers.counts}, {self.slot_type})"
+        )
+
+    def __repr__(self) -> str:
+        return (
+            f"{type(self).__name__}({self.in_channels}, hidden_channels={self.hidden_channels}, "
+            f"num_slots={self.num_slots}, slot_type={self.slot_type!r}, "
+            f"reduce={self.reduction!r}, readout={self.readout!r})"
+        )

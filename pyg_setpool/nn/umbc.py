@@ -1,0 +1,245 @@
+import math
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+from torch_geometric.nn.aggr import Aggregation
+from torch_geometric.nn.inits import reset
+
+from pyg_setpool.nn.checks import check_choice, check_count, check_heads, check_hidden
+from pyg_setpool.nn.mab import optional_norm
+from pyg_setpool.nn.slots import SLOT_TYPES, SlotBlocks
+from pyg_setpool.nn.streaming import StreamingAggregation
+from pyg_setpool.ops.attend import ACTIVATIONS, Heads, Sums
+from pyg_setpool.segments import zero_empty
+from pyg_setpool.streaming.state import State
+
+
+class UMBCAggregation(StreamingAggregation):
+    r"""Universal mini-batch consistent pooling ("Universal Mini-Batch Consistency for Set Encoding
+    Functions").
+
+    Slots attend to the set, and any set encoder then reads the slots:
+
+    .. math::
+        u_k = q_k + \frac{\sum_i a_{ki} v_i}{\sum_i a_{ki}}, \qquad h_k = \mathrm{LN}(u_k), \qquad
+        y = f^* \left( \{ \mathrm{LN}(h_k + \mathrm{ReLU}(W h_k)) \} \right)
+
+    The whole streams, whatever :math:`f^*` is: see :meth:`init_state`. An empty set gives zeros.
+
+    Args:
+        in_channels: The width of the input.
+        hidden_channels: The width of a slot. ``None`` means ``in_channels``.
+        num_slots: The number of slots in each parallel block.
+        heads: The number of attention heads, which must divide ``hidden_channels``.
+        activation: What turns logits into :math:`a`: ``"softmax"``, ``"sigmoid"``,
+            ``"slot-softmax"``, ``"slot-exp"``, or ``"slot-sigmoid"``, whose sums are not divided.
+        slot_type: ``"random"`` slots are drawn around learned means in training mode, once for a
+            batch or stream. ``"deterministic"`` ones are plain parameters.
+        num_parallel: The number of blocks, each with slots and projections of its own.
+        slot_dropout: The rate at which whole slots are removed, in training mode and in
+            :meth:`sample`. One always stays.
+        embedder: Whether elements first pass a linear layer and a ReLU.
+        slot_norm: Whether slots are normalised before they become queries.
+        layer_norm: Whether to normalise after pooling.
+        residual: Whether to add :math:`q_k`.
+        slot_encoder: :math:`f^*`: a PyG ``Aggregation``, or a module that takes
+            ``[sets, slots, hidden_channels]``. ``None`` is the mean. It is called once here, to
+            learn ``out_channels``.
+
+    Shapes:
+        - **input:** ``x`` ``[*, N, in_channels]``, with ``index`` ``[N]`` or ``ptr`` ``[sets + 1]``
+        - **output:** ``[*, sets, out_channels]``: the slot encoder's output, flattened
+
+    Example:
+        >>> pool = UMBCAggregation(8, num_slots=4)
+        >>> state = pool.update(pool.init_state(1), torch.randn(5, 8))
+        >>> pool.finalize(state).shape
+        torch.Size([1, 8])
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: int | None = None,
+        num_slots: int = 32,
+        heads: int = 4,
+        *,
+        activation: str = "softmax",
+        slot_type: str = "random",
+        num_parallel: int = 1,
+        slot_dropout: float = 0.0,
+        embedder: bool = True,
+        slot_norm: bool = True,
+        layer_norm: bool = True,
+        residual: bool = True,
+        slot_encoder: torch.nn.Module | None = None,
+    ) -> None:
+        super().__init__()
+        self.in_channels = check_count("in_channels", in_channels)
+        self.hidden_channels = width = check_hidden(hidden_channels, self.in_channels)
+        self.num_slots = check_count("num_slots", num_slots)
+        self.heads = check_heads(heads, width)
+        self.activation = check_choice("activation", activation, ACTIVATIONS)
+        self.slot_type = check_choice("slot_type", slot_type, SLOT_TYPES)
+        self.num_parallel = check_count("num_parallel", num_parallel)
+        if not (isinstance(slot_dropout, int | float) and 0 <= slot_dropout < 1):
+            raise ValueError(
+                f"Expected 'slot_dropout' to be at least 0 and below 1, got {slot_dropout!r}. "
+                f"Pass the share of slots to remove, such as 0.5"
+            )
+        self.slot_dropout = slot_dropout
+        self.slot_norm, self.layer_norm, self.residual = slot_norm, layer_norm, residual
+
+        self.embedder = torch.nn.Linear(self.in_channels, width) if embedder else None
+        inputs = [width if embedder else self.in_channels] * self.num_parallel
+        counts = [self.num_slots] * self.num_parallel
+        self.blocks = SlotBlocks(inputs, width, counts, slot_type, norm=slot_norm, bias=True)
+        self.norm1, self.norm2 = optional_norm(width, layer_norm), optional_norm(width, layer_norm)
+        self.lin = torch.nn.Linear(width, width)
+        self.slot_encoder = slot_encoder
+        self.out_channels = width if slot_encoder is None else self._probe(slot_encoder)
+
+    def reset_parameters(self) -> None:
+        for child in self.children():
+            reset(child)
+
+    def sample(self, state: State, num_samples: int) -> Tensor:
+        """Results under independent draws of slot dropout, ``[samples, sets, out_channels]``.
+
+        Slots are dropped in eval mode too, and no module changes its mode. Average the class
+        probabilities that follow from the samples, not the samples themselves.
+        """
+        num_samples = check_count("num_samples", num_samples)
+        self._check_state(state)
+        slots = self._slots(state.sums, self._heads(state.noise))
+        samples = [self._encode_slots(self._drop(slots)) for _ in range(num_samples)]
+        return torch.stack([zero_empty(out, state.count) for out in samples]).to(
+            self.lin.weight.dtype
+        )
+
+    def attention(
+        self, x: Tensor, index: Tensor | None = None, state: State | None = None
+    ) -> Tensor:
+        """As for the other operators, with the parallel blocks joined along the slot axis."""
+        by_block = super().attention(x, index, state).unflatten(1, (self.num_parallel, self.heads))
+        return by_block.transpose(1, 2).flatten(2)
+
+    def _encode(self, x: Tensor) -> Tensor:
+        return x if self.embedder is None else self.embedder(x).relu_()
+
+    def _heads(self, noise: Tensor) -> Heads:
+        # Parallel blocks are just more heads.
+        queries = torch.stack([self.blocks.queries(noise, i) for i in range(self.num_parallel)])
+        query = queries.unflatten(2, (self.heads, -1)).transpose(1, 2).flatten(0, 1)
+        layers = [self.blocks.projection(i) for i in range(self.num_parallel)]
+        weight = torch.cat([layer.weight.unflatten(0, (2, -1)) for layer in layers], 1)
+        bias = torch.cat([layer.bias.view(2, -1) for layer in layers], 1)
+        return Heads(query, weight.flatten(0, 1), bias.flatten(), self.activation)
+
+    def _read_out(self, sums: Sums, count: Tensor, heads: Heads, noise: Tensor) -> Tensor:
+        slots = self._slots(sums, heads)
+        return self._encode_slots(self._drop(slots) if self.training else slots)
+
+    def _slots(self, sums: Sums, heads: Heads) -> Tensor:
+        u = sums.mean() if ACTIVATIONS[self.activation].divided else sums.total
+        if self.residual:
+            u = u + heads.query
+        u = u.unflatten(1, (self.num_parallel, self.heads)).transpose(2, 3).flatten(3).flatten(1, 2)
+        if isinstance(
+            self.norm1, torch.nn.LayerNorm
+        ):  # before narrowing: a sum may not fit float16
+            scale, shift = self.norm1.weight.to(u.dtype), self.norm1.bias.to(u.dtype)
+            u = torch.nn.functional.layer_norm(u, u.shape[-1:], scale, shift, self.norm1.eps)
+        h = u.to(self.lin.weight.dtype)
+        return self.norm2(h + self.lin(h).relu())
+
+    def _drop(self, slots: Tensor) -> Tensor:
+        if self.slot_dropout == 0:
+            return slots
+        luck = torch.rand(slots.size(1), device="cpu")  # the count decides a shape
+        kept = ((luck >= self.slot_dropout) | (luck == luck.max())).nonzero()[:, 0]
+        return slots.index_select(1, kept.to(slots.device))
+
+    def _encode_slots(self, slots: Tensor) -> Tensor:
+        if self.slot_encoder is None:
+            return slots.mean(1)
+        if slots.size(0) == 0:  # many encoders fail on no sets, so they get one that is dropped
+            return self._encode_slots(slots.sum(0, keepdim=True))[:0]
+        out = _call(self.slot_encoder, slots)
+        _check_width(out.size(1), self.out_channels)
+        # Some encoders, PyG's Set Transformer among them, turn NaN into 0.
+        return out.masked_fill(slots.isnan().flatten(1).any(1, keepdim=True), math.nan)
+
+    def _probe(self, encoder: torch.nn.Module) -> int:
+        """The encoder's output width, from a call that leaves its modes and statistics alone."""
+        if not isinstance(encoder, torch.nn.Module):
+            raise TypeError(
+                f"Expected 'slot_encoder' to be a torch.nn.Module, got {type(encoder).__name__}. "
+                f"Pass an Aggregation, or a module that takes [sets, slots, channels]"
+            )
+        like, count = (
+            next(encoder.parameters(), self.lin.weight),
+            self.num_parallel * self.num_slots,
+        )
+        slots = torch.zeros(2, count, self.hidden_channels, dtype=like.dtype, device=like.device)
+        modes = [(module, module.training) for module in encoder.modules()]
+        try:
+            with torch.no_grad():
+                width = _call(encoder.eval(), slots).size(1)
+                fewest = _call(encoder, slots[:, :1]).size(1) if self.slot_dropout > 0 else width
+        except Exception as error:
+            raise ValueError(
+                f"Expected 'slot_encoder' to take slots of width {self.hidden_channels} and give "
+                f"one row a set, but it raised: {error}. Build it for that width, and under "
+                f"slot_dropout for any number of slots"
+            ) from error
+        finally:
+            for module, training in modes:
+                module.training = training
+        _check_width(fewest, width)
+        return width
+
+    def _summed_parameters(self) -> Iterable[Tensor]:
+        yield from self.blocks.parameters()
+        if self.embedder is not None:
+            yield from self.embedder.parameters()
+
+    def _noise_size(self) -> int:
+        return self.blocks.noise_size
+
+    def _signature(self) -> str:
+        return (
+            f"UMBC(channels={self.in_channels}, hidden={self.hidden_channels}, "
+            f"slots={self.blocks.counts}, heads={self.heads}, {self.activation}, {self.slot_type})"
+        )
+
+    def __repr__(self) -> str:
+        return (
+            f"{type(self).__name__}({self.in_channels}, hidden_channels={self.hidden_channels}, "
+            f"num_slots={self.num_slots}, heads={self.heads}, activation={self.activation!r}, "
+            f"slot_type={self.slot_type!r}, num_parallel={self.num_parallel}, "
+            f"slot_dropout={self.slot_dropout}, embedder={self.embedder is not None}, "
+            f"slot_norm={self.slot_norm}, layer_norm={self.layer_norm}, residual={self.residual}, "
+            f"slot_encoder={self.slot_encoder})"
+        )
+
+
+def _call(encoder: torch.nn.Module, slots: Tensor) -> Tensor:
+    num_sets, count = slots.shape[:2]
+    if isinstance(encoder, Aggregation):
+        index = torch.arange(num_sets * count, device=slots.device) // count
+        out = encoder(slots.flatten(0, 1), index, dim_size=num_sets)
+    else:
+        out = encoder(slots)
+    if out.size(0) != num_sets:
+        raise ValueError(f"{num_sets} sets gave shape {list(out.shape)}. Keep the first axis")
+    return out.reshape(num_sets, -1)
+
+
+def _check_width(found: int, expected: int) -> None:
+    if found != expected:
+        raise ValueError(
+            f"Expected 'slot_encoder' to give {expected} values a set for any number of slots, got "
+            f"{found} for fewer slots. Let it pool over the slots, or pass slot_dropout=0"
+        )

@@ -1,0 +1,108 @@
+"""The attend primitive: per set, weighted sums of rows and their normalisers.
+
+All functions take rows that are grouped by set.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pyg_setpool.ops.attend import reference
+from pyg_setpool.ops.attend.blocks import BlockSoftmax
+from pyg_setpool.ops.attend.products import set_products, weighted_sums
+from pyg_setpool.ops.attend.sums import ACTIVATIONS, Sums
+from pyg_setpool.ops.attend.tiles import Tiles, goes_set_by_set
+from pyg_setpool.ops.attend.within import attend_within
+from pyg_setpool.ops.precision import widen, without_autocast
+from pyg_setpool.segments import Segments
+
+__all__ = [
+    "ACTIVATIONS",
+    "Heads",
+    "Sums",
+    "Tiles",
+    "attend",
+    "attend_within",
+    "log_weights",
+    "set_products",
+    "weighted_sums",
+]
+
+
+class Heads(NamedTuple):
+    """Queries that all sets share, and the projection of elements to keys and values."""
+
+    query: Tensor  # [heads, slots, head width]
+    weight: Tensor  # [2 * heads * head width, C]: the keys' rows, then the values'
+    bias: Tensor | None  # [2 * heads * head width]
+    activation: str = "softmax"
+
+
+def attend(x: Tensor, segments: Segments, heads: Heads) -> Sums:
+    """Each slot's attention over each set of ``x`` ``[N, C]``, in at least float32."""
+    (count, slots, width), (num_rows, channels) = heads.query.shape, x.shape
+    key_weight, value_weight = heads.weight.chunk(2)
+    value_bias = None if heads.bias is None else heads.bias[count * width :]
+
+    # The queries are the same for all sets. So the key projection can be folded into them, and the
+    # values projected after pooling. These are the multiplications a head, either way:
+    direct = 2 * num_rows * width * (channels + slots)
+    folded = slots * channels * (2 * num_rows + (segments.num_sets + 1) * width)
+    if direct <= folded:
+        keys = widen(F.linear(x, key_weight)).unflatten(1, (count, width))
+        values = widen(F.linear(x, value_weight, value_bias)).unflatten(1, (count, width))
+        with without_autocast(x):
+            return _sums(keys, values, _scaled_query(heads), segments, heads)
+
+    with without_autocast(x):
+        query = _scaled_query(heads) @ widen(key_weight).unflatten(0, (count, width))
+        pooled, norm, peak = _sums(
+            widen(x)[:, None], None, query.flatten(0, 1)[None], segments, heads
+        )
+        total = (
+            pooled.transpose(0, 1).flatten(1, 2)
+            @ widen(value_weight).view(count, width, channels).mT
+        )
+        total = total.unflatten(1, (segments.num_sets, slots)).transpose(0, 1)
+        if value_bias is not None:
+            total = total + norm[..., None] * value_bias.view(count, 1, width)
+        return Sums(total, norm, peak)
+
+
+def log_weights(x: Tensor, heads: Heads) -> Tensor:
+    """``[N, heads, slots]``, on the scale of ``Sums.peak``."""
+    count, _, width = heads.query.shape
+    keys = widen(F.linear(x, heads.weight[: count * width])).unflatten(1, (count, width))
+    with without_autocast(x):
+        logits = _logits(keys, _scaled_query(heads), heads)
+    return ACTIVATIONS[heads.activation].log_weight(logits)
+
+
+def _scaled_query(heads: Heads) -> Tensor:
+    return widen(heads.query) / math.sqrt(heads.query.size(2))
+
+
+def _logits(keys: Tensor, query: Tensor, heads: Heads) -> Tensor:
+    count, slots, width = heads.query.shape
+    logits = reference.logits_of(keys, query).reshape(keys.size(0), count, slots)
+    if heads.bias is None or heads.activation == "softmax":  # there a slot's offset cancels
+        return logits
+    return logits + (_scaled_query(heads) * heads.bias[: count * width].view(count, 1, width)).sum(
+        2
+    )
+
+
+def _sums(
+    keys: Tensor, values: Tensor | None, query: Tensor, segments: Segments, heads: Heads
+) -> Sums:
+    if heads.activation == "softmax" and goes_set_by_set(segments, keys.size(0)):
+        keep = torch.is_grad_enabled()
+        total, norm, peak = BlockSoftmax.apply(keys, values, query, segments.ptr, keep)
+        shape = (segments.num_sets, *heads.query.shape[:2])
+        return Sums(total.view(*shape, total.size(3)), norm.view(shape), peak.view(shape))
+    tiles, activation = Tiles(segments, keys.size(0)), ACTIVATIONS[heads.activation]
+    logits = _logits(keys, query, heads)
+    return reference.attention_sums(logits, keys if values is None else values, tiles, activation)

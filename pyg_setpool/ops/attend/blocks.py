@@ -1,0 +1,108 @@
+"""Softmax attention sums for large sets on the CPU: BLAS, one cached block of one set at a time.
+
+Where the weights of all rows would be larger than the input, they never exist together: the
+backward pass computes each block's again.
+"""
+
+import math
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyg_setpool.ops.attend import reference
+from pyg_setpool.ops.attend.sums import ACTIVATIONS
+from pyg_setpool.ops.attend.tiles import Tiles
+from pyg_setpool.ops.gradients import pull_back
+from pyg_setpool.ops.precision import without_autocast
+from pyg_setpool.segments import Segments, values_are_readable
+
+_LOGITS = 2**18  # in a block
+
+
+def _blocks(ptr: Tensor, query: Tensor) -> Iterator[tuple[int, int, slice, bool]]:
+    """Each block's set, group and rows, and whether they are the set's first."""
+    length = min(max(_LOGITS // query.size(1), 128), 4096)
+    for s, (start, end) in enumerate(pairwise(ptr.tolist())):
+        for g in range(query.size(0)):
+            for first in range(start, end, length):
+                yield s, g, slice(first, min(first + length, end)), first == start
+
+
+class BlockSoftmax(torch.autograd.Function):
+    """Takes ``keys`` and ``values`` ``[N, G, D]`` and ``query`` ``[G, K, D]``, and gives the parts
+    of ``Sums``. ``values=None`` means that the keys are the values."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, keys: Tensor, values: Tensor | None, query: Tensor, ptr: Tensor, keep: bool
+    ) -> Any:
+        (groups, slots, width), source = query.shape, keys if values is None else values
+        # Slots before groups in memory, which is how they are read out.
+        total = query.new_zeros(ptr.size(0) - 1, slots, groups, width).transpose(1, 2)
+        norm, peak = query.new_zeros(total.shape[:3]), query.new_full(total.shape[:3], -math.inf)
+        kept = []
+        for s, g, rows, first in _blocks(ptr, query):
+            logits = query[g] @ keys[rows, g].T
+            top = logits.amax(1)
+            if not first:
+                top = torch.maximum(top, peak[s, g])
+                scale = (peak[s, g] - top).exp_()
+                total[s, g].mul_(scale[:, None])
+                norm[s, g].mul_(scale)
+            peak[s, g] = top
+            weight = logits.sub_(top[:, None]).exp_()
+            norm[s, g].add_(weight.sum(1))
+            total[s, g].addmm_(weight, source[rows, g])
+            if keep and slots <= width:
+                kept += [weight, top]
+        ctx.save_for_backward(keys, values, query, ptr, peak, *kept)
+        ctx.mark_non_differentiable(peak)
+        return total, norm, peak
+
+    @staticmethod
+    def backward(ctx: Any, grad_total: Tensor, grad_norm: Tensor, _: Tensor) -> Any:
+        keys, values, query, ptr, peak, *kept = ctx.saved_tensors
+        with without_autocast(keys):
+            if torch.is_grad_enabled() or not values_are_readable(grad_total):
+                return (
+                    *_reference_backward(keys, values, query, ptr, grad_total, grad_norm),
+                    None,
+                    None,
+                )
+
+            source = keys if values is None else values
+            grad_keys, grad_query = keys.new_empty(keys.shape), query.new_zeros(query.shape)
+            grad_source = grad_keys if values is None else values.new_empty(values.shape)
+            for i, (s, g, rows, _first) in enumerate(_blocks(ptr, query)):
+                k, grad = keys[rows, g], grad_total[s, g]
+                if not kept:
+                    weight = (query[g] @ k.T).sub_(peak[s, g, :, None]).exp_()
+                elif rows.stop < ptr[s + 1]:  # a later block may have raised the peak
+                    weight = kept[2 * i] * (kept[2 * i + 1] - peak[s, g]).exp_()[:, None]
+                else:
+                    weight = kept[2 * i]
+                grad_logits = (grad @ source[rows, g].T).add_(grad_norm[s, g, :, None]).mul_(weight)
+                grad_query[g].addmm_(grad_logits, k)
+                grad_source[rows, g].addmm_(weight.T, grad, beta=0)
+                grad_keys[rows, g].addmm_(grad_logits.T, query[g], beta=int(values is None))
+        return grad_keys, None if values is None else grad_source, grad_query, None, None
+
+
+def _reference_backward(
+    keys: Tensor, values: Tensor | None, query: Tensor, ptr: Tensor, *grads: Tensor
+) -> tuple[Tensor, Tensor | None, Tensor]:
+    """The same gradients, in a form that can be differentiated again or batched."""
+    tiles = Tiles(Segments(ptr, None), keys.size(0))
+
+    def sums(keys: Tensor, values: Tensor, query: Tensor) -> tuple[Tensor, ...]:
+        logits = reference.logits_of(keys, query)
+        return reference.attention_sums(logits, values, tiles, ACTIVATIONS["softmax"])[:2]
+
+    inputs = keys, keys if values is None else values, query
+    grad_keys, grad_values, grad_query = pull_back(sums, inputs, grads)
+    if values is None:
+        return grad_keys + grad_values, None, grad_query
+    return grad_keys, grad_values, grad_query

@@ -1,0 +1,71 @@
+"""Self-attention inside each set.
+
+Sets are batched with those of a like size: within a factor of the square root of two. So there are
+few batches however many sets there are, and padding at most doubles the work.
+"""
+
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pyg_setpool.ops.gradients import pull_back
+from pyg_setpool.ops.precision import widen
+from pyg_setpool.segments import Segments
+
+
+def attend_within(qkv: Tensor, segments: Segments) -> Tensor:
+    """``qkv`` ``[N, 3, heads, D]``, grouped by set, gives ``[N, heads, D]``."""
+    if qkv.size(0) == 0:
+        return qkv[:, 2]
+    ptr = segments.ptr.cpu()  # the one synchronisation
+    sizes = ptr.diff()
+    sets = sizes.nonzero()[:, 0]
+    bucket = (2 * sizes[sets].double().log2()).ceil()
+
+    # Spare rows repeat the last row of their set, so that no other set's NaN comes near.
+    grids, masks = [], []
+    for members in (sets[bucket == level] for level in bucket.unique()):
+        place = torch.arange(int(sizes[members].max()))
+        grids.append(torch.minimum(ptr[members, None] + place, ptr[members + 1, None] - 1))
+        masks.append(place < sizes[members, None])
+    rows, real = (torch.cat([t.flatten() for t in parts]) for parts in (grids, masks))
+    back = real.nonzero()[:, 0][rows[real].argsort()]
+
+    outs = []
+    batches = qkv.index_select(0, rows.to(qkv.device)).split([mask.numel() for mask in masks])
+    for batch, mask in zip(batches, masks, strict=True):
+        q, k, v = batch.unflatten(0, mask.shape).permute(2, 0, 3, 1, 4)  # [sets, heads, length, D]
+        keep = None if mask.all() else mask[:, None, None].to(qkv.device)
+        out = F.scaled_dot_product_attention(q, k, v, keep)
+        if out.requires_grad and not torch._C._are_functorch_transforms_active():
+            out = _SecondDerivatives.apply(out, q, k, v, keep)
+        outs.append(out.transpose(1, 2).flatten(0, 1))
+    return torch.cat(outs).index_select(0, back.to(qkv.device))
+
+
+class _SecondDerivatives(torch.autograd.Function):
+    """Passes on the fused kernel's result, but goes round its backward pass when that must itself
+    be differentiated, which it cannot be."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, out: Tensor, q: Tensor, k: Tensor, v: Tensor, keep: Tensor | None
+    ) -> Tensor:
+        ctx.save_for_backward(q, k, v, keep)
+        return out.view_as(out)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        if not torch.is_grad_enabled():
+            return grad, None, None, None, None
+        *inputs, keep = ctx.saved_tensors
+
+        def plain(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+            logits = widen(q) @ widen(k).mT / math.sqrt(q.size(-1))
+            logits = logits if keep is None else logits.masked_fill(~keep, -math.inf)
+            return logits.softmax(-1).to(v.dtype) @ v
+
+        return None, *pull_back(plain, inputs, [grad]), None

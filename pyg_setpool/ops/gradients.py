@@ -1,0 +1,21 @@
+"""Lets a fast backward pass hand over to plain torch when its result must be differentiable."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def pull_back(
+    function: Callable[..., Any], inputs: Sequence[Tensor], grads: Sequence[Tensor]
+) -> tuple[Tensor, ...]:
+    """The gradients of ``function`` at ``inputs``, given those of its outputs.
+
+    ``torch.func.vjp`` does the same, but not under checkpointing or other saved-tensor hooks.
+    """
+    create_graph = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # Fresh nodes, so that an input that was computed from another counts only once.
+        nodes = [x.view_as(x) if x.requires_grad else x.detach().requires_grad_() for x in inputs]
+        return torch.autograd.grad(function(*nodes), nodes, grads, create_graph=create_graph)

@@ -1,0 +1,33 @@
+"""Keeps sums accurate."""
+
+from contextlib import AbstractContextManager, nullcontext
+
+import torch
+from torch import Tensor
+
+_TILE = 256
+
+
+def widen(x: Tensor) -> Tensor:
+    return x if x.dtype in (torch.float32, torch.float64) else x.float()
+
+
+def autocast_is_on(x: Tensor) -> bool:
+    device = x.device.type
+    return torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+
+
+def without_autocast(x: Tensor) -> AbstractContextManager:
+    return torch.autocast(x.device.type, enabled=False) if autocast_is_on(x) else nullcontext()
+
+
+def sum_sets(x: Tensor, index: Tensor, num_sets: int) -> Tensor:
+    """Adds up rows that are grouped by set.
+
+    It takes two stages, since a running float32 sum drifts by 1e-4 over a million terms.
+    """
+    tile = index + torch.arange(x.size(0), device=x.device) // _TILE  # no two sets share a tile
+    num_tiles = num_sets + x.size(0) // _TILE
+    parts = x.new_zeros(num_tiles, *x.shape[1:]).index_add_(0, tile, x)
+    owner = index.new_zeros(num_tiles).scatter(0, tile, index)
+    return x.new_zeros(num_sets, *x.shape[1:]).index_add_(0, owner, parts)

@@ -1,0 +1,1 @@
+"""Pooling a set that arrives in chunks."""

@@ -1,0 +1,102 @@
+import math
+
+import pytest
+import torch
+from torch.autograd import gradcheck, gradgradcheck
+from torch.testing import assert_close
+from torch_geometric.nn.aggr.utils import InducedSetAttentionBlock, SetAttentionBlock
+from torch_geometric.utils import to_dense_batch
+
+from benchmarks.memory import MEASURABLE, peak_megabytes
+from pyg_setpool import ISAB, SAB
+from tests import oracles
+from tests.helpers import assert_near, make_sets, scramble, with_gradients
+
+LAYERS = {
+    "sab": (lambda: SAB(8, 2), lambda: SetAttentionBlock(8, 2), oracles.sab),
+    "isab": (lambda: ISAB(8, 3, 2), lambda: InducedSetAttentionBlock(8, 3, 2), oracles.isab),
+    "isab-no-norm": (
+        lambda: ISAB(8, 20, layer_norm=False),
+        lambda: InducedSetAttentionBlock(8, 20, layer_norm=False),
+        oracles.isab,
+    ),
+}
+
+
+@pytest.fixture(params=list(LAYERS))
+def name(request, backend):
+    return request.param
+
+
+@pytest.fixture
+def layer(name):
+    return scramble(LAYERS[name][0]()).double()
+
+
+@pytest.mark.parametrize("sizes", [[3, 1, 20, 19, 4], [5, 5], [400, 2, 130]])
+def test_pygs_weights_give_pygs_values_and_gradients(name, layer, sizes):
+    theirs = LAYERS[name][1]().double()
+    theirs.load_state_dict(layer.state_dict())
+    x, index, ptr = make_sets(sizes, 8)
+    dense, mask = to_dense_batch(x, index)
+    expected = with_gradients(theirs(dense, mask)[mask], x, theirs)
+    assert_close(with_gradients(layer(x, ptr=ptr), x, layer), expected)
+
+
+def test_unsorted_sets_empty_sets_and_further_axes(name, layer):
+    _, index, _ = make_sets([0, 6, 1, 0, 7], 8, shuffle=True)
+    x = torch.randn(2, 3, 14, 8).double()
+    out = layer(x, index, dim_size=6)
+    for s in 1, 2, 4:
+        assert_close(out[1, 2, index == s], LAYERS[name][2](layer, x[1, 2, index == s]))
+    assert_close(layer(x[0, 0]), LAYERS[name][2](layer, x[0, 0]))
+
+
+def test_no_elements(layer):
+    x, index, _ = make_sets([0, 0], 8)
+    out, *gradients = with_gradients(layer(x, index, dim_size=2), x, layer)
+    assert out.shape == (0, 8)
+    assert not any(gradient.any() for gradient in gradients)
+
+
+def test_a_nan_stays_in_its_set(layer):
+    x, index, _ = make_sets([7, 6, 8], 8)
+    x.data[7, 0] = math.nan
+    out, gradient, *_ = with_gradients(layer(x, index), x, layer)
+    assert torch.equal(out.isnan().any(1), index == 1)
+    assert gradient[index != 1].isfinite().all()
+
+
+def test_second_derivatives(layer):
+    x, index, _ = make_sets([3, 0, 4, 1], 8, shuffle=True)
+    assert gradcheck(lambda x: layer(x, index), x, fast_mode=True)
+    assert gradgradcheck(lambda x: layer(x, index), x, fast_mode=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_and_autocast(name, dtype):
+    layer = LAYERS[name][0]()
+    x, index, _ = make_sets([3, 300], 8, torch.float32)
+    expected = layer(x, index).detach()
+    with torch.autocast("cpu", dtype):
+        outs = [with_gradients(layer(x, index), x, layer)[0]]
+    outs.append(layer.to(dtype)(x.to(dtype), index).detach())
+    assert [out.dtype for out in outs] == [torch.float32, dtype]
+    assert_near(outs, [expected] * 2, 4 * torch.finfo(dtype).eps)
+
+
+@pytest.mark.skipif(not MEASURABLE, reason="peak memory is read from Linux and glibc")
+@pytest.mark.parametrize(("make", "largest"), [(ISAB, 20_000), (SAB, 3000)])
+def test_nothing_is_padded_to_the_largest_set(make, largest):
+    layer = make(16)
+    x, index, _ = make_sets([largest] + [10] * 255, 16, torch.float32)
+    assert peak_megabytes(lambda: with_gradients(layer(x, index), x, layer)) < 100
+
+
+def test_bad_input(layer):
+    with pytest.raises(ValueError, match="8 channels"):
+        layer(torch.zeros(3, 4).double())
+    with pytest.raises(ValueError, match="never fall"):
+        layer(torch.zeros(3, 8).double(), ptr=torch.tensor([0, 2]))
+    with pytest.raises(ValueError, match="divide"):
+        type(layer)(8, heads=3)

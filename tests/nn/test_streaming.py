@@ -1,0 +1,277 @@
+"""Any way to stream a batch gives the one-shot result."""
+
+import copy
+import dataclasses
+import random
+from itertools import pairwise
+
+import pytest
+import torch
+from torch.testing import assert_close
+from torch_geometric.nn import MLP, DeepSetsAggregation, SetTransformerAggregation
+
+from pyg_setpool import (
+    DiffEMAggregation,
+    FSPoolAggregation,
+    PMAAggregation,
+    PSWEAggregation,
+    SSEAggregation,
+    UMBCAggregation,
+)
+from pyg_setpool.ops.attend import ACTIVATIONS
+from tests import oracles
+from tests.helpers import assert_near, make_sets, run_python, scramble, with_gradients
+
+hypothesis = pytest.importorskip("hypothesis", reason="it comes with the [dev] extra")
+st = hypothesis.strategies
+
+
+def umbc(**options):
+    return lambda: UMBCAggregation(8, 8, 3, 2, **options)
+
+
+def behind_umbc(make_encoder):
+    return lambda: umbc(slot_encoder=make_encoder(), slot_dropout=0.3, num_parallel=2)()
+
+
+PLAIN = {
+    "pma": lambda: PMAAggregation(8, 2, 2),
+    "pma-direct": lambda: PMAAggregation(8, 12, 4, readout="mean", layer_norm=False),
+    "sse": lambda: SSEAggregation(8, 5, 3, reduce="sum"),
+    "sse-deep": lambda: SSEAggregation(8, 5, [4, 2], readout="max"),
+    **{name: umbc(activation=name, num_parallel=2) for name in ACTIVATIONS},
+}
+POOLS = PLAIN | {
+    "deep-sets": behind_umbc(lambda: DeepSetsAggregation(MLP([8, 6, 6], norm=None), MLP([6, 5]))),
+    "set-transformer": behind_umbc(lambda: SetTransformerAggregation(8, 2, heads=2)),
+    "diffem": behind_umbc(lambda: DiffEMAggregation(8, 2, heads=2)),
+    "pswe": behind_umbc(lambda: PSWEAggregation(8)),
+    "fspool": behind_umbc(lambda: FSPoolAggregation(8)),
+}
+
+
+def build(name, training=False):
+    return scramble(POOLS[name]()).double().train(training)
+
+
+def stream(pool, x, index, num_sets, rng):
+    """Shuffles, cuts at random, feeds a few states, and merges those in a random tree."""
+    order = torch.tensor(rng.sample(range(len(x)), len(x)), dtype=torch.long)
+    cuts = sorted(
+        [0, 0, min(1, len(x)), *rng.choices(range(len(x) + 1), k=rng.randrange(8)), len(x)]
+    )
+    states = [pool.init_state(num_sets)] * rng.randint(1, 5)
+    for start, end in pairwise(cuts):
+        at, rows = rng.randrange(len(states)), order[start:end]
+        states[at] = pool.update(states[at], x[rows], index[rows])
+    while len(states) > 1:
+        rng.shuffle(states)
+        states.append(pool.merge(states.pop(), states.pop()))
+    return pool.finalize(states[0])
+
+
+def check_any_partition(make):
+    @hypothesis.settings(
+        derandomize=True, deadline=None, database=None, max_examples=20, phases=["generate"]
+    )
+    @hypothesis.given(
+        sizes=st.lists(st.sampled_from([0, 1, 2, 5, 17, 60, 700]), min_size=1, max_size=3),
+        training=st.booleans(),
+        scale=st.sampled_from([1, 1e4]),
+        seed=st.integers(0, 2**16),
+    )
+    def check(sizes, training, scale, seed):
+        torch.manual_seed(seed)
+        pool = scramble(make()).double().train(training).requires_grad_(False)
+        x, index, _ = make_sets(sizes, 8)
+        x = x.detach() * scale
+        torch.manual_seed(seed)
+        expected = pool(x, index, dim_size=len(sizes))
+        torch.manual_seed(seed)
+        assert_near([stream(pool, x, index, len(sizes), random.Random(seed))], [expected], 1e-9)
+
+    check()
+
+
+@pytest.mark.parametrize("name", list(POOLS))
+def test_any_partition_order_and_merge_tree(name):
+    check_any_partition(POOLS[name])
+
+
+class ChunkAverage(torch.nn.Module):
+    """The UMBC paper's stand-in for streaming a Set Transformer."""
+
+    def __init__(self):
+        super().__init__()
+        self.encoder = SetTransformerAggregation(8)
+
+    def forward(self, x, index, dim_size):
+        rows = [x[index == s] for s in range(dim_size)]
+        return torch.cat([self.encoder(r) if len(r) else x.new_zeros(1, 8) for r in rows])
+
+    def init_state(self, dim_size):
+        return torch.zeros(dim_size, 8).double(), torch.zeros(dim_size, 1).double()
+
+    def update(self, state, x, index):
+        seen = index.bincount(minlength=len(state[0]))[:, None] > 0
+        return self.merge(state, (self(x, index, len(seen)), seen))
+
+    def merge(self, a, b):
+        return a[0] + b[0], a[1] + b[1]
+
+    def finalize(self, state):
+        return state[0] / state[1].clamp(min=1)
+
+
+def test_the_same_test_fails_for_averaged_set_transformer_chunks():
+    with pytest.raises(AssertionError, match="not close"):
+        check_any_partition(ChunkAverage)
+
+
+@pytest.mark.parametrize("name", list(PLAIN))
+@pytest.mark.parametrize("scale", [1, 1e4])
+def test_gradients_through_a_stream(backend, name, scale):
+    pool = build(name)
+    x, index, _ = make_sets([900, 0, 5], 8)
+    expected = with_gradients(pool(x * scale, index), x, pool)
+    actual = with_gradients(stream(pool, x * scale, index, 3, random.Random(0)), x, pool)
+    assert expected[1].any()
+    assert_close(
+        actual, expected, rtol=1e-6, atol=1e-7 * max(float(t.abs().max()) for t in expected)
+    )
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("activation", ["softmax", "sigmoid"])
+def test_logits_of_ten_thousand_in_float32(backend, sign, activation):
+    options = {"embedder": False, "slot_norm": False, "layer_norm": False, "residual": False}
+    pool = UMBCAggregation(1, 1, 1, 1, activation=activation, **options).eval()
+    with torch.no_grad():
+        for parameter in pool.parameters():
+            parameter.zero_()
+        pool.blocks[0].query.bias.fill_(1)
+        pool.blocks[0].key_value.weight.fill_(1)  # so that each logit and value is its element
+    x = (sign * 1e4 + torch.tensor([[0.0], [1], [2]])).requires_grad_()
+    state = pool.init_state()
+    for row in x:
+        state = pool.update(state, row[None])
+    flat = activation == "sigmoid" and sign > 0
+    weights = torch.ones(3) / 3 if flat else torch.tensor([0.0, 1, 2]).softmax(0)
+    out, gradient, *_ = with_gradients(pool.finalize(state), x, pool)
+    assert_close(out[0], weights @ x.detach(), rtol=0, atol=5e-3)
+    assert gradient.isfinite().all()
+    assert gradient.all()
+
+
+@pytest.mark.parametrize("name", ["pma", "sse-deep", "softmax"])
+class TestState:
+    @torch.no_grad()
+    def test_it_keeps_its_size_and_is_never_changed(self, name):
+        def tensors(state):
+            return [value for value in vars(state).values() if torch.is_tensor(value)]
+
+        pool = build(name, training=True)
+        state = first = pool.init_state(2)
+        before = copy.deepcopy(tensors(first))
+        for _ in range(20):
+            state = pool.merge(pool.update(state, torch.randn(500, 8).double()), first)
+        assert [t.shape for t in tensors(state)] == [t.shape for t in before]
+        assert sum(t.untyped_storage().nbytes() for t in tensors(state)) < 8000
+        assert_close(tensors(first), before, rtol=0, atol=0)
+        assert pool.finalize(state).any(1).tolist() == [True, False]
+        with pytest.raises(dataclasses.FrozenInstanceError):
+            state.count = None
+
+    def test_it_moves(self, name):
+        pool = build(name)
+        state = pool.init_state(2).to("meta")
+        with pytest.raises(ValueError, match=r"on cpu.*on meta.*state\.to"):
+            pool.finalize(state)
+        assert pool.to("meta").finalize(state).shape == (2, pool.out_channels)
+
+    def test_foreign_states_are_refused(self, name):
+        pool, x = build(name), torch.randn(3, 8).double()
+        ours = pool.init_state(2)
+        for state, message in (
+            (build("sse").init_state(2), "a state of .* got one of SSE"),
+            (build(name).init_state(2), "made under others"),
+            (copy.deepcopy(pool).float().init_state(2), "float64.*float32"),
+            ({}, "got dict"),
+        ):
+            for use in (
+                pool.finalize,
+                lambda state: pool.update(state, x),
+                lambda state: pool.merge(ours, state),
+                lambda state: pool.merge(state, ours),
+                lambda state: pool.attention(x, None, state),
+            ):
+                with pytest.raises((ValueError, TypeError), match=message):
+                    use(state)
+        with pytest.raises(ValueError, match="equally many sets, got 2 and 3"):
+            pool.merge(ours, pool.init_state(3))
+        with pytest.raises(ValueError, match="below 'dim_size'"):
+            pool.update(ours, x, torch.tensor([0, 1, 2]))
+        with pytest.raises(ValueError, match=r"\[elements, 8\]"):
+            pool.update(ours, x[None])
+        with pytest.raises(ValueError, match="non-negative"):
+            pool.init_state(-1)
+
+
+@pytest.mark.parametrize("make", [SSEAggregation, UMBCAggregation])
+def test_states_merge_only_under_one_draw_of_slots(make):
+    pool, x = make(8), torch.randn(6, 8)
+    drawn = pool.init_state()
+    for other in pool.init_state(), pool.eval().init_state():
+        with pytest.raises(ValueError, match="one draw"):
+            pool.merge(drawn, other)
+    for fixed in pool, make(8, slot_type="deterministic"):
+        halves = [fixed.update(fixed.init_state(), half) for half in x.chunk(2)]
+        assert_close(fixed.finalize(fixed.merge(*halves)), fixed(x))
+
+
+def test_a_saved_state_finishes_in_a_new_process(tmp_path):
+    x, index, _ = make_sets([30, 0, 9], 8, shuffle=True)
+    jobs, expected = {}, {}
+    for name in "pma", "sse-deep", "sigmoid":
+        pool = build(name, training=True)
+        state = pool.update(pool.init_state(3), x[:20], index[:20])
+        jobs[name] = pool.state_dict(), state, x[20:].detach(), index[20:]
+        expected[name] = pool.finalize(pool.update(state, x[20:], index[20:]))
+    torch.save(jobs, tmp_path / "jobs.pt")
+    code = """
+import sys, torch
+from tests.nn.test_streaming import build
+results = {}
+for name, (weights, state, x, index) in torch.load(sys.argv[1], weights_only=True).items():
+    pool = build(name, training=True)
+    pool.load_state_dict(weights)
+    results[name] = pool.finalize(pool.update(state.to("cpu"), x, index))
+torch.save(results, sys.argv[2])
+"""
+    run_python("-c", code, tmp_path / "jobs.pt", tmp_path / "results.pt")
+    assert_close(torch.load(tmp_path / "results.pt"), expected, rtol=1e-12, atol=1e-12)
+
+
+def test_a_state_of_a_later_format_is_refused(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("pyg_setpool.streaming.state.FORMAT_VERSION", 2)
+        torch.save(build("pma").init_state(), tmp_path / "state.pt")
+    with pytest.raises(ValueError, match=r"got format 2\. Upgrade"):
+        torch.load(tmp_path / "state.pt", weights_only=True)
+
+
+@pytest.mark.parametrize("name", list(PLAIN))
+def test_attention_in_input_order_whole_or_chunk_by_chunk(backend, name):
+    pool = build(name)
+    x, index, _ = make_sets([500, 0, 1, 30], 8, shuffle=True)
+    weights = pool.attention(x, index)
+    for s in 0, 2, 3:
+        assert_close(weights[index == s], oracles.attention(pool, x[index == s]))
+    assert_close(pool.attention(x[index == 3]), weights[index == 3])
+
+    state, chunks = pool.init_state(4), list(zip(x.split(200), index.split(200), strict=True))
+    with pytest.raises(ValueError, match="has seen fewer"):
+        pool.attention(*chunks[0], state)
+    for chunk in chunks:
+        state = pool.update(state, *chunk)
+    assert_close(torch.cat([pool.attention(*chunk, state) for chunk in chunks]), weights)
