@@ -97,6 +97,8 @@ def parse_sets(
             return x, Segments(ptr, None)
         dim_size = ptr.size(0) - 1
     if index is None:
+        if dim_size == 1:
+            return x, Segments.even(1, num_rows, x.device)
         index = x.new_zeros(num_rows, dtype=torch.long)
 
     segments = _from_index(_as_positions("index", index, x), num_rows, dim_size)

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch_geometric.nn.inits import reset
 
 from pyg_setpool.nn.checks import check_heads
-from pyg_setpool.ops.attend import Heads, Sums, Tiles, set_products
+from pyg_setpool.ops.attend import Heads, Tiles, set_products
 from pyg_setpool.ops.precision import widen, without_autocast
 
 
@@ -45,10 +45,6 @@ class AttentionBlock(torch.nn.Module):
         query = self.project(a, slice(0, 1)).squeeze(1).transpose(0, 1)
         return Heads(query, weight[self.channels :], bias[self.channels :])
 
-    def finish_sums(self, a: Tensor, sums: Sums) -> Tensor:
-        """The block's output ``[sets, K, C]`` from the sums of ``shared_heads(a)``."""
-        return self.finish(a, sums.mean().transpose(1, 2))
-
     def finish(self, a: Tensor, attended: Tensor) -> Tensor:
         """The block's output from ``a`` ``[*, C]`` and the heads' results ``[*, heads, D]``."""
         return self.feed_forward(
@@ -61,7 +57,7 @@ class AttentionBlock(torch.nn.Module):
         return self.layer_norm2(h + self.lin(h).relu())
 
     def attend_to_own(self, a: Tensor, b: Tensor, tiles: Tiles) -> Tensor:
-        """The block's output for rows ``a`` ``[N, C]``, each on its set's ``b`` ``[sets, K, C]``."""
+        """The output for rows ``a`` ``[N, C]``, each on its set's ``b`` ``[sets, K, C]``."""
         (num_sets, count, channels), width = b.shape, self.channels // self.heads
         keys, values = widen(self.project(b, slice(1, 3))).permute(
             2, 0, 3, 1, 4
@@ -72,7 +68,7 @@ class AttentionBlock(torch.nn.Module):
             weights = set_products(queries, keys, tiles).softmax(2)
             return self.finish(a, set_products(weights, values.mT, tiles))
 
-        # With few keys beside the rows, the query and output projections are cheaper on their side.
+        # With few keys beside the rows, the two projections are cheaper on the keys' side.
         with without_autocast(a):
             query_weight = widen(self.attn.in_proj_weight[:channels]).view(
                 self.heads, width, channels

@@ -7,7 +7,7 @@ from torch_geometric.nn.aggr.utils import PoolingByMultiheadAttention
 from pyg_setpool.nn.checks import check_choice, check_count
 from pyg_setpool.nn.mab import AttentionBlock
 from pyg_setpool.nn.streaming import StreamingAggregation
-from pyg_setpool.ops.attend import Heads, Sums
+from pyg_setpool.ops.attend import Heads
 
 
 class PMAAggregation(StreamingAggregation):
@@ -96,8 +96,8 @@ class PMAAggregation(StreamingAggregation):
     def _heads(self, noise: Tensor) -> Heads:
         return self.mab.shared_heads(self.seed[0])
 
-    def _read_out(self, sums: Sums, count: Tensor, heads: Heads, noise: Tensor) -> Tensor:
-        out = self.mab.finish_sums(self.seed, sums)
+    def _read_out(self, pooled: Tensor, count: Tensor, heads: Heads, noise: Tensor) -> Tensor:
+        out = self.mab.finish(self.seed, pooled.transpose(1, 2))
         if self.weight is not None:
             return (out * self.weight).sum(1)
         return out.flatten(1) if self.readout == "concat" else out.mean(1)

@@ -114,8 +114,8 @@ class ISAB(_SetLayer):
         self.mab2.reset_parameters()
 
     def _transform(self, x: Tensor, segments: Segments) -> Tensor:
-        sums = attend(x, segments, self.mab1.shared_heads(self.ind[0]))
-        induced = self.mab1.finish_sums(self.ind, sums)  # [sets, points, C]
+        pooled = attend(x, segments, self.mab1.shared_heads(self.ind[0]))
+        induced = self.mab1.finish(self.ind, pooled.transpose(1, 2))  # [sets, points, C]
         return self.mab2.attend_to_own(x, induced, Tiles(segments, x.size(0)))
 
     def __repr__(self) -> str:

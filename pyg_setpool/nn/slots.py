@@ -44,7 +44,7 @@ class SlotBlock(torch.nn.Module):
 
     def forward(self, noise: Tensor) -> Tensor:
         """The queries, ``[slots, channels]``. Empty ``noise`` leaves the slots at their means."""
-        slots = self.mu
+        slots: Tensor = self.mu
         if self.rho is not None and (noise.size(0) > 0 or torch.is_grad_enabled()):
             # Without noise rho still gets a gradient, of zero: DDP waits for every parameter.
             factor = noise.view_as(slots).to(slots.dtype) if noise.size(0) > 0 else 0

@@ -5,7 +5,7 @@ from torch import Tensor
 from pyg_setpool.nn.checks import check_choice, check_count, check_hidden
 from pyg_setpool.nn.slots import SLOT_TYPES, SlotBlocks
 from pyg_setpool.nn.streaming import StreamingAggregation
-from pyg_setpool.ops.attend import Heads, Sums, attend
+from pyg_setpool.ops.attend import Heads, attend
 from pyg_setpool.segments import Segments
 
 
@@ -79,16 +79,16 @@ class SSEAggregation(StreamingAggregation):
         query = self.layers.queries(noise, depth)[None]
         return Heads(query, self.layers.projection(depth).weight, None, "slot-sigmoid")
 
-    def _read_out(self, sums: Sums, count: Tensor, heads: Heads, noise: Tensor) -> Tensor:
-        slots = self._reduce_slots(sums, count)
+    def _read_out(self, pooled: Tensor, count: Tensor, heads: Heads, noise: Tensor) -> Tensor:
+        slots = self._reduce_slots(pooled, count)
         for depth in range(1, len(self.layers)):
             sets = Segments.even(slots.size(0), slots.size(1), slots.device)
             rows = slots.flatten(0, 1).to(heads.weight.dtype)
             slots = self._reduce_slots(attend(rows, sets, self._heads(noise, depth)), sets.sizes)
         return slots.flatten(1) if self.readout == "concat" else slots.amax(1)
 
-    def _reduce_slots(self, sums: Sums, count: Tensor) -> Tensor:
-        slots = sums.total.squeeze(1)
+    def _reduce_slots(self, pooled: Tensor, count: Tensor) -> Tensor:
+        slots = pooled.squeeze(1)
         return slots / count.clamp(min=1)[:, None, None] if self.reduction == "mean" else slots
 
     def _summed_parameters(self) -> Iterable[Tensor]:

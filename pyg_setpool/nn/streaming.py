@@ -8,7 +8,7 @@ from torch import Tensor
 from torch_geometric.nn.aggr import Aggregation
 
 from pyg_setpool.nn.checks import check_count, check_input, match_dtype
-from pyg_setpool.ops.attend import ACTIVATIONS, Heads, Sums, attend, log_weights
+from pyg_setpool.ops.attend import ACTIVATIONS, Heads, attend, attend_in_part, complete, log_weights
 from pyg_setpool.ops.precision import widen
 from pyg_setpool.segments import (
     Segments,
@@ -40,8 +40,8 @@ class StreamingAggregation(Aggregation):
     def _heads(self, noise: Tensor) -> Heads:
         raise NotImplementedError
 
-    def _read_out(self, sums: Sums, count: Tensor, heads: Heads, noise: Tensor) -> Tensor:
-        """``[sets, out_channels]``. The rows of empty sets need only be finite."""
+    def _read_out(self, pooled: Tensor, count: Tensor, heads: Heads, noise: Tensor) -> Tensor:
+        """``[sets, out_channels]`` from ``attend``'s result. Empty sets need only stay finite."""
         raise NotImplementedError
 
     def _summed_parameters(self) -> Iterable[Tensor]:
@@ -86,7 +86,9 @@ class StreamingAggregation(Aggregation):
         self._check_state(state)
         x, segments = self._parse_chunk(x, index, state.count.size(0))
         rows, sets = flatten_sets(x, segments)
-        return state.add(attend(self._encode(rows), sets, self._heads(state.noise)), sets.sizes)
+        return state.add(
+            attend_in_part(self._encode(rows), sets, self._heads(state.noise)), sets.sizes
+        )
 
     def merge(self, state: State, other: State) -> State:
         """The state of the elements of both. Associative and commutative."""
@@ -108,7 +110,8 @@ class StreamingAggregation(Aggregation):
     def finalize(self, state: State) -> Tensor:
         """``[sets, out_channels]`` for the elements seen so far. The state can go on."""
         self._check_state(state)
-        out = self._read_out(state.sums, state.count, self._heads(state.noise), state.noise)
+        heads = self._heads(state.noise)
+        out = self._read_out(complete(state.sums, heads), state.count, heads, state.noise)
         return zero_empty(out, state.count).to(self._any_parameter().dtype)
 
     def attention(
@@ -152,10 +155,7 @@ class StreamingAggregation(Aggregation):
                 f"Expected a chunk of shape [elements, {self.in_channels}], got {list(x.shape)}. "
                 f"Reshape it, and tell the sets apart with 'index'"
             )
-        ptr = None
-        if index is None and num_sets and isinstance(x, Tensor):
-            ptr = torch.arange(num_sets + 1, device=x.device).clamp_(max=1).mul_(x.size(0))
-        x, segments = parse_sets(x, index, ptr, num_sets, 0)
+        x, segments = parse_sets(x, index, None, num_sets, 0)
         return self._checked(x), segments
 
     def _draw_noise(self) -> Tensor:

@@ -10,7 +10,7 @@ from pyg_setpool.nn.checks import check_choice, check_count, check_heads, check_
 from pyg_setpool.nn.mab import optional_norm
 from pyg_setpool.nn.slots import SLOT_TYPES, SlotBlocks
 from pyg_setpool.nn.streaming import StreamingAggregation
-from pyg_setpool.ops.attend import ACTIVATIONS, Heads, Sums
+from pyg_setpool.ops.attend import ACTIVATIONS, Heads, complete
 from pyg_setpool.segments import zero_empty
 from pyg_setpool.streaming.state import State
 
@@ -112,7 +112,8 @@ class UMBCAggregation(StreamingAggregation):
         """
         num_samples = check_count("num_samples", num_samples)
         self._check_state(state)
-        slots = self._slots(state.sums, self._heads(state.noise))
+        heads = self._heads(state.noise)
+        slots = self._slots(complete(state.sums, heads), heads)
         samples = [self._encode_slots(self._drop(slots)) for _ in range(num_samples)]
         return torch.stack([zero_empty(out, state.count) for out in samples]).to(
             self.lin.weight.dtype
@@ -137,14 +138,12 @@ class UMBCAggregation(StreamingAggregation):
         bias = torch.cat([layer.bias.view(2, -1) for layer in layers], 1)
         return Heads(query, weight.flatten(0, 1), bias.flatten(), self.activation)
 
-    def _read_out(self, sums: Sums, count: Tensor, heads: Heads, noise: Tensor) -> Tensor:
-        slots = self._slots(sums, heads)
+    def _read_out(self, pooled: Tensor, count: Tensor, heads: Heads, noise: Tensor) -> Tensor:
+        slots = self._slots(pooled, heads)
         return self._encode_slots(self._drop(slots) if self.training else slots)
 
-    def _slots(self, sums: Sums, heads: Heads) -> Tensor:
-        u = sums.mean() if ACTIVATIONS[self.activation].divided else sums.total
-        if self.residual:
-            u = u + heads.query
+    def _slots(self, pooled: Tensor, heads: Heads) -> Tensor:
+        u = pooled + heads.query if self.residual else pooled
         u = u.unflatten(1, (self.num_parallel, self.heads)).transpose(2, 3).flatten(3).flatten(1, 2)
         if isinstance(
             self.norm1, torch.nn.LayerNorm

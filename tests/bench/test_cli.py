@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 from typer.testing import CliRunner
 
 from pyg_setpool.bench.cli import app
@@ -46,6 +47,21 @@ def test_every_backbone_and_pool_learns_and_repeats(bench):
         bench(*flags, "--standardize", "--backbone", "gin", "--pool", "pswe").stdout
     )
     assert alone | {"seconds": 0} == rows[-1] | {"seconds": 0}
+
+
+def test_the_set_backbones_and_attention_pools_learn(bench):
+    flags = "--epochs", "12", "--lr", "0.02", "--folds", "2", "--protocol", "paper", "--json"
+    grid = "--backbone", "mlp,isab", "--pool", "pma,sse,umbc,diffem"
+    rows = json.loads(bench(*flags, "--standardize", "--layers", "2", *grid).stdout)
+    assert len(rows) == 8
+    assert min(row["mean"] for row in rows) > 0.8
+
+
+def test_running_out_of_memory_is_one_message(bench, monkeypatch):
+    monkeypatch.setattr(Experiment, "run", lambda *args: torch.empty(2**58))
+    result = bench()
+    assert result.exit_code == 1
+    assert "Out of memory. Lower --hidden" in result.stderr
 
 
 @pytest.mark.parametrize(
@@ -109,6 +125,7 @@ def test_a_full_disk_leaves_the_old_result(bench, tmp_path, monkeypatch):
         (["--device", "gpu"], "--device auto"),
         (["--device", "meta"], "--device auto"),
         (["--out", "broken/TOY_A.txt"], "Cannot write to"),
+        (["--out", "rows.csv"], "Results are JSON"),
         (["--out", "folder.json"], "it is a folder"),
     ],
 )

@@ -183,3 +183,15 @@ def test_real_data_as_pyg_reads_it(tmp_path, name):
     if expected.x is not None:
         features = choose_features(graphs, "both" if name == "ENZYMES" else "labels")
         np.testing.assert_array_equal(features.dense(np.arange(graphs.ptr[-1])), expected.x)
+
+
+def test_sodium_is_a_label_and_nan_is_not(tmp_path):
+    graphs = read_tu(write_tu(tmp_path, node_labels="#\nC\nNa\nCl\nC\nNa\nCl\nC\n"))
+    assert graphs.node_labels[:, 0].tolist() == [0, 2, 1, 0, 2, 1, 0]
+    with pytest.raises(DataError, match="line 3: the label 'nan' marks a missing"):
+        read_tu(write_tu(tmp_path, node_labels="C\nNa\nnan\nC\nNa\nCl\nC\n"))
+
+
+def test_one_column_with_decimal_commas_and_semicolons(tmp_path):
+    graphs = read_tu(write_tu(tmp_path, node_attributes="2;\n" + "1,5;\n" * 6))
+    assert graphs.attributes.tolist() == [[2]] + [[1.5]] * 6

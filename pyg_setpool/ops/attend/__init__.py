@@ -25,7 +25,9 @@ __all__ = [
     "Sums",
     "Tiles",
     "attend",
+    "attend_in_part",
     "attend_within",
+    "complete",
     "log_weights",
     "set_products",
     "weighted_sums",
@@ -41,8 +43,25 @@ class Heads(NamedTuple):
     activation: str = "softmax"
 
 
-def attend(x: Tensor, segments: Segments, heads: Heads) -> Sums:
-    """Each slot's attention over each set of ``x`` ``[N, C]``, in at least float32."""
+def attend(x: Tensor, segments: Segments, heads: Heads) -> Tensor:
+    """Each slot's attention over each set of ``x`` ``[N, C]``, in at least float32.
+
+    Gives ``[sets, heads, slots, head width]``. The rows of empty sets are finite, and mean nothing.
+    """
+    return _attend(x, segments, heads, ACTIVATIONS[heads.activation].divided).total
+
+
+def attend_in_part(x: Tensor, segments: Segments, heads: Heads) -> Sums:
+    """The same before any division, so that further parts of the sets can be merged in."""
+    return _attend(x, segments, heads, divide=False)
+
+
+def complete(sums: Sums, heads: Heads) -> Tensor:
+    """The result of ``attend`` from merged parts."""
+    return sums.mean() if ACTIVATIONS[heads.activation].divided else sums.total
+
+
+def _attend(x: Tensor, segments: Segments, heads: Heads, divide: bool) -> Sums:
     (count, slots, width), (num_rows, channels) = heads.query.shape, x.shape
     key_weight, value_weight = heads.weight.chunk(2)
     value_bias = None if heads.bias is None else heads.bias[count * width :]
@@ -55,12 +74,12 @@ def attend(x: Tensor, segments: Segments, heads: Heads) -> Sums:
         keys = widen(F.linear(x, key_weight)).unflatten(1, (count, width))
         values = widen(F.linear(x, value_weight, value_bias)).unflatten(1, (count, width))
         with without_autocast(x):
-            return _sums(keys, values, _scaled_query(heads), segments, heads)
+            return _sums(keys, values, _scaled_query(heads), segments, heads, divide)
 
     with without_autocast(x):
         query = _scaled_query(heads) @ widen(key_weight).unflatten(0, (count, width))
         pooled, norm, peak = _sums(
-            widen(x)[:, None], None, query.flatten(0, 1)[None], segments, heads
+            widen(x)[:, None], None, query.flatten(0, 1)[None], segments, heads, divide
         )
         total = (
             pooled.transpose(0, 1).flatten(1, 2)
@@ -68,7 +87,7 @@ def attend(x: Tensor, segments: Segments, heads: Heads) -> Sums:
         )
         total = total.unflatten(1, (segments.num_sets, slots)).transpose(0, 1)
         if value_bias is not None:
-            total = total + norm[..., None] * value_bias.view(count, 1, width)
+            total = total + (1 if divide else norm[..., None]) * value_bias.view(count, 1, width)
         return Sums(total, norm, peak)
 
 
@@ -96,13 +115,19 @@ def _logits(keys: Tensor, query: Tensor, heads: Heads) -> Tensor:
 
 
 def _sums(
-    keys: Tensor, values: Tensor | None, query: Tensor, segments: Segments, heads: Heads
+    keys: Tensor,
+    values: Tensor | None,
+    query: Tensor,
+    segments: Segments,
+    heads: Heads,
+    divide: bool,
 ) -> Sums:
     if heads.activation == "softmax" and goes_set_by_set(segments, keys.size(0)):
         keep = torch.is_grad_enabled()
-        total, norm, peak = BlockSoftmax.apply(keys, values, query, segments.ptr, keep)
+        total, norm, peak = BlockSoftmax.apply(keys, values, query, segments.ptr, keep, divide)
         shape = (segments.num_sets, *heads.query.shape[:2])
         return Sums(total.view(*shape, total.size(3)), norm.view(shape), peak.view(shape))
     tiles, activation = Tiles(segments, keys.size(0)), ACTIVATIONS[heads.activation]
     logits = _logits(keys, query, heads)
-    return reference.attention_sums(logits, keys if values is None else values, tiles, activation)
+    sums = reference.attention_sums(logits, keys if values is None else values, tiles, activation)
+    return sums._replace(total=sums.mean()) if divide else sums

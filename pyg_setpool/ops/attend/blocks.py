@@ -22,9 +22,28 @@ from pyg_setpool.segments import Segments, values_are_readable
 _LOGITS = 2**18  # in a block
 
 
+def _exp_(x: Tensor) -> Tensor:
+    """torch hands ``exp`` to MKL, which on AMD processors is several times slower than this."""
+    return x.mul_(math.log2(math.e)).exp2_()
+
+
+def _block_length(query: Tensor) -> int:
+    return min(max(_LOGITS // query.size(1), 128), 4096)
+
+
+class _Scratch:
+    """Room for one block. Allocating each anew can mean faulting in fresh pages every time."""
+
+    def __init__(self, query: Tensor) -> None:
+        self.room = query.new_empty(query.size(1) * _block_length(query))
+
+    def mm(self, a: Tensor, b: Tensor) -> Tensor:
+        return torch.mm(a, b, out=self.room[: a.size(0) * b.size(1)].view(a.size(0), b.size(1)))
+
+
 def _blocks(ptr: Tensor, query: Tensor) -> Iterator[tuple[int, int, slice, bool]]:
     """Each block's set, group and rows, and whether they are the set's first."""
-    length = min(max(_LOGITS // query.size(1), 128), 4096)
+    length = _block_length(query)
     for s, (start, end) in enumerate(pairwise(ptr.tolist())):
         for g in range(query.size(0)):
             for first in range(start, end, length):
@@ -33,19 +52,26 @@ def _blocks(ptr: Tensor, query: Tensor) -> Iterator[tuple[int, int, slice, bool]
 
 class BlockSoftmax(torch.autograd.Function):
     """Takes ``keys`` and ``values`` ``[N, G, D]`` and ``query`` ``[G, K, D]``, and gives the parts
-    of ``Sums``. ``values=None`` means that the keys are the values."""
+    of ``Sums``. ``values=None`` means that the keys are the values. ``keep`` says that a backward
+    pass may follow. With ``divide`` the total is the mean, and the other parts have no gradient."""
 
     @staticmethod
     def forward(
-        ctx: Any, keys: Tensor, values: Tensor | None, query: Tensor, ptr: Tensor, keep: bool
+        ctx: Any,
+        keys: Tensor,
+        values: Tensor | None,
+        query: Tensor,
+        ptr: Tensor,
+        keep: bool,
+        divide: bool,
     ) -> Any:
         (groups, slots, width), source = query.shape, keys if values is None else values
         # Slots before groups in memory, which is how they are read out.
         total = query.new_zeros(ptr.size(0) - 1, slots, groups, width).transpose(1, 2)
         norm, peak = query.new_zeros(total.shape[:3]), query.new_full(total.shape[:3], -math.inf)
-        kept = []
+        keep, kept, scratch = keep and slots <= width, [], _Scratch(query)
         for s, g, rows, first in _blocks(ptr, query):
-            logits = query[g] @ keys[rows, g].T
+            logits = (torch.mm if keep else scratch.mm)(query[g], keys[rows, g].T)
             top = logits.amax(1)
             if not first:
                 top = torch.maximum(top, peak[s, g])
@@ -53,56 +79,61 @@ class BlockSoftmax(torch.autograd.Function):
                 total[s, g].mul_(scale[:, None])
                 norm[s, g].mul_(scale)
             peak[s, g] = top
-            weight = logits.sub_(top[:, None]).exp_()
+            weight = _exp_(logits.sub_(top[:, None]))
             norm[s, g].add_(weight.sum(1))
             total[s, g].addmm_(weight, source[rows, g])
-            if keep and slots <= width:
+            if keep:
                 kept += [weight, top]
-        ctx.save_for_backward(keys, values, query, ptr, peak, *kept)
-        ctx.mark_non_differentiable(peak)
+        mean = total.div_(norm.clamp(min=1)[..., None]) if divide else None  # 0 if empty, else >= 1
+        ctx.save_for_backward(keys, values, query, ptr, peak, norm, mean, *kept)
+        ctx.mark_non_differentiable(*(peak, norm) if divide else (peak,))
         return total, norm, peak
 
     @staticmethod
     def backward(ctx: Any, grad_total: Tensor, grad_norm: Tensor, _: Tensor) -> Any:
-        keys, values, query, ptr, peak, *kept = ctx.saved_tensors
+        keys, values, query, ptr, peak, norm, mean, *kept = ctx.saved_tensors
         with without_autocast(keys):
             if torch.is_grad_enabled() or not values_are_readable(grad_total):
-                return (
-                    *_reference_backward(keys, values, query, ptr, grad_total, grad_norm),
-                    None,
-                    None,
-                )
+                given = [grad_total, grad_norm] if mean is None else [grad_total]
+                return *_reference_backward(keys, values, query, ptr, given), None, None, None
 
             source = keys if values is None else values
             grad_keys, grad_query = keys.new_empty(keys.shape), query.new_zeros(query.shape)
             grad_source = grad_keys if values is None else values.new_empty(values.shape)
-            for i, (s, g, rows, _first) in enumerate(_blocks(ptr, query)):
-                k, grad = keys[rows, g], grad_total[s, g]
+            weights, grads = _Scratch(query), _Scratch(query)
+            for i, (s, g, rows, first) in enumerate(_blocks(ptr, query)):
+                if first:
+                    grad, shift = grad_total[s, g], grad_norm[s, g, :, None]
+                    if mean is not None:
+                        grad = grad / norm[s, g, :, None]
+                        shift = -(grad * mean[s, g]).sum(1, keepdim=True)
+                k = keys[rows, g]
                 if not kept:
-                    weight = (query[g] @ k.T).sub_(peak[s, g, :, None]).exp_()
+                    weight = _exp_(weights.mm(query[g], k.T).sub_(peak[s, g, :, None]))
                 elif rows.stop < ptr[s + 1]:  # a later block may have raised the peak
                     weight = kept[2 * i] * (kept[2 * i + 1] - peak[s, g]).exp_()[:, None]
                 else:
                     weight = kept[2 * i]
-                grad_logits = (grad @ source[rows, g].T).add_(grad_norm[s, g, :, None]).mul_(weight)
+                grad_logits = grads.mm(grad, source[rows, g].T).add_(shift).mul_(weight)
                 grad_query[g].addmm_(grad_logits, k)
                 grad_source[rows, g].addmm_(weight.T, grad, beta=0)
                 grad_keys[rows, g].addmm_(grad_logits.T, query[g], beta=int(values is None))
-        return grad_keys, None if values is None else grad_source, grad_query, None, None
+        return grad_keys, None if values is None else grad_source, grad_query, None, None, None
 
 
 def _reference_backward(
-    keys: Tensor, values: Tensor | None, query: Tensor, ptr: Tensor, *grads: Tensor
+    keys: Tensor, values: Tensor | None, query: Tensor, ptr: Tensor, grads: list[Tensor]
 ) -> tuple[Tensor, Tensor | None, Tensor]:
     """The same gradients, in a form that can be differentiated again or batched."""
     tiles = Tiles(Segments(ptr, None), keys.size(0))
 
-    def sums(keys: Tensor, values: Tensor, query: Tensor) -> tuple[Tensor, ...]:
+    def outputs(keys: Tensor, values: Tensor, query: Tensor) -> tuple[Tensor, ...]:
         logits = reference.logits_of(keys, query)
-        return reference.attention_sums(logits, values, tiles, ACTIVATIONS["softmax"])[:2]
+        sums = reference.attention_sums(logits, values, tiles, ACTIVATIONS["softmax"])
+        return (sums.mean(),) if len(grads) == 1 else sums[:2]
 
     inputs = keys, keys if values is None else values, query
-    grad_keys, grad_values, grad_query = pull_back(sums, inputs, grads)
+    grad_keys, grad_values, grad_query = pull_back(outputs, inputs, grads)
     if values is None:
         return grad_keys + grad_values, None, grad_query
     return grad_keys, grad_values, grad_query

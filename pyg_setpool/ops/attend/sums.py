@@ -39,6 +39,7 @@ class Sums(NamedTuple):
 
     def merge(self, other: "Sums") -> "Sums":
         peak = torch.maximum(self.peak, other.peak)
-        a, b = (torch.where(s.peak == peak, 1, (s.peak - peak).exp()) for s in (self, other))
-        total = self.total * a[..., None] + other.total * b[..., None]
-        return Sums(total, self.norm * a + other.norm * b, peak)
+        finite = peak.clamp(min=torch.finfo(peak.dtype).min)  # two empty parts make no NaN
+        a, b = (self.peak - finite).exp_(), (other.peak - finite).exp_()
+        total = (self.total * a[..., None]).addcmul_(other.total, b[..., None])
+        return Sums(total, (self.norm * a).addcmul_(other.norm, b), peak)
