@@ -50,6 +50,9 @@ def assert_mini_batch_consistent(pool: Any, x: Tensor) -> None:
     if missing and "init_state" not in missing:
         raise TypeError(f"Expected a pool with init_state to stream. Add {', '.join(missing)}")
 
+    if isinstance(pool, torch.nn.Module) and list(pool.buffers()):
+        pool = copy.deepcopy(pool)  # batch norm must not learn from the check
+
     def run(function: Callable[..., Tensor], *arguments: Any) -> Tensor:
         with torch.random.fork_rng([] if x.is_cpu else [x.device], device_type=x.device.type):
             return function(*arguments).cpu().double()

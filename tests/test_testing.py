@@ -85,3 +85,9 @@ def test_checks_that_could_not_fail_are_refused():
         assert_mini_batch_consistent(RunningMean(), torch.randn(1, 8))
     with pytest.raises(AssertionError, match="not finite"):
         assert_mini_batch_consistent(RunningMean(), torch.full((3, 8), torch.nan))
+
+
+def test_batch_norm_keeps_its_statistics():
+    norm = torch.nn.BatchNorm1d(32)
+    assert_mini_batch_consistent(UMBCAggregation(8, slot_encoder=norm), torch.randn(50, 8))
+    assert norm.num_batches_tracked == 0

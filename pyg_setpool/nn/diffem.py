@@ -108,7 +108,11 @@ class DiffEMAggregation(Aggregation):
         prior_var = F.softplus(self.prior_rho.to(x.dtype))
         pi, mu, var = m.new_full(m.shape[:3], 1 / p), m, prior_var.expand_as(m)
         for _ in range(self.num_steps):
-            q = self._log_joint(powers, pi, mu, var, tiles).softmax(2).flatten(1)[:, None]
+            q = (
+                self._log_joint(powers, pi, mu, var, tiles, relative=True)
+                .softmax(2)
+                .flatten(1)[:, None]
+            )
             moments = weighted_sums(q, powers, tiles).squeeze(1).unflatten(1, (self.heads, p))
             mass, first, second = moments.split([1, self.channels, self.channels], 3)
             pi = (mass.squeeze(3) + tau) / (n + p * tau)
@@ -120,18 +124,20 @@ class DiffEMAggregation(Aggregation):
 
         share = pi.new_ones(pi.size(0), 1)
         if self.heads > 1:
-            each = self._log_joint(powers, pi, mu, var, tiles).logsumexp(2)
+            each = self._log_joint(powers, pi, mu, var, tiles, relative=False).logsumexp(2)
             share = tiles.sum(each).softmax(1)
         mixtures = torch.cat([pi, (mu + centre).flatten(2), var.flatten(2)], 2)
         return torch.cat([mixtures.flatten(1), share], 1)
 
     def _log_joint(
-        self, powers: Tensor, pi: Tensor, mu: Tensor, var: Tensor, tiles: Tiles
+        self, powers: Tensor, pi: Tensor, mu: Tensor, var: Tensor, tiles: Tiles, relative: bool
     ) -> Tensor:
         """log(pi N(x; mu, var)) up to a constant, ``[N, heads, p]``: linear in 1, x and x^2."""
-        slope = mu / var
+        slope, curvature = mu / var, -0.5 / var
+        if relative:  # far out, the term that the components share would swamp their differences
+            curvature = curvature - curvature.detach().amax(2, keepdim=True)
         constant = pi.log()[..., None] - 0.5 * (var.log() + mu * slope).sum(3, keepdim=True)
-        coefficients = torch.cat([constant, slope, -0.5 / var], 3).flatten(1, 2)[:, None]
+        coefficients = torch.cat([constant, slope, curvature], 3).flatten(1, 2)[:, None]
         return set_products(powers, coefficients, tiles).squeeze(1).unflatten(1, pi.shape[1:])
 
     def __repr__(self) -> str:

@@ -5,9 +5,9 @@ import math
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch_geometric.nn.inits import reset
 
 from pyg_setpool.nn.checks import check_heads
+from pyg_setpool.nn.reset import reset
 from pyg_setpool.ops.attend import Heads, Tiles, set_products
 from pyg_setpool.ops.precision import widen, without_autocast
 
@@ -27,9 +27,8 @@ class AttentionBlock(torch.nn.Module):
         self.layer_norm2 = optional_norm(channels, layer_norm)
 
     def reset_parameters(self) -> None:
-        for module in self.attn.out_proj, self.lin, self.layer_norm1, self.layer_norm2:
-            reset(module)
-        self.attn._reset_parameters()
+        for child in self.children():
+            reset(child)
 
     def project(self, x: Tensor, parts: slice) -> Tensor:
         """Some of the queries, keys and values of ``x`` ``[*, C]``: ``[*, parts, heads, D]``."""

@@ -6,9 +6,9 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.parameter import UninitializedParameter, is_lazy
 from torch_geometric.nn.aggr import Aggregation
-from torch_geometric.nn.inits import reset
 
 from pyg_setpool.nn.checks import check_choice, check_count, check_input, match_dtype
+from pyg_setpool.nn.reset import reset
 from pyg_setpool.ops.sort import Rule, resample, sort_pool, sorting_order
 from pyg_setpool.segments import parse_sets, restore_layout, zero_empty
 

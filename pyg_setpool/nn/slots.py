@@ -5,9 +5,9 @@ from typing import cast
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch_geometric.nn.inits import reset
 
 from pyg_setpool.nn.mab import optional_norm
+from pyg_setpool.nn.reset import reset
 
 SLOT_TYPES = ("random", "deterministic")
 
@@ -68,10 +68,6 @@ class SlotBlocks(torch.nn.ModuleList):
         super().__init__(SlotBlock(i, channels, count, slot_type, norm, bias) for i, count in pairs)
         self.counts, self.channels = counts, channels
         self.noise_size = sum(counts) * channels if slot_type == "random" else 0
-
-    def reset_parameters(self) -> None:
-        for block in self:
-            reset(block)
 
     def projection(self, block: int) -> torch.nn.Linear:
         return cast(SlotBlock, self[block]).key_value

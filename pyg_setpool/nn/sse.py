@@ -3,9 +3,11 @@ from collections.abc import Iterable, Sequence
 from torch import Tensor
 
 from pyg_setpool.nn.checks import check_choice, check_count, check_hidden
+from pyg_setpool.nn.reset import reset
 from pyg_setpool.nn.slots import SLOT_TYPES, SlotBlocks
 from pyg_setpool.nn.streaming import StreamingAggregation
 from pyg_setpool.ops.attend import Heads, attend
+from pyg_setpool.ops.precision import widen, without_autocast
 from pyg_setpool.segments import Segments
 
 
@@ -73,7 +75,7 @@ class SSEAggregation(StreamingAggregation):
         self.layers = SlotBlocks(inputs, width, counts, slot_type, norm=True, bias=False)
 
     def reset_parameters(self) -> None:
-        self.layers.reset_parameters()
+        reset(self.layers)
 
     def _heads(self, noise: Tensor, depth: int = 0) -> Heads:
         query = self.layers.queries(noise, depth)[None]
@@ -83,8 +85,12 @@ class SSEAggregation(StreamingAggregation):
         slots = self._reduce_slots(pooled, count)
         for depth in range(1, len(self.layers)):
             sets = Segments.even(slots.size(0), slots.size(1), slots.device)
-            rows = slots.flatten(0, 1).to(heads.weight.dtype)
-            slots = self._reduce_slots(attend(rows, sets, self._heads(noise, depth)), sets.sizes)
+            heads = self._heads(noise, depth)
+            with without_autocast(slots):  # a sum may not fit float16
+                pooled = attend(
+                    slots.flatten(0, 1), sets, heads._replace(weight=widen(heads.weight))
+                )
+            slots = self._reduce_slots(pooled, sets.sizes)
         return slots.flatten(1) if self.readout == "concat" else slots.amax(1)
 
     def _reduce_slots(self, pooled: Tensor, count: Tensor) -> Tensor:

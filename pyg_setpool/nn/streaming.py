@@ -161,7 +161,9 @@ class StreamingAggregation(Aggregation):
     def _draw_noise(self) -> Tensor:
         parameter = self._any_parameter()
         dtype = torch.promote_types(parameter.dtype, torch.float32)
-        return torch.randn(self._noise_size() * self.training, dtype=dtype, device=parameter.device)
+        size = self._noise_size() * self.training
+        with torch.inference_mode(False):  # the state may meet autograd later
+            return torch.randn(size, dtype=dtype, device=parameter.device)
 
     def _signature(self) -> str:
         """Saved states carry it, so it must never change, unlike the repr."""

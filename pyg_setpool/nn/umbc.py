@@ -4,10 +4,10 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 from torch_geometric.nn.aggr import Aggregation
-from torch_geometric.nn.inits import reset
 
 from pyg_setpool.nn.checks import check_choice, check_count, check_heads, check_hidden
 from pyg_setpool.nn.mab import optional_norm
+from pyg_setpool.nn.reset import reset
 from pyg_setpool.nn.slots import SLOT_TYPES, SlotBlocks
 from pyg_setpool.nn.streaming import StreamingAggregation
 from pyg_setpool.ops.attend import ACTIVATIONS, Heads, complete

@@ -4,6 +4,7 @@ from torch.testing import assert_close
 
 from pyg_setpool import DiffEMAggregation
 from tests import oracles
+from tests.helpers import assert_near
 
 
 def test_with_a_weak_prior_it_is_scikit_learns_em():
@@ -36,3 +37,10 @@ def test_variances_have_a_floor():
 def test_bad_settings(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         DiffEMAggregation(4, **options)
+
+
+def test_large_inputs_in_float32_in_any_order():
+    pool, x = DiffEMAggregation(16).requires_grad_(False), 1e4 * torch.randn(300, 16)
+    means = slice(4, 68)
+    expected = oracles.diffem(pool, x.double())[means]
+    assert_near([pool(x)[0, means], pool(x.flip(0))[0, means]], [expected] * 2, 1e-4)

@@ -10,7 +10,7 @@ from torch_geometric.nn import MaxAggregation, SetTransformerAggregation
 from pyg_setpool import DiffEMAggregation, PSWEAggregation, SSEAggregation, UMBCAggregation
 from pyg_setpool.ops.attend import ACTIVATIONS
 from tests import oracles
-from tests.helpers import make_sets, scramble, with_gradients
+from tests.helpers import assert_near, make_sets, scramble, with_gradients
 
 
 def assert_follows(formula, pool, sizes):
@@ -146,3 +146,17 @@ def test_samples_drop_whole_slots_from_one_state(rate, mean_kept):
 def test_bad_settings(make, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         make(8, **options)
+
+
+def test_a_hierarchy_whose_first_sums_overflow_float16():
+    pool = SSEAggregation(16, num_slots=[2, 16], reduce="sum").eval().half().requires_grad_(False)
+    x = (torch.randn(100_000, 16) + 2).half()
+    assert pool.update(pool.init_state(), x).total.abs().max() > 65_504
+    assert_near([pool(x)[0]], [oracles.sse(pool, x.double())], 1e-2)
+
+
+def test_reset_reaches_torchs_attention_in_a_slot_encoder():
+    pool = UMBCAggregation(8, slot_encoder=torch.nn.TransformerEncoderLayer(8, 2, batch_first=True))
+    before = [parameter.clone() for parameter in scramble(pool).parameters()]
+    pool.reset_parameters()
+    assert not any(map(torch.equal, before, pool.parameters()))

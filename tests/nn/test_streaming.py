@@ -275,3 +275,19 @@ def test_attention_in_input_order_whole_or_chunk_by_chunk(backend, name):
     for chunk in chunks:
         state = pool.update(state, *chunk)
     assert_close(torch.cat([pool.attention(*chunk, state) for chunk in chunks]), weights)
+
+
+@pytest.mark.parametrize("name", ["pma", "pma-direct", "softmax"])
+def test_attention_adds_up_under_autocast(name):
+    pool, x = POOLS[name]().eval(), 1e3 * torch.randn(1000, 8)
+    with torch.autocast("cpu"):
+        totals = pool.attention(x).sum(0)
+    assert_close(totals, torch.ones_like(totals), atol=1e-2, rtol=0)
+
+
+def test_a_state_from_inference_mode_can_train_what_follows():
+    pool = build("softmax", training=True)
+    with torch.inference_mode():
+        state = pool.update(pool.init_state(), torch.randn(9, 8).double())
+    pool.finalize(state).square().sum().backward()
+    assert pool.lin.weight.grad.any()

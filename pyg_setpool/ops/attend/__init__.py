@@ -71,10 +71,9 @@ def _attend(x: Tensor, segments: Segments, heads: Heads, divide: bool) -> Sums:
     direct = 2 * num_rows * width * (channels + slots)
     folded = slots * channels * (2 * num_rows + (segments.num_sets + 1) * width)
     if direct <= folded:
-        keys = widen(F.linear(x, key_weight)).unflatten(1, (count, width))
         values = widen(F.linear(x, value_weight, value_bias)).unflatten(1, (count, width))
         with without_autocast(x):
-            return _sums(keys, values, _scaled_query(heads), segments, heads, divide)
+            return _sums(_keys(x, heads), values, _scaled_query(heads), segments, heads, divide)
 
     with without_autocast(x):
         query = _scaled_query(heads) @ widen(key_weight).unflatten(0, (count, width))
@@ -93,11 +92,15 @@ def _attend(x: Tensor, segments: Segments, heads: Heads, divide: bool) -> Sums:
 
 def log_weights(x: Tensor, heads: Heads) -> Tensor:
     """``[N, heads, slots]``, on the scale of ``Sums.peak``."""
-    count, _, width = heads.query.shape
-    keys = widen(F.linear(x, heads.weight[: count * width])).unflatten(1, (count, width))
     with without_autocast(x):
-        logits = _logits(keys, _scaled_query(heads), heads)
+        logits = _logits(_keys(x, heads), _scaled_query(heads), heads)
     return ACTIVATIONS[heads.activation].log_weight(logits)
+
+
+def _keys(x: Tensor, heads: Heads) -> Tensor:
+    """Never in half precision, or the logits would depend on whether the keys were folded."""
+    count, _, width = heads.query.shape
+    return F.linear(widen(x), widen(heads.weight[: count * width])).unflatten(1, (count, width))
 
 
 def _scaled_query(heads: Heads) -> Tensor:
