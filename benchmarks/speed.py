@@ -61,7 +61,7 @@ def time_attention(
             figures += attention_ratios(name, measurements[name])
         elif name == "slide":
             for label, pool in streaming_pools(workload.channels).items():
-                ratio = measure_stream(workload, pool, count)
+                ratio = measure_stream(workload, pool, rounds or 15)
                 figures.append(Figure(f"{label}, streamed / one-shot forward", name, ratio, 1.2))
     return measurements, figures
 

@@ -49,6 +49,9 @@ def sort_ratios(workload: str, measurement: Measurement) -> Iterator[Figure]:
                 1.5 if workload in ("clouds", "slide") else -np.inf,
             )
             yield _median(f"{name}, one thread / two", workload, ratios, at_least=least)
+    if "slicing product" in two:  # what the machine's second core gives to BLAS
+        ratios = one["slicing product"] / two["slicing product"]
+        yield _median("Slicing product, one thread / two", workload, ratios)
 
 
 def attention_ratios(workload: str, measurement: Measurement) -> Iterator[Figure]:

@@ -62,12 +62,13 @@ class AttentionBlock(torch.nn.Module):
             2, 0, 3, 1, 4
         )  # [sets, heads, K, D]
         keys = keys / math.sqrt(width)
-        if a.size(0) * (channels + count - self.heads * count) <= num_sets * count * channels:
+        if a.size(0) * (channels + count - self.heads * count) <= 2 * num_sets * count * channels:
             queries = widen(self.project(a, slice(0, 1))).squeeze(1)
             weights = set_products(queries, keys, tiles).softmax(2)
             return self.finish(a, set_products(weights, values.mT, tiles))
 
         # With few keys beside the rows, the two projections are cheaper on the keys' side.
+        # That makes larger tensors for each set, hence the factor of 2 above.
         with without_autocast(a):
             query_weight = widen(self.attn.in_proj_weight[:channels]).view(
                 self.heads, width, channels

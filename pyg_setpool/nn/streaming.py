@@ -2,14 +2,24 @@
 
 import math
 from collections.abc import Iterable
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 from torch_geometric.nn.aggr import Aggregation
 
 from pyg_setpool.nn.checks import check_count, check_input, match_dtype
-from pyg_setpool.ops.attend import ACTIVATIONS, Heads, attend, attend_in_part, complete, log_weights
-from pyg_setpool.ops.precision import widen
+from pyg_setpool.ops.attend import (
+    ACTIVATIONS,
+    Heads,
+    attend,
+    attend_in_part,
+    complete,
+    fold,
+    log_weights,
+)
+from pyg_setpool.ops.precision import autocast_is_on, widen
 from pyg_setpool.segments import (
     Segments,
     flatten_sets,
@@ -21,6 +31,21 @@ from pyg_setpool.segments import (
     zero_empty,
 )
 from pyg_setpool.streaming.state import State
+
+
+class _Stream(NamedTuple):
+    noise: Tensor
+    parameters: list[Tensor]
+    stamps: list[tuple[int, int]]
+    heads: Heads
+
+
+# Kept outside the modules, so that it is neither copied nor pickled with them.
+_LAST_STREAM: WeakKeyDictionary[torch.nn.Module, _Stream] = WeakKeyDictionary()
+
+
+def _stamps(parameters: list[Tensor]) -> list[tuple[int, int]]:
+    return [(parameter._version, parameter.data_ptr()) for parameter in parameters]
 
 
 class StreamingAggregation(Aggregation):
@@ -83,12 +108,10 @@ class StreamingAggregation(Aggregation):
         ``index`` gives each element's set; ``None`` means set 0. Stream under ``torch.no_grad()``
         unless you need gradients, for which every chunk is kept.
         """
-        self._check_state(state)
+        heads = self._stream_heads(state)
         x, segments = self._parse_chunk(x, index, state.count.size(0))
         rows, sets = flatten_sets(x, segments)
-        return state.add(
-            attend_in_part(self._encode(rows), sets, self._heads(state.noise)), sets.sizes
-        )
+        return state.add(attend_in_part(self._encode(rows), sets, heads), sets.sizes)
 
     def merge(self, state: State, other: State) -> State:
         """The state of the elements of both. Associative and commutative."""
@@ -138,6 +161,26 @@ class StreamingAggregation(Aggregation):
             return log_weight.exp().to(x.dtype)
         sets = segments.ungroup(segments.locate(x.size(0))[0])
         return ((log_weight - state.peak[sets]).exp() / state.norm[sets]).to(x.dtype)
+
+    def _stream_heads(self, state: State) -> Heads:
+        """Checks the state and gives its heads. Without gradients, once for all its chunks."""
+        reusable = (
+            isinstance(state, State)
+            and not torch.is_grad_enabled()
+            and not autocast_is_on(state.noise)
+            and values_are_readable(state.noise)
+        )
+        last = _LAST_STREAM.get(self) if reusable else None
+        # Each init_state makes a noise tensor of its own, if only an empty one.
+        if last and last.noise is state.noise and last.stamps == _stamps(last.parameters):
+            return last.heads
+
+        self._check_state(state)
+        heads, parameters = self._heads(state.noise), list(self._summed_parameters())
+        if reusable and not any(parameter.is_inference() for parameter in parameters):
+            heads = heads._replace(folded=fold(heads))
+            _LAST_STREAM[self] = _Stream(state.noise, parameters, _stamps(parameters), heads)
+        return heads
 
     def _any_parameter(self) -> Tensor:
         return next(iter(self._summed_parameters()))

@@ -80,6 +80,7 @@ def check_any_partition(make):
         scale=st.sampled_from([1, 1e4]),
         seed=st.integers(0, 2**16),
     )
+    @torch.no_grad()
     def check(sizes, training, scale, seed):
         torch.manual_seed(seed)
         pool = scramble(make()).double().train(training).requires_grad_(False)
@@ -291,3 +292,17 @@ def test_a_state_from_inference_mode_can_train_what_follows():
         state = pool.update(pool.init_state(), torch.randn(9, 8).double())
     pool.finalize(state).square().sum().backward()
     assert pool.lin.weight.grad.any()
+
+
+@pytest.mark.parametrize("make", [SSEAggregation, UMBCAggregation])
+def test_streams_without_gradients_do_not_mix_or_outlive_the_parameters(make):
+    pool, x = make(8), torch.randn(300, 8)
+    states = [pool.init_state(), pool.init_state()]
+    expected = [pool.finalize(pool.update(state, x)) for state in states]
+    with torch.no_grad():
+        for chunk in x.split(100):
+            states = [pool.update(pool.update(s, chunk[:30]), chunk[30:]) for s in states]
+        assert_close([pool.finalize(state) for state in states], expected)
+        scramble(pool)
+        with pytest.raises(ValueError, match="made under others"):
+            pool.update(states[1], x)

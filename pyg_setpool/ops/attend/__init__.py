@@ -28,6 +28,7 @@ __all__ = [
     "attend_in_part",
     "attend_within",
     "complete",
+    "fold",
     "log_weights",
     "set_products",
     "weighted_sums",
@@ -41,6 +42,7 @@ class Heads(NamedTuple):
     weight: Tensor  # [2 * heads * head width, C]: the keys' rows, then the values'
     bias: Tensor | None  # [2 * heads * head width]
     activation: str = "softmax"
+    folded: Tensor | None = None  # fold(self), for heads that serve many calls
 
 
 def attend(x: Tensor, segments: Segments, heads: Heads) -> Tensor:
@@ -63,7 +65,7 @@ def complete(sums: Sums, heads: Heads) -> Tensor:
 
 def _attend(x: Tensor, segments: Segments, heads: Heads, divide: bool) -> Sums:
     (count, slots, width), (num_rows, channels) = heads.query.shape, x.shape
-    key_weight, value_weight = heads.weight.chunk(2)
+    value_weight = heads.weight[count * width :]
     value_bias = None if heads.bias is None else heads.bias[count * width :]
 
     # The queries are the same for all sets. So the key projection can be folded into them, and the
@@ -76,10 +78,8 @@ def _attend(x: Tensor, segments: Segments, heads: Heads, divide: bool) -> Sums:
             return _sums(_keys(x, heads), values, _scaled_query(heads), segments, heads, divide)
 
     with without_autocast(x):
-        query = _scaled_query(heads) @ widen(key_weight).unflatten(0, (count, width))
-        pooled, norm, peak = _sums(
-            widen(x)[:, None], None, query.flatten(0, 1)[None], segments, heads, divide
-        )
+        query = fold(heads) if heads.folded is None else heads.folded
+        pooled, norm, peak = _sums(widen(x)[:, None], None, query, segments, heads, divide)
         total = (
             pooled.transpose(0, 1).flatten(1, 2)
             @ widen(value_weight).view(count, width, channels).mT
@@ -88,6 +88,14 @@ def _attend(x: Tensor, segments: Segments, heads: Heads, divide: bool) -> Sums:
         if value_bias is not None:
             total = total + (1 if divide else norm[..., None]) * value_bias.view(count, 1, width)
         return Sums(total, norm, peak)
+
+
+def fold(heads: Heads) -> Tensor:
+    """The queries times the key projection, ``[1, heads * slots, C]``."""
+    count, _, width = heads.query.shape
+    with without_autocast(heads.query):
+        key_weight = widen(heads.weight[: count * width]).unflatten(0, (count, width))
+        return (_scaled_query(heads) @ key_weight).flatten(0, 1)[None]
 
 
 def log_weights(x: Tensor, heads: Heads) -> Tensor:

@@ -77,7 +77,11 @@ class NumbaSortPool(torch.autograd.Function):
     backward = staticmethod(_differentiate)
 
 
+# Function.apply only prepares for torch.func, which readable values rule out.
+_apply = super(torch.autograd.Function, NumbaSortPool).apply  # type: ignore[misc]
+
+
 def sort_pool(x: Tensor, segments: Segments, weight: Tensor, rule: Rule) -> Tensor:
     """``reference.sort_pool`` on the kernels. Backward sorts again, so no ranks are stored."""
-    run = NumbaSortPool.apply if values_are_readable(x) else torch.ops.pyg_setpool.sort_pool.default
+    run = _apply if values_are_readable(x) else torch.ops.pyg_setpool.sort_pool.default
     return run(x, weight, *segments, int(rule))

@@ -36,7 +36,7 @@ def make_plan(ptr: Any, order: Any, blocks: int, thread: int, threads: int) -> A
         ends[n] += 1
 
     rows, runs = np.zeros(len(order), np.int64), np.zeros((num_sets, 4), np.int64)
-    num_runs = num_rows = total = 0
+    num_runs = num_rows = total = largest = 0
     for n in range(1, longest + 1):
         most = max(_RUN_ROWS // n, 1)
         for first in range(ends[n - 1], ends[n], most):
@@ -48,8 +48,12 @@ def make_plan(ptr: Any, order: Any, blocks: int, thread: int, threads: int) -> A
                     rows[num_rows + j] = order[ptr[sets[member]] + j]
                 num_rows += n
             num_runs += 1
-            total += _cost(n, count) * blocks
+            largest = n
+    if threads == 1:
+        return sets, rows, runs, 0, num_runs * blocks, largest
 
+    for r in range(num_runs):
+        total += _cost(runs[r, 0], runs[r, 1]) * blocks
     begin = end = largest = spent = 0
     for r in range(num_runs):
         cost = _cost(runs[r, 0], runs[r, 1])
