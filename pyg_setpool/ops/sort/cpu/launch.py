@@ -36,7 +36,8 @@ def backward(
 
     # Threads that split a set's channels would all wait for the same fresh pages, unless torch's
     # threads have touched them, each its own.
-    grad_x = x.new_empty(x.shape) if x.nbytes < _FRESH_BYTES else x.new_zeros(x.shape)
+    split = len(upstream) < threads and x.nbytes >= _FRESH_BYTES
+    grad_x = x.new_zeros(x.shape) if split else x.new_empty(x.shape)
     # The threads of a single set have different channels, so they can write to one buffer.
     parts = x.new_zeros(threads if len(upstream) > 1 else 1, *knots.shape)
     outputs = [(grad_x.numpy(), parts[i % len(parts)].numpy()) for i in range(threads)]
