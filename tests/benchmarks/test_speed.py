@@ -8,9 +8,10 @@ import torch
 
 from benchmarks import sort_baselines, speed
 from benchmarks.measure import Measurement
-from benchmarks.memory import MEASURABLE, peak_megabytes
+from benchmarks.memory import MEASURABLE
 from benchmarks.targets import sort_ratios
 from benchmarks.workloads import WORKLOADS, Workload
+from tests.helpers import run_python
 
 ARGUMENTS = ["neighbours", "--quick", "--rounds", "1"]
 
@@ -63,7 +64,20 @@ def test_targets_are_held_against_ratios():
     assert missed == {"FSPool / max": 0.7, "PSWE, one thread / two": 1.375}
 
 
+PEAKS = """
+import contextlib, torch
+from benchmarks.memory import peak_megabytes
+
+torch.ones(5_000_000).sum()
+for turn in range(10):
+    if turn == 5:  # a failed allocation moves the thread to another of glibc's arenas
+        with contextlib.suppress(RuntimeError):
+            torch.empty(10**15)
+    print(peak_megabytes(lambda: torch.ones(5_000_000).sum()))
+"""
+
+
 @pytest.mark.skipif(not MEASURABLE, reason="peak memory is read from Linux and glibc")
 def test_peak_memory_sees_a_buffer_that_was_freed_again():
-    for _ in range(3):
-        assert peak_megabytes(lambda: torch.ones(5_000_000).sum()) == pytest.approx(20, abs=3)
+    peaks = [float(line) for line in run_python("-c", PEAKS).stdout.split()]
+    assert peaks == pytest.approx([20] * 10, abs=3)
