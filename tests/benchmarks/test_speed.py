@@ -4,7 +4,6 @@ import dataclasses
 
 import numpy as np
 import pytest
-import torch
 
 from benchmarks import sort_baselines, speed
 from benchmarks.measure import Measurement
