@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # A small model, so that two cores finish in about a minute. ARGS come later and override it.
 BENCH := --hidden 64 --lr 0.01 --batch-size 64 --epochs 15
 
-.PHONY: bench test test-all lint speed docs
+.PHONY: bench test test-all test-scatter lint speed docs
 
 bench: $(VENV)/.base
 	@$(BIN)/pyg-setpool bench $(BENCH) $(ARGS)
@@ -15,6 +15,17 @@ test: $(VENV)/.dev
 
 test-all: $(VENV)/.dev
 	$(BIN)/pytest $(ARGS)
+
+# The contract suite with torch-scatter, which is compiled against the torch installed before it.
+# Without the import, a build that does not load would pass: PyG falls back to plain torch.
+TORCH ?= torch==2.13.0
+SCATTER_VENV ?= $(VENV)/scatter
+test-scatter:
+	$(PYTHON) -m venv --clear $(SCATTER_VENV)
+	$(SCATTER_VENV)/bin/pip install "$(TORCH)" setuptools wheel hatchling editables pytest
+	FORCE_ONLY_CPU=1 $(SCATTER_VENV)/bin/pip install --no-build-isolation --no-cache-dir --editable ".[scatter]"
+	$(SCATTER_VENV)/bin/python -c "import torch_scatter, torch_geometric.typing as t; assert t.WITH_TORCH_SCATTER"
+	$(SCATTER_VENV)/bin/pytest tests/contract $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
