@@ -7,12 +7,15 @@ import numpy as np
 from pyg_setpool.data.errors import DataError
 from pyg_setpool.data.graphs import Graphs, sizes_to_ptr
 
-KINDS = ("attributes", "labels", "both", "degree")
+KINDS = ("atoms", "attributes", "labels", "both", "degree")
 
 
 @dataclass(frozen=True, eq=False)
 class Features:
-    """Real columns, then one-hot columns. Those are stored as the places of their ones."""
+    """Real columns, then one-hot columns. Those are stored as the places of their ones.
+
+    The kind "atoms" differs: `dense` gives int64 codes, which `ogb.atom_encoder` embeds.
+    """
 
     kind: str
     values: np.ndarray  # [N, A], float32; A may be 0
@@ -20,7 +23,7 @@ class Features:
     width: int
 
     def dense(self, nodes: np.ndarray) -> np.ndarray:
-        x = np.zeros((len(nodes), self.width), dtype=np.float32)
+        x = np.zeros((len(nodes), self.width), dtype=self.values.dtype)
         x[:, : self.values.shape[1]] = self.values[nodes]
         np.put_along_axis(x, self.ones[nodes], 1, axis=1)
         return x
@@ -28,7 +31,7 @@ class Features:
     def standardized(self, nodes: np.ndarray) -> "Features":
         """Give the real columns mean 0 and variance 1 over `nodes`. Constant ones only shift."""
         sample = self.values[nodes].astype(np.float64)
-        if sample.size == 0:
+        if sample.size == 0 or self.kind == "atoms":
             return self
         scale = np.where(np.ptp(sample, axis=0) > 0, sample.std(axis=0), 1)
         values = (self.values - sample.mean(axis=0)) / scale
@@ -39,16 +42,18 @@ def choose_features(graphs: Graphs, kind: str | None = None) -> Features:
     """The features called `kind`, or else the first of `KINDS` that the data has."""
     attributes, labels = graphs.attributes, graphs.node_labels
     has = attributes is not None, labels is not None
-    offered = [name for name, ok in zip(KINDS, (*has, all(has), True), strict=True) if ok]
+    available = graphs.atoms is not None, *has, all(has), True
+    offered = [name for name, ok in zip(KINDS, available, strict=True) if ok]
     kind = kind or offered[0]
     if kind not in offered:
-        lacking = "attributes" if attributes is None and kind != "labels" else "labels"
-        raise DataError(
-            f"{graphs.name} has no node {lacking}. Use --features {' or '.join(offered)}."
-        )
+        lacking = kind if kind != "both" else "attributes" if attributes is None else "labels"
+        lacking = "OGB atom features" if kind == "atoms" else f"node {lacking}"
+        raise DataError(f"{graphs.name} has no {lacking}. Use --features {' or '.join(offered)}.")
 
     values = np.empty((graphs.ptr[-1], 0), dtype=np.float32)
     codes, widths = values.astype(np.int64), np.empty(0, dtype=np.int64)
+    if graphs.atoms is not None and kind == "atoms":
+        values = graphs.atoms
     if attributes is not None and kind in ("attributes", "both"):
         values = attributes
     if labels is not None and kind in ("labels", "both"):

@@ -1,26 +1,60 @@
-"""A graph classification dataset, held as flat arrays."""
+"""A dataset of labelled graphs, held as flat arrays."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
+TASKS = ("classification", "binary", "regression")
+
+
+class Fold(NamedTuple):
+    """Three disjoint int64 arrays of graphs, counted from 0."""
+
+    train: np.ndarray
+    validation: np.ndarray
+    test: np.ndarray
+
 
 @dataclass(frozen=True, eq=False)
 class Graphs:
-    """G undirected graphs with N nodes in all. A graph's nodes are consecutive."""
+    """G undirected graphs with N nodes in all. A graph's nodes are consecutive.
+
+    `task` says what `y` holds:
+
+    - "classification": int64 [G], places in `classes`.
+    - "binary": float32 [G, tasks], 0 or 1, and NaN for a missing label. `classes` is empty.
+    - "regression": float32 [G, tasks], all finite. `classes` is empty.
+    """
 
     name: str
     ptr: np.ndarray  # [G + 1]: graph g owns the nodes ptr[g] to ptr[g + 1] - 1
     adjacency: csr_array  # [N, N], from `undirected_adjacency`
-    y: np.ndarray  # [G], places in `classes`
+    y: np.ndarray
     classes: tuple[str, ...]
     attributes: np.ndarray | None = None  # [N, A], float32
     node_labels: np.ndarray | None = None  # [N, columns], each column numbered from 0
+    task: str = "classification"
+    names: tuple[str, ...] = ()  # [G]: file stems or numbers; left out, "0", "1" and so on
+    split: Fold | None = None  # the dataset's own
+    ogb_name: str | None = None  # such as "ogbg-molbace", for `ogb.evaluator`
+    atoms: np.ndarray | None = None  # [N, 9], int64, for `ogb.atom_encoder`
+    bonds: np.ndarray | None = None  # [entries, 3], int64, in the order of `adjacency.indices`
+    columns: dict[str, tuple[str, ...]] = field(default_factory=dict)  # for `read_groups`
+
+    def __post_init__(self) -> None:
+        if not self.names:
+            object.__setattr__(self, "names", tuple(map(str, range(len(self)))))
 
     def __len__(self) -> int:
         return len(self.y)
+
+    @property
+    def num_outputs(self) -> int:
+        """The width of a model's output: the number of classes, or of tasks."""
+        return len(self.classes) if self.task == "classification" else self.y.shape[1]
 
     @property
     def sizes(self) -> np.ndarray:
@@ -31,10 +65,11 @@ class Graphs:
         return gather_ranges(self.ptr, ids)[0]
 
     def digest(self) -> str:
-        """A hash of the content, which tells apart datasets of one name."""
+        """A hash of all but `name` and `columns`. Whoever uses groups hashes the folds too."""
         edges = self.adjacency.indptr.astype(np.int64), self.adjacency.indices.astype(np.int64)
-        sha = hashlib.sha256()
-        for array in (self.ptr, *edges, self.y, self.attributes, self.node_labels):
+        features = self.attributes, self.node_labels, self.atoms, self.bonds
+        sha = hashlib.sha256(ascii((self.task, self.classes, self.names, self.ogb_name)).encode())
+        for array in (self.ptr, *edges, self.y, *features, *(self.split or ())):
             sha.update(b"none" if array is None else repr(array.shape).encode() + array.tobytes())
         return sha.hexdigest()
 
