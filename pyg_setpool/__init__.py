@@ -9,6 +9,7 @@ from pyg_setpool.nn import (
     PMAAggregation,
     PSWEAggregation,
     SSEAggregation,
+    StreamingPSWEAggregation,
     UMBCAggregation,
 )
 from pyg_setpool.ops.backend import use_backend
@@ -23,6 +24,7 @@ __all__ = [
     "PMAAggregation",
     "PSWEAggregation",
     "SSEAggregation",
+    "StreamingPSWEAggregation",
     "UMBCAggregation",
     "testing",
     "use_backend",

@@ -42,15 +42,23 @@ def barycentric_quantiles(values, count):
     return values.repeat_interleave(count, dim=0).view(count, len(values), -1).mean(1)
 
 
+def slices(pool, x):
+    theta = pool.theta.double()
+    return x @ (theta / theta.norm(dim=1, keepdim=True)).T
+
+
 def pswe_embedding(pool, x):
     if pool.slicer is None:
-        theta = pool.theta.double()
-        z = x @ (theta / theta.norm(dim=1, keepdim=True)).T
+        z = slices(pool, x)
     else:
         weights = {name: p.double() for name, p in pool.slicer.named_parameters()}
         z = torch.func.functional_call(pool.slicer, weights, x)
     rule = linear_quantiles if pool.quantiles == "linear" else barycentric_quantiles
     q = rule(z.sort(dim=0, stable=True).values, pool.num_ref_points).T
+    return _from_reference(pool, q)
+
+
+def _from_reference(pool, q):
     r = pool.reference.double()
     below = r[:, None, :] < r[:, :, None]
     equal_and_earlier = (r[:, None, :] == r[:, :, None]).tril(-1)
@@ -59,6 +67,28 @@ def pswe_embedding(pool, x):
 
 def pswe(pool, x):
     return (pool.weight.double() * pswe_embedding(pool, x)).sum(1)
+
+
+def sketch_bins(pool, z):
+    """Even in a logarithm that is linear between powers of two, over 13 octaves either way."""
+    distance = 8 * (z.detach() - pool.centre.double()) / pool.scale.double()
+    mantissa, exponent = (1 + distance.abs()).frexp()
+    level = distance.sign() * (exponent + 2 * mantissa - 2)
+    return ((1 + level / 13) / 2 * pool.num_bins).floor().clamp(0, pool.num_bins - 1).long()
+
+
+def sketch_quantiles(pool, z):
+    """``[slices, quantiles]``, with each value moved to the mean of its bin."""
+    values = z.sort(dim=0).values
+    bins = sketch_bins(pool, values)
+    means = z.new_zeros(pool.num_bins, z.size(1))
+    means = means.scatter_reduce(0, bins, values, "mean", include_self=False)
+    return barycentric_quantiles(means.gather(0, bins), pool.num_ref_points).T
+
+
+def streaming_pswe(pool, x):
+    q = sketch_quantiles(pool, slices(pool, x))
+    return (pool.weight.double() * _from_reference(pool, q)).sum(1)
 
 
 def _linear(layer, x):

@@ -6,6 +6,7 @@ from pyg_setpool.nn.pma import PMAAggregation
 from pyg_setpool.nn.pswe import PSWEAggregation
 from pyg_setpool.nn.set_layers import ISAB, SAB
 from pyg_setpool.nn.sse import SSEAggregation
+from pyg_setpool.nn.streaming_pswe import StreamingPSWEAggregation
 from pyg_setpool.nn.umbc import UMBCAggregation
 
 __all__ = [
@@ -16,5 +17,6 @@ __all__ = [
     "PMAAggregation",
     "PSWEAggregation",
     "SSEAggregation",
+    "StreamingPSWEAggregation",
     "UMBCAggregation",
 ]

@@ -114,9 +114,7 @@ class PSWEAggregation(Aggregation):
         x, segments = parse_sets(x, index, ptr, dim_size, dim)
         z = self._slice(x)
         weight = self.weight.to(torch.promote_types(z.dtype, torch.float32))
-        offset = (weight * self.reference.to(weight.dtype)).sum(1)
-        order = sorting_order(self.reference)
-        by_quantile = weight if order is None else weight.gather(1, order)
+        offset, by_quantile = split_readout(weight, self.reference)
         out = offset - sort_pool(z, segments, by_quantile, _QUANTILES[self.quantiles])
         return restore_layout(zero_empty(out, segments.sizes), x, dim)
 
@@ -147,10 +145,7 @@ class PSWEAggregation(Aggregation):
             self._meet_first_input(x)
         check_input(x, self.in_channels, self.weight)
         if self.slicer is None:
-            theta = self.theta.to(torch.promote_types(x.dtype, torch.float32))
-            # F.normalize divides, which makes its backward pass twice as slow.
-            scale = theta.norm(dim=1, keepdim=True).clamp(min=1e-12).reciprocal()
-            return F.linear(x, (theta * scale).to(x.dtype))
+            return project(x, self.theta)
 
         x = match_dtype(x, next(self.slicer.parameters(), x))
         z = self.slicer(x.flatten(0, -2))
@@ -164,10 +159,10 @@ class PSWEAggregation(Aggregation):
 
     def _initializers(self) -> list[tuple[Tensor, Any]]:
         pairs: list[tuple[Tensor, Any]] = [
-            (self.reference, _init_reference),
+            (self.reference, init_reference),
             (self.weight, torch.nn.init.xavier_uniform_),
         ]
-        return pairs if self.slicer is not None else [(self.theta, _init_theta), *pairs]
+        return pairs if self.slicer is not None else [(self.theta, init_theta), *pairs]
 
     def _materialize(self, in_channels: int, num_slices: int) -> None:
         """Creates the parameters whose shapes the given widths settle; -1 is not yet known."""
@@ -223,11 +218,25 @@ class PSWEAggregation(Aggregation):
         )
 
 
-def _init_theta(theta: Tensor) -> None:
+def project(x: Tensor, theta: Tensor) -> Tensor:
+    """The slices of ``x`` along the directions ``theta``, in the dtype of ``x``."""
+    theta = theta.to(torch.promote_types(x.dtype, torch.float32))
+    # F.normalize divides, which makes its backward pass twice as slow.
+    scale = theta.norm(dim=1, keepdim=True).clamp(min=1e-12).reciprocal()
+    return F.linear(x, (theta * scale).to(x.dtype))
+
+
+def split_readout(weight: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:
+    """The output is an offset less a weighted sum of the quantiles. Gives both factors."""
+    offset, order = (weight * reference.to(weight.dtype)).sum(1), sorting_order(reference)
+    return offset, weight if order is None else weight.gather(1, order)
+
+
+def init_theta(theta: Tensor) -> None:
     # With fewer slices than channels, rows of the identity would be blind to the other channels.
     (torch.nn.init.eye_ if theta.size(0) == theta.size(1) else torch.nn.init.normal_)(theta)
 
 
 @torch.no_grad()
-def _init_reference(reference: Tensor) -> None:
+def init_reference(reference: Tensor) -> None:
     reference.copy_(torch.linspace(-1, 1, reference.size(1), dtype=reference.dtype))

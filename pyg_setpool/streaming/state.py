@@ -1,10 +1,10 @@
 """What a streaming operator keeps between chunks.
 
-Saved states name this module and class, so neither may move.
+Saved states name this module and their class, so neither may move.
 """
 
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor
@@ -13,32 +13,40 @@ from pyg_setpool.ops.attend import Sums
 
 FORMAT_VERSION = 1
 
+S = TypeVar("S", bound="BaseState")
+
 
 @dataclass(frozen=True, eq=False, repr=False)
-class State:
+class BaseState:
     """The sums of some sets so far. Its size does not depend on how many elements they had."""
+
+    # The fields that add up over the elements: with gradients, and without.
+    SUMS: ClassVar[tuple[str, ...]]
+    COUNTS: ClassVar[tuple[str, ...]]
 
     operator: str  # the class and settings that shape the sums
     fingerprint: Tensor  # a few values of each parameter that shapes the sums
-    noise: Tensor  # the draw of random slots, flat; empty if they are not random
     count: Tensor  # [sets], int64
     total: Tensor
-    norm: Tensor
-    peak: Tensor
 
-    @property
-    def sums(self) -> Sums:
-        return Sums(self.total, self.norm, self.peak)
+    def join(self: S, other: S) -> S:
+        """The state of the elements of both, unchecked."""
+        names = self.SUMS + self.COUNTS
+        return self.replace({name: getattr(self, name) + getattr(other, name) for name in names})
 
-    def add(self, sums: Sums, count: Tensor) -> "State":
-        total, norm, peak = self.sums.merge(sums)
-        return replace(self, count=self.count + count, total=total, norm=norm, peak=peak)
+    def emptied(self: S) -> S:
+        """A state without elements. Sums that are joined to it come out on this state's scale."""
+        names = self.SUMS + self.COUNTS
+        return self.replace({name: torch.zeros_like(getattr(self, name)) for name in names})
 
-    def to(self, device: torch.device | str | int) -> "State":
+    def replace(self: S, values: dict[str, Any]) -> S:
+        return replace(self, **values)
+
+    def to(self: S, device: torch.device | str | int) -> S:
         """A copy on another device."""
         device = torch.device(device)
         tensors = {key: value for key, value in vars(self).items() if isinstance(value, Tensor)}
-        return replace(self, **{key: value.to(device) for key, value in tensors.items()})  # type: ignore[arg-type]
+        return self.replace({key: value.to(device) for key, value in tensors.items()})
 
     def __getstate__(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, **vars(self)}
@@ -52,7 +60,40 @@ class State:
         vars(self).update({field.name: saved[field.name] for field in fields(self)})
 
     def __repr__(self) -> str:
-        return f"State({self.operator}, sets={self.count.size(0)})"
+        return f"{type(self).__name__}({self.operator}, sets={self.count.size(0)})"
 
 
-torch.serialization.add_safe_globals([State])
+@dataclass(frozen=True, eq=False, repr=False)
+class State(BaseState):
+    """The attention sums of PMA, SSE or UMBC."""
+
+    SUMS = ("total", "norm")
+    COUNTS = ("count",)
+
+    norm: Tensor
+    peak: Tensor
+    noise: Tensor  # the draw of random slots, flat; empty if they are not random
+
+    @property
+    def sums(self) -> Sums:
+        return Sums(self.total, self.norm, self.peak)
+
+    def add(self, sums: Sums, count: Tensor) -> "State":
+        total, norm, peak = self.sums.merge(sums)
+        return replace(self, count=self.count + count, total=total, norm=norm, peak=peak)
+
+    def join(self, other: "State") -> "State":
+        return self.add(other.sums, other.count)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SketchState(BaseState):
+    """The bins of streaming PSWE: ``total`` and ``bin_count`` are ``[sets, slices, bins]``."""
+
+    SUMS = ("total",)
+    COUNTS = ("count", "bin_count")
+
+    bin_count: Tensor  # int64
+
+
+torch.serialization.add_safe_globals([State, SketchState])

@@ -12,6 +12,7 @@ from pyg_setpool import (
     PMAAggregation,
     PSWEAggregation,
     SSEAggregation,
+    StreamingPSWEAggregation,
     UMBCAggregation,
 )
 from tests import oracles
@@ -49,6 +50,7 @@ OPERATORS = {
         lambda c: PSWEAggregation(c, 7, 5, quantiles="barycentric"), oracles.pswe
     ),
     "pswe-slicer": Operator(lambda c: PSWEAggregation(c, 3, 4, slicer=_mlp(c)), oracles.pswe),
+    "pswe-stream": Operator(lambda c: StreamingPSWEAggregation(c, 7, 5), oracles.streaming_pswe),
     "pma": Operator(PMAAggregation, oracles.pma, slack=2),
     "pma-seeds": Operator(lambda c: PMAAggregation(c, 9, 2, readout="weighted"), oracles.pma),
     "sse": Operator(SSEAggregation, oracles.sse),

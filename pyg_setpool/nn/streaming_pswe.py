@@ -1,0 +1,252 @@
+import math
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from pyg_setpool.nn.checks import check_count, check_input
+from pyg_setpool.nn.pswe import (
+    PSWEAggregation,
+    init_reference,
+    init_theta,
+    project,
+    split_readout,
+)
+from pyg_setpool.ops.precision import widen, without_autocast
+from pyg_setpool.ops.sketch import bin_edges, error_bound, gain_of, quantiles, sketch
+from pyg_setpool.segments import (
+    Segments,
+    flatten_sets,
+    parse_sets,
+    restore_layout,
+    unflatten_sets,
+    zero_empty,
+)
+from pyg_setpool.streaming.pool import StreamingPool, require_equal
+from pyg_setpool.streaming.state import SketchState
+
+_MOST_BINS = 2**27  # of all sets and slices
+_MOST_CALIBRATION_ROWS = 2**14
+
+
+class StreamingPSWEAggregation(StreamingPool):
+    r"""Barycentric PSWE on a sketch of each slice, so that it streams: see :meth:`init_state`.
+
+    Each slice keeps the count and the sum of the values in ``num_bins`` fixed bins. A bin then
+    stands for its count of values at its mean. The result is that of
+    ``PSWEAggregation(quantiles="barycentric")`` whenever no bin holds two different values. An
+    empty set gives zeros.
+
+    Bins are finest around each slice's centre, which starts at 0 with a scale of 1. Call
+    :meth:`calibrate` before training and now and then during it; :meth:`sketch_error` tells when.
+
+    .. note::
+        It suits few, large sets. Time and memory grow with sets x ``num_slices`` x ``num_bins``,
+        at 12 bytes each in a float32 state, and more than :math:`2^{27}` are refused.
+
+    Args:
+        in_channels: The width of the input.
+        num_slices: The width of the output. ``None`` means ``in_channels``.
+        num_ref_points: The number of quantiles that are read from each slice.
+        num_bins: The number of bins of each slice.
+
+    Shapes:
+        - **input:** ``x`` ``[*, N, in_channels]``, with ``index`` ``[N]`` or ``ptr`` ``[sets + 1]``
+        - **output:** ``[*, sets, num_slices]``, in the dtype of ``x``
+
+    Example:
+        >>> pool, x = StreamingPSWEAggregation(8, num_slices=16), 50 + torch.randn(1000, 8)
+        >>> pool.calibrate(x)
+        >>> pool.finalize(pool.update(pool.init_state(1), x)).shape
+        torch.Size([1, 16])
+    """
+
+    centre: Tensor
+    scale: Tensor
+
+    def __init__(
+        self,
+        in_channels: int,
+        num_slices: int | None = None,
+        num_ref_points: int = 32,
+        *,
+        num_bins: int = 512,
+    ) -> None:
+        super().__init__()
+        self.in_channels = check_count("in_channels", in_channels)
+        width = self.in_channels if num_slices is None else check_count("num_slices", num_slices)
+        self.num_slices = self.out_channels = width
+        self.num_ref_points = check_count("num_ref_points", num_ref_points)
+        self.num_bins = check_count("num_bins", num_bins)
+        self._check_size(1)
+
+        self.theta = torch.nn.Parameter(torch.empty(width, self.in_channels))
+        self.reference = torch.nn.Parameter(torch.empty(width, self.num_ref_points))
+        self.weight = torch.nn.Parameter(torch.empty(width, self.num_ref_points))
+        self.register_buffer("centre", torch.empty(width))
+        self.register_buffer("scale", torch.empty(width))
+        self.reset_parameters()
+
+    @classmethod
+    def from_pswe(
+        cls, module: PSWEAggregation, *, num_bins: int = 512
+    ) -> "StreamingPSWEAggregation":
+        """A copy of a barycentric PSWE. Call :meth:`calibrate` on it next."""
+        if not isinstance(module, PSWEAggregation):
+            raise TypeError(
+                f"Expected a PSWEAggregation, got {type(module).__name__}. Other set encoders "
+                f"stream as UMBCAggregation(slot_encoder=...)"
+            )
+        if module.quantiles != "barycentric":
+            raise ValueError(
+                f'Expected a PSWE with quantiles="barycentric", got {module.quantiles!r}, which '
+                f"reads single values that a sketch does not keep. Train it with that rule"
+            )
+        if module.slicer is not None:
+            raise ValueError(
+                "Expected a PSWE with linear slices, got one with a slicer. Apply the slicer "
+                "first, and give its output to a StreamingPSWEAggregation(num_slices)"
+            )
+        if module.in_channels == -1:
+            raise ValueError("Expected a PSWE that knows its width. Call it once first")
+        pool = cls(module.in_channels, module.num_slices, module.num_ref_points, num_bins=num_bins)
+        pool.to(module.weight).load_state_dict(module.state_dict(), strict=False)
+        for name, parameter in module.named_parameters():
+            pool.get_parameter(name).requires_grad_(parameter.requires_grad)
+        return pool.train(module.training)
+
+    def reset_parameters(self) -> None:
+        """Resets the parameters, and the calibration with them."""
+        init_theta(self.theta)
+        init_reference(self.reference)
+        torch.nn.init.xavier_uniform_(self.weight)
+        self.centre.zero_()
+        self.scale.fill_(1)
+
+    @torch.no_grad()
+    def calibrate(self, x: Tensor) -> None:
+        """Moves the bins to where the typical elements ``x`` ``[*, in_channels]`` lie.
+
+        A slice's centre becomes its median, and its scale the median distance from there of the
+        other values. A few thousand elements are plenty, and values that are not finite are left
+        out. States that were made before no longer fit, and are refused.
+        """
+        rows = parse_sets(x, None, None, 1, -2)[0].flatten(0, -2)
+        if rows.size(0) == 0:
+            raise ValueError("Expected elements to calibrate on, got none. Pass a typical chunk")
+        if rows.size(0) > _MOST_CALIBRATION_ROWS:  # a stride could fall in step with the data
+            order = torch.randperm(
+                rows.size(0), generator=torch.Generator().manual_seed(0), device="cpu"
+            )
+            rows = rows[order[:_MOST_CALIBRATION_ROWS].to(rows.device)]
+        z = self._slice(rows)
+        z = z.masked_fill(z.isinf(), math.nan)
+        centre = z.nanquantile(0.5, dim=0, interpolation="lower")
+        # Most values of a slice may be equal, as after a ReLU.
+        scale = (z - centre).abs().masked_fill(z == centre, math.nan).nanquantile(0.5, dim=0)
+        self.centre.copy_(centre.where(centre.isfinite(), self.centre))
+        self.scale.copy_(scale.where(scale.isfinite(), self.scale))
+
+    def forward(
+        self,
+        x: Tensor,
+        index: Tensor | None = None,
+        ptr: Tensor | None = None,
+        dim_size: int | None = None,
+        dim: int = -2,
+    ) -> Tensor:
+        x, segments = parse_sets(x, index, ptr, dim_size, dim)
+        rows, sets = flatten_sets(x, segments)
+        self._check_size(sets.num_sets)
+        out = self._read_out(*self._sketch(rows, sets), sets.sizes)
+        return restore_layout(unflatten_sets(out, x, segments), x, dim)
+
+    def init_state(self, dim_size: int = 1) -> SketchState:
+        dim_size = check_count("dim_size", dim_size, least=0)
+        self._check_size(dim_size)
+        fingerprint = self._fingerprint()
+        total = fingerprint.new_zeros(dim_size, self.num_slices, self.num_bins)
+        count, bin_count = (total.new_zeros(n, dtype=torch.long) for n in (dim_size, total.shape))
+        return SketchState(self._signature(), fingerprint, count, total, bin_count)
+
+    def update(self, state: SketchState, x: Tensor, index: Tensor | None = None) -> SketchState:
+        self._check_state(state)
+        rows, sets = flatten_sets(*self._parse_chunk(x, index, state.count.size(0)))
+        total, bin_count = self._sketch(rows, sets)
+        part = {"count": sets.sizes, "total": total.to(state.total.dtype), "bin_count": bin_count}
+        return state.join(state.replace(part))
+
+    def finalize(self, state: SketchState) -> Tensor:
+        self._check_state(state)
+        return self._read_out(state.total, state.bin_count, state.count).to(self.weight.dtype)
+
+    @torch.no_grad()
+    def sketch_error(self, state: SketchState) -> Tensor:
+        """An upper bound on the sketch's error, ``[sets, num_slices]``.
+
+        It is the root mean square error of a slice's quantiles, as a share of their standard
+        deviation; infinite if they all fall in one bin. Above a few percent, :meth:`calibrate`
+        again or raise ``num_bins``.
+        """
+        self._check_state(state)
+        total, count, knots = state.total, state.bin_count, self.num_ref_points
+        edges = bin_edges(*self._bins(total), self.num_bins)
+        error = error_bound(total, count, edges, knots).square().mean(2).sqrt()
+        q = quantiles(total, count, knots)
+        spread = (q - q.mean(2, keepdim=True)).square().mean(2).sqrt()
+        return (error / spread).masked_fill((error == 0) & (spread == 0), 0)
+
+    def _slice(self, x: Tensor) -> Tensor:
+        """Never in half precision, whose steps are coarser than the bins."""
+        check_input(x, self.in_channels, self.theta)
+        with without_autocast(x):
+            return project(x.to(torch.promote_types(widen(x).dtype, self.theta.dtype)), self.theta)
+
+    def _bins(self, like: Tensor) -> tuple[Tensor, Tensor]:
+        return self.centre.to(like.dtype, copy=True), gain_of(self.scale.to(like.dtype))
+
+    def _sketch(self, rows: Tensor, sets: Segments) -> tuple[Tensor, Tensor]:
+        z = self._slice(rows)
+        return sketch(z, sets, *self._bins(z), self.num_bins)
+
+    def _read_out(self, total: Tensor, bin_count: Tensor, count: Tensor) -> Tensor:
+        offset, by_quantile = split_readout(self.weight.to(total.dtype), self.reference)
+        q = quantiles(total, bin_count, self.num_ref_points)
+        return zero_empty(offset - (q * by_quantile).sum(2), count)
+
+    def _check_size(self, num_sets: int) -> None:
+        if torch.compiler.is_compiling():  # a limit would narrow the sizes that the graph takes
+            return
+        if num_sets * self.num_slices * self.num_bins > _MOST_BINS:
+            raise ValueError(
+                f"Expected at most {_MOST_BINS:,} bins in all, got {num_sets:,} sets x "
+                f"{self.num_slices} slices x {self.num_bins} bins. Pool fewer sets at a time or "
+                f'lower num_bins; many small sets suit PSWEAggregation(quantiles="barycentric")'
+            )
+
+    def _summed_parameters(self) -> Iterable[Tensor]:
+        return (self.theta,)
+
+    def _fingerprint(self) -> Tensor:
+        return torch.cat([self.centre, self.scale, super()._fingerprint()])
+
+    def _check_fingerprint(self, theirs: Tensor, ours: Tensor) -> None:
+        require_equal(
+            theirs[: 2 * self.num_slices],
+            ours[: 2 * self.num_slices],
+            "Expected a state made under this operator's bins, got one made under other bins",
+            "Call calibrate() only between streams, and start again with init_state()",
+        )
+        super()._check_fingerprint(theirs, ours)
+
+    def _signature(self) -> str:
+        return (
+            f"StreamingPSWE(channels={self.in_channels}, slices={self.num_slices}, "
+            f"bins={self.num_bins})"
+        )
+
+    def __repr__(self) -> str:
+        return (
+            f"{type(self).__name__}({self.in_channels}, num_slices={self.num_slices}, "
+            f"num_ref_points={self.num_ref_points}, num_bins={self.num_bins})"
+        )

@@ -1,0 +1,64 @@
+"""The sketch primitive in plain torch: any device, no sort, no loop over sets."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pyg_setpool.ops.sketch.bins import find_bins
+from pyg_setpool.segments import Segments
+
+
+def sketch(
+    z: Tensor, segments: Segments, centre: Tensor, gain: Tensor, num_bins: int
+) -> tuple[Tensor, Tensor]:
+    """Takes ``z`` ``[N, C]``, grouped by set. Gives totals and counts, ``[sets, C, bins]``."""
+    shape = (segments.num_sets, z.size(1), num_bins)
+    line = segments.locate(z.size(0))[0][:, None] * shape[1] + torch.arange(
+        shape[1], device=z.device
+    )
+    cell = (line * num_bins + find_bins(z.detach(), centre, gain, num_bins)).flatten()
+
+    def add_up(values: Tensor) -> Tensor:
+        return values.new_zeros(shape[0] * shape[1] * shape[2]).scatter_add(0, cell, values)
+
+    # A running float32 sum drifts, by 1% over a million equal terms. A second one corrects it.
+    count, values = add_up(cell.new_ones(()).expand_as(cell)), z.flatten()
+    rough = add_up(values.detach()) / count.clamp(min=1)
+    total = add_up(values - rough.gather(0, cell)).addcmul(rough, count.to(z.dtype))
+    return total.view(shape), count.view(shape)
+
+
+class Cuts(NamedTuple):
+    """Where each band starts, ``[sets, C, knots]``, on a line on which an element is ``knots``
+    long and a band is as long as its set has elements. Integers, so ranks are exact."""
+
+    bin: Tensor
+    before: Tensor  # the length of that bin before the cut
+    after: Tensor  # and after it
+    size: Tensor  # [sets, C, 1]: of the set, and at least 1
+
+
+def find_cuts(count: Tensor, knots: int) -> Cuts:
+    end = count.cumsum(2)
+    size = end[..., -1:]
+    cut = torch.arange(knots, device=count.device) * size
+    at = torch.searchsorted(end, cut // knots, right=True).clamp(max=count.size(2) - 1)
+    after = end.gather(2, at) * knots - cut
+    return Cuts(at, count.gather(2, at) * knots - after, after, size.clamp(min=1))
+
+
+def quantiles(total: Tensor, count: Tensor, knots: int) -> Tensor:
+    """The means of ``knots`` bands of equal mass, ``[sets, C, knots]``."""
+    at, before, after, size = find_cuts(count, knots)
+    # Bins without a cut lie whole in the band of the last cut. The others go to a spare band, 0.
+    band = (
+        torch.zeros_like(count).scatter_add(2, at, torch.ones_like(at)).cumsum(2).scatter(2, at, 0)
+    )
+    whole = total.new_zeros(*total.shape[:2], knots + 1).scatter_add(2, band, total)[..., 1:]
+
+    mean = total.gather(2, at) / count.gather(2, at).clamp(min=1)
+    first = mean * after.minimum(size)
+    last = mean * before.masked_fill(before >= size, 0)  # else it was that band's first too
+    return (whole * knots + first + F.pad(last, (0, 1))[..., 1:]) / size

@@ -1,0 +1,118 @@
+"""The interface of the operators that stream, and their checks of states."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.nn.aggr import Aggregation
+
+from pyg_setpool.ops.precision import widen
+from pyg_setpool.segments import Segments, parse_sets, require, values_are_readable
+from pyg_setpool.streaming.state import BaseState, S
+
+
+class StreamingPool(Aggregation):
+    """An operator that knows of a set only sums over its elements, so that they can come in any
+    chunks and in any order."""
+
+    in_channels: int
+    out_channels: int
+
+    def init_state(self, dim_size: int = 1) -> Any:
+        """The state of ``dim_size`` sets with no elements yet. Random slots are drawn here."""
+        raise NotImplementedError
+
+    def update(self, state: Any, x: Tensor, index: Tensor | None = None) -> Any:
+        """A new state that has also seen the elements ``x`` ``[N, in_channels]``.
+
+        ``index`` gives each element's set; ``None`` means set 0. For gradients autograd keeps
+        every chunk, so stream under ``torch.no_grad()``, or train with ``pool_chunks``.
+        """
+        raise NotImplementedError
+
+    def merge(self, state: S, other: S) -> S:
+        """The state of the elements of both. Associative and commutative."""
+        self._check_state(state)
+        self._check_state(other)
+        self._check_pair(state, other)
+        return state.join(other)
+
+    def finalize(self, state: Any) -> Tensor:
+        """``[sets, out_channels]`` for the elements seen so far. The state can go on."""
+        raise NotImplementedError
+
+    def _summed_parameters(self) -> Iterable[Tensor]:
+        """The parameters that the sums depend on."""
+        raise NotImplementedError
+
+    def _signature(self) -> str:
+        """Saved states carry it, so it must never change, unlike the repr."""
+        raise NotImplementedError
+
+    def _any_parameter(self) -> Tensor:
+        return next(iter(self._summed_parameters()))
+
+    def _fingerprint(self) -> Tensor:
+        with torch.no_grad():
+            samples = [p.flatten()[:: p.numel() // 16 + 1] for p in self._summed_parameters()]
+            return widen(torch.cat(samples))
+
+    def _parse_chunk(
+        self, x: Tensor, index: Tensor | None, num_sets: int | None
+    ) -> tuple[Tensor, Segments]:
+        if isinstance(x, Tensor) and x.dim() != 2:
+            raise ValueError(
+                f"Expected a chunk of shape [elements, {self.in_channels}], got {list(x.shape)}. "
+                f"Reshape it, and tell the sets apart with 'index'"
+            )
+        return parse_sets(x, index, None, num_sets, 0)
+
+    def _check_state(self, state: BaseState) -> None:
+        if not isinstance(state, BaseState):
+            raise TypeError(
+                f"Expected a stream state, got {type(state).__name__}. Make one with init_state()"
+            )
+        if state.operator != self._signature():
+            raise ValueError(
+                f"Expected a state of {self._signature()}, got one of {state.operator}. "
+                f"Use the operator that made it, or start again with init_state()"
+            )
+        ours = self._fingerprint()
+        if (state.total.device, state.total.dtype) != (ours.device, ours.dtype):
+            raise ValueError(
+                f"Expected a state in {ours.dtype} on {ours.device}, got {state.total.dtype} on "
+                f"{state.total.device}. Move it with state.to(device), and keep to one dtype"
+            )
+        self._check_fingerprint(state.fingerprint, ours)
+
+    def _check_fingerprint(self, theirs: Tensor, ours: Tensor) -> None:
+        require_equal(
+            theirs,
+            ours,
+            "Expected a state made under this operator's parameters, got one made under others",
+            "Load the state_dict that it was made with, or start again with init_state()",
+        )
+
+    def _check_pair(self, state: Any, other: Any) -> None:
+        if state.count.shape != other.count.shape:
+            raise ValueError(
+                f"Expected states of equally many sets, got {state.count.size(0)} and "
+                f"{other.count.size(0)}. Start both from one init_state(dim_size)"
+            )
+
+
+def check_streams(pool: object) -> None:
+    if not isinstance(pool, StreamingPool):
+        raise TypeError(
+            f"Expected a pool that streams (PMA, SSE, UMBC or StreamingPSWEAggregation), got "
+            f"{type(pool).__name__}. Any set encoder streams as UMBCAggregation(slot_encoder=...)"
+        )
+
+
+def require_equal(a: Tensor, b: Tensor, expected: str, remedy: str) -> None:
+    if values_are_readable(a) and a.equal(b):
+        return
+    if a.shape != b.shape:
+        raise ValueError(f"{expected}. {remedy}")
+    require(a.isclose(b, rtol=0, atol=0, equal_nan=True).all(), expected, lambda: remedy)
