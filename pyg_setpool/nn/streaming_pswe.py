@@ -13,7 +13,7 @@ from pyg_setpool.nn.pswe import (
     split_readout,
 )
 from pyg_setpool.ops.precision import widen, without_autocast
-from pyg_setpool.ops.sketch import bin_edges, error_bound, gain_of, quantiles, sketch
+from pyg_setpool.ops.sketch import bin_edges, error_bound, gain_of, quantiles, sketch, weigh
 from pyg_setpool.segments import (
     Segments,
     flatten_sets,
@@ -211,8 +211,7 @@ class StreamingPSWEAggregation(StreamingPool):
 
     def _read_out(self, total: Tensor, bin_count: Tensor, count: Tensor) -> Tensor:
         offset, by_quantile = split_readout(self.weight.to(total.dtype), self.reference)
-        q = quantiles(total, bin_count, self.num_ref_points)
-        return zero_empty(offset - (q * by_quantile).sum(2), count)
+        return zero_empty(offset - weigh(total, bin_count, by_quantile), count)
 
     def _check_size(self, num_sets: int) -> None:
         if torch.compiler.is_compiling():  # a limit would narrow the sizes that the graph takes

@@ -10,15 +10,20 @@ from pyg_setpool.ops.sketch.bins import find_bins
 from pyg_setpool.segments import Segments
 
 
+def find_cells(
+    z: Tensor, segments: Segments, centre: Tensor, gain: Tensor, num_bins: int
+) -> Tensor:
+    """Each value's place in a flattened ``[sets, C, bins]``."""
+    index, channel = segments.locate(z.size(0))[0], torch.arange(z.size(1), device=z.device)
+    line = index[:, None] * z.size(1) + channel
+    return line * num_bins + find_bins(z.detach(), centre, gain, num_bins)
+
+
 def sketch(
     z: Tensor, segments: Segments, centre: Tensor, gain: Tensor, num_bins: int
 ) -> tuple[Tensor, Tensor]:
-    """Takes ``z`` ``[N, C]``, grouped by set. Gives totals and counts, ``[sets, C, bins]``."""
     shape = (segments.num_sets, z.size(1), num_bins)
-    line = segments.locate(z.size(0))[0][:, None] * shape[1] + torch.arange(
-        shape[1], device=z.device
-    )
-    cell = (line * num_bins + find_bins(z.detach(), centre, gain, num_bins)).flatten()
+    cell = find_cells(z, segments, centre, gain, num_bins).flatten()
 
     def add_up(values: Tensor) -> Tensor:
         return values.new_zeros(shape[0] * shape[1] * shape[2]).scatter_add(0, cell, values)
@@ -62,3 +67,7 @@ def quantiles(total: Tensor, count: Tensor, knots: int) -> Tensor:
     first = mean * after.minimum(size)
     last = mean * before.masked_fill(before >= size, 0)  # else it was that band's first too
     return (whole * knots + first + F.pad(last, (0, 1))[..., 1:]) / size
+
+
+def weigh(total: Tensor, count: Tensor, weight: Tensor) -> Tensor:
+    return (quantiles(total, count, weight.size(1)) * weight).sum(2)

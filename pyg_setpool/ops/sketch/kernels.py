@@ -1,0 +1,122 @@
+"""Numba kernels for the sketch. Each works on the channels from ``first`` up to ``last``."""
+
+from typing import Any
+
+import numpy as np
+
+from pyg_setpool.ops.native.jit import inline, kernel
+from pyg_setpool.ops.sketch.bins import OCTAVE, OCTAVES, ONE
+
+_BLOCK = 128  # channels at a time, so that their bins stay in the cache
+
+
+@inline
+def _find_bins(row: Any, centre: Any, gain: Any, num_bins: int, bins: Any) -> None:
+    """``bins.find_bins`` of one row, in a form that is vectorised."""
+    for c in range(len(row)):
+        distance = np.float32((row[c] - centre[c]) * gain[c])
+        bits = np.float32(abs(distance) + np.float32(1)).view(np.uint32) & 0x7FFFFFFF
+        level = np.uint32(min(bits - ONE, OCTAVES * OCTAVE - 1))
+        scaled = np.uint64(level) * np.uint64(np.uint32(num_bins)) // np.uint64(OCTAVE)
+        steps = np.int32(np.uint32(scaled) // np.uint32(OCTAVES))
+        bins[c] = (num_bins - 1 - steps if distance < 0 else num_bins + steps) >> 1
+
+
+@kernel
+def sketch(
+    z: Any, ptr: Any, centre: Any, gain: Any, total: Any, count: Any, first: int, last: int
+) -> None:
+    num_bins, bins = total.shape[2], np.empty(_BLOCK, np.uint32)
+    # Sum and count side by side. The spare bin keeps the channels' busy bins off each other's
+    # places in the cache.
+    cells = np.zeros((min(_BLOCK, last - first), num_bins + 1, 2))
+    for s in range(len(ptr) - 1):
+        for a in range(first, last, _BLOCK):
+            b = min(a + _BLOCK, last)
+            for i in range(ptr[s], ptr[s + 1]):
+                row = z[i, a:b]
+                _find_bins(row, centre[a:b], gain[a:b], num_bins, bins)
+                for c in range(b - a):
+                    cells[c, bins[c], 0] += row[c]
+                    cells[c, bins[c], 1] += 1
+            for c in range(b - a):
+                sums, counts, line = total[s, a + c], count[s, a + c], cells[c].ravel()
+                for k in range(num_bins):
+                    sums[k], counts[k] = line[2 * k], line[2 * k + 1]
+                line[:] = 0
+
+
+@kernel
+def sketch_backward(
+    z: Any, ptr: Any, centre: Any, gain: Any, grad: Any, grad_z: Any, first: int, last: int
+) -> None:
+    bins = np.empty(last - first, np.uint32)
+    for s in range(len(ptr) - 1):
+        table = grad[s, first:last]
+        for i in range(ptr[s], ptr[s + 1]):
+            _find_bins(z[i, first:last], centre[first:last], gain[first:last], grad.shape[2], bins)
+            out = grad_z[i, first:last]
+            for c in range(last - first):
+                out[c] = table[c, bins[c]]
+
+
+@inline
+def _walk(
+    total: Any, count: Any, weight: Any, grad: float, grad_total: Any, grad_weight: Any
+) -> float:
+    """One channel's weighted sum of quantiles, and its gradients if their arrays are not empty.
+
+    It follows the line of ``reference.Cuts``, where a bin is ``knots`` times its count long.
+    """
+    size, knots, backward = max(count.sum(), 1), len(weight), len(grad_total) > 0
+    out, grad, knot, room = 0.0, grad / size, 0, size
+    for k in range(len(count)):
+        slope = np.float64(weight[knot]) * knots  # of the result in the bin's total, times size
+        if count[k] > 0:
+            length = count[k] * knots
+            if length < room:
+                room -= length
+                if backward:
+                    grad_weight[knot] += grad * knots * total[k]
+            else:
+                slope, share = 0.0, 1 / count[k]
+                while length > 0:
+                    step = min(length, room)
+                    slope += step * share * weight[knot]
+                    if backward:
+                        grad_weight[knot] += grad * step * share * total[k]
+                    length, room = length - step, room - step
+                    if room == 0:
+                        knot, room = min(knot + 1, knots - 1), size
+            out += slope * total[k]
+        if backward:
+            grad_total[k] = grad * slope
+    return out / size
+
+
+@kernel
+def weigh(total: Any, count: Any, weight: Any, out: Any, first: int, last: int) -> None:
+    nothing = np.empty(0, total.dtype)
+    for s in range(len(total)):
+        for c in range(first, last):
+            out[s, c] = _walk(total[s, c], count[s, c], weight[c], 0.0, nothing, nothing)
+
+
+@kernel
+def weigh_backward(
+    total: Any,
+    count: Any,
+    weight: Any,
+    grad: Any,
+    grad_total: Any,
+    grad_weight: Any,
+    first: int,
+    last: int,
+) -> None:
+    sums = np.empty(weight.shape[1])
+    for c in range(first, last):
+        sums[:] = 0
+        for s in range(len(total)):
+            _walk(total[s, c], count[s, c], weight[c], grad[s, c], grad_total[s, c], sums)
+        for knot in range(len(sums)):
+            grad_weight[c, knot] = sums[knot]
