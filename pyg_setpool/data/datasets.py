@@ -1,15 +1,19 @@
-"""From the value of `--dataset` to graphs."""
+"""From the value of `--dataset`, or a dataset in memory, to graphs."""
 
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from pyg_setpool.data import folder, molecules
 from pyg_setpool.data.digits import read_digits
-from pyg_setpool.data.download import download_tu
+from pyg_setpool.data.download import download, tu_url
 from pyg_setpool.data.errors import DataError
-from pyg_setpool.data.graphs import Graphs
+from pyg_setpool.data.files import Files
+from pyg_setpool.data.graphs import TASKS, Graphs
+from pyg_setpool.data.objects import read_objects
 from pyg_setpool.data.tu import holds_tu, read_tu
 
 BUILT_IN: dict[str, Callable[[], Graphs]] = {"digits": read_digits}
@@ -17,7 +21,7 @@ BUILT_IN: dict[str, Callable[[], Graphs]] = {"digits": read_digits}
 
 def load_dataset(
     source: str | os.PathLike[str] | Iterable[Any],
-    root: Path = Path("data"),
+    root: str | os.PathLike[str] = "data",
     notify: Callable[[str], None] = print,
     *,
     task: str | None = None,
@@ -35,29 +39,72 @@ def load_dataset(
             The command line's flag is `--task`.
         target: The columns of the labels CSV, or the graph attributes, that hold the labels.
             `None` takes those called `label`, `class`, `target` or `y`, or else the only one.
+            Data that has no named labels ignores it.
             The command line's flag is `--target`.
     """
-    if not isinstance(source, str | os.PathLike) or task or target:
-        raise NotImplementedError
-    source = os.fspath(source)
+    if task not in (None, *TASKS):
+        raise DataError(f"Unknown task {task!r}. Use {', '.join(TASKS)}.")
+    columns = [target] if isinstance(target, str) else list(target or ())
+    if not isinstance(source, str | os.PathLike):
+        return read_objects(source, notify, task, columns)
+
+    def read(path: Path) -> Graphs:
+        files = _list(path)
+        if holds_tu(files):
+            return read_tu(path, task)
+        if molecules.holds_molecules(files):
+            return molecules.read_molecules(path)
+        if folder.holds_graph_files(files):
+            return folder.read_folder(path, notify, task, columns)
+        raise DataError(
+            f"{path} holds no NAME_graph_indicator.txt (TU), no raw/edge.csv.gz (OGB) and no "
+            "GraphML, GML or JSON files. Pass a folder or zip that holds one of these."
+        )
+
+    graphs = _find(os.fspath(source), Path(os.path.expanduser(root)), read, notify)
+    if task not in (None, graphs.task):
+        raise DataError(f"The task of {graphs.name} is {graphs.task}. Leave out --task {task}.")
+    return graphs
+
+
+def _find(
+    source: str, root: Path, read: Callable[[Path], Graphs], notify: Callable[[str], None]
+) -> Graphs:
     if source.lower() in BUILT_IN:
         return BUILT_IN[source.lower()]()
     path = Path(os.path.expanduser(source))
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}", source):  # no TU name, so a path
-        if not os.path.exists(path):
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}", source):  # no name, so a path
+        if not source or not os.path.exists(path):
             raise DataError(
-                f"{source} does not exist. Use {', '.join(BUILT_IN)}, a TU name such as ENZYMES, "
-                "or the path of a TU folder or zip."
+                f"{source or repr(source)} does not exist. Use {', '.join(BUILT_IN)}, a TU name "
+                "such as ENZYMES, an OGB name such as ogbg-molbace, or the path of a folder or zip."
             )
-        return read_tu(path)
+        return read(path)
 
+    url, stems = tu_url(source), [source]
+    if source.lower().startswith(("ogbg-", "ogbg_")):
+        record = molecules.describe(source)
+        url, stems = record["url"], [record["name"].replace("-", "_"), record["name"]]
+        read = partial(molecules.read_molecules, name=record["name"])
     # A folder of that name may be anything, such as the empty one that PyG leaves when offline.
-    for folder in (path, root / source):
-        if os.path.isdir(folder) and holds_tu(folder):
-            return read_tu(folder)
-    if os.path.isfile(archive := root / f"{source}.zip"):
-        return read_tu(archive)
-    if os.path.exists(path):  # most likely the user's own data: say what it lacks
-        return read_tu(path)
+    for place in (path, *(root / stem for stem in stems)):
+        if os.path.isdir(place) and _holds_data(_list(place)):
+            return read(place)
+    archives = [root / f"{stem}.zip" for stem in stems]
+    # Last, what is most likely the user's own data: reading says what it lacks.
+    for place in (*archives, path):
+        if os.path.exists(place):
+            return read(place)
     notify(f"Downloading {source} to {root}")
-    return download_tu(source, root)
+    return download(url, archives[0], read)
+
+
+def _list(path: Path) -> Files:
+    if os.path.isfile(path) and path.suffix.lower() in (".txt", *folder.SUFFIXES):
+        raise DataError(f"{path} is one file of a dataset. Pass its folder, {path.parent}.")
+    return Files(path, (".txt", *molecules.SUFFIXES, *folder.SUFFIXES))
+
+
+def _holds_data(files: Files) -> bool:
+    labelled = folder.holds_graph_files(files) and folder.holds_labels(files)
+    return holds_tu(files) or molecules.holds_molecules(files) or labelled

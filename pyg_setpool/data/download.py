@@ -1,7 +1,8 @@
-"""Fetch a dataset of the TU collection."""
+"""Fetch a dataset's zip."""
 
 import shutil
 import tempfile
+from collections.abc import Callable
 from http.client import HTTPException
 from pathlib import Path
 from urllib.error import HTTPError
@@ -9,22 +10,25 @@ from urllib.request import urlopen
 
 from pyg_setpool.data.errors import DataError
 from pyg_setpool.data.graphs import Graphs
-from pyg_setpool.data.tu import read_tu
 
 TU_URL = "https://www.chrsmrrs.com/graphkerneldatasets"
 TIMEOUT_SECONDS = 30
 
 
-def download_tu(name: str, root: Path) -> Graphs:
-    """Download and read a dataset. `root/NAME.zip` appears only once it has been read in full."""
-    url, target = f"{TU_URL}/{name}.zip", root / f"{name}.zip"
+def tu_url(name: str) -> str:
+    return f"{TU_URL}/{name}.zip"
+
+
+def download(url: str, target: Path, read: Callable[[Path], Graphs]) -> Graphs:
+    """Download and read a dataset. `target` appears only once it has been read in full."""
+    name, root = target.stem, target.parent
     try:
         root.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".download-", dir=root) as scratch:
             partial = Path(scratch, target.name)
             _fetch(url, partial, target)
             try:
-                graphs = read_tu(partial)
+                graphs = read(partial)
             except DataError as error:
                 cause = str(error).replace(str(partial), url)
                 raise DataError(f"The download of {name} is not usable. {cause}") from error
@@ -45,8 +49,8 @@ def _fetch(url: str, partial: Path, target: Path) -> None:
             if isinstance(error, HTTPError) and error.code == 404:
                 raise DataError(
                     f"Unknown dataset {target.stem!r}: it is neither in {target.parent} nor at "
-                    f"{url}. Use digits, a TU name such as ENZYMES (case matters), or the path "
-                    "of a TU folder or zip."
+                    f"{url}. Use digits, a TU name such as ENZYMES (case matters), an OGB name "
+                    "such as ogbg-molbace, or the path of a folder or zip."
                 ) from error
             raise DataError(
                 f"Cannot download {url}: {getattr(error, 'reason', error)}. "

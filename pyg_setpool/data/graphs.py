@@ -82,6 +82,15 @@ def undirected_adjacency(edges: np.ndarray, num_nodes: int) -> csr_array:
     return (directed + directed.T).tocsr().sorted_indices()
 
 
+def labelled_adjacency(edges: np.ndarray, num_nodes: int) -> tuple[csr_array, np.ndarray]:
+    """`undirected_adjacency`, and for each of its entries the first row of `edges` behind it."""
+    rows = np.flatnonzero(edges[:, 0] != edges[:, 1])
+    source, target = edges[rows].T
+    places = np.stack([source * num_nodes + target, target * num_nodes + source], axis=1)
+    first = np.unique(places.ravel(), return_index=True)[1]
+    return undirected_adjacency(edges, num_nodes), rows[first // 2]
+
+
 def sizes_to_ptr(sizes: np.ndarray) -> np.ndarray:
     return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
 

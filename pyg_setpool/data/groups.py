@@ -1,12 +1,20 @@
 """Groups of graphs, such as patients or scaffolds, that must stay within one fold."""
 
 import os
+import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from pyg_setpool.data.cells import MISSING, parse
+from pyg_setpool.data.errors import DataError, quote, quote_all
+from pyg_setpool.data.files import read_file
 from pyg_setpool.data.graphs import Graphs
+from pyg_setpool.data.sheet import Sheet
+
+_HEADING = re.compile(r"(group|patient|scaffold|subject|site)s?([ _]?id)?", re.IGNORECASE)
 
 
 def read_groups(source: str | os.PathLike[str] | Iterable[Any], graphs: Graphs) -> np.ndarray:
@@ -15,4 +23,56 @@ def read_groups(source: str | os.PathLike[str] | Iterable[Any], graphs: Graphs) 
     `source` is a column of the labels CSV or a graph attribute (see `Graphs.columns`), a file
     with one group a line, a CSV of graph names and groups, or one value for each graph.
     """
-    raise NotImplementedError
+    sheet = None
+    if isinstance(source, str) and source in graphs.columns:
+        place, values = f"{graphs.name}, column {quote(source)}", list(graphs.columns[source])
+    elif isinstance(source, str | os.PathLike):
+        if not os.path.exists(path := os.path.expanduser(source)):
+            columns = f", or one of the columns {quote_all(graphs.columns)}"
+            raise DataError(
+                f"{source} is neither a file nor a column of {graphs.name}. "
+                f"Pass a file with one group a line{columns if graphs.columns else ''}."
+            )
+        sheet = Sheet(path, read_file(Path(path)))
+        place, values = path, _from_sheet(sheet, graphs)
+    else:
+        listed = source.tolist() if hasattr(source, "tolist") else source
+        place, values = "groups", ["" if value is None else str(value) for value in listed]
+        if len(values) != len(graphs):
+            raise DataError(
+                f"There are {len(values)} groups for the {len(graphs)} graphs of {graphs.name}. "
+                "Give one for each graph."
+            )
+
+    # Groups stay text: 007 and 7 are two patients, and c1ccccc1 and C1CCCCC1 two scaffolds.
+    codes: dict[str, int] = {}
+    for row, value in enumerate(values):
+        if value in MISSING:
+            cause = f"graph {quote(graphs.names[row])} has no group. Give it one."
+            raise sheet.error(row, cause) if sheet else DataError(f"{place}: {cause}")
+        codes.setdefault(value, len(codes))
+    return np.array([codes[value] for value in values], dtype=np.int64)
+
+
+def _from_sheet(sheet: Sheet, graphs: Graphs) -> list[str]:
+    if len(sheet.rows[0]) > 1:
+        columns = sheet.by_graph(graphs.names, "group")
+        named = [name for name in columns if name.lower() == "group"] or list(columns)
+        if len(named) != 1:
+            raise DataError(
+                f"{sheet.path}: the group could be any of {quote_all(named)}. Call it 'group'."
+            )
+        return columns[named[0]]
+
+    text = [isinstance(parse(cell), str) for (cell,) in sheet.rows]
+    if _HEADING.fullmatch(sheet.rows[0][0]) or (text[0] and len(text) > 2 and not any(text[1:])):
+        sheet.pop_heading()
+    if (count := len(sheet.rows)) != len(graphs):
+        cause = (
+            f"the file has {count} groups, but {graphs.name} has {len(graphs)} graphs. "
+            "Give it one line a graph, and no heading but 'group'."
+        )
+        if count == 0:
+            raise DataError(f"{sheet.path}: {cause}")
+        raise sheet.error(min(len(graphs), count - 1), cause)
+    return [cell for (cell,) in sheet.rows]

@@ -1,26 +1,31 @@
 """Delimited text without a header, as programs, editors and spreadsheets save it."""
 
-import codecs
 import csv
 import re
+from contextlib import suppress
 from itertools import islice
 from statistics import mode
 
 import numpy as np
 
-from pyg_setpool.data.errors import DataError
+from pyg_setpool.data.cells import FLOAT32_MAX, MISSING, parse
+from pyg_setpool.data.errors import DataError, quote
+from pyg_setpool.data.files import decode
 
-_PADDING = " \t,;\xa0\ufeff\x1a"
-_MISSING = {"", "NA", "N/A", "n/a", "#N/A", "nan", "NaN"}  # not Na, which is sodium
+_SPACE = " \xa0\ufeff\x1a"
 
 
 class Table:
-    """The rows of one file. Blank lines and comments are skipped; errors give the line."""
+    """The rows of one file. Blank lines and comments are skipped; errors give the line.
 
-    def __init__(self, path: str, content: bytes) -> None:
+    Empty cells at the end of a line are dropped, unless `gaps` says that they are missing values.
+    """
+
+    def __init__(self, path: str, content: bytes, gaps: bool = False) -> None:
         self.path = path
-        self._text = text = _decode(content).replace("\N{MINUS SIGN}", "-")
-        self._rows = [row for line in text.splitlines() if (row := _trim(line))]
+        self._padding = padding = _SPACE if gaps else _SPACE + "\t,;"
+        self._text = text = decode(content).replace("\N{MINUS SIGN}", "-")
+        self._rows = [row for line in text.splitlines() if (row := _trim(line, padding))]
         sample = "".join(row.strip() for row in self._rows[:10])
         self._delimiter = next((mark for mark in ";,\t" if mark in sample), None)
         if re.search(r"(?m)^-?\d+,\d+;+\s*$", text[:200]):  # one column with a decimal comma
@@ -30,14 +35,15 @@ class Table:
         return len(self._rows)
 
     def error(self, row: int, message: str) -> DataError:
-        lines = (n for n, line in enumerate(self._text.splitlines(), 1) if _trim(line))
+        numbered = enumerate(self._text.splitlines(), 1)
+        lines = (n for n, line in numbered if _trim(line, self._padding))
         return DataError(f"{self.path}, line {next(islice(lines, row, None))}: {message}")
 
     def require(self, ok: np.ndarray, message: str) -> None:
         """Raise at the first false entry of `ok` [rows, columns], with its cell for `{}`."""
         if not ok.all():
             row, column = np.argwhere(~ok)[0]
-            raise self.error(row, message.replace("{}", _quote(self._cells(row)[column])))
+            raise self.error(row, message.replace("{}", quote(self._cells(row)[column])))
 
     def numbers(self, columns: int | None = None) -> np.ndarray:
         """The cells as float64 [rows, columns], all within the range of float32."""
@@ -57,7 +63,7 @@ class Table:
             )
         self._check_width(0, values.shape[1], columns)
         values = values.astype(np.float64, copy=False)
-        finite = np.abs(values) <= np.finfo(np.float32).max
+        finite = np.abs(values) <= FLOAT32_MAX
         self.require(finite, "{} is not a finite 32-bit number. Replace it with one.")
         return values
 
@@ -73,7 +79,7 @@ class Table:
             return self.integers(columns)
         cells = self._strings(columns, spaces=False)
         self.require(
-            np.vectorize(lambda cell: cell not in _MISSING)(cells),
+            np.vectorize(lambda cell: cell not in MISSING)(cells),
             "the label {} marks a missing value. Fill it in.",
         )
         numeric = np.vectorize(lambda cell: self._number(cell) is not None)(cells)
@@ -82,6 +88,36 @@ class Table:
             "{} is text among numeric labels. Correct it, or delete the line if it is a heading.",
         )
         return cells
+
+    def parsed(self) -> np.ndarray:
+        """The cells [rows, columns], each as `parse` gives it."""
+        if self._delimiter == ",":  # ogbg-molpcba has 56 million cells, many of them empty
+            rows = [f",{row},".replace(",,", ",nan,").replace(",,", ",nan,") for row in self._rows]
+            with suppress(ValueError):
+                return np.loadtxt(
+                    [row[1:-1] for row in rows], delimiter=",", comments=None, ndmin=2
+                )
+        spaces = not any(isinstance(parse(cell), str) for cell in self._cells(0))
+        cells = self._strings(None, spaces)
+        return np.vectorize(parse, otypes=[object])(cells, self._delimiter == ";")
+
+    def with_gaps(self, rows: int) -> "Table":
+        """This table if it is full and has `rows` rows. Else its empty cells are read as gaps."""
+        widths = {row.count(self._delimiter or ",") for row in self._rows}
+        if widths == {0} or (len(widths) == 1 and len(self) == rows):
+            return self
+        return Table(self.path, self._text.encode(), gaps=True)
+
+    def check_rows(self, expected: int, unit: str, other: "Table") -> None:
+        """Raise unless there is one row for each of the `expected` units that `other` counts."""
+        if len(self) != expected:
+            cause = (
+                f"the file has {len(self)} rows, but {other.path} has {expected} {unit}s. "
+                f"Give it one row a {unit}, and no heading."
+            )
+            if len(self) == 0:
+                raise DataError(f"{self.path}: {cause}")
+            raise self.error(min(expected, len(self) - 1), cause)
 
     def _cells(self, row: int, spaces: bool = True) -> list[str]:
         """`spaces` lets spaces separate the cells of a file that has no other delimiter."""
@@ -110,24 +146,11 @@ class Table:
         if expected not in (None, found):
             raise self.error(
                 row,
-                f"expected {expected} value(s), found {found} in {_quote(self._rows[row])}. "
+                f"expected {expected} value(s), found {found} in {quote(self._rows[row])}. "
                 "Give each line the same number of values, separated by commas, and no heading.",
             )
 
 
-def _decode(content: bytes) -> str:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16", errors="replace")
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("latin-1")  # takes any bytes, and keeps distinct labels distinct
-
-
-def _trim(line: str) -> str:
+def _trim(line: str, padding: str) -> str:
     # NumPy writes its headers after "# ", and Excel may open a file with "sep=".
-    return "" if (line + " ").startswith(("# ", "sep=")) else line.rstrip(_PADDING)
-
-
-def _quote(text: str) -> str:
-    return repr(text if len(text) <= 40 else text[:40] + "...")
+    return "" if (line + " ").startswith(("# ", "sep=")) else line.rstrip(padding)

@@ -7,54 +7,58 @@ import numpy as np
 from pyg_setpool.data.errors import DataError
 from pyg_setpool.data.files import Files
 from pyg_setpool.data.graphs import Graphs, sizes_to_ptr, undirected_adjacency
+from pyg_setpool.data.labels import read_labels
 from pyg_setpool.data.table import Table
 
 _INDICATOR = "_graph_indicator.txt"
 _REQUIRED = {
     "graph_indicator": "each node's graph number",
     "A": "one edge a line",
-    "graph_labels": "each graph's class (regression targets are not supported)",
+    "graph_labels": "each graph's class or regression targets",
 }
 
 
-def holds_tu(path: Path) -> bool:
-    return path.is_dir() and bool(_indicators(Files(path)))
+def holds_tu(files: Files) -> bool:
+    return bool(_indicators(files))
 
 
-def read_tu(path: Path) -> Graphs:
+def read_tu(path: Path, task: str | None = None) -> Graphs:
     """Read the dataset in a folder or zip. Edge labels and edge attributes are ignored."""
-    name, tables = _open(Files(path))
+    name, tables = _open(Files(path), task)
     indicator, labels = tables["graph_indicator"], tables["graph_labels"]
     graph = indicator.integers(columns=1)  # [N, 1], from 1
     indicator.require(graph >= 1, "graph {} does not exist. Number the graphs from 1.")
-    classes, y = np.unique(labels.labels(columns=1)[:, 0], return_inverse=True)
+    labels = labels.with_gaps(graph.max())
+    if labels.path.lower().endswith("_graph_attributes.txt"):
+        task = task or "regression"
+    targets = read_labels(labels.parsed(), task, labels.error)
     indicator.require(
-        graph <= len(y),
-        f"graph {{}} has no label: {labels.path} has {len(y)} rows. Give it one row a graph.",
+        graph <= len(labels),
+        f"graph {{}} has no label: {labels.path} has {len(labels)} rows. Give it one row a graph.",
     )
     graph = graph[:, 0] - 1
-    _check_rows(labels, graph.max() + 1, "graph", indicator)
+    labels.check_rows(graph.max() + 1, "graph", indicator)
 
     edges = _edges(tables["A"], graph)
     order = graph.argsort(kind="stable")  # the files may interleave the graphs' nodes
     attributes = node_labels = None
     if (table := tables.get("node_attributes")) is not None:
         attributes = table.numbers().astype(np.float32)
-        _check_rows(table, len(graph), "node", indicator)
+        table.check_rows(len(graph), "node", indicator)
         attributes = attributes[order]
     if (table := tables.get("node_labels")) is not None:
         codes = [np.unique(column, return_inverse=True)[1] for column in table.labels().T]
-        _check_rows(table, len(graph), "node", indicator)
+        table.check_rows(len(graph), "node", indicator)
         node_labels = np.stack(codes, axis=1)[order]
 
     return Graphs(
         name=name,
         ptr=sizes_to_ptr(np.bincount(graph)),
         adjacency=undirected_adjacency(order.argsort()[edges], len(graph)),
-        y=y,
-        classes=tuple(map(str, classes)),
         attributes=attributes,
         node_labels=node_labels,
+        names=tuple(map(str, range(1, len(labels) + 1))),
+        **targets,
     )
 
 
@@ -66,7 +70,7 @@ def _indicators(files: Files) -> list[PurePosixPath]:
     return [name for name in found if len(name.parts) == min(len(other.parts) for other in found)]
 
 
-def _open(files: Files) -> tuple[str, dict[str, Table]]:
+def _open(files: Files, task: str | None) -> tuple[str, dict[str, Table]]:
     found = _indicators(files)
     if not found:
         raise DataError(
@@ -80,6 +84,10 @@ def _open(files: Files) -> tuple[str, dict[str, Table]]:
         )
     folder, name = found[0].parent, found[0].name[: -len(_INDICATOR)]
     siblings = {file.name.lower(): file for file in files.names if file.parent == folder}
+    # The collection keeps regression targets in graph_attributes, with or without classes.
+    classes, quantities = (f"{name.lower()}_graph_{end}.txt" for end in ("labels", "attributes"))
+    if quantities in siblings and (task == "regression" or classes not in siblings):
+        siblings[classes] = siblings[quantities]
     tables = {}
     for part in (*_REQUIRED, "node_attributes", "node_labels"):
         expected = f"{name}_{part}.txt"
@@ -109,12 +117,3 @@ def _edges(table: Table, graph: np.ndarray) -> np.ndarray:
             "Remove it, or correct the graph indicator file.",
         )
     return edges
-
-
-def _check_rows(table: Table, expected: int, unit: str, indicator: Table) -> None:
-    if len(table) != expected:
-        raise table.error(
-            min(expected, len(table) - 1),
-            f"the file has {len(table)} rows, but {indicator.path} has {expected} {unit}s. "
-            f"Give it one row a {unit}, and no heading.",
-        )

@@ -8,42 +8,12 @@ from torch_geometric.datasets import TUDataset
 from pyg_setpool.data.errors import DataError
 from pyg_setpool.data.features import choose_features
 from pyg_setpool.data.tu import read_tu
-from tests.data.samples import TOY, real_zip, write_tu, write_zip
+from tests.data.samples import TOY, UNTIDY, assert_toy, edges, real_zip, write_tu, write_zip
 
-
-def edges(graphs):
-    return np.stack(graphs.adjacency.nonzero(), axis=1).tolist()
-
-
-def assert_toy(graphs):
-    assert graphs.name == "TOY"
-    assert graphs.ptr.tolist() == [0, 3, 5, 7]  # the last graph, without edges, is kept
-    assert graphs.y.tolist() == [1, 0, 1]
-    assert edges(graphs) == [[0, 1], [0, 2], [1, 0], [1, 2], [2, 0], [2, 1], [3, 4], [4, 3]]
-    assert graphs.attributes.T.tolist() == [[0.5, 1.5, 2.5, -3.5, 4.5, 5.5, 6.5], [*range(1, 8)]]
-    assert graphs.node_labels[:, 0].tolist() == [0, 1, 2, 0, 1, 2, 0]
-
-
-UNTIDY = {
-    "clean": lambda text: text,
-    "bom": lambda text: text.encode("utf-8-sig"),
-    "utf-16": lambda text: text.encode("utf-16"),
-    "crlf": lambda text: text.replace("\n", "\r\n"),
-    "cr": lambda text: text.replace("\n", "\r"),
-    "no final newline": str.rstrip,
-    "blank lines": lambda text: "\n" + text.replace("\n", "\n \n"),
-    "empty spreadsheet rows": lambda text: text + ",\n,\n",
-    "comment": lambda text: "# exported on Monday, by script\n" + text,
-    "sep line": lambda text: "sep=;\n" + text.replace(",", ";"),
-    "stray spaces": lambda text: " " + text.replace("\n", " \t\n  ").replace(",", " ,"),
-    "semicolons": lambda text: text.replace(",", ";"),
-    "decimal commas": lambda text: text.replace(",", ";").replace(".", ","),
-    "tabs": lambda text: text.replace(", ", "\t"),
-    "spaces": lambda text: text.replace(", ", "  "),
-    "trailing commas": lambda text: text.replace("\n", ",\n"),
-    "quotes": lambda text: '"' + text.replace(", ", '","').replace("\n", '"\n"')[:-1],
-    "typographic minus": lambda text: text.replace("-", "\N{MINUS SIGN}"),
-}
+SLOW = [
+    pytest.param(name, marks=pytest.mark.slow)
+    for name in ("PROTEINS", "PROTEINS_full", "IMDB-BINARY", "IMDB-MULTI", "REDDIT-BINARY")
+]
 
 
 @pytest.mark.parametrize("change", UNTIDY.values(), ids=UNTIDY)
@@ -133,10 +103,10 @@ def test_an_edit_shows_in_the_next_read(tmp_path):
         ("graph_indicator", "1\n1\n1\n2\n2\n3\n99999999999\n", "line 7: .* has no label"),
         ("graph_indicator", "\n", "is empty"),
         ("graph_labels", "1\n2\n1\n2\n", "line 4: the file has 4 rows, but .* has 3 graphs"),
-        ("graph_labels", "1\n2x\n1\n", "line 2: '2x' is not a number"),
-        ("graph_labels", "l\n2\n1\n", "line 1: 'l' is text among numeric labels"),
-        ("graph_labels", "a\nNA\nb\n", "line 2: the label 'NA' marks a missing value"),
-        ("graph_labels", "0.25\n1\n2\n", "line 1: '0.25' is not an integer"),
+        ("graph_labels", "1\n2x\n1\n", "line 2: '2x' is text where the labels are numbers"),
+        ("graph_labels", "l\n2\n1\n", "line 1: 'l' is text where.*heading"),
+        ("graph_labels", "a\nNA\nb\n", "line 2: the label is missing"),
+        ("graph_labels", "1\n0, 1\n1\n", r"line 2: expected 1 value\(s\), found 2"),
         ("graph_labels", None, "is missing.*regression"),
         ("node_attributes", "1, 2\n3\n", r"line 2: expected 2 value\(s\), found 1"),
         ("node_attributes", "x\n1 2\n3 4\n", r"line 1: expected 2 value\(s\), found 1"),
@@ -168,7 +138,7 @@ def test_damaged_zip(tmp_path, damage):
         read_tu(path)
 
 
-@pytest.mark.parametrize("name", ["MUTAG", "ENZYMES", "IMDB-BINARY"])
+@pytest.mark.parametrize("name", ["MUTAG", "ENZYMES", *SLOW])
 def test_real_data_as_pyg_reads_it(tmp_path, name):
     graphs = read_tu(real_zip(name))
     with zipfile.ZipFile(real_zip(name)) as archive:
@@ -181,7 +151,7 @@ def test_real_data_as_pyg_reads_it(tmp_path, name):
     assert graphs.y.tolist() == expected.y.tolist()
     assert edges(graphs) == expected.edge_index.T.tolist()
     if expected.x is not None:
-        features = choose_features(graphs, "both" if name == "ENZYMES" else "labels")
+        features = choose_features(graphs, "labels" if name == "MUTAG" else "both")
         np.testing.assert_array_equal(features.dense(np.arange(graphs.ptr[-1])), expected.x)
 
 
@@ -195,3 +165,27 @@ def test_sodium_is_a_label_and_nan_is_not(tmp_path):
 def test_one_column_with_decimal_commas_and_semicolons(tmp_path):
     graphs = read_tu(write_tu(tmp_path, node_attributes="2;\n" + "1,5;\n" * 6))
     assert graphs.attributes.tolist() == [[2]] + [[1.5]] * 6
+
+
+@pytest.mark.parametrize("change", UNTIDY.values(), ids=UNTIDY)
+@pytest.mark.parametrize("part", ["graph_attributes", "graph_labels"])
+def test_regression_targets(tmp_path, part, change):
+    files = {"graph_labels": None} | {part: change("0.5, 3\n-1.25, 4\n2, 5\n")}
+    graphs = read_tu(write_tu(tmp_path, **files))
+    assert (graphs.task, graphs.num_outputs, graphs.names) == ("regression", 2, ("1", "2", "3"))
+    assert graphs.y.tolist() == [[0.5, 3], [-1.25, 4], [2, 5]]
+
+
+def test_graph_attributes_are_targets_when_asked_for_or_alone(tmp_path):
+    write_tu(tmp_path, graph_attributes="7\n8\n9\n")
+    assert_toy(read_tu(tmp_path))
+    assert read_tu(tmp_path, "regression").y.tolist() == [[7], [8], [9]]
+    (tmp_path / "TOY_graph_labels.txt").unlink()
+    assert read_tu(tmp_path).y.tolist() == [[7], [8], [9]]
+
+
+@pytest.mark.parametrize("mark", [",", ", ", ";", "\t"])
+def test_several_tasks_with_missing_labels(tmp_path, mark):
+    graphs = read_tu(write_tu(tmp_path, graph_labels="1,,0\n,,\n0,1,\n".replace(",", mark)))
+    assert graphs.task == "binary"
+    np.testing.assert_array_equal(graphs.y, [[1, np.nan, 0], [np.nan] * 3, [0, 1, np.nan]])
