@@ -7,7 +7,7 @@ import numpy as np
 from pyg_setpool.data.errors import DataError
 from pyg_setpool.data.graphs import Graphs, sizes_to_ptr
 
-KINDS = ("atoms", "attributes", "labels", "both", "degree")
+KINDS = ("attributes", "labels", "both", "degree", "atoms")
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,12 +39,12 @@ class Features:
 
 
 def choose_features(graphs: Graphs, kind: str | None = None) -> Features:
-    """The features called `kind`, or else the first of `KINDS` that the data has."""
+    """The features called `kind`, or else "atoms", or the first of `KINDS` that the data has."""
     attributes, labels = graphs.attributes, graphs.node_labels
     has = attributes is not None, labels is not None
-    available = graphs.atoms is not None, *has, all(has), True
+    available = *has, all(has), True, graphs.atoms is not None
     offered = [name for name, ok in zip(KINDS, available, strict=True) if ok]
-    kind = kind or offered[0]
+    kind = kind or ("atoms" if "atoms" in offered else offered[0])
     if kind not in offered:
         lacking = kind if kind != "both" else "attributes" if attributes is None else "labels"
         lacking = "OGB atom features" if kind == "atoms" else f"node {lacking}"
