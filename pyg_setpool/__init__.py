@@ -13,12 +13,16 @@ from pyg_setpool.nn import (
     UMBCAggregation,
 )
 from pyg_setpool.ops.backend import use_backend
+from pyg_setpool.streaming.chunks import Chunk
+from pyg_setpool.streaming.gradients import pool_chunks
+from pyg_setpool.streaming.ranks import merge_across_ranks
 
 __version__ = "0.1.0"
 
 __all__ = [
     "ISAB",
     "SAB",
+    "Chunk",
     "DiffEMAggregation",
     "FSPoolAggregation",
     "PMAAggregation",
@@ -26,6 +30,8 @@ __all__ = [
     "SSEAggregation",
     "StreamingPSWEAggregation",
     "UMBCAggregation",
+    "merge_across_ranks",
+    "pool_chunks",
     "testing",
     "use_backend",
 ]

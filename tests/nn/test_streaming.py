@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import random
-from itertools import pairwise
+from itertools import pairwise, product
 
 import pytest
 import torch
@@ -21,9 +21,6 @@ from pyg_setpool import (
 from pyg_setpool.ops.attend import ACTIVATIONS
 from tests import oracles
 from tests.helpers import assert_near, make_sets, run_python, scramble, with_gradients
-
-hypothesis = pytest.importorskip("hypothesis", reason="it comes with the [dev] extra")
-st = hypothesis.strategies
 
 
 def umbc(**options):
@@ -70,18 +67,10 @@ def stream(pool, x, index, num_sets, rng):
     return pool.finalize(states[0])
 
 
+@torch.no_grad()
 def check_any_partition(make):
-    @hypothesis.settings(
-        derandomize=True, deadline=None, database=None, max_examples=20, phases=["generate"]
-    )
-    @hypothesis.given(
-        sizes=st.lists(st.sampled_from([0, 1, 2, 5, 17, 60, 700]), min_size=1, max_size=3),
-        training=st.booleans(),
-        scale=st.sampled_from([1, 1e4]),
-        seed=st.integers(0, 2**16),
-    )
-    @torch.no_grad()
-    def check(sizes, training, scale, seed):
+    for seed, (training, scale, num_sets) in enumerate(product([False, True], [1, 1e4], [1, 2, 3])):
+        sizes = random.Random(seed).choices([0, 1, 2, 5, 17, 60, 700], k=num_sets)
         torch.manual_seed(seed)
         pool = scramble(make()).double().train(training).requires_grad_(False)
         x, index, _ = make_sets(sizes, 8)
@@ -90,8 +79,6 @@ def check_any_partition(make):
         expected = pool(x, index, dim_size=len(sizes))
         torch.manual_seed(seed)
         assert_near([stream(pool, x, index, len(sizes), random.Random(seed))], [expected], 1e-9)
-
-    check()
 
 
 @pytest.mark.parametrize("name", list(POOLS))

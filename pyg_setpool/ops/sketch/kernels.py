@@ -15,7 +15,7 @@ def _find_bins(row: Any, centre: Any, gain: Any, num_bins: int, bins: Any) -> No
     """``bins.find_bins`` of one row, in a form that is vectorised."""
     for c in range(len(row)):
         distance = np.float32((row[c] - centre[c]) * gain[c])
-        bits = np.float32(abs(distance) + np.float32(1)).view(np.uint32) & 0x7FFFFFFF
+        bits = int(np.float32(abs(distance) + np.float32(1)).view(np.uint32)) & 0x7FFFFFFF
         level = np.uint32(min(bits - ONE, OCTAVES * OCTAVE - 1))
         scaled = np.uint64(level) * np.uint64(np.uint32(num_bins)) // np.uint64(OCTAVE)
         steps = np.int32(np.uint32(scaled) // np.uint32(OCTAVES))
@@ -79,7 +79,7 @@ def _walk(
                 if backward:
                     grad_weight[knot] += grad * knots * total[k]
             else:
-                slope, share = 0.0, 1 / count[k]
+                slope, share = np.float64(0), 1 / count[k]
                 while length > 0:
                     step = min(length, room)
                     slope += step * share * weight[knot]

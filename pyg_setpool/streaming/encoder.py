@@ -1,0 +1,97 @@
+"""Checks that an element encoder maps each element by itself, and the same way twice."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.parallel import DistributedDataParallel
+
+from pyg_setpool.ops.precision import widen
+from pyg_setpool.streaming.randomness import Tape
+
+_TRIAL_ROWS = 8
+
+
+def check_modules(encoder: Module) -> None:
+    if not isinstance(encoder, Module):
+        raise TypeError(
+            f"Expected 'element_encoder' to be a torch.nn.Module, got {type(encoder).__name__}. "
+            f"Put it in a module that holds all of its parameters"
+        )
+    for name, module in encoder.named_modules(prefix="element_encoder"):
+        if isinstance(module, DistributedDataParallel):
+            raise TypeError(
+                f"Expected a plain module, but {name} is a DistributedDataParallel. Wrap the "
+                f"model that calls pool_chunks instead"
+            )
+        if isinstance(module, _BatchNorm) and (module.training or module.running_mean is None):
+            raise ValueError(
+                f"Expected an encoder that maps each element by itself, but {name} is a batch norm "
+                f"that uses the statistics of its chunk. Use torch.nn.LayerNorm, or call eval() on "
+                f"a batch norm that has running statistics"
+            )
+
+
+def encode(encoder: Module, x: Tensor) -> Tensor:
+    out = encoder(x)
+    if not isinstance(out, Tensor) or out.dim() != 2 or out.size(0) != x.size(0):
+        came = f"shape {list(out.shape)}" if isinstance(out, Tensor) else type(out).__name__
+        raise ValueError(
+            f"Expected 'element_encoder' to give one row for each of {x.size(0)} elements, got "
+            f"{came}. Let it return [elements, channels]"
+        )
+    return out
+
+
+def try_out(encoder: Module, x: Tensor, tape: Tape) -> None:
+    """Encodes the first element in two companies. This finds any layer that mixes elements."""
+    versions, rows, results = _versions(encoder), x[:_TRIAL_ROWS], []
+    for company in rows, rows[:1].expand_as(rows):
+        with tape.fork():
+            results.append(encode(encoder, company.clone())[0])
+    if changed := [name for name, v in _versions(encoder).items() if v != versions.get(name, v)]:
+        raise ValueError(
+            f"Expected an encoder that stays the same from chunk to chunk, but a call changes its "
+            f"buffer {changed[0]!r}. Call eval() on that layer, or leave it out"
+        )
+    if differ(results[0], results[1], tolerance=1e-3):
+        raise ValueError(
+            "Expected an encoder that maps each element by itself, but an element's result changes "
+            "with the rest of its chunk, or from call to call. Use torch.nn.LayerNorm for a norm "
+            "over elements, move attention among them to UMBCAggregation(slot_encoder=...), and "
+            "draw random numbers from torch's default generator"
+        )
+
+
+def _versions(encoder: Module) -> dict[str, int]:
+    return {name: b._version for name, b in encoder.named_buffers() if not b.is_inference()}
+
+
+def differ(a: Tensor, b: Tensor, tolerance: float) -> bool:
+    """Whether they lie further apart than ``tolerance`` times their size, and than rounding."""
+    if a.shape != b.shape:
+        return True
+    rounding = 4 * torch.finfo(a.dtype).eps if a.is_floating_point() else 0
+    a, b = widen(a), widen(b)
+    return bool((a - b).norm() > max(tolerance, rounding) * a.norm())
+
+
+def check_leaves(outputs: Iterable[Tensor], known: Iterable[Tensor]) -> None:
+    """Refuses a graph that reaches other tensors than ``known``, whose gradients would be lost."""
+    allowed = set(map(id, known))
+    nodes = [out.grad_fn for out in outputs]
+    seen = {None, *nodes}
+    while nodes:
+        node = nodes.pop()
+        leaf = getattr(node, "variable", None)
+        if leaf is not None and id(leaf) not in allowed:
+            raise RuntimeError(
+                f"Expected all that needs a gradient to be a parameter of 'element_encoder' or of "
+                f"the pool, but they also use a tensor of shape {list(leaf.shape)}. Register it or "
+                f"its module in the encoder, or detach it"
+            )
+        fresh = {child for child, _ in getattr(node, "next_functions", ())} - seen
+        seen |= fresh
+        nodes += fresh

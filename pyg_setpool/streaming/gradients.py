@@ -1,0 +1,155 @@
+"""Pooling with gradients, in memory that does not grow with the sets."""
+
+from collections.abc import Iterable, Iterator
+from numbers import Real
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.func import functional_call
+from torch.nn import Module
+from torch_geometric.nn.aggr import Aggregation
+
+from pyg_setpool.streaming.chunks import check_source, inputs_among
+from pyg_setpool.streaming.encoder import check_modules
+from pyg_setpool.streaming.passes import Passes
+from pyg_setpool.streaming.pool import StreamingPool, check_streams
+from pyg_setpool.streaming.ranks import merge_across_ranks
+from pyg_setpool.streaming.state import BaseState, S
+
+
+@torch._disable_dynamo  # torch.compiler.disable, without importing the compiler
+def pool_chunks(
+    pool: Aggregation,
+    chunks: Iterable[Any],
+    dim_size: int,
+    element_encoder: Module | None = None,
+    grad_fraction: float = 1.0,
+    *,
+    group: "torch.distributed.ProcessGroup | None" = None,
+) -> Tensor:
+    """``pool(element_encoder(x), index, dim_size=dim_size)`` for elements that come in chunks.
+
+    The result and its gradients are exact, and only one chunk is held at a time: the backward
+    pass reads the chunks again, with the same random numbers and autocast. It does not
+    differentiate twice.
+
+    Args:
+        pool: PMA, SSE, UMBC or streaming PSWE.
+        chunks: A list, a ``DataLoader`` or anything else that gives the same chunks twice; without
+            gradients, any iterable. A chunk is a tensor or NumPy array (all in set 0), a
+            :class:`Chunk`, or a PyG ``Data`` or ``Batch`` (its ``x`` and ``batch``). Chunks are
+            moved to the pool's device. Those of a list may need gradients themselves.
+        dim_size: The number of sets.
+        element_encoder: A module that maps each element by itself, from ``[N, *]`` to
+            ``[N, in_channels]``. It is also tried on a few elements, to check that.
+        grad_fraction: Below 1, gradients go through this share of each chunk only, drawn afresh
+            at each call. They are unbiased, and the result stays exact.
+        group: The processes that each hold some of the elements, such as
+            ``torch.distributed.group.WORLD``: see :func:`merge_across_ranks`. ``None`` means that
+            this process holds them all.
+
+    Returns:
+        ``[dim_size, out_channels]``, in the pool's dtype.
+
+    Example:
+        >>> from pyg_setpool import PMAAggregation
+        >>> pool, encoder, x = PMAAggregation(8), torch.nn.Linear(3, 8), torch.randn(1000, 3)
+        >>> pool_chunks(pool, x.split(256), 1, encoder).square().sum().backward()
+        >>> encoder.weight.grad.shape
+        torch.Size([8, 3])
+    """
+    check_streams(pool)
+    check_source(chunks)
+    _check_fraction(grad_fraction)
+    if element_encoder is not None:
+        check_modules(element_encoder)
+    inputs = {}
+    if isinstance(chunks, list | tuple):
+        chunks = list(chunks)  # the caller's may change before the backward pass
+        inputs = inputs_among(chunks)
+    replayed = torch.is_grad_enabled() and bool(inputs or _learns(pool, element_encoder))
+    if replayed and isinstance(chunks, Iterator):
+        raise TypeError(
+            f"Expected chunks that the backward pass can read again, got a one-use "
+            f"{type(chunks).__name__}. Pass a list, a DataLoader or an object whose __iter__ "
+            f"starts afresh; or, if you need no gradients, call this under torch.no_grad()"
+        )
+
+    passes, sampled = Passes(pool, element_encoder, chunks), replayed and grad_fraction < 1
+    if sampled:  # the seed is only paid for below, so that slots are drawn as without a sample
+        with passes.tape.fork():
+            passes.fraction, passes.seed = float(grad_fraction), _draw_seed()
+    state = pool.init_state(dim_size)
+    if group is not None:  # one draw of slots for all ranks
+        with torch.no_grad():
+            state = merge_across_ranks(pool, state, group)
+    state = passes.stream(state, replayed)
+    if replayed:
+        state = _attach(passes, state, inputs)
+    out = pool.finalize(state if group is None else merge_across_ranks(pool, state, group))
+    if sampled:
+        _draw_seed()
+    return out
+
+
+def _check_fraction(fraction: float) -> None:
+    if isinstance(fraction, bool) or not isinstance(fraction, Real) or not 0 < float(fraction) <= 1:
+        raise ValueError(
+            f"Expected 'grad_fraction' to be above 0 and at most 1, got {fraction!r}. Pass the "
+            f"share of the elements that gradients go through, such as 0.1"
+        )
+
+
+def _learns(pool: StreamingPool, encoder: Module | None) -> bool:
+    parameters = [*pool._summed_parameters(), *(() if encoder is None else encoder.parameters())]
+    return any(parameter.requires_grad for parameter in parameters)
+
+
+def _draw_seed() -> int:
+    return int(torch.randint(2**62, (), device="cpu"))
+
+
+def _attach(passes: Passes, state: S, inputs: dict[int, Tensor]) -> S:
+    """The state, with sums whose backward pass is the replay."""
+    parameters = {name: p for name, p in passes.named_parameters() if p.requires_grad}
+    tensors = *parameters.values(), *inputs.values()
+    sums = _Replay.apply(passes, state, list(parameters), list(inputs), *tensors)
+    return state.replace(dict(zip(state.SUMS, sums, strict=True)))
+
+
+class _Replay(torch.autograd.Function):
+    """Every parameter is an input, and gets its whole gradient at once. So ``autograd.grad``,
+    hooks and DDP see an ordinary node of the graph."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        passes: Passes,
+        state: BaseState,
+        names: list[str],
+        places: list[int],
+        *tensors: Tensor,
+    ) -> tuple[Tensor, ...]:
+        ctx.passes, ctx.state, ctx.names, ctx.places = passes, state, names, places
+        ctx.save_for_backward(*tensors)  # which also notices an optimiser's step in between
+        return tuple(getattr(state, name).detach() for name in state.SUMS)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            raise RuntimeError(
+                "pool_chunks does not differentiate twice, which would keep every chunk. Drop "
+                "create_graph=True, or stream with the pool's init_state, update and finalize"
+            )
+        saved, count = ctx.saved_tensors, len(ctx.names)
+        # Stand-ins, or the parameters' hooks would run for each chunk.
+        parameters = [parameter.detach().requires_grad_() for parameter in saved[:count]]
+        lent = dict(zip(ctx.names, parameters, strict=True))
+        arguments = ctx.state.emptied(), grads, parameters
+        totals, of_chunks = functional_call(ctx.passes, lent, arguments)
+        if all(total is None for total in totals):  # no elements: zeros, as for one-shot pooling
+            totals = [torch.zeros_like(parameter) for parameter in parameters]
+        pairs = zip(ctx.places, saved[count:], strict=True)
+        of_inputs = [of_chunks[i] if i in of_chunks else torch.zeros_like(x) for i, x in pairs]
+        return None, None, None, None, *totals, *of_inputs

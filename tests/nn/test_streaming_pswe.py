@@ -1,0 +1,222 @@
+"""The sketch beside exact PSWE, its calibration, its error bound and its state."""
+
+import io
+import math
+import random
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from pyg_setpool import (
+    FSPoolAggregation,
+    PMAAggregation,
+    PSWEAggregation,
+    StreamingPSWEAggregation,
+    use_backend,
+)
+from pyg_setpool.testing import assert_mini_batch_consistent
+from tests import oracles
+from tests.helpers import assert_near, make_sets, scramble, with_gradients
+from tests.nn.test_streaming import stream
+
+DATA = {
+    "normal": lambda x: x,
+    "log-normal": torch.exp,
+    "far off centre": lambda x: 50 + x / 2,
+    "tiny": lambda x: 1e-6 * x,
+    "mostly zero": lambda x: (x - 1).relu(),
+    "an outlier": lambda x: torch.cat([x[:1] * 1e4, x[1:]]),
+}
+
+
+def pair(channels, knots, dtype=torch.float64, **options):
+    exact = PSWEAggregation(channels, None, knots, quantiles="barycentric").to(dtype)
+    return exact, StreamingPSWEAggregation.from_pswe(exact, **options)
+
+
+def quantile_error(pool, x):
+    """Of each slice, as ``sketch_error`` defines it. Each weight's gradient is its r - q."""
+    (embedding,) = torch.autograd.grad(pool(x).sum(), pool.weight)
+    q = (pool.reference - embedding).detach().double()
+    values = oracles.slices(pool, x.double()).detach().sort(0).values
+    exact = oracles.barycentric_quantiles(values, pool.num_ref_points).T
+    return (q - exact).square().mean(1).sqrt() / exact.std(1, correction=0)
+
+
+def bound(pool, x):
+    return pool.sketch_error(pool.update(pool.init_state(), x))[0]
+
+
+@pytest.mark.parametrize("kind", list(DATA))
+@pytest.mark.parametrize("size", [30, 20_000])
+def test_within_two_percent_and_within_its_own_bound(backend, kind, size):
+    _, pool = pair(3, 64)
+    pool.calibrate(DATA[kind](torch.randn(1000, 3).double()))
+    x = DATA[kind](torch.randn(size, 3).double())
+    error, most = quantile_error(pool, x), bound(pool, x)
+    assert (error <= most + 1e-9).all()
+    assert error.max() < 0.02
+    assert most.max() < 0.03
+
+
+@pytest.mark.parametrize("num_bins", [1, 2, 7, 64, 512])
+@pytest.mark.parametrize("kind", list(DATA))
+def test_the_bound_holds_for_any_bins_without_calibration(num_bins, kind):
+    _, pool = pair(8, 5, num_bins=num_bins)
+    x = DATA[kind](torch.randn(300, 8).double()) * 10.0 ** torch.arange(-2, 6)
+    assert (quantile_error(pool, x) <= bound(pool, x) + 1e-9).all()
+
+
+def test_a_coarse_sketch_shows_and_calibration_mends_it():
+    exact, pool = pair(4, 32, torch.float32)
+    x = 50 + torch.randn(5000, 4) / 2
+    assert quantile_error(pool, x).min() > 0.3
+    assert bound(pool, x).min() > 0.3
+    pool.calibrate(x)
+    assert bound(pool, x).max() < 0.01
+    assert_close(pool(x), exact(x), atol=0.01, rtol=0)
+
+
+def test_sets_that_are_kept_exactly_have_no_error():
+    _, pool = pair(2, 4, torch.float32)
+    x = torch.tensor([[0.3, -7.0]]).expand(9, 2)
+    pool.calibrate(x)
+    state = pool.update(pool.init_state(3), x, torch.tensor([0] + [1] * 8))
+    assert_close(pool.sketch_error(state), torch.zeros(3, 2))
+    assert pool.sketch_error(pool.update(state, x * math.nan))[0].isnan().all()
+
+
+@pytest.mark.parametrize("knots", [1, 3, 10, 1000])
+def test_exact_while_no_bin_holds_two_values(backend, knots):
+    exact, pool = pair(3, knots)
+    for module in exact, pool:
+        torch.manual_seed(1)
+        scramble(module)
+    x = torch.tensor([[1.0, 5, -3], [-2, 0, 9], [40, 1, 1]]).double()[torch.randint(3, (50,))]
+    index = torch.randint(4, (50,))
+    assert_close(pool(x, index), exact(x, index), rtol=1e-11, atol=1e-11)
+
+
+@pytest.mark.parametrize("num_bins", [1, 2, 5, 33])
+@pytest.mark.parametrize("knots", [1, 4, 100])
+@pytest.mark.parametrize("scale", [1, 1e5])
+def test_few_bins_follow_the_formula(backend, num_bins, knots, scale):
+    pool = scramble(StreamingPSWEAggregation(3, 130, knots, num_bins=num_bins)).double()
+    x, index, _ = make_sets([12, 0, 1, 57], 3, shuffle=True)
+    pool.calibrate(x + 1)
+    expected = oracles.pool_sets(oracles.streaming_pswe, pool, x * scale, index, 4)
+    actual = with_gradients(pool(x * scale, index), x, pool)
+    assert_near(actual, with_gradients(expected, x, pool), 1e-10)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_the_backends_agree_on_every_bin(dtype, set_threads):
+    set_threads(3)
+    pool = StreamingPSWEAggregation(1, 7, num_bins=301).to(dtype)
+    special = torch.tensor([0, 0.125, 1e-45, 1023.875, 1e38, math.inf, math.nan])
+    x = torch.cat([special, (4 * torch.randn(60_000)).exp()]).to(dtype)[:, None]
+    states = []
+    for name in "torch", "numba":
+        with use_backend(name):
+            states.append(pool.update(pool.init_state(), torch.cat([x, -x])))
+    assert_close(states[0].bin_count, states[1].bin_count)
+    assert_close(states[0].total[..., 1:-1], states[1].total[..., 1:-1], rtol=1e-5, atol=1e-4)
+
+
+def test_a_million_equal_values_do_not_drift(backend):
+    exact, pool = pair(1, 4, torch.float32)
+    x = torch.full((1_000_000, 1), 0.1)
+    assert_close(pool(x), exact(x[:1]), atol=0, rtol=1e-4)  # a plain running sum is 1% off
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_any_partition_gives_the_same_result_and_gradients(backend, seed):
+    pool = scramble(StreamingPSWEAggregation(8, 3, 5, num_bins=40)).double()
+    x, index, _ = make_sets([300, 0, 1, 17], 8)
+    actual = with_gradients(stream(pool, x, index, 4, random.Random(seed)), x, pool)
+    assert_near(actual, with_gradients(pool(x, index), x, pool), 1e-11)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_it_passes_the_public_check(dtype):
+    assert_mini_batch_consistent(
+        StreamingPSWEAggregation(4).to(dtype), torch.randn(99, 4).to(dtype)
+    )
+
+
+def test_only_calibrate_moves_the_bins():
+    pool = StreamingPSWEAggregation(1)
+    pool(torch.randn(9, 1) + 5).sum().backward()
+    assert (pool.centre.item(), pool.scale.item()) == (0, 1)
+    random_state = torch.get_rng_state()
+    for values, expected in (
+        ([1, 3, 3, 3, 9, math.nan, math.inf], (3, 4)),
+        ([7, 7], (7, 4)),
+        ([math.nan], (7, 4)),
+        ([0, 2, 4] * 10_000, (2, 2)),
+    ):
+        pool.calibrate(torch.tensor(values).float().view(1, -1, 1))
+        assert (pool.centre.item(), pool.scale.item()) == expected
+    assert torch.equal(torch.get_rng_state(), random_state)
+    pool.reset_parameters()
+    assert (pool.centre.item(), pool.scale.item()) == (0, 1)
+    for x, message in (torch.zeros(0, 1), "got none"), (torch.zeros(3, 2), "1 channels"):
+        with pytest.raises(ValueError, match=message):
+            pool.calibrate(x)
+
+
+def test_a_saved_state_needs_the_saved_bins():
+    pool, twin, x = StreamingPSWEAggregation(3), StreamingPSWEAggregation(3), torch.randn(50, 3)
+    pool.calibrate(x)
+    file = io.BytesIO()
+    torch.save([pool.state_dict(), pool.update(pool.init_state(), x[:20])], file)
+    weights, state = torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+    for use in (
+        twin.finalize,
+        twin.sketch_error,
+        lambda state: twin.update(state, x),
+        lambda state: twin.merge(twin.init_state(), state),
+    ):
+        with pytest.raises(ValueError, match=r"other bins.*calibrate"):
+            use(state)
+    twin.load_state_dict(weights)
+    assert_close(twin.finalize(twin.update(state.to("cpu"), x[20:])), pool(x))
+    with pytest.raises(ValueError, match="made under others"):
+        scramble(twin).finalize(state)
+    with pytest.raises(ValueError, match="got one of PMA"):
+        pool.finalize(PMAAggregation(3).init_state())
+    with pytest.raises(ValueError, match="equally many sets"):
+        pool.merge(state, pool.init_state(2))
+
+
+def test_a_state_beyond_the_limit_is_refused():
+    pool = StreamingPSWEAggregation(256)
+    for call in lambda: pool.init_state(1025), lambda: pool(torch.ones(1025, 1, 256)):
+        with pytest.raises(ValueError, match=r"134,217,728.*1,025 sets.*fewer sets.*barycentric"):
+            call()
+    assert pool.to("meta").init_state(1024).total.numel() == 2**27
+
+
+def test_from_pswe_copies():
+    exact = scramble(PSWEAggregation(3, 5, 4, quantiles="barycentric", freeze=True)).double().eval()
+    pool = StreamingPSWEAggregation.from_pswe(exact, num_bins=9)
+    assert repr(pool) == "StreamingPSWEAggregation(3, num_slices=5, num_ref_points=4, num_bins=9)"
+    assert_close(dict(pool.named_parameters()), dict(exact.named_parameters()), rtol=0, atol=0)
+    assert [p.requires_grad for p in pool.parameters()] == [False, False, True]
+    assert not pool.training
+    assert pool.weight.data_ptr() != exact.weight.data_ptr()
+
+
+@pytest.mark.parametrize(
+    ("module", "message"),
+    [
+        (PSWEAggregation(3), "barycentric"),
+        (PSWEAggregation(-1, quantiles="barycentric"), "Call it once"),
+        (PSWEAggregation(3, quantiles="barycentric", slicer=torch.nn.Tanh()), "Apply the slicer"),
+        (FSPoolAggregation(3), "slot_encoder"),
+    ],
+)
+def test_from_pswe_refuses(module, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        StreamingPSWEAggregation.from_pswe(module)

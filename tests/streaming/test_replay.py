@@ -1,0 +1,266 @@
+"""The backward pass repeats the forward pass exactly, or else raises."""
+
+import random
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.utils.data import DataLoader
+from torch_geometric.data import Data
+from torch_geometric.nn import MLP, GraphNorm, MeanAggregation
+
+from pyg_setpool import SAB, Chunk, FSPoolAggregation, PMAAggregation, PSWEAggregation, pool_chunks
+from tests.helpers import assert_near
+from tests.streaming.models import POOLS, Model, assert_same, loss, results
+
+X = torch.randn(40, 3, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+DEVICES = [
+    "cpu",
+    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
+]
+
+
+class Call(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", list(POOLS))
+def test_dropout_replays_and_later_draws_are_undisturbed(name, device):
+    model = Model(name, dropout=0.5).to(device)
+
+    def run(function, chunks):
+        found = results(model, lambda: F.dropout(function(chunks), 0.1))
+        return [*found, torch.rand(3), torch.rand(3, device=device)]
+
+    assert_same(run(model, X.split(9)), run(model.one_pass, X.to(device).split(9)))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_sample_keeps_its_dropout_masks(device):
+    """So its elements get the exact gradient, under the masks that shaped the output, times 4."""
+    pool, x = PMAAggregation(3).double().to(device), X.to(device, copy=True).requires_grad_()
+    encoder, seen = nn.Dropout(0.5), []
+    update = pool.update
+    pool.update = lambda state, x, index: seen.append(x) or update(state, x, index)
+    out = pool_chunks(pool, x.split(8), 1, encoder, grad_fraction=0.25)
+    masks = 2.0 * (torch.cat(seen) != 0)
+    expected = pool(x * masks)
+    actual, exact = (torch.autograd.grad(y[0, 0], x)[0] for y in (out, expected))
+    sampled = actual.any(1)
+    assert 5 < sampled.sum() <= 10
+    assert_same([out, actual[sampled]], [expected, 4 * exact[sampled]])
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", list(POOLS))
+def test_autocast_replays(name, device):
+    model, dtypes = Model(name, 0.2).float().to(device), set()
+    chunks = X.float().to(device).split(20)
+    model.encoder.register_forward_hook(lambda module, inputs, out: dtypes.add(out.dtype))
+    cast = torch.autocast(device, torch.bfloat16)
+    actual = results(model, cast(lambda: model(chunks)))
+    assert dtypes == {torch.bfloat16}
+    expected = results(model, cast(lambda: model.one_pass(chunks)))
+    assert_same(actual[0], expected[0], 0)
+    flat = [torch.cat([grad.flatten() for grad in each[1:]]) for each in (actual, expected)]
+    assert_near(flat[:1], flat[1:], 0.02)
+
+
+def test_chunks_that_a_frozen_network_computes_under_autocast():
+    model, frozen = Model("pma").float(), nn.Linear(3, 3).requires_grad_(False)
+    loader = DataLoader(X.float().split(20), None, collate_fn=frozen)
+    cast = torch.autocast("cpu")
+    expected = results(model, cast(lambda: model(list(loader))))
+    assert_same(results(model, cast(lambda: model(loader))), expected, 0)
+
+
+def test_autocast_around_the_backward_pass_alone_stays_out_of_the_replay():
+    model, dtypes = Model("pma").float(), set()
+    model.encoder.register_forward_hook(lambda module, inputs, out: dtypes.add(out.dtype))
+    out = model(X.float().split(20))
+    with torch.autocast("cpu"):
+        loss(out).backward()
+    assert dtypes == {torch.float32}
+
+
+class Augmented(torch.utils.data.Dataset):
+    def __init__(self, noise):
+        self.noise = noise
+
+    def __len__(self):
+        return len(X)
+
+    def __getitem__(self, i):
+        return X[i] + self.noise()
+
+
+def _every_default_generator():
+    return random.random() + np.random.rand() + torch.rand(())  # noqa: NPY002
+
+
+LOADERS = {
+    "shuffled": lambda: DataLoader(X, 9, shuffle=True),
+    "own generator": lambda: DataLoader(X, 9, True, generator=torch.Generator().manual_seed(1)),
+    "augmented": lambda: DataLoader(Augmented(_every_default_generator), 9, shuffle=True),
+    "workers": lambda: DataLoader(Augmented(_every_default_generator), 9, True, num_workers=1),
+    "kept workers": lambda: DataLoader(X, 9, num_workers=1, persistent_workers=True),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("kind", list(LOADERS))
+def test_loaders_that_draw_random_numbers(kind):
+    model = Model("umbc", dropout=0.5)
+
+    def two_epochs(function):
+        loader = LOADERS[kind]()
+        random.seed(0)
+        np.random.seed(0)  # noqa: NPY002
+        found = results(model, lambda: function(loader) + function(loader).square())
+        return [*found, _every_default_generator(), next(iter(loader))]
+
+    assert_same(two_epochs(model), two_epochs(model.one_pass))
+
+
+class Changing:
+    def __init__(self, change):
+        self.change, self.passes = change, 0
+
+    def __iter__(self):
+        self.passes += 1
+        chunks = [Chunk(x, torch.arange(10) % 2) for x in X.split(10)]
+        return iter(chunks if self.passes == 1 else self.change(chunks))
+
+
+def _last(change):
+    return lambda chunks: [*chunks[:-1], Chunk(*change(*chunks[-1]))]
+
+
+CHANGES = {
+    "none left": lambda chunks: [],
+    "one fewer": lambda chunks: chunks[:-1],
+    "one more": lambda chunks: [*chunks, chunks[0]],
+    "reordered": lambda chunks: chunks[::-1],
+    "rows": _last(lambda x, index: (x.flip(0), index)),
+    "columns": _last(lambda x, index: (x.flip(1), index)),
+    "sign": _last(lambda x, index: (-x, index)),
+    "one value": _last(lambda x, index: (x + 1e-12 * (x == x.max()), index)),
+    "index": _last(lambda x, index: (x, 1 - index)),
+}
+
+
+@pytest.mark.parametrize("change", list(CHANGES))
+def test_chunks_that_differ_are_refused(change):
+    model = Model("pma")
+    out = model(Changing(CHANGES[change]), 2)
+    with pytest.raises(RuntimeError, match=r"same chunks.*list\(chunks\)"):
+        loss(out).backward()
+    assert model.encoder[-1].weight.grad is None
+
+
+@pytest.mark.parametrize("fraction", [1, 0.3])
+def test_a_generator_out_of_reach_is_refused(fraction):
+    loader = DataLoader(Augmented(np.random.default_rng(0).random), 9)
+    with pytest.raises(RuntimeError, match=r"same chunks.*default generators"):
+        loss(Model("pma")(loader, grad_fraction=fraction)).backward()
+
+
+def test_nan_in_a_chunk_is_no_difference():
+    model = Model("pma")
+    loss(model([X, X * torch.nan])).backward()
+    assert model.pool.lin.weight.grad.isnan().any()
+
+
+def test_changes_before_the_backward_pass():
+    model, chunks = Model("pswe", dropout=0.5), list(X.split(9))
+    expected = results(model, lambda: model(chunks))
+    assert_same(results(model, lambda: (model(chunks), chunks.clear())[0]), expected)
+    for change, error, message in (
+        (model.eval, RuntimeError, r"same results.*before eval\(\)"),
+        (lambda: model.encoder[-1].bias.detach().add_(1), RuntimeError, "inplace operation"),
+        (lambda: model.pool.calibrate(torch.randn(9, 4)), ValueError, "other bins"),
+    ):
+        out = model.train()(X.split(9))
+        change()
+        with pytest.raises(error, match=message):
+            loss(out).backward()
+
+
+def test_second_derivatives_are_refused():
+    model = Model("pma")
+    with pytest.raises(RuntimeError, match=r"differentiate twice.*init_state"):
+        torch.autograd.grad(loss(model([X])), model.pool.seed, create_graph=True)
+
+
+def test_a_tensor_that_the_encoder_does_not_own_is_refused():
+    outside = nn.Linear(3, 3).double()
+    out = pool_chunks(PMAAggregation(3).double(), [X], 1, Call(outside.forward))
+    with pytest.raises(RuntimeError, match=r"also use a tensor.*Register"):
+        out.sum().backward()
+
+
+def _own_noise():
+    generator = torch.Generator().manual_seed(0)
+    return Call(lambda x: x * torch.rand(x.shape, generator=generator))
+
+
+ENCODERS = {
+    "batch norm": (lambda: nn.BatchNorm1d(3), "element_encoder is a batch norm.*LayerNorm"),
+    "PyG's default": (lambda: MLP([3, 3, 3]), r"norms\.0\.module is a batch norm"),
+    "no statistics": (lambda: nn.BatchNorm1d(3, track_running_stats=False).eval(), "batch norm"),
+    "graph norm": (lambda: GraphNorm(3), "rest of its chunk.*LayerNorm"),
+    "attention": (lambda: SAB(3), "rest of its chunk.*slot_encoder"),
+    "own generator": (_own_noise, "call to call.*default generator"),
+    "spectral norm": (lambda: nn.utils.spectral_norm(nn.Linear(3, 3)), r"buffer 'weight_u'.*eval"),
+    "pooling": (lambda: Call(lambda x: x.sum(0)), "one row for each"),
+}
+
+
+@pytest.mark.parametrize("kind", list(ENCODERS))
+@pytest.mark.parametrize("grad", [True, False])
+def test_encoders_that_cannot_be_exact_are_refused(kind, grad):
+    make, message = ENCODERS[kind]
+    with torch.set_grad_enabled(grad), pytest.raises(ValueError, match=message):
+        pool_chunks(PMAAggregation(3).double(), X.split([1, 39]), 1, make().double())
+
+
+BAD = {
+    "generator": ({"chunks": (x for x in [X])}, TypeError, "one-use generator.*no_grad"),
+    "zip": ({"chunks": zip([X], [X], strict=True)}, TypeError, "one-use zip.*a list"),
+    "one tensor": ({"chunks": X}, TypeError, r"one Tensor.*split"),
+    "one chunk": ({"chunks": Chunk(X)}, TypeError, r"one Chunk.*\[chunk\]"),
+    "one graph": ({"chunks": Data(x=X)}, TypeError, "one Data"),
+    "nothing": ({"chunks": None}, TypeError, "one NoneType"),
+    "tuple": ({"chunks": [(X, X[:, 0].long())]}, TypeError, r"got tuple.*Chunk\(x, index\)"),
+    "labelled": ({"chunks": DataLoader([(X[0], 0)])}, TypeError, r"got list.*Chunk\(x, index\)"),
+    "no features": ({"chunks": [Data(pos=X)]}, TypeError, "'x' to be a dense tensor.*None"),
+    "short index": ({"chunks": [Chunk(X, torch.arange(3))]}, ValueError, r"40 elements.*\[3\]"),
+    "index beyond": ({"chunks": [Chunk(X, torch.arange(40))]}, ValueError, "below 'dim_size'"),
+    "computed": ({"chunks": DataLoader(X.clone().requires_grad_(), 9)}, ValueError, "in a list"),
+    "function": ({"element_encoder": torch.tanh}, TypeError, r"torch\.nn\.Module"),
+    **{
+        f"fraction {value}": ({"grad_fraction": value}, ValueError, "above 0 and at most 1")
+        for value in (0, -1, 1.5, float("nan"), "half", None)
+    },
+    **{
+        type(pool).__name__: ({"pool": pool}, TypeError, r"UMBCAggregation\(slot_encoder=\.\.\.\)")
+        for pool in (MeanAggregation(), FSPoolAggregation(3), PSWEAggregation(3))
+    },
+}
+
+
+@pytest.mark.parametrize("fault", list(BAD))
+def test_bad_arguments(fault):
+    arguments, error, message = BAD[fault]
+    with pytest.raises(error, match=message):
+        pool_chunks(
+            **{"pool": PMAAggregation(3).double(), "chunks": [X], "dim_size": 1} | arguments
+        )
