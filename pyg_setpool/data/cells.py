@@ -1,6 +1,7 @@
 """What one value means, be it the text of a cell or an attribute of a graph."""
 
 import numbers
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,12 @@ def parse(value: Any, decimal_comma: bool = False) -> float | str:
         return text if "_" in text else float(number.replace(",", ".") if decimal_comma else number)
     except ValueError:
         return _TRUTH.get(text.lower(), text)
+
+
+def find_name(wanted: str, names: Collection[str]) -> str | None:
+    """The column called `wanted`, or else the one that differs from it only in case."""
+    alike = [name for name in names if name.casefold() == wanted.casefold()]
+    return wanted if wanted in names else alike[0] if len(alike) == 1 else None
 
 
 def is_text(cells: np.ndarray) -> np.ndarray:

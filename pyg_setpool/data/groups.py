@@ -1,20 +1,18 @@
 """Groups of graphs, such as patients or scaffolds, that must stay within one fold."""
 
 import os
-import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pyg_setpool.data.cells import MISSING, parse
+from pyg_setpool.data.cells import MISSING, find_name, parse
 from pyg_setpool.data.errors import DataError, quote, quote_all
 from pyg_setpool.data.files import read_file
 from pyg_setpool.data.graphs import Graphs
+from pyg_setpool.data.labels import GROUP
 from pyg_setpool.data.sheet import Sheet
-
-_HEADING = re.compile(r"(group|patient|scaffold|subject|site)s?([ _]?id)?", re.IGNORECASE)
 
 
 def read_groups(source: str | os.PathLike[str] | Iterable[Any], graphs: Graphs) -> np.ndarray:
@@ -24,8 +22,8 @@ def read_groups(source: str | os.PathLike[str] | Iterable[Any], graphs: Graphs) 
     with one group a line, a CSV of graph names and groups, or one value for each graph.
     """
     sheet = None
-    if isinstance(source, str) and source in graphs.columns:
-        place, values = f"{graphs.name}, column {quote(source)}", list(graphs.columns[source])
+    if isinstance(source, str) and (column := find_name(source, graphs.columns)):
+        place, values = f"{graphs.name}, column {quote(column)}", list(graphs.columns[column])
     elif isinstance(source, str | os.PathLike):
         if not os.path.exists(path := os.path.expanduser(source)):
             columns = f", or one of the columns {quote_all(graphs.columns)}"
@@ -65,7 +63,7 @@ def _from_sheet(sheet: Sheet, graphs: Graphs) -> list[str]:
         return columns[named[0]]
 
     text = [isinstance(parse(cell), str) for (cell,) in sheet.rows]
-    if _HEADING.fullmatch(sheet.rows[0][0]) or (text[0] and len(text) > 2 and not any(text[1:])):
+    if GROUP.fullmatch(sheet.rows[0][0]) or (text[0] and len(text) > 2 and not any(text[1:])):
         sheet.pop_heading()
     if (count := len(sheet.rows)) != len(graphs):
         cause = (

@@ -6,27 +6,28 @@ from typing import Any
 
 import numpy as np
 
-from pyg_setpool.data.cells import FLOAT32_MAX, is_text, spell
+from pyg_setpool.data.cells import FLOAT32_MAX, find_name, is_text, spell
 from pyg_setpool.data.errors import DataError, quote, quote_all
 
 Blame = Callable[[int, str], DataError]  # the error for a row, with its place
 
 _LABEL = re.compile(r"(graph[ _])?(label|class|target|y)s?([ _.-].*|\d+)?", re.IGNORECASE)
+GROUP = re.compile(r"(group|patient|scaffold|subject|site)s?([ _]?id)?", re.IGNORECASE)
 _FEW_CLASSES = 20
 
 
 def choose_target(names: Sequence[str], target: Sequence[str], place: str) -> list[str]:
     """Which of the columns or attributes `names` hold the labels."""
     if target:
-        if unknown := [name for name in target if name not in names]:
+        if unknown := [name for name in target if find_name(name, names) is None]:
             raise DataError(
                 f"{place} has no {quote_all(unknown)}. Choose --target from {quote_all(names)}."
             )
-        return list(target)
+        return [find_name(name, names) or name for name in target]
     if found := [name for name in names if _LABEL.fullmatch(name)]:
         return found
-    if len(names) != 1:
-        held = f"could be any of {quote_all(names)}" if names else "is missing"
+    if len(names) != 1 or GROUP.fullmatch(names[0]):
+        held = f"could be any of {quote_all(names)}" if len(names) > 1 else "is missing"
         raise DataError(f"{place}: the label {held}. Call it 'label', or name it with --target.")
     return list(names)
 
@@ -65,7 +66,7 @@ def read_labels(cells: np.ndarray, task: str | None, blame: Blame) -> dict[str, 
         if missing.all():
             raise blame(0, "no graph has a label. Fill them in.")
     else:
-        hint = ", or pass --task binary" if zero_one.all() and not text.any() else ""
+        hint = ", or pass --task binary" if zero_one.all() and not (text.any() or missing.all()) else ""
         require(~missing, f"the label is missing. Fill it in{hint}.")
     if chosen != "classification":
         return {"task": chosen, "y": values.astype(np.float32), "classes": ()}

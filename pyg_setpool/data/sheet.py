@@ -22,7 +22,7 @@ class Sheet:
 
     def __init__(self, path: str, content: bytes) -> None:
         self.path = path
-        text = re.sub(r"(?m)^(# |sep=).*|[\ufeff\x1a]", "", decode(content))
+        text = re.sub(r"(?m)^(# |sep=).*|[\ufeff\x1a\x00]", "", decode(content))
         parsed = {mark: self._split(text, mark) for mark in ";\t,"}
         mark = max(parsed, key=lambda mark: _regularity(parsed[mark]))
         self._decimal_comma = mark != ","

@@ -1,8 +1,10 @@
 """Delimited text without a header, as programs, editors and spreadsheets save it."""
 
 import csv
+import io
 import re
 from contextlib import suppress
+from functools import cached_property
 from itertools import islice
 from statistics import mode
 
@@ -12,7 +14,7 @@ from pyg_setpool.data.cells import FLOAT32_MAX, MISSING, parse
 from pyg_setpool.data.errors import DataError, quote
 from pyg_setpool.data.files import decode
 
-_SPACE = " \xa0\ufeff\x1a"
+_SPACE = " \xa0\ufeff\x1a\x00"
 
 
 class Table:
@@ -22,17 +24,13 @@ class Table:
     """
 
     def __init__(self, path: str, content: bytes, gaps: bool = False) -> None:
-        self.path = path
-        self._padding = padding = _SPACE if gaps else _SPACE + "\t,;"
-        self._text = text = decode(content).replace("\N{MINUS SIGN}", "-")
-        self._rows = [row for line in text.splitlines() if (row := _trim(line, padding))]
-        sample = "".join(row.strip() for row in self._rows[:10])
-        self._delimiter = next((mark for mark in ";,\t" if mark in sample), None)
-        if re.search(r"(?m)^-?\d+,\d+;+\s*$", text[:200]):  # one column with a decimal comma
-            self._delimiter = ";"
+        self.path, self._content = path, content
+        self._padding = _SPACE if gaps else _SPACE + "\t,;"
+        # A file as a program wrote it is never split into lines, which take ten times its size.
+        self._plain = _plain_numbers(content)
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return len(self._rows if self._plain is None else self._plain)
 
     def error(self, row: int, message: str) -> DataError:
         numbered = enumerate(self._text.splitlines(), 1)
@@ -47,13 +45,10 @@ class Table:
 
     def numbers(self, columns: int | None = None) -> np.ndarray:
         """The cells as float64 [rows, columns], all within the range of float32."""
-        if not self._rows:
+        if len(self) == 0:
             return np.empty((0, columns or 0))
-        rows = self._rows
-        if self._delimiter == ";":  # spreadsheets use it where the decimal mark is a comma
-            rows = [row.replace(",", ".") for row in rows]
         try:
-            values = np.loadtxt(rows, delimiter=self._delimiter, comments=None, ndmin=2)
+            values = self._load() if self._plain is None else self._plain
         except ValueError:  # quoted cells, or a fault to locate: both are worth a slow pass
             cells = self._strings(columns)
             values = np.vectorize(self._number, otypes=[object])(cells)
@@ -75,7 +70,7 @@ class Table:
 
     def labels(self, columns: int | None = None) -> np.ndarray:
         """Integers if the first row holds numbers, else text. A mixture is taken for a slip."""
-        if all(self._number(cell) is not None for cell in self._cells(0, spaces=True)):
+        if self._plain is not None or all(self._number(c) is not None for c in self._cells(0)):
             return self.integers(columns)
         cells = self._strings(columns, spaces=False)
         self.require(
@@ -91,6 +86,8 @@ class Table:
 
     def parsed(self) -> np.ndarray:
         """The cells [rows, columns], each as `parse` gives it."""
+        if self._plain is not None:
+            return self._plain
         if self._delimiter == ",":  # ogbg-molpcba has 56 million cells, many of them empty
             rows = [f",{row},".replace(",,", ",nan,").replace(",,", ",nan,") for row in self._rows]
             with suppress(ValueError):
@@ -106,7 +103,7 @@ class Table:
         widths = {row.count(self._delimiter or ",") for row in self._rows}
         if widths == {0} or (len(widths) == 1 and len(self) == rows):
             return self
-        return Table(self.path, self._text.encode(), gaps=True)
+        return Table(self.path, self._content, gaps=True)
 
     def check_rows(self, expected: int, unit: str, other: "Table") -> None:
         """Raise unless there is one row for each of the `expected` units that `other` counts."""
@@ -118,6 +115,27 @@ class Table:
             if len(self) == 0:
                 raise DataError(f"{self.path}: {cause}")
             raise self.error(min(expected, len(self) - 1), cause)
+
+    @cached_property
+    def _text(self) -> str:
+        return decode(self._content).replace("\N{MINUS SIGN}", "-")
+
+    @cached_property
+    def _rows(self) -> list[str]:
+        return [row for line in self._text.splitlines() if (row := _trim(line, self._padding))]
+
+    @cached_property
+    def _delimiter(self) -> str | None:
+        if re.search(r"(?m)^-?\d+,\d+;+\s*$", self._text[:200]):  # one column, decimal comma
+            return ";"
+        sample = "".join(row.strip() for row in self._rows[:10])
+        return next((mark for mark in ";,\t" if mark in sample), None)
+
+    def _load(self) -> np.ndarray:
+        rows = self._rows
+        if self._delimiter == ";":  # spreadsheets use it where the decimal mark is a comma
+            rows = [row.replace(",", ".") for row in rows]
+        return np.loadtxt(rows, delimiter=self._delimiter, comments=None, ndmin=2)
 
     def _cells(self, row: int, spaces: bool = True) -> list[str]:
         """`spaces` lets spaces separate the cells of a file that has no other delimiter."""
@@ -149,6 +167,13 @@ class Table:
                 f"expected {expected} value(s), found {found} in {quote(self._rows[row])}. "
                 "Give each line the same number of values, separated by commas, and no heading.",
             )
+
+
+def _plain_numbers(content: bytes) -> np.ndarray | None:
+    if re.search(rb"\d", content) and not content.translate(None, b"0123456789,.+-eE \r\n"):
+        with suppress(ValueError):
+            return np.loadtxt(io.BytesIO(content), delimiter=",", comments=None, ndmin=2)
+    return None
 
 
 def _trim(line: str, padding: str) -> str:

@@ -67,6 +67,7 @@ SHEETS = {name: change(LABELS) for name, change in UNTIDY.items() if name != "sp
     "other names": "Activity,Molecule\n1,g1\n-1,g2\n1,g10\n",
     "pandas index": ",name,y\n0,g1,1.0\n1,g2,-1.0\n2,g10,1.0\n",
     "text labels": "id,Class\ng1,très actif\ng2,inactif\ng10,très  actif \n".encode("cp1252"),
+    "padded with NUL": "id,label\ng1,b\0\ng2,a\ng10,b\n",
     "truth values": "id,label\ng1,TRUE\ng2,False\ng10,true\n",
     "notes": 'id,label,note\ng1,1,"a; b, c"\ng2,-1,"two\nlines"\ng10,1,\n',
     "commas among semicolons": "id;label;note, long\ng1;1,0;a, b\ng2;-1,0;c, d\ng10;1,0;e, f\n",
@@ -151,10 +152,10 @@ def test_targets_and_tasks(folder):
     graphs = load_dataset(folder)
     assert graphs.task == "binary"
     np.testing.assert_array_equal(graphs.y, [[1, np.nan], [np.nan, np.nan], [0, 1]])
-    graphs = load_dataset(folder, target="logP")
+    graphs = load_dataset(folder, target="LOGP")
     assert (graphs.task, graphs.y.tolist()) == ("regression", [[0.5], [-2], [1.25]])
-    with pytest.raises(DataError, match=r"has no 'logp'.*'label_a', 'label_b', 'logP'"):
-        load_dataset(folder, target="logp")
+    with pytest.raises(DataError, match=r"has no 'logD'.*'label_a', 'label_b', 'logP'"):
+        load_dataset(folder, target="logD")
 
 
 @pytest.mark.parametrize(
@@ -170,6 +171,7 @@ def test_targets_and_tasks(folder):
         ("id,label\n", " has 0 rows for 3 graphs"),
         ('id,label\ng1,1\ng2,"0\ng10,0\n', ", line 3: a quote is never closed"),
         ("id,a,b\ng1,1,1\ng2,0,1\ng10,0,1\n", ": the label could be any of 'a', 'b'.*--target"),
+        ("id,patient\ng1,a\ng2,b\ng10,a\n", ": the label is missing"),
         ("id,y,y\ng1,1,1\ng2,0,1\ng10,0,1\n", " has 2 columns called 'y'"),
         ("g1,1,1\ng2,0,1\ng10,0,1\n", ", line 1: the heading is missing"),
         ("1\n0\n1\n", " has one column"),

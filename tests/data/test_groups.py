@@ -17,7 +17,7 @@ def from_file(folder, content, graphs):
     return read_groups(folder / "g.txt", graphs).tolist()
 
 
-@pytest.mark.parametrize("source", ["patient", ["b", "a", "b"], np.array([9, 2, 9])])
+@pytest.mark.parametrize("source", ["patient", "PATIENT", ["b", "a", "b"], np.array([9, 2, 9])])
 def test_a_column_or_values(graphs, source):
     assert read_groups(source, graphs).tolist() == [0, 1, 0]
 
