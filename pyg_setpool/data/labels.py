@@ -11,7 +11,7 @@ from pyg_setpool.data.errors import DataError, quote, quote_all
 
 Blame = Callable[[int, str], DataError]  # the error for a row, with its place
 
-_LABEL = re.compile(r"(graph[ _])?(label|class|target|y)s?([ _.-].*|\d+)?", re.IGNORECASE)
+_LABEL = re.compile(r"(?:graph[ _])?(?:label|class|target|y)s?([ _.-].*|\d+)?", re.IGNORECASE)
 GROUP = re.compile(r"(group|patient|scaffold|subject|site)s?([ _]?id)?", re.IGNORECASE)
 _FEW_CLASSES = 20
 
@@ -24,11 +24,13 @@ def choose_target(names: Sequence[str], target: Sequence[str], place: str) -> li
                 f"{place} has no {quote_all(unknown)}. Choose --target from {quote_all(names)}."
             )
         return [find_name(name, names) or name for name in target]
-    if found := [name for name in names if _LABEL.fullmatch(name)]:
-        return found
+    endings = {name: match[1] for name in names if (match := _LABEL.fullmatch(name))}
+    plain = [name for name, ending in endings.items() if not ending]  # label, beside label_text
+    if endings and len(plain) < 2:
+        return plain or list(endings)
     if len(names) != 1 or GROUP.fullmatch(names[0]):
         held = f"could be any of {quote_all(names)}" if len(names) > 1 else "is missing"
-        raise DataError(f"{place}: the label {held}. Call it 'label', or name it with --target.")
+        raise DataError(f"{place}: the label {held}. Name it with --target.")
     return list(names)
 
 
@@ -66,7 +68,11 @@ def read_labels(cells: np.ndarray, task: str | None, blame: Blame) -> dict[str, 
         if missing.all():
             raise blame(0, "no graph has a label. Fill them in.")
     else:
-        hint = ", or pass --task binary" if zero_one.all() and not (text.any() or missing.all()) else ""
+        hint = (
+            ", or pass --task binary"
+            if zero_one.all() and not (text.any() or missing.all())
+            else ""
+        )
         require(~missing, f"the label is missing. Fill it in{hint}.")
     if chosen != "classification":
         return {"task": chosen, "y": values.astype(np.float32), "classes": ()}

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pyg_setpool.data.cells import parse
 from pyg_setpool.data.errors import DataError, quote
 from pyg_setpool.data.files import Files, decode, parse_json, read_file
 from pyg_setpool.data.graphs import Fold, Graphs
@@ -77,8 +78,9 @@ def _fold(place: str, entry: Any, graphs: Graphs) -> Fold:
     except (KeyError, TypeError, ValueError) as error:
         raise DataError(f"{place} has another form. Write it as {_FORM}.") from error
     for name, part in zip(Fold._fields, parts, strict=True):
-        for graph in part:
-            if type(graph) not in (int, float) or not 0 <= graph < len(graphs) or graph % 1:
+        for n, graph in enumerate(part):
+            part[n] = number = "" if isinstance(graph, bool) else parse(graph)
+            if isinstance(number, str) or not 0 <= number < len(graphs) or number % 1:
                 raise DataError(
                     f"{place}: {quote(graph)} in {name} is no graph of {graphs.name}. Use the "
                     f"numbers 0 to {len(graphs) - 1}, or the file that was made for this dataset."

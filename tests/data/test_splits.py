@@ -32,6 +32,11 @@ def test_a_file_or_its_folder(tmp_path, graphs, encoding):
     assert as_json(read_splits(str(tmp_path), graphs)) == folds
 
 
+def test_numbers_as_text_or_floats(tmp_path, graphs):
+    (tmp_path / "s.json").write_text(json.dumps([fold(["3", "0"], [1.0], [2])]))
+    assert as_json(read_splits(tmp_path / "s.json", graphs)) == [GOOD]
+
+
 @pytest.mark.parametrize(
     ("folds", "message"),
     [
