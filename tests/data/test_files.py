@@ -49,7 +49,7 @@ def test_a_zip_beyond_the_limit_is_refused_until_it_is_raised(tmp_path, monkeypa
     monkeypatch.setenv(LIMIT_VARIABLE, "3.5")
     assert_toy(load_dataset(path))
     monkeypatch.setenv(LIMIT_VARIABLE, "lots")
-    with pytest.raises(DataError, match="'lots'. Set it to a number"):
+    with pytest.raises(DataError, match=r"'lots'\. Set it to a number"):
         load_dataset(path)
 
 
