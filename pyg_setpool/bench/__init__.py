@@ -1,1 +1,6 @@
-"""The `pyg-setpool` command. Internal: its flags and result files are the public surface."""
+"""Compare pools as the `pyg-setpool` command does. Only `compare` and `report` are public."""
+
+from pyg_setpool.bench.reports import report
+from pyg_setpool.bench.runner import compare
+
+__all__ = ["compare", "report"]

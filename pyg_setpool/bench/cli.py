@@ -1,25 +1,35 @@
 """The flags of `pyg-setpool`."""
 
-import os
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
-from torch import OutOfMemoryError
-from typer import Option
+from typer import Argument, Option
 
-from pyg_setpool.bench.backbones import BACKBONES
+from pyg_setpool.bench import reports
 from pyg_setpool.bench.display import Display
-from pyg_setpool.bench.errors import BenchError
+from pyg_setpool.bench.errors import BenchError, describe
+from pyg_setpool.bench.files import to_json
+from pyg_setpool.bench.graphs.backbones import BACKBONES
+from pyg_setpool.bench.options import Options
 from pyg_setpool.bench.pools import POOLS
-from pyg_setpool.bench.results import to_json
-from pyg_setpool.bench.runner import compare
-from pyg_setpool.bench.settings import Settings, choose_device
+from pyg_setpool.bench.ranks import whereabouts
+from pyg_setpool.bench.runner import run
+from pyg_setpool.bench.settings import Settings
+from pyg_setpool.bench.tasks import TASKS
 from pyg_setpool.data.errors import DataError
 from pyg_setpool.data.features import KINDS
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+def _panel(title: str) -> Any:
+    return lambda text, *names, **more: Option(*names, help=text, rich_help_panel=title, **more)
+
+
+_grid, _data, _training, _run = map(_panel, ("Grid", "Data", "Training", "Run"))
 
 
 @app.callback()
@@ -29,99 +39,123 @@ def commands() -> None:
 
 @app.command()
 def bench(
+    context: typer.Context,
+    config: Annotated[
+        Path | None, _grid("A TOML file with these flags as keys. Flags win over it.")
+    ] = None,
     dataset: Annotated[
-        str, Option(help="digits, a TU name, or a TU folder or zip. Takes a list.")
-    ] = "digits",
-    backbone: Annotated[str, Option(help=f"{', '.join(BACKBONES)}. Takes a list.")] = "gcn",
-    pool: Annotated[str, Option(help=f"{', '.join(POOLS)}. Takes a list.")] = "mean,fspool,pswe",
-    protocol: Annotated[
+        str, _grid("digits, a TU or ogbg-mol* name, a folder or a zip. Takes a list.")
+    ] = Options.dataset,
+    backbone: Annotated[
+        str, _grid(f"{', '.join(BACKBONES)} or module:Class. Takes a list.")
+    ] = Options.backbone,
+    pool: Annotated[
         str,
-        Option(
-            help="fair chooses the epoch on a validation split. "
-            "paper chooses it on the test folds, which is optimistic."
+        _grid(
+            f"{', '.join(POOLS)} or module:Class. Takes a list, and options: "
+            "'mean,pswe(slices=16|64,quantiles=barycentric)'."
         ),
-    ] = Settings.protocol,
+    ] = Options.pool,
+    seed: Annotated[str, _grid("Seed of folds, weights and batches. Takes a list.")] = "0",
+    root: Annotated[Path, _data("Where names are found, or downloaded.")] = Options.root,
+    task: Annotated[
+        str | None, _data(f"{', '.join(TASKS)}.", show_default="told from the labels")
+    ] = None,
+    target: Annotated[str | None, _data("The labels' column. Takes a list.")] = None,
     features: Annotated[
-        str | None,
-        Option(help=f"{', '.join(KINDS)}.", show_default="the first that the data has"),
+        str | None, _data(f"{', '.join(KINDS)}.", show_default="the first that the data has")
     ] = None,
     standardize: Annotated[
         bool | None,
-        Option(
+        _data(
+            "Scale attributes by the training graphs' mean and deviation.",
             "--standardize/--no-standardize",
-            help="Scale attributes by the training graphs' mean and deviation.",
             show_default="on under fair, off under paper",
         ),
     ] = None,
-    folds: Annotated[int, Option(help="Stratified folds.")] = Settings.folds,
-    epochs: Annotated[int, Option(help="Epochs a fold.")] = Settings.epochs,
-    hidden: Annotated[int, Option(help="Width of the layers and the pool.")] = Settings.hidden,
-    layers: Annotated[int, Option(help="Backbone layers.")] = Settings.layers,
-    batch_size: Annotated[int, Option(help="Graphs a batch.")] = Settings.batch_size,
-    lr: Annotated[float, Option(help="Adam's learning rate.")] = Settings.lr,
-    seed: Annotated[int, Option(help="Seed of folds, weights and batches.")] = Settings.seed,
-    device: Annotated[str, Option(help="auto, cpu, cuda, cuda:1, ...")] = "auto",
-    root: Annotated[Path, Option(help="Where TU names are found, or downloaded.")] = Path("data"),
-    out: Annotated[
-        Path | None, Option(help="A folder for one JSON file a row, or a .json file for all.")
+    folds: Annotated[
+        int, _data("Stratified folds, unless the data or --splits brings its own.")
+    ] = Settings.folds,
+    splits: Annotated[
+        Path | None, _data("Folds in the JSON of Errica et al., or a folder of NAME_splits.json.")
     ] = None,
+    groups: Annotated[
+        str | None, _data("A column or file of groups, such as patients, each kept in one fold.")
+    ] = None,
+    protocol: Annotated[
+        str,
+        _training(
+            "fair chooses the epoch on a validation split. "
+            "paper chooses it on the test folds, which is optimistic."
+        ),
+    ] = Settings.protocol,
+    epochs: Annotated[int, _training("Epochs a fold.")] = Settings.epochs,
+    hidden: Annotated[int, _training("Width of the layers and the pool.")] = Settings.hidden,
+    layers: Annotated[int, _training("Backbone layers.")] = Settings.layers,
+    batch_size: Annotated[int, _training("Graphs a batch.")] = Settings.batch_size,
+    lr: Annotated[float, _training("Adam's learning rate.")] = Settings.lr,
+    out: Annotated[
+        Path | None, _run("A folder, or a .json file, for results. A repeated run resumes from it.")
+    ] = None,
+    save: Annotated[bool, _run("Keep each fold's weights and predictions.")] = False,
+    tensorboard: Annotated[bool, _run("Log curves and hyperparameters.")] = False,
+    jobs: Annotated[int, _run("Folds to run side by side.")] = Options.jobs,
+    threads: Annotated[
+        int | None, _run("Threads a fold.", show_default="torch's, shared among the jobs")
+    ] = None,
+    device: Annotated[str, _run("auto, cpu, cuda, cuda:1, ...")] = Options.device,
     json: Annotated[
-        bool, Option("--json", help="Print the rows as JSON, and all else to standard error.")
+        bool, _run("Print the rows as JSON, and all else to standard error.", "--json")
     ] = False,
 ) -> None:
-    """Compare pools on graph classification by cross-validation. Lists are comma-separated."""
-    try:
-        shared = Settings(
-            protocol=protocol,
-            features=features,
-            standardize=standardize,
-            hidden=hidden,
-            layers=layers,
-            epochs=epochs,
-            batch_size=batch_size,
-            lr=lr,
-            folds=folds,
-            seed=seed,
-            device=choose_device(device),
-        )
-        grid = [
-            replace(shared, backbone=backbone_name, pool=pool_name)
-            for backbone_name in _names("backbone", backbone.lower())
-            for pool_name in _names("pool", pool.lower())
-        ]
-        # A path may have commas of its own.
-        sources = [dataset] if os.path.exists(dataset) else _names("dataset", dataset)
-        rows = compare(sources, grid, _expand(root), out and _expand(out), Display(stderr=json))
-    except (BenchError, DataError) as error:
-        _fail(str(error))
-    except (MemoryError, RuntimeError) as error:
-        if not (
-            isinstance(error, MemoryError | OutOfMemoryError) or "allocate memory" in str(error)
-        ):
-            raise
-        _fail("Out of memory. Lower --hidden or --batch-size.")
+    """Compare pools by cross-validation. Lists are comma-separated."""
+    given = {
+        name: value
+        for name, value in context.params.items()
+        if name not in ("config", "json")
+        and getattr(context.get_parameter_source(name), "name", None) == "COMMANDLINE"
+    }
+    with _one_message():
+        try:
+            rows = run(config, given, Display(stderr=json))
+        except KeyboardInterrupt:
+            _fail("Interrupted. If the run has an --out, the same command goes on from here.", 130)
+    if whereabouts()[0] > 0:  # the first rank speaks for all
+        return
     if json:
         typer.echo(to_json(rows))
-    if any(row["mean"] is None for row in rows):
-        _fail("Training diverged: a loss was not finite. Lower --lr, or use --standardize.")
+    if count := sum(len(row["problems"]) for row in rows):
+        _fail(f"Error: {count} fold(s) failed or diverged, so their rows have no mean.")
+
+
+@app.command()
+def report(
+    results: Annotated[list[Path], Argument(help="The --out of one or more runs.")],
+    out: Annotated[
+        Path | None, Option(help="The folder to write to.", show_default="RESULTS/report")
+    ] = None,
+    plots: Annotated[bool, Option(help="Draw learning curves and score against time.")] = True,
+) -> None:
+    """Turn stored results into Markdown, CSV and LaTeX tables, and plots."""
+    with _one_message():
+        rows = reports.report(*results, out=out, plots=plots)
+    Display(stderr=False).results(rows, out or reports.default_folder(results[0]))
 
 
 def main() -> None:
     app(prog_name="pyg-setpool")
 
 
-def _names(flag: str, text: str) -> list[str]:
-    names = list(dict.fromkeys(name for part in text.split(",") if (name := part.strip())))
-    if not names:
-        raise BenchError(f"--{flag} is empty. Give it a name, or several separated by commas.")
-    return names
+@contextmanager
+def _one_message() -> Iterator[None]:
+    try:
+        yield
+    except (BenchError, DataError) as error:
+        _fail(f"Error: {error}")
+    except MemoryError as error:
+        _fail(f"Error: {describe(error)}")
 
 
-def _expand(path: Path) -> Path:
-    """Shells leave the tilde of `--out=~/results` alone."""
-    return Path(os.path.expanduser(path))
-
-
-def _fail(message: str) -> NoReturn:
-    Display(stderr=True).say(f"Error: {message}", style="red")
-    raise typer.Exit(1)
+def _fail(message: str, status: int = 1) -> NoReturn:
+    Display(stderr=True).say(message, style="red")
+    raise typer.Exit(status)

@@ -1,83 +1,95 @@
 """What the command shows a person."""
 
-import numpy as np
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
 import torch
 from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
-from rich.table import Column, Table
+from rich.table import Table
 
-from pyg_setpool.bench.experiment import Experiment, Row
+from pyg_setpool.bench.files import printable
+from pyg_setpool.bench.jobs import Job
+from pyg_setpool.bench.store import Record, Row
+from pyg_setpool.bench.tables import make_tables
 from pyg_setpool.ops.backend import choose_backend
 
 
 class Display:
-    def __init__(self, stderr: bool) -> None:
+    def __init__(self, stderr: bool, quiet: bool = False) -> None:
         # Names come from users' files, so nothing is read as markup.
-        self.console = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+        self.console = Console(
+            stderr=stderr, quiet=quiet, markup=False, emoji=False, highlight=False
+        )
+        if not self.console.is_terminal:  # a file or a pipe has room for a whole row
+            self.console.width = 200
 
     def say(self, text: str, style: str | None = None) -> None:
         self.console.print(self._printable(text), style=style, soft_wrap=True)
 
-    def dataset(self, experiment: Experiment) -> None:
-        graphs, features, settings = experiment.graphs, experiment.features, experiment.settings
-        self.say(
-            f"{graphs.name}: {len(graphs)} graphs, {len(graphs.classes)} classes, "
-            f"{graphs.sizes.mean():.1f} nodes and "
-            f"{graphs.adjacency.nnz / 2 / len(graphs):.1f} edges on average",
-            style="bold",
-        )
-        scaling = "standardized" if settings.standardize and features.values.size else "unscaled"
-        self.say(f"  Features: {features.kind}, {features.width} wide, {scaling}")
-        if graphs.adjacency.nnz == 0:
-            self.say("  Note: there are no edges, so each node is encoded alone.", style="yellow")
-        if empty := np.count_nonzero(graphs.sizes == 0):
-            self.say(f"  Note: {empty} graph(s) have no nodes.", style="yellow")
-        if small := np.count_nonzero(np.bincount(graphs.y) < settings.folds):
-            self.say(f"  Note: {small} class(es) have fewer graphs than folds.", style="yellow")
+    def summary(self, lines: list[str]) -> None:
+        self.say(lines[0], style="bold")
+        for line in lines[1:]:
+            self.say(f"  {line}", style="yellow" if line.startswith("Note") else None)
 
-    def backend(self, device: str) -> None:
-        backend = choose_backend(torch.device(device))
-        self.say(f"Backend: {backend} on {device}, {torch.get_num_threads()} thread(s)")
+    def start(
+        self, devices: list[str], threads: int, ranks: int, out: Path | None, done: int, total: int
+    ) -> None:
+        backend, places = choose_backend(torch.device(devices[0])), ", ".join(sorted(set(devices)))
+        processes = f"{len(devices)} job(s)" + (f" on each of {ranks} ranks" if ranks > 1 else "")
+        self.say(f"Backend: {backend} on {places}, {processes}, {threads} thread(s) a job")
+        if out is None:
+            self.say("Nothing is stored. With --out FOLDER, a run can be stopped and resumed.")
+        elif done:
+            self.say(f"{done} of {total} folds are already in {out}")
 
-    def progress(self) -> Progress:
-        return Progress(
-            TextColumn("{task.description}", markup=False),
-            BarColumn(),
-            TaskProgressColumn(),
-            TimeRemainingColumn(),
-            "left",
-            console=self.console,
-        )
+    @contextmanager
+    def progress(self, jobs: list[Job], ranks: int) -> Iterator[Callable[[Job, int], None]]:
+        """Yields a function that takes a job and the epochs that it has finished."""
+        columns = BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), "left"
+        label = TextColumn("{task.description}", markup=False)
+        epochs = dict.fromkeys(jobs, 0)
+        total = sum(job.problem.cost() * job.problem.settings.epochs for job in jobs) / ranks
+        with Progress(label, *columns, console=self.console, disable=self.console.quiet) as bar:
+            task = bar.add_task("", total=total)
 
-    def label(self, experiment: Experiment) -> str:
-        settings = experiment.settings
-        return self._printable(f"{experiment.graphs.name} {settings.backbone} {settings.pool}")
+            def reached(job: Job, epoch: int) -> None:
+                work, epochs[job] = job.problem.cost() * (epoch - epochs[job]), epoch
+                bar.update(task, advance=work, description=self._printable(_label(job.planned)))
 
-    def table(self, rows: list[Row]) -> None:
-        first = rows[0]
-        table = Table(
-            *(Column(name, overflow="fold") for name in ("Dataset", "Backbone", "Pool")),
-            *(Column(name, justify="right") for name in ("Accuracy (%)", "Std", "Time (s)")),
-            box=box.SIMPLE_HEAD,
-        )
-        for row in rows:
-            if row["mean"] is None:
-                score = f"{row['scores'].count(None)} fold(s) diverged", ""
-            else:
-                score = f"{100 * row['mean']:.1f}", f"{100 * row['std']:.1f}"
-            names = self._printable(row["dataset"]), row["backbone"], row["pool"]
-            table.add_row(*names, *score, f"{row['seconds']:.0f}")
-        self.console.print(table)
-        how = (
-            "optimistic, as the epoch is chosen on the test folds"
-            if first["optimistic"]
-            else "the epoch is chosen on a validation split"
-        )
-        self.say(f"{len(first['scores'])} folds, protocol {first['protocol']}: {how}.")
+            yield reached
+            bar.update(task, completed=total)
+
+    def problem(self, record: Record) -> None:
+        place = f"{_label(record)}, seed {record['seed']}, fold {record['fold']}"
+        self.say(f"{place} {record['status']}: {record['error']}", style="red")
+
+    def results(self, rows: list[Row], out: Path | None) -> None:
+        for table in make_tables(rows):
+            self.console.line()
+            self.say(table.title, style="bold")
+            shown = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 1, 0, 0))
+            for place, heading in enumerate(table.headings):
+                if place < table.names:
+                    shown.add_column(heading, overflow="fold")
+                else:  # only the names give way to a narrow terminal
+                    shown.add_column(heading.replace(" (", "\n("), justify="right", no_wrap=True)
+            for line in table.lines:
+                shown.add_row(*map(self._printable, line))
+            self.console.print(shown)
+            for note in table.notes:
+                self.say(note)
+        if out:
+            self.say(f"Results are in {out}")
 
     def _printable(self, text: str) -> str:
         """Escape control characters, and whatever the terminal's encoding lacks."""
-        text = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
         encoding = self.console.encoding
-        return text.encode(encoding, "backslashreplace").decode(encoding)
+        return printable(text).encode(encoding, "backslashreplace").decode(encoding)
+
+
+def _label(record: Record) -> str:
+    settings = record["settings"]
+    return f"{record['data']['dataset']} {settings['backbone']} {settings['pool']}"

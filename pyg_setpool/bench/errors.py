@@ -1,2 +1,33 @@
+"""What stops a run, and what stops only a fold."""
+
+import importlib
+import re
+
+from torch import OutOfMemoryError
+
+
 class BenchError(ValueError):
     """A run cannot go on. The message gives the cause and the remedy."""
+
+
+class StoreError(BenchError):
+    """Results cannot be read or written. Unlike a fold's own failure, this stops every fold."""
+
+
+class DivergenceError(Exception):
+    """A loss or an output is not finite."""
+
+
+def describe(error: BaseException) -> str:
+    """One line. Folders are cut from paths, since results are shared."""
+    if isinstance(error, MemoryError | OutOfMemoryError) or "allocate memory" in str(error):
+        return "Out of memory. Lower --hidden or --batch-size."
+    text = re.sub(r"""(?<![^\s'"(])(?:[A-Z]:)?(?:[/\\][^/\\\s'"]+)+[/\\]""", "", str(error))
+    return f"{type(error).__name__}: {' '.join(text.split())[:300]}"
+
+
+def require_extra(module: str, purpose: str) -> None:
+    try:
+        importlib.import_module(module)
+    except ImportError as error:
+        raise BenchError(f'{purpose} needs {module}: pip install "pyg-setpool[bench]"') from error

@@ -1,36 +1,121 @@
 """The pools that `--pool` names."""
 
+import inspect
 import math
 from collections.abc import Callable
+from typing import Any
 
+import torch
 from torch import nn
-from torch_geometric.nn.aggr import MaxAggregation, MeanAggregation, SumAggregation
+from torch_geometric.nn import aggr
 
-from pyg_setpool import (
-    DiffEMAggregation,
-    FSPoolAggregation,
-    PMAAggregation,
-    PSWEAggregation,
-    SSEAggregation,
-    UMBCAggregation,
-)
+import pyg_setpool
+from pyg_setpool.bench import plugins
+from pyg_setpool.bench.errors import BenchError
+from pyg_setpool.bench.specs import Spec, parse
+
+_WIDTHS = ("channels", "in_channels")
 
 
-def _fspool(channels: int, set_size: int) -> nn.Module:
-    pool = FSPoolAggregation(channels, num_pieces=set_size)
-    nn.init.xavier_uniform_(pool.weight)  # as in the PSWE paper; FSPool's own start is N(0, 1)
-    return pool
+class _XavierFSPool(pyg_setpool.FSPoolAggregation):
+    def reset_parameters(self) -> None:
+        nn.init.xavier_uniform_(self.weight)  # as in the PSWE paper; FSPool's own start is N(0, 1)
 
 
-# Each takes the width and the mean node count of the training graphs.
-POOLS: dict[str, Callable[[int, int], nn.Module]] = {
-    "mean": lambda channels, set_size: MeanAggregation(),
-    "sum": lambda channels, set_size: SumAggregation(),
-    "max": lambda channels, set_size: MaxAggregation(),
-    "fspool": _fspool,
-    "pswe": lambda channels, set_size: PSWEAggregation(channels, num_ref_points=set_size),
-    "pma": lambda channels, set_size: PMAAggregation(channels, set_size, readout="weighted"),
-    "sse": lambda channels, set_size: SSEAggregation(channels),
-    "umbc": lambda channels, set_size: UMBCAggregation(channels, heads=math.gcd(4, channels)),
-    "diffem": lambda channels, set_size: DiffEMAggregation(channels),
+class _CalibratingPSWE(pyg_setpool.StreamingPSWEAggregation):
+    """Calibrates on the first batch after each `train()`: once an epoch, on training data."""
+
+    due = True
+
+    def train(self, mode: bool = True) -> "_CalibratingPSWE":
+        self.due = mode
+        return super().train(mode)
+
+    def forward(self, x: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
+        if self.due:
+            self.calibrate(x)
+            self.due = False
+        return super().forward(x, *args, **kwargs)
+
+
+def _softmax(t: float = 1.0, learn: bool = True) -> nn.Module:
+    return aggr.SoftmaxAggregation(t, learn)
+
+
+def _attentional(channels: int) -> nn.Module:
+    return aggr.AttentionalAggregation(nn.Linear(channels, 1))
+
+
+def _heads(channels: int) -> dict[str, int]:
+    return {"heads": math.gcd(4, channels)}
+
+
+# The class, and its default options for a width and for the mean size of the training sets.
+POOLS: dict[str, tuple[Callable[..., nn.Module], Callable[[int, int], dict[str, Any]]]] = {
+    "mean": (aggr.MeanAggregation, lambda width, size: {}),
+    "sum": (aggr.SumAggregation, lambda width, size: {}),
+    "max": (aggr.MaxAggregation, lambda width, size: {}),
+    "softmax": (_softmax, lambda width, size: {}),
+    "attentional": (_attentional, lambda width, size: {}),
+    "set2set": (aggr.Set2Set, lambda width, size: {"processing_steps": 3}),
+    "sort": (aggr.SortAggregation, lambda width, size: {"k": size}),
+    "set-transformer": (aggr.SetTransformerAggregation, lambda width, size: _heads(width)),
+    "gmt": (
+        aggr.GraphMultisetTransformer,
+        lambda width, size: {"k": math.ceil(size / 4), **_heads(width)},
+    ),
+    "fspool": (_XavierFSPool, lambda width, size: {"num_pieces": size}),
+    "pswe": (pyg_setpool.PSWEAggregation, lambda width, size: {"num_ref_points": size}),
+    "streaming-pswe": (_CalibratingPSWE, lambda width, size: {"num_ref_points": size}),
+    "pma": (
+        pyg_setpool.PMAAggregation,
+        lambda width, size: {"num_seeds": size, "readout": "weighted"},
+    ),
+    "sse": (pyg_setpool.SSEAggregation, lambda width, size: {}),
+    "umbc": (pyg_setpool.UMBCAggregation, lambda width, size: _heads(width)),
+    "diffem": (pyg_setpool.DiffEMAggregation, lambda width, size: {}),
 }
+
+
+def make_pool(text: str, channels: int, set_size: int) -> tuple[nn.Module, int]:
+    """The pool, which is called as `pool(x, index, dim_size=sets)`, and its output width."""
+    spec = parse(text)
+    if spec.is_users:
+        make, options = plugins.load(spec.name), spec.options
+    else:
+        make, defaults = POOLS[spec.name]
+        options = defaults(channels, set_size) | _arguments(spec, make)
+    first = next(iter(inspect.signature(make).parameters.values()), None)
+    takes_width = (
+        first is not None
+        and first.name not in options
+        and first.kind in (first.POSITIONAL_ONLY, first.POSITIONAL_OR_KEYWORD)
+        and (first.default is first.empty or first.name in _WIDTHS)
+    )
+    pool = make(channels, **options) if takes_width else make(**options)
+    return pool, _output_width(pool, channels)
+
+
+def _arguments(spec: Spec, make: Callable[..., nn.Module]) -> dict[str, Any]:
+    """Options are the constructor's arguments, without `num_`."""
+    known = {
+        name.removeprefix("num_"): name
+        for name, parameter in inspect.signature(make).parameters.items()
+        if name not in _WIDTHS
+        and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    }
+    if unknown := sorted(spec.options.keys() - known):
+        remedy = f"Choose from {', '.join(known)}." if known else "It takes none."
+        raise BenchError(f"The pool {spec.name} has no option {unknown[0]!r}. {remedy}")
+    return {known[key]: value for key, value in spec.options.items()}
+
+
+@torch.no_grad()
+def _output_width(pool: nn.Module, channels: int) -> int:
+    """By a trial, as few of PyG's pools state it."""
+    x = torch.linspace(0, 1, 5 * channels).view(5, channels)
+    out = pool.eval()(x, torch.tensor([0, 0, 0, 1, 1]), dim_size=2)
+    if out.dim() != 2 or len(out) != 2:
+        raise ValueError(f"a pool must return [sets, width], but 2 sets gave {list(out.shape)}")
+    pool.train()
+    return out.size(1)

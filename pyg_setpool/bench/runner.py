@@ -1,42 +1,87 @@
-"""A whole comparison: check everything, then train row by row."""
+"""A whole comparison: check everything, train the folds that are not stored, and sum up."""
 
-from functools import partial
-from pathlib import Path
+import os
+from contextlib import closing
+from typing import Any
+
+import torch
 
 from pyg_setpool.bench.display import Display
-from pyg_setpool.bench.experiment import Experiment, Row
-from pyg_setpool.bench.results import ResultStore
-from pyg_setpool.bench.settings import Settings
-from pyg_setpool.data.datasets import load_dataset
+from pyg_setpool.bench.errors import BenchError
+from pyg_setpool.bench.jobs import Job, Output
+from pyg_setpool.bench.options import gather
+from pyg_setpool.bench.planning import plan
+from pyg_setpool.bench.problem import digest
+from pyg_setpool.bench.ranks import Ranks, choose_devices
+from pyg_setpool.bench.rows import summarize
+from pyg_setpool.bench.store import Record, Row, Store, fold_name
+from pyg_setpool.bench.workers import run_jobs
 
 
 def compare(
-    sources: list[str], grid: list[Settings], root: Path, out: Path | None, display: Display
+    config: str | os.PathLike[str] | None = None, *, quiet: bool = False, **options: Any
 ) -> list[Row]:
-    """One row for each dataset and each entry of `grid`."""
-    experiments: list[Experiment] = []
-    for source in sources:
-        graphs = load_dataset(source, root, notify=display.say)
-        experiments += [Experiment.plan(graphs, settings) for settings in grid]
-        display.dataset(experiments[-1])
-    store = ResultStore(out) if out else None
-    display.backend(grid[0].device)
+    """Runs what ``pyg-setpool bench`` runs, and returns the rows that its ``--json`` prints.
 
-    rows = []
-    with display.progress() as progress:
-        # Nodes, not epochs, measure the work: datasets differ in size a hundredfold.
-        nodes = [int(experiment.graphs.ptr[-1]) for experiment in experiments]
-        task = progress.add_task("", total=sum(nodes) * grid[0].folds * grid[0].epochs)
+    Args:
+        config: A TOML file of options.
+        quiet: Print nothing. Otherwise the progress and the table go to standard error.
+        **options: The command's flags, with underscores for hyphens. They win over ``config``.
+            ``dataset``, ``backbone``, ``pool`` and ``seed`` also take lists. ``dataset`` may be a
+            list of networkx graphs or a PyG dataset, a pool or backbone may be a class, and
+            ``groups`` may hold one value for each graph.
 
-        def advance(weight: int, epochs: int) -> None:
-            progress.advance(task, weight * epochs)
+    Raises:
+        ValueError: For a mistake in the options or the data, or if results cannot be stored. A
+            fold that fails or diverges raises nothing: it is in its row's ``"problems"``.
+    """
+    return run(config, options, Display(stderr=True, quiet=quiet))
 
-        for experiment, weight in zip(experiments, nodes, strict=True):
-            progress.update(task, description=display.label(experiment))
-            rows.append(experiment.run(partial(advance, weight)))
-            if store:
-                store.add(rows[-1])
-    display.table(rows)
-    if out:
-        display.say(f"Results are in {out}")
+
+def run(config: Any, given: dict[str, Any], display: Display) -> list[Row]:
+    options, grid = gather(config, given)
+    devices, ranks = choose_devices(options.device, options.jobs), Ranks()
+    threads = options.threads or max(1, torch.get_num_threads() // options.jobs)
+    display.console.quiet |= ranks.rank > 0
+    store = Store(options.out) if options.out else None
+    jobs = plan(options, grid, Output(store, options.save, options.tensorboard), display)
+    if store:
+        store.check_writable()
+    if len(set(ranks.exchange("plan", digest([job.planned for job in jobs.values()])))) > 1:
+        raise BenchError("The ranks differ in settings or data. Give each machine the same.")
+
+    local = {name: record for name, job in jobs.items() if (record := job.stored())}
+    records = _merge(ranks.exchange("stored", local))
+    pending = [job for name, job in jobs.items() if name not in records]
+    display.start(devices, threads, ranks.count, options.out, len(records), len(jobs))
+    fresh = _train(pending, devices[: len(pending)], threads, ranks, display)
+    records |= _merge(ranks.exchange("fresh", fresh))
+
+    rows = summarize([records[name] for name in jobs])
+    if store and ranks.rank == 0:
+        for name in records.keys() - local.keys() - fresh.keys():  # perhaps from another machine
+            store.add(records[name])
+        store.add_rows(rows)
+    display.results(rows, options.out)
     return rows
+
+
+def _train(
+    pending: list[Job], devices: list[str], threads: int, ranks: Ranks, display: Display
+) -> dict[str, Record]:
+    records: dict[str, Record] = {}
+    if pending:
+        with (
+            display.progress(pending, ranks.count) as reached,
+            closing(run_jobs(ranks.claim(pending), devices, threads, reached)) as results,
+        ):
+            for job, record in results:
+                records[fold_name(record)] = record
+                reached(job, job.problem.settings.epochs)
+                if record["error"]:
+                    display.problem(record)
+    return records
+
+
+def _merge(parts: list[dict[str, Record]]) -> dict[str, Record]:
+    return {name: record for part in parts for name, record in part.items()}

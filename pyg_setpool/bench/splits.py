@@ -1,56 +1,98 @@
-"""Stratified folds. They depend on the labels, their number and the seed alone."""
+"""Stratified folds. They depend on the labels, the groups, their number and the seed alone."""
 
-from dataclasses import dataclass
+import warnings
 
 import numpy as np
+from sklearn.model_selection import StratifiedGroupKFold
 
 from pyg_setpool.bench.errors import BenchError
-from pyg_setpool.data.graphs import Graphs
+from pyg_setpool.bench.problem import Split
+from pyg_setpool.bench.settings import check_least
 
 
-@dataclass(frozen=True, eq=False)
-class Split:
-    train: np.ndarray
-    validation: np.ndarray  # empty unless asked for
-    test: np.ndarray
-    seed: int  # for the model's first weights and the order of the batches
-
-
-def make_splits(graphs: Graphs, folds: int, seed: int, validate: bool) -> list[Split]:
-    """Deal the graphs, class by class, to the folds. `validate` holds out a tenth of the rest.
-
-    Unlike scikit-learn's splitters, this takes classes of any size, down to one graph.
-    """
-    _check(graphs, folds, validate)
-    rng = np.random.default_rng(seed)
-    seeds = rng.integers(2**63, size=folds)
-    dealt = _by_class(np.arange(len(graphs)), graphs.y, rng)
-    splits = []
-    for fold, fold_seed in enumerate(seeds.tolist()):
-        test = dealt[fold::folds]
-        rest = _by_class(np.setdiff1d(dealt, test), graphs.y, rng)
-        count = max(1, round(len(rest) / 10)) if validate else 0
-        validation = rest[(2 * np.arange(count) + 1) * len(rest) // max(1, 2 * count)]
-        splits.append(Split(np.setdiff1d(rest, validation), validation, test, fold_seed))
+def make_splits(
+    name: str,
+    strata: np.ndarray,
+    folds: int,
+    seed: int,
+    validate: bool,
+    groups: np.ndarray | None = None,
+) -> list[Split]:
+    """Each example is tested once. `validate` holds out a tenth of the rest of each fold."""
+    everything = np.arange(len(strata))
+    units = (len(strata), "examples") if groups is None else (len(np.unique(groups)), "groups")
+    _check(name, *units, folds, validate)
+    rng, splits = np.random.default_rng(seed), []
+    if groups is None:
+        # Unlike scikit-learn's splitters, dealing takes classes of any size, down to one example.
+        dealt = _by_class(everything, strata, rng)
+        tests = [dealt[fold::folds] for fold in range(folds)]
+    else:
+        tests = _by_group(everything, strata, groups, folds, rng)
+    for test in tests:
+        rest = _by_class(np.setdiff1d(everything, test), strata, rng)
+        if not validate:
+            validation = rest[:0]
+        elif groups is None:
+            count = max(1, round(len(rest) / 10))
+            validation = rest[(2 * np.arange(count) + 1) * len(rest) // (2 * count)]
+        else:
+            count = len(np.unique(groups[rest]))
+            _check(name, count + 1, "groups", count + 1, validate)
+            parts = _by_group(rest, strata, groups, min(10, count), rng)
+            validation = min(parts, key=lambda part: abs(len(part) - len(rest) / 10))
+        splits.append(Split(np.setdiff1d(rest, validation), validation, test))
     return splits
 
 
-def _by_class(ids: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def given_split(
+    train: np.ndarray, validation: np.ndarray, test: np.ndarray, validate: bool
+) -> Split:
+    """A protocol that does not validate trains on those examples too."""
+    if validate:
+        return Split(train, validation, test)
+    return Split(np.union1d(train, validation), validation[:0], test)
+
+
+def check_groups(splits: list[Split], groups: np.ndarray) -> None:
+    for fold, split in enumerate(splits):
+        members = np.concatenate([np.unique(groups[ids]) for ids in split.parts().values()])
+        if shared := len(members) - len(np.unique(members)):
+            raise BenchError(
+                f"Fold {fold} of --splits parts {shared} of the --groups. Drop one of the flags."
+            )
+
+
+def _by_class(ids: np.ndarray, strata: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """`ids` in order of class, shuffled within each: evenly spaced picks are stratified."""
     ids = rng.permutation(ids)
-    return ids[y[ids].argsort(kind="stable")]
+    return ids[strata[ids].argsort(kind="stable")]
 
 
-def _check(graphs: Graphs, folds: int, validate: bool) -> None:
-    name, count = graphs.name, len(graphs)
-    if len(graphs.classes) < 2:
-        raise BenchError(f"{name} has only one class. Give its graphs at least two labels.")
+def _by_group(
+    ids: np.ndarray, strata: np.ndarray, groups: np.ndarray, count: int, rng: np.random.Generator
+) -> list[np.ndarray]:
+    """`count` parts of whole groups, none empty, as alike in their classes as the groups allow."""
+    shuffled = rng.permutation(groups.max() + 1)[groups[ids]]
+    if np.bincount(strata[ids]).max() >= count:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", UserWarning)  # of small classes
+            splitter = StratifiedGroupKFold(count)
+            parts = [ids[part] for _, part in splitter.split(ids, strata[ids], shuffled)]
+        if all(map(len, parts)):
+            return parts
+    place = np.unique(shuffled, return_inverse=True)[1] % count
+    return [ids[place == part] for part in range(count)]
+
+
+def _check(name: str, count: int, unit: str, folds: int, validate: bool) -> None:
+    check_least("folds", folds, 2)
     if folds > count:
         raise BenchError(
-            f"{name} has {count} graphs, too few for {folds} folds. Use --folds {count} or fewer."
+            f"{name} has {count} {unit}, too few for {folds} folds. Use --folds {count} or fewer."
         )
     if validate and count * (folds - 1) // folds < 2:
         raise BenchError(
-            f"{name} has {count} graphs, so {folds} folds leave none to validate on. "
-            "Use more graphs, more folds or --protocol paper."
+            f"{name} has too few {unit}: its folds leave none to validate on. "
+            f"Use more {unit}, more folds or --protocol paper."
         )

@@ -1,73 +1,86 @@
-"""Train one model on one fold."""
+"""Train one model on one fold, an epoch at a time."""
 
+import copy
 import math
-from collections.abc import Callable, Iterable
+import random
+import time
+from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
-from torch.nn import functional as F
 
-from pyg_setpool.bench.batches import Batch, Batcher
-from pyg_setpool.bench.model import Classifier
-from pyg_setpool.bench.protocols import Curve, Epoch, Score
-from pyg_setpool.bench.settings import Settings
-from pyg_setpool.bench.splits import Split
-from pyg_setpool.data.features import Features
-from pyg_setpool.data.graphs import Graphs
+from pyg_setpool.bench.errors import DivergenceError
+from pyg_setpool.bench.problem import Fold, Scores
+from pyg_setpool.bench.protocols import Curves, best_on_validation
 
 
-def train_fold(
-    graphs: Graphs,
-    features: Features,
-    split: Split,
-    settings: Settings,
-    advance: Callable[[int], None] = lambda epochs: None,
-) -> Curve | None:
-    """The scores after each epoch, or None if training diverged."""
-    if settings.standardize:
-        features = features.standardized(graphs.nodes(split.train))
-    batcher = Batcher(graphs, features, settings.device)
-    set_size = max(1, round(graphs.sizes[split.train].mean()))
-    torch.manual_seed(split.seed)
-    shuffler = np.random.default_rng(split.seed)  # apart from torch's, which the pools draw on
-    model = Classifier(settings, features.width, len(graphs.classes), set_size).to(settings.device)
-    optimizer = torch.optim.Adam(model.parameters(), lr=settings.lr, fused=True)
+class Trainer:
+    """Each epoch seeds every generator afresh from `(seed, epoch)`. So the weights, the optimiser
+    and the curves are the whole state, and a resumed run is an unbroken one on any device."""
 
-    def score(ids: np.ndarray) -> Score:
-        return evaluate(model, batcher.batches(ids, settings.batch_size))
+    def __init__(self, fold: Fold, metric: str, lr: float, seed: tuple[int, ...]) -> None:
+        self.fold, self.metric, self.seed = fold, metric, seed
+        self._reseed(0)
+        self.model = fold.model()
+        self.optimizer = torch.optim.Adam(self.model.parameters(), lr=lr, fused=True)
+        self.curves: Curves = {}
+        self.kept: dict[str, Any] = {}  # the best epoch on validation, or else the latest
 
-    curve: Curve = []
-    for _ in range(settings.epochs):
-        batches = batcher.batches(shuffler.permutation(split.train), settings.batch_size)
-        loss = _train_epoch(model, optimizer, batches)
-        epoch = Epoch(score(split.validation) if len(split.validation) else None, score(split.test))
-        # The argmax of NaN logits is a class like any other, so accuracy alone would hide them.
-        if not math.isfinite(loss + sum(part.loss for part in epoch if part)):
-            advance(settings.epochs - len(curve))
-            return None
-        curve.append(epoch)
-        advance(1)
-    return curve
+    @property
+    def epoch(self) -> int:
+        return count_epochs(self.curves)
+
+    def run_epoch(self) -> None:
+        rng = self._reseed(self.epoch + 1)
+        train = self._train(rng)
+        with torch.no_grad():
+            parts = {"train": train, **self.fold.evaluate(self.model.eval())}
+        if not all(math.isfinite(value) for scores in parts.values() for value in scores.values()):
+            raise DivergenceError
+        for part, scores in parts.items():
+            for name, value in scores.items():
+                short = value if name == self.metric else float(f"{value:.6g}")  # small files
+                self.curves.setdefault(part, {}).setdefault(name, []).append(short)
+        if "validation" not in parts or (
+            best_on_validation(self.curves, self.metric) + 1 == self.epoch
+        ):
+            self.kept = {"epoch": self.epoch, "weights": copy.deepcopy(self.model.state_dict())}
+
+    @torch.no_grad()
+    def predict(self) -> dict[str, list[Any]]:
+        """Ends training: the model goes back to the kept weights."""
+        self._reseed(0)
+        self.model.load_state_dict(self.kept["weights"])
+        return self.fold.predictions(self.model.eval())
+
+    def state_dict(self) -> dict[str, Any]:
+        states = {"model": self.model.state_dict(), "optimizer": self.optimizer.state_dict()}
+        return states | {"curves": self.curves, "kept": self.kept}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.model.load_state_dict(state["model"])
+        self.optimizer.load_state_dict(state["optimizer"])
+        self.curves, self.kept = state["curves"], state["kept"]
+
+    def _train(self, rng: np.random.Generator) -> Scores:
+        start, losses = time.perf_counter(), []
+        for loss in self.fold.losses(self.model.train(), rng):
+            loss.backward()
+            self.optimizer.step()
+            self.optimizer.zero_grad()
+            losses.append(loss.detach())
+        mean = torch.stack(losses).mean().item()  # also waits for a GPU
+        return {"loss": mean, "seconds": time.perf_counter() - start}
+
+    def _reseed(self, epoch: int) -> np.random.Generator:
+        """Returns a generator for the batches, apart from those that a model may draw on."""
+        rng = np.random.default_rng([epoch, *self.seed])
+        seed = int(rng.integers(2**63))
+        torch.manual_seed(seed)
+        random.seed(seed)
+        np.random.seed(seed % 2**32)  # noqa: NPY002  (a user's class may draw on it)
+        return rng
 
 
-@torch.no_grad()
-def evaluate(model: nn.Module, batches: Iterable[Batch]) -> Score:
-    model.eval()
-    outputs = [(model(batch), batch.y) for batch in batches]
-    logits, y = (torch.cat(parts) for parts in zip(*outputs, strict=True))
-    return Score(int((logits.argmax(dim=1) == y).sum()) / len(y), F.cross_entropy(logits, y).item())
-
-
-def _train_epoch(
-    model: nn.Module, optimizer: torch.optim.Optimizer, batches: Iterable[Batch]
-) -> float:
-    model.train()
-    losses = []
-    for batch in batches:
-        optimizer.zero_grad()
-        loss = F.cross_entropy(model(batch), batch.y)
-        loss.backward()
-        optimizer.step()
-        losses.append(loss.detach())
-    return torch.stack(losses).mean().item()
+def count_epochs(curves: Curves) -> int:
+    return len(curves["train"]["loss"]) if curves else 0

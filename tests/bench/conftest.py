@@ -1,6 +1,11 @@
 import pytest
+from typer.testing import CliRunner
 
+from pyg_setpool.bench import compare
+from pyg_setpool.bench.cli import app
+from pyg_setpool.bench.training import Trainer
 from pyg_setpool.data.tu import read_tu
+from tests.bench.helpers import QUICK, SMALL
 from tests.data.conftest import collection  # noqa: F401  (no test may reach the real collection)
 from tests.data.samples import paths, write_tu
 
@@ -14,3 +19,30 @@ def folder(tmp_path):
 @pytest.fixture
 def graphs(folder):
     return read_tu(folder)
+
+
+@pytest.fixture
+def bench(folder, monkeypatch):
+    """Runs the command in the test's own folder. Flags given here come last, so they win."""
+    monkeypatch.chdir(folder.parent)
+    start = ["bench", "--dataset", "PATHS", "--pool", "mean", *QUICK]
+    return lambda *flags: CliRunner().invoke(app, [*start, *flags], catch_exceptions=False)
+
+
+@pytest.fixture
+def run(folder):
+    """`compare`, with a small model on `folder`."""
+    return lambda **options: compare(**({"dataset": folder} | SMALL | options))
+
+
+@pytest.fixture
+def epochs(monkeypatch):
+    """Grows by `(fold, seed, epochs before)` with each epoch that is trained in this process."""
+    seen, run_epoch = [], Trainer.run_epoch
+
+    def spy(self):
+        seen.append((*self.seed, self.epoch))
+        run_epoch(self)
+
+    monkeypatch.setattr(Trainer, "run_epoch", spy)
+    return seen

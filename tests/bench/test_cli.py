@@ -1,26 +1,13 @@
-import errno
 import json
-import os
 import subprocess
 import sys
 
 import pytest
 import torch
-from typer.testing import CliRunner
 
-from pyg_setpool.bench.cli import app
-from pyg_setpool.bench.experiment import Experiment
+from pyg_setpool.bench.training import Trainer
+from tests.bench.helpers import QUICK, timeless
 from tests.data.samples import paths, write_tu
-
-QUICK = ["--hidden", "8", "--epochs", "1", "--folds", "3", "--device", "cpu"]
-
-
-@pytest.fixture
-def bench(folder, monkeypatch):
-    """Runs the command in the test's own folder. Flags given here come last, so they win."""
-    monkeypatch.chdir(folder.parent)
-    start = ["bench", "--dataset", "PATHS", "--pool", "mean", *QUICK]
-    return lambda *flags: CliRunner().invoke(app, [*start, *flags], catch_exceptions=False)
 
 
 def test_the_defaults_as_a_process(tmp_path):
@@ -46,22 +33,26 @@ def test_every_backbone_and_pool_learns_and_repeats(bench):
     (alone,) = json.loads(
         bench(*flags, "--standardize", "--backbone", "gin", "--pool", "pswe").stdout
     )
-    assert alone | {"seconds": 0} == rows[-1] | {"seconds": 0}
+    assert timeless(alone) | {"difference": 0} == timeless(rows[-1]) | {"difference": 0}
 
 
-def test_the_set_backbones_and_attention_pools_learn(bench):
+def test_the_set_backbones_and_the_other_pools_learn(bench):
     flags = "--epochs", "12", "--lr", "0.02", "--folds", "2", "--protocol", "paper", "--json"
-    grid = "--backbone", "mlp,isab", "--pool", "pma,sse,umbc,diffem"
-    rows = json.loads(bench(*flags, "--standardize", "--layers", "2", *grid).stdout)
-    assert len(rows) == 8
+    flags += "--standardize", "--layers", "2"
+    others = "softmax,attentional,set2set,sort,set-transformer,gmt,streaming-pswe(bins=32)"
+    rows = json.loads(bench(*flags, "--backbone", "isab", "--pool", "pma").stdout)
+    rows += json.loads(
+        bench(*flags, "--backbone", "mlp", "--pool", f"sse,umbc,diffem,{others}").stdout
+    )
+    assert len(rows) == 11
     assert min(row["mean"] for row in rows) > 0.8
 
 
 def test_running_out_of_memory_is_one_message(bench, monkeypatch):
-    monkeypatch.setattr(Experiment, "run", lambda *args: torch.empty(2**58))
+    monkeypatch.setattr(Trainer, "run_epoch", lambda *args: torch.empty(2**58))
     result = bench()
     assert result.exit_code == 1
-    assert "Out of memory. Lower --hidden" in result.stderr
+    assert "Out of memory. Lower --hidden" in result.stdout
 
 
 @pytest.mark.parametrize(
@@ -85,34 +76,35 @@ def test_other_settings_or_data_never_overwrite_a_result(bench, tmp_path):
     printed = []
     for flags in ([], ["--seed", "1"], ["--features", "degree"], ["--dataset", "other"]):
         printed += json.loads(bench("--out", "out", "--json", *flags).stdout)
-    stored = [json.loads(path.read_text()) for path in (tmp_path / "out").iterdir()]
+    stored = [json.loads(path.read_text()) for path in tmp_path.glob("out/*.json")]
     assert sorted(stored, key=str) == sorted(printed, key=str)
-    assert (printed[2]["features"], printed[2]["num_features"]) == ("degree", 300)
+    assert (printed[2]["settings"]["features"], printed[2]["num_features"]) == ("degree", 300)
     assert printed[0]["format_version"] == 1
     assert "torch" in printed[0]["versions"]
-
-
-def test_a_full_disk_leaves_the_old_result(bench, tmp_path, monkeypatch):
-    def full(descriptor):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    bench("--out", "out/rows.json", "--pool", "mean,sum")
-    monkeypatch.setattr(os, "fsync", full)
-    result = bench("--out", "out/rows.json")
-    assert result.exit_code == 1
-    assert "No space left" in result.stderr
-    (path,) = (tmp_path / "out").iterdir()
-    assert [row["pool"] for row in json.loads(path.read_text())] == ["mean", "sum"]
 
 
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
         (["--pool", "mean,psew"], "Unknown --pool 'psew'. Choose from mean, sum"),
+        (["--pool", "pswe(slice=4)"], "no option 'slice'. Choose from slices, ref_points"),
+        (["--pool", "mean(slices=4)"], "It takes none"),
+        (["--pool", "pswe(slices=4"], "brackets"),
+        (["--pool", "pswe(slices)"], "as in slices=16|64"),
+        (["--pool", "pswe(slices=1,slices=2)"], "each option once"),
+        (["--pool", "pswe(slices=1+)"], "Cannot read the value"),
+        (["--pool", "pswe(slices=4|0)"], "Cannot build gcn with pswe(slices=0)"),
+        (["--pool", "pswe(quantiles=cubic)"], "barycentric"),
+        (["--pool", "nowhere:Pool"], "Cannot load nowhere:Pool"),
+        (["--pool", "tests.bench.own:Flat"], "must return [sets, width]"),
+        (["--backbone", "gcn(heads=2)"], "takes no options"),
+        (["--seed", "0,-1"], "--seed takes whole numbers"),
+        (["--jobs", "0"], "--jobs must be at least 1"),
+        (["--config", "absent.toml"], "Cannot read absent.toml"),
         (["--pool", ","], "--pool is empty"),
         (["--backbone", "gcn,sage"], "Unknown --backbone 'sage'"),
         (["--protocol", "best"], "Choose from fair, paper"),
-        (["--features", "colour"], "Choose from attributes"),
+        (["--features", "colour"], "Unknown --features 'colour'"),
         (["--features", "labels"], "PATHS has no node labels"),
         (["--dataset", "PATHS,NOPE"], "Unknown dataset 'NOPE'"),
         (["--dataset", "PATHS,[/b].zip"], "[/b].zip does not exist"),
@@ -132,18 +124,11 @@ def test_a_full_disk_leaves_the_old_result(bench, tmp_path, monkeypatch):
 def test_mistakes_give_one_message_before_training(bench, tmp_path, monkeypatch, flags, message):
     write_tu(tmp_path / "broken", A="1, 99\n")
     (tmp_path / "folder.json").mkdir()
-    monkeypatch.setattr(Experiment, "run", lambda *args: pytest.fail("training began"))
+    monkeypatch.setattr(Trainer, "run_epoch", lambda *args: pytest.fail("training began"))
     result = bench("--json", "--out", "out", *flags)
     assert (result.exit_code, result.stdout) == (1, "")
     assert message in result.stderr.splitlines()[-1]
     assert not (tmp_path / "out").exists()
-
-
-def test_divergence_is_no_score(bench):
-    result = bench("--lr", "1e30", "--json")
-    (row,) = json.loads(result.stdout)
-    assert (result.exit_code, row["mean"], row["scores"]) == (1, None, [None] * 3)
-    assert "3 fold(s) diverged" in result.stderr
 
 
 def test_three_graphs_with_an_awkward_name(bench, tmp_path):

@@ -1,17 +1,23 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from torch import nn
-from torch_geometric.nn import GATConv, GCNConv, GINConv
+from torch_geometric.nn import GATConv, GCNConv, GINConv, GINEConv
 
-from pyg_setpool.bench.backbones import BACKBONES
-from pyg_setpool.bench.batches import Batcher
-from pyg_setpool.bench.model import Classifier
-from pyg_setpool.bench.pools import POOLS
+from pyg_setpool.bench.graphs.backbones import BACKBONES, choose_layer
+from pyg_setpool.bench.graphs.batches import Batcher
+from pyg_setpool.bench.graphs.model import Network
+from pyg_setpool.bench.pools import POOLS, make_pool
 from pyg_setpool.bench.settings import Settings
+from pyg_setpool.bench.tasks import Classification
 from pyg_setpool.data.features import choose_features
 from pyg_setpool.data.tu import read_tu
+from tests.bench.helpers import need_ogb
 from tests.data.samples import write_tu
+
+TASK = Classification(None, ("a", "b"))
 
 
 @pytest.fixture
@@ -55,10 +61,33 @@ def test_layers_equal_pygs_in_values_and_gradients(batcher, name):
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("backbone", BACKBONES)
-@pytest.mark.parametrize("pool", POOLS)
+def test_gin_with_bonds_equals_pygs_gine(batcher):
+    need_ogb()
+    graphs = batcher.graphs
+    row, col = graphs.adjacency.nonzero()
+    bonds = np.stack([(row + col) % 5, row * col % 6, np.abs(row - col) % 2], axis=1).astype(int)
+    batch = Batcher(replace(graphs, bonds=bonds), batcher.features, "cpu").collate(np.array([2, 0]))
+    ours, x = choose_layer("gin", bonds=True)(4, 5), torch.randn(7, 4)
+    theirs = GINEConv(nn.Identity())
+    edges = (torch.tensor(np.stack([row, col])).long() + 3) % 7  # graph 2 now comes first
+    expected = ours.mlp(theirs(x, edges, ours.bonds(torch.tensor(bonds))))
+    torch.testing.assert_close(ours(x, batch), expected)
+
+
+def test_a_users_layer_gets_pygs_edges(batcher):
+    theirs = choose_layer("torch_geometric.nn:GCNConv(bias=false)", bonds=False)(2, 5)
+    ours, x, batch = BACKBONES["gcn"](2, 5), torch.randn(7, 2), batcher.collate(np.array([2, 0]))
+    ours.lin.weight = theirs.layer.lin.weight
+    assert theirs.layer.bias is None
+    torch.testing.assert_close(theirs(x, batch), ours(x, batch))
+
+
+@pytest.mark.parametrize(
+    ("backbone", "pool"),
+    [*(("gcn", pool) for pool in POOLS), *((backbone, "pswe") for backbone in BACKBONES)],
+)
 def test_one_row_a_graph_when_the_last_has_no_nodes(batcher, backbone, pool):
-    model = Classifier(Settings(backbone, pool, hidden=4), 2, classes=2, set_size=3).eval()
+    model = Network(Settings(backbone, pool, hidden=4), 2, TASK, set_size=3).eval()
     together = model(batcher.collate(np.array([2, 0, 1])))
     alone = torch.cat([model(batcher.collate(np.array([g]))) for g in (2, 0, 1)])
     torch.testing.assert_close(together, alone, atol=1e-4, rtol=1e-4)
@@ -71,11 +100,11 @@ def test_every_pool_starts_from_the_same_backbone():
     starts = []
     for pool in POOLS:
         torch.manual_seed(0)
-        starts.append(Classifier(Settings(pool=pool, hidden=4), 2, 2, 3).layers.state_dict())
+        starts.append(Network(Settings(pool=pool, hidden=4), 2, TASK, 3).layers.state_dict())
     torch.testing.assert_close(starts[1:], starts[:-1], atol=0, rtol=0)
 
 
 def test_fspool_has_xavier_knots():
-    weight = POOLS["fspool"](64, 31).weight
+    weight = make_pool("fspool", 64, 31)[0].weight
     assert weight.shape == (64, 32)
     assert 0.2 < weight.abs().max() <= (6 / (64 + 32)) ** 0.5

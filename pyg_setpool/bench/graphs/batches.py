@@ -1,7 +1,7 @@
 """Mini-batches cut from a dataset's flat arrays, with no loop over graphs."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -21,12 +21,23 @@ class Batch(NamedTuple):
     rowptr: Tensor  # [n + 1]
     col: Tensor  # [entries]
     norm: Tensor  # [entries], GCN's weights: 1 / sqrt(degree of row x degree of column)
+    bonds: Tensor | None  # [edges, 3], in the order of `edge_index`
+    filled: Tensor | None  # [B], whether a graph has nodes; None if all do
+
+    def rows(self) -> Tensor:
+        return torch.repeat_interleave(self.rowptr.diff(), output_size=len(self.col))
+
+    def edge_index(self) -> Tensor:
+        """As PyG has it: sources above targets, without self-loops."""
+        edges = torch.stack([self.col, self.rows()])
+        return edges[:, edges[0] != edges[1]]
 
 
 class Batcher:
     def __init__(self, graphs: Graphs, features: Features, device: str) -> None:
         self.graphs, self.features, self.device = graphs, features, device
         looped = (graphs.adjacency + identity(graphs.ptr[-1], dtype=bool, format="csr")).tocsr()
+        looped.sort_indices()  # as the bonds are
         self.rowptr = looped.indptr.astype(np.int64)
         degree = np.diff(self.rowptr)
         row = np.arange(len(degree)).repeat(degree)
@@ -39,8 +50,23 @@ class Batcher:
         graph = np.arange(len(ids)).repeat(np.diff(ptr))
         col = np.arange(len(nodes)).repeat(np.diff(rowptr)) + self.hop[entries]
         x, y = self.features.dense(nodes), self.graphs.y[ids]
-        arrays = x, y, graph, rowptr, col, self.norm[entries]
-        return Batch(*(torch.from_numpy(array).to(self.device) for array in arrays))
+        bonds, filled = self.graphs.bonds, np.diff(ptr) > 0
+        if bonds is not None:
+            bonds = bonds[gather_ranges(self.graphs.adjacency.indptr, nodes)[0]]
+        arrays = (
+            x,
+            y,
+            graph,
+            rowptr,
+            col,
+            self.norm[entries],
+            bonds,
+            None if all(filled) else filled,
+        )
+        tensors: list[Any] = [
+            a if a is None else torch.from_numpy(a).to(self.device) for a in arrays
+        ]
+        return Batch(*tensors)
 
     def batches(self, ids: np.ndarray, size: int) -> Iterator[Batch]:
         return (self.collate(ids[start : start + size]) for start in range(0, len(ids), size))

@@ -1,5 +1,7 @@
-"""The layers that `--backbone` names. The GNNs equal PyG's, with no [edges, channels] tensor."""
+"""The layers that `--backbone` names. The GNNs equal PyG's. Only bonds need a row an edge."""
 
+import functools
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +12,12 @@ from torch.nn import functional as F
 from torch_geometric.utils import softmax
 
 from pyg_setpool import ISAB
-from pyg_setpool.bench.batches import Batch
+from pyg_setpool.bench import plugins
+from pyg_setpool.bench.errors import BenchError
+from pyg_setpool.bench.graphs.batches import Batch
+from pyg_setpool.bench.settings import check_name
+from pyg_setpool.bench.specs import parse
+from pyg_setpool.data.ogb import bond_encoder
 
 
 def _product(x: Tensor, batch: Batch, values: Tensor | None) -> Tensor:
@@ -63,7 +70,7 @@ class GATLayer(nn.Module):
     def forward(self, x: Tensor, batch: Batch) -> Tensor:
         x = F.linear(x, self.weight)
         source, target = self.attention @ x.T  # [n] each
-        row = torch.repeat_interleave(batch.rowptr.diff(), output_size=len(batch.col))
+        row = batch.rows()
         logits = F.leaky_relu(source.index_select(0, batch.col) + target.index_select(0, row), 0.2)
         return _product(x, batch, softmax(logits, row, num_nodes=len(x))) + self.bias
 
@@ -80,6 +87,19 @@ class GINLayer(nn.Module):
 
     def forward(self, x: Tensor, batch: Batch) -> Tensor:
         return self.mlp(_SymmetricProduct.apply(x, batch, None))
+
+
+class BondGINLayer(GINLayer):
+    """`GINEConv` (Hu et al., 2020) on ogb's bond encoder: each edge sends relu(source + bond)."""
+
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__(in_channels, out_channels)
+        self.bonds = bond_encoder(in_channels)
+
+    def forward(self, x: Tensor, batch: Batch) -> Tensor:
+        source, target = batch.edge_index()
+        messages = (x.index_select(0, source) + self.bonds(batch.bonds)).relu()
+        return self.mlp(x.index_add(0, target, messages))
 
 
 class MLPLayer(nn.Module):
@@ -106,6 +126,20 @@ class ISABLayer(nn.Module):
         return self.isab(self.lin(x), batch.graph, dim_size=len(batch.y))
 
 
+class UsersLayer(nn.Module):
+    """A layer in PyG's style. It gets those of `edge_index` and `batch` that it has names for."""
+
+    def __init__(self, text: str, in_channels: int, out_channels: int) -> None:
+        super().__init__()
+        spec = parse(text)
+        self.layer = plugins.load(spec.name)(in_channels, out_channels, **spec.options)
+        self.wanted = set(inspect.signature(self.layer.forward).parameters)
+
+    def forward(self, x: Tensor, batch: Batch) -> Tensor:
+        inputs = {"edge_index": batch.edge_index(), "batch": batch.graph}
+        return self.layer(x, **{name: inputs[name] for name in inputs.keys() & self.wanted})
+
+
 # Each takes the input and the output width, and makes a layer called as `layer(x, batch)`.
 BACKBONES: dict[str, Callable[[int, int], nn.Module]] = {
     "gcn": GCNLayer,
@@ -114,3 +148,13 @@ BACKBONES: dict[str, Callable[[int, int], nn.Module]] = {
     "mlp": MLPLayer,
     "isab": ISABLayer,
 }
+
+
+def choose_layer(text: str, bonds: bool) -> Callable[[int, int], nn.Module]:
+    spec = parse(text)
+    if spec.is_users:
+        return functools.partial(UsersLayer, text)
+    check_name("backbone", spec.name, [*BACKBONES, "module:Class"])
+    if spec.options:
+        raise BenchError(f"The backbone {spec.name} takes no options. Use --hidden and --layers.")
+    return BondGINLayer if bonds and spec.name == "gin" else BACKBONES[spec.name]

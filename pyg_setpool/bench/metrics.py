@@ -1,0 +1,39 @@
+"""The scores that are stored, and how they are shown."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Metric(NamedTuple):
+    label: str
+    sign: int  # 1 if higher is better, else -1
+    percent: bool
+
+    @property
+    def heading(self) -> str:
+        return f"{self.label} (%)" if self.percent else self.label
+
+    @property
+    def scale(self) -> int:
+        return 100 if self.percent else 1
+
+    def show(self, value: float, sign: str = "") -> str:
+        return f"{self.scale * value:{sign}.{1 if self.percent else 3}f}"
+
+
+METRICS = {
+    "accuracy": Metric("Accuracy", 1, percent=True),
+    "rocauc": Metric("ROC-AUC", 1, percent=True),
+    "ap": Metric("AP", 1, percent=True),
+    "rmse": Metric("RMSE", -1, percent=False),
+    "mae": Metric("MAE", -1, percent=False),
+    "nll": Metric("NLL", -1, percent=False),
+    "ece": Metric("ECE", -1, percent=True),
+}
+
+
+def calibration_error(confidence: np.ndarray, hit: np.ndarray, bins: int = 15) -> float:
+    """ECE (Guo et al., 2017): the mean gap between confidence and hit rate, in equal bins."""
+    place = np.minimum((confidence * bins).astype(np.int64), bins - 1)
+    return float(np.abs(np.bincount(place, weights=confidence - hit)).sum() / len(place))

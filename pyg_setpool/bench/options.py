@@ -1,0 +1,155 @@
+"""What a comparison is asked for, whether by flags, a TOML file or Python."""
+
+import difflib
+import os
+import sys
+from dataclasses import dataclass, fields
+from numbers import Integral, Real
+from pathlib import Path
+from types import UnionType
+from typing import Any, get_args
+
+from pyg_setpool.bench import plugins
+from pyg_setpool.bench.errors import BenchError
+from pyg_setpool.bench.settings import Settings, check_least
+from pyg_setpool.bench.specs import expand
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+_NOUNS = {
+    bool: "true or false",
+    int: "a whole number",
+    float: "a number",
+    str: "text",
+    Path: "a path",
+}
+_PATHS = ("root", "out", "splits")
+_NAMES_OR_PATHS = ("dataset", "groups")
+
+
+@dataclass(frozen=True)
+class Options:
+    """Those that are not `Settings`, or that list several values of one."""
+
+    dataset: Any = "digits"
+    backbone: Any = "gcn"
+    pool: Any = "mean,fspool,pswe"
+    seed: Any = 0
+    task: str | None = None
+    target: Any = None
+    splits: Path | None = None
+    groups: Any = None
+    root: Path = Path("data")
+    out: Path | None = None
+    save: bool = False
+    tensorboard: bool = False
+    jobs: int = 1
+    threads: int | None = None
+    device: str = "auto"
+
+    def __post_init__(self) -> None:
+        check_least("jobs", self.jobs, 1)
+        check_least("threads", 1 if self.threads is None else self.threads, 1)
+        for name in ("save", "tensorboard"):
+            if getattr(self, name) and self.out is None:
+                raise BenchError(f"--{name} needs a place for its files. Pass a folder as --out.")
+
+    def datasets(self) -> list[Any]:
+        """Names, paths, and datasets in memory. A list of graphs is one dataset."""
+        source = self.dataset
+        if isinstance(source, str):  # a path may have commas of its own
+            return [source] if os.path.exists(source) else _names("dataset", source)
+        if isinstance(source, list | tuple) and all(map(_is_path, source)):
+            return _not_empty("dataset", list(source))
+        return [source]
+
+    def seeds(self) -> list[int]:
+        words = _names("seed", ",".join(map(str, _listed(self.seed))))
+        if not all(word.isdecimal() for word in words):
+            raise BenchError(f"--seed takes whole numbers from 0, such as 0,1,2, not {self.seed}.")
+        return sorted(set(map(int, words)))
+
+    def targets(self) -> Any:
+        return _names("target", self.target) if isinstance(self.target, str) else self.target
+
+
+def gather(config: Any, given: dict[str, Any]) -> tuple[Options, list[Settings]]:
+    """The options, and the settings of each row. What is `given` wins over the file."""
+    values = (_read_config(_expand(config)) if config else {}) | given
+    kinds = {field.name: field.type for field in (*fields(Settings), *fields(Options))}
+    for name, value in values.items():
+        if name not in kinds:
+            close = difflib.get_close_matches(name, kinds, n=1)
+            remedy = f"Did you mean {close[0]!r}?" if close else f"Choose from {', '.join(kinds)}."
+            raise BenchError(f"Unknown option {name!r}. {remedy}")
+        values[name] = _convert(name, value, kinds[name])
+    own = [field.name for field in fields(Options)]
+    options = Options(**{name: values.pop(name) for name in own if name in values})
+    return options, [
+        Settings(backbone=backbone, pool=pool, **values)
+        for backbone in _specs("backbone", options.backbone)
+        for pool in _specs("pool", options.pool)
+    ]
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        content = tomllib.loads(path.read_text("utf-8-sig"))
+    except OSError as error:
+        raise BenchError(f"Cannot read {path}: {error.strerror}. Check --config.") from error
+    except ValueError as error:
+        raise BenchError(f"{path} is not TOML in UTF-8: {error}.") from error
+
+    def beside(name: str, value: Any) -> Any:
+        """A path starts from the file's folder."""
+        if isinstance(value, list):
+            return [beside(name, item) for item in value]
+        if not isinstance(value, str) or name not in (*_PATHS, *_NAMES_OR_PATHS):
+            return value
+        place = path.parent / _expand(value)
+        return str(place) if name in _PATHS or os.path.exists(place) else value
+
+    return {key.replace("-", "_"): beside(key, value) for key, value in content.items()}
+
+
+def _convert(name: str, value: Any, kind: Any) -> Any:
+    if kind is Any or (value is None and isinstance(kind, UnionType)):
+        return value
+    kind = (*get_args(kind), kind)[0]
+    if kind is Path and _is_path(value):
+        return _expand(value)
+    accepted = {int: Integral, float: Real}.get(kind, kind)
+    if not isinstance(value, accepted) or isinstance(value, bool) != (kind is bool):
+        raise BenchError(f"The option {name} must be {_NOUNS[kind]}, not {value!r}.")
+    return kind(value)
+
+
+def _specs(flag: str, choices: Any) -> list[str]:
+    specs = [str(spec) for choice in _listed(choices) for spec in expand(plugins.name_of(choice))]
+    return _not_empty(flag, specs)
+
+
+def _names(flag: str, text: str) -> list[str]:
+    return _not_empty(flag, [name for part in text.split(",") if (name := part.strip())])
+
+
+def _not_empty(flag: str, names: list[Any]) -> list[Any]:
+    if not names:
+        raise BenchError(f"--{flag} is empty. Give it a name, or several separated by commas.")
+    return list(dict.fromkeys(names))
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple | range) else [value]
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def _expand(path: Any) -> Path:
+    """Shells leave the tilde of `--out=~/results` alone."""
+    return Path(os.path.expanduser(path))

@@ -1,0 +1,90 @@
+"""Pools and backbones by name, with options: `mean,pswe(slices=16|64),my_module:MyPool`."""
+
+import ast
+import itertools
+import math
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from pyg_setpool.bench.errors import BenchError
+
+_WORDS = {"true": True, "false": False, "none": None, "inf": math.inf, "-inf": -math.inf}
+_WORD = r"[A-Za-z_][\w-]*"
+
+
+class Spec(NamedTuple):
+    name: str
+    options: dict[str, Any]
+
+    @property
+    def is_users(self) -> bool:
+        return ":" in self.name
+
+    def __str__(self) -> str:
+        """The one spelling by which results are stored."""
+        options = ",".join(f"{key}={_spell(self.options[key])}" for key in sorted(self.options))
+        return f"{self.name}({options})" if options else self.name
+
+
+def expand(text: str) -> list[Spec]:
+    """Every entry of a list, and every combination of the values that `|` separates."""
+    return [spec for entry in _split(text, ",") for spec in _sweep(entry)]
+
+
+def parse(text: str) -> Spec:
+    (spec,) = expand(text)
+    return spec
+
+
+def _sweep(entry: str) -> Iterator[Spec]:
+    match = re.fullmatch(r"([^\s()]+)\s*(?:\((.*)\))?", entry, re.DOTALL)
+    if not match:
+        raise BenchError(f"Cannot read {entry!r}. Write a name, or one such as pswe(slices=16|64).")
+    users = ":" in match[1]
+    values: dict[str, list[Any]] = {}
+    for option in _split(match[2] or "", ","):
+        key, _, text = (part.strip() for part in option.partition("="))
+        key = key.replace("-", "_")
+        key = key if users else key.removeprefix("num_")
+        if key in values or not key.isidentifier() or not _split(text, "|"):
+            raise BenchError(
+                f"Cannot read {option!r} in {entry!r}. Give each option once, as in slices=16|64."
+            )
+        values[key] = [_value(value) for value in _split(text, "|")]
+    name = match[1] if users else match[1].lower().replace("_", "-")
+    for chosen in itertools.product(*values.values()):
+        yield Spec(name, dict(zip(values, chosen, strict=True)))
+
+
+def _split(text: str, separator: str) -> list[str]:
+    """At the separators outside brackets and quotes."""
+    parts, depth = [""], 0
+    for token in re.findall(r"""'[^']*'|"[^"]*"|.""", text, re.DOTALL):
+        depth += (token in ("(", "[")) - (token in (")", "]"))
+        if token == separator and depth == 0:
+            parts.append("")
+        else:
+            parts[-1] += token
+    if depth:
+        raise BenchError(f"The brackets of {text!r} do not match. Write as in pswe(slices=16|64).")
+    return [part.strip() for part in parts if part.strip()]
+
+
+def _value(text: str) -> Any:
+    if text.lower() in _WORDS or re.fullmatch(_WORD, text):
+        return _WORDS.get(text.lower(), text)
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError, TypeError):
+        raise BenchError(
+            f"Cannot read the value {text!r}. Give a number, a word, quoted text or a [list]."
+        ) from None
+
+
+def _spell(value: Any) -> str:
+    if value is None or isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, str) and re.fullmatch(_WORD, value) and value.lower() not in _WORDS:
+        return value
+    return repr(value)

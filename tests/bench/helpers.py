@@ -1,0 +1,46 @@
+import csv
+import importlib.util
+import json
+from pathlib import Path
+
+import pytest
+
+QUICK = ["--hidden", "8", "--epochs", "1", "--folds", "3", "--device", "cpu"]
+SMALL = {"pool": "mean", "hidden": 8, "epochs": 4, "folds": 3, "batch_size": 8, "lr": 0.02}
+SMALL |= {"layers": 2, "threads": 1, "device": "cpu", "quiet": True}
+
+
+def need_ogb():
+    if not importlib.util.find_spec("ogb"):  # importing it would look for a newer version online
+        pytest.skip("ogb is not installed")
+
+
+def timeless(content):
+    """Rows or folds without what the clock decides."""
+    if isinstance(content, dict):
+        return {key: timeless(content[key]) for key in content if not key.endswith("seconds")}
+    return [timeless(item) for item in content] if isinstance(content, list) else content
+
+
+def stored_folds(out):
+    """Every file's learning curves and settings, by its place."""
+    paths = sorted(Path(out).glob("folds/*/*.json"))
+    return {str(path.relative_to(out)): timeless(json.loads(path.read_text())) for path in paths}
+
+
+def read_csv(path):
+    with open(path, newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def write_splits(path, count=30):
+    """Three folds in the format of Errica et al."""
+    folds = []
+    for fold in range(3):
+        test = list(range(count * fold // 3, count * (fold + 1) // 3))
+        rest = [graph for graph in range(count) if graph not in test]
+        folds.append(
+            {"test": test, "model_selection": [{"train": rest[6:], "validation": rest[:6]}]}
+        )
+    path.write_text(json.dumps(folds))
+    return path
