@@ -1,4 +1,4 @@
-"""What counts as a chunk, and how to tell that a second pass gave the same ones."""
+"""What counts as a chunk."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -7,9 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
-
-_BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-_ODD = 0x5851F42D4C957F2D
 
 
 class Chunk(NamedTuple):
@@ -81,28 +78,3 @@ def _as_tensor(name: str, value: Any) -> Tensor:
             f"{came[:60]}. Convert it with torch.as_tensor or to_dense()"
         )
     return value
-
-
-class Digest:
-    """A running checksum of chunks. It stays on their device, which therefore never waits."""
-
-    def __init__(self) -> None:
-        self.value = torch.zeros((), dtype=torch.long, device="cpu")
-
-    def add(self, chunk: Chunk) -> None:
-        # Row sums notice any new order of the elements, and column sums one of the channels.
-        x = chunk.x.detach().reshape(chunk.x.size(0), -1)
-        bits = _bits(x)
-        parts = [_bits(x.sum(1)), bits.sum(0, dtype=bits.dtype)]
-        if chunk.index is not None:
-            parts.append(chunk.index.to(x.device))
-        words = torch.cat([part.long() for part in parts])
-        place = torch.arange(1, words.size(0) + 1, device=x.device)
-        self.value = (self.value.to(x.device) + ((words ^ (words >> 32)) * place).sum()) * _ODD
-
-    def matches(self, other: "Digest") -> bool:
-        return int(self.value) == int(other.value)
-
-
-def _bits(x: Tensor) -> Tensor:
-    return x.view(_BITS[x.element_size()])

@@ -12,14 +12,14 @@ from torch.nn.parameter import is_lazy
 
 from pyg_setpool.ops.backend import reference_is_requested, use_backend
 from pyg_setpool.ops.precision import widen
-from pyg_setpool.streaming.chunks import Chunk, Digest, as_chunk, move, select
-from pyg_setpool.streaming.encoder import check_leaves, differ, encode, try_out
+from pyg_setpool.streaming.chunks import Chunk, as_chunk, move, select
+from pyg_setpool.streaming.encoder import check_leaves, encode, try_out
+from pyg_setpool.streaming.notes import Notes
 from pyg_setpool.streaming.pool import StreamingPool
 from pyg_setpool.streaming.randomness import Tape
 from pyg_setpool.streaming.state import BaseState, S
 
 _END = object()
-_GLIMPSE = 4096  # values of the encoder's first result, which the replay must give again
 
 
 class Passes(Module):
@@ -30,8 +30,7 @@ class Passes(Module):
         self.pool, self.encoder, self.source = pool, encoder, chunks
         self.device = pool._any_parameter().device
         self.fraction, self.seed = 1.0, 0  # of the sample that gradients go through
-        self.tape, self.digest = Tape(self.device, chunks), Digest()
-        self.glimpse: Tensor | None = None
+        self.tape, self.notes, self.tried = Tape(self.device, chunks), Notes(), False
         self.grad = torch.is_grad_enabled()
         self.autocast = {
             kind: (torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind))
@@ -42,16 +41,16 @@ class Passes(Module):
 
     def stream(self, state: S, replayed: bool) -> S:
         """The first pass. If it is to be ``replayed``, it takes notes and builds no graph."""
-        tried = False
         for step, chunk, rows in self._read(record=replayed):
             if replayed:
                 self._note(chunk, rows)
             with self._setting(grad=self.grad and not replayed):
                 x, index = move(chunk, self.device)
-                if (encoder := self.encoder) is not None:
-                    tried = tried or self._try_out(encoder, x)
-                    x = self._encode(encoder, step, x, rows) if replayed else encode(encoder, x)
+                if self.encoder is not None:
+                    self._try_out(self.encoder, x)
+                    x = self._encode(self.encoder, step, x, rows, record=replayed)
                 state = self.pool.update(state, x, index)
+                del x  # before the next chunk is read
         return state
 
     def forward(
@@ -60,26 +59,32 @@ class Passes(Module):
         """The replay. From the gradients of the sums, gives those of ``parameters``, and by their
         place those of the chunks that need one."""
         totals: list[Tensor | None] = [None] * len(parameters)
-        of_chunks, digest, glimpse = {}, Digest(), None
+        of_chunks, notes = {}, Notes()
         with self.tape.fork():
             for step, chunk, rows in self._read(record=False):
                 leaf = chunk.x.detach().requires_grad_(chunk.x.requires_grad)
-                with self._setting(grad=True):
-                    sample = select(Chunk(leaf, chunk.index), rows)
-                    digest.add(sample)
-                    x, index = move(sample, self.device)
-                    if self.encoder is not None:
-                        self.tape.rewind(("encode", step))
-                        x = encode(self.encoder, x)
-                        glimpse = _glimpse(x) if glimpse is None else glimpse
-                    part = self.pool.update(blank, x, index)
+                part = self._repeat(blank, step, Chunk(leaf, chunk.index), rows, notes)
                 inputs = [*parameters, leaf] if leaf.requires_grad else parameters
-                found = _pull_back(part, grads, leaf.size(0) / x.size(0), inputs)
+                found = _pull_back(
+                    part, grads, 1 if rows is None else len(leaf) / len(rows), inputs
+                )
                 totals = list(map(_add, totals, found))
                 if leaf.requires_grad:
                     of_chunks[step] = found[-1]
-        self._check_replay(digest, glimpse)
+                del part, found  # or they would split the memory that the next chunk reuses
+        self.notes.check_replay(notes)
         return totals, of_chunks
+
+    def _repeat(self, blank: S, step: int, chunk: Chunk, rows: Tensor | None, notes: Notes) -> S:
+        with self._setting(grad=True):
+            sample = select(chunk, rows)
+            notes.add(sample)
+            x, index = move(sample, self.device)
+            if self.encoder is not None:
+                self.tape.rewind(("encode", step))
+                x = encode(self.encoder, x)
+                notes.glance(x, None)
+            return self.pool.update(blank, x, index)
 
     def _read(self, record: bool) -> Iterator[tuple[int, Chunk, Tensor | None]]:
         """Each chunk that has elements, after its place and before its sampled rows, if not all."""
@@ -119,46 +124,32 @@ class Passes(Module):
                 f"{type(self.source).__name__}. Pass what computes them as 'element_encoder', so "
                 f"that memory stays constant; or detach them, or pass list(chunks)"
             )
-        self.digest.add(select(chunk, rows))
+        self.notes.add(select(chunk, rows))
 
-    @torch.no_grad()
-    def _try_out(self, encoder: Module, x: Tensor) -> bool:
-        """Gives whether there were enough elements to try it on."""
-        if any(map(is_lazy, (*encoder.parameters(), *encoder.buffers()))):
-            encoder(x[:1].clone())  # creating them draws numbers that no replay would
-        if x.size(0) > 1:
-            try_out(encoder, x, self.tape)
-        return x.size(0) > 1
+    def _try_out(self, encoder: Module, x: Tensor) -> None:
+        if self.tried:
+            return
+        with torch.no_grad():
+            if any(map(is_lazy, (*encoder.parameters(), *encoder.buffers()))):
+                encoder(x[:1].clone())  # creating them draws numbers that no replay would
+            if x.size(0) > 1:
+                try_out(encoder, x, self.tape)
+                self.tried = True
 
-    def _encode(self, encoder: Module, step: int, x: Tensor, rows: Tensor | None) -> Tensor:
+    def _encode(
+        self, encoder: Module, step: int, x: Tensor, rows: Tensor | None, record: bool
+    ) -> Tensor:
+        if not record:
+            return encode(encoder, x)
         with self.tape.record(("encode" if rows is None else "all", step), repeats=rows is None):
             out = encode(encoder, x)
-        if rows is not None:
+        if rows is not None and self.tape.drew:
+            # The replay sees the sample alone, so the sample needs masks of its own.
             rows = rows.to(x.device)
-            if self.tape.drew:  # the replay sees the sample alone, so it needs masks of its own
-                with self.tape.record(("encode", step), repeats=True):
-                    out = out.index_copy(0, rows, encode(encoder, x.index_select(0, rows)))
-        if self.glimpse is None:
-            self.glimpse = _glimpse(out if rows is None else out[rows])
+            with self.tape.record(("encode", step), repeats=True):
+                out = out.index_copy(0, rows, encode(encoder, x.index_select(0, rows)))
+        self.notes.glance(out, rows)
         return out
-
-    def _check_replay(self, digest: Digest, glimpse: Tensor | None) -> None:
-        if not digest.matches(self.digest):
-            raise RuntimeError(
-                "Expected the same chunks in the same order when the backward pass reads them "
-                "again, got others. Leave them unchanged until then, also in the encoder (no "
-                "inplace=True on its input). Shuffle and augment with the default generators of "
-                "torch, NumPy or random, and without persistent_workers; or pass list(chunks)"
-            )
-        if glimpse is not None and self.glimpse is not None and differ(self.glimpse, glimpse, 0.02):
-            raise RuntimeError(
-                "Expected 'element_encoder' to give the same results when the backward pass calls "
-                "it again, got others. Call backward() before eval(), train() or any other change"
-            )
-
-
-def _glimpse(x: Tensor) -> Tensor:
-    return x.detach().flatten()[:: x.numel() // _GLIMPSE + 1].clone()
 
 
 def _pull_back(

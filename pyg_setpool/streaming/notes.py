@@ -1,0 +1,59 @@
+"""Tells whether a second pass over the chunks repeated the first."""
+
+import torch
+from torch import Tensor
+
+from pyg_setpool.streaming.chunks import Chunk
+from pyg_setpool.streaming.encoder import differ
+
+_BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_ODD = 0x5851F42D4C957F2D
+_GLIMPSE = 4096
+
+
+class Notes:
+    """A running checksum of the chunks, and some values of the encoder's first result.
+
+    Both stay on their device, which therefore does not wait for the host between chunks.
+    """
+
+    def __init__(self) -> None:
+        self._checksum = torch.zeros((), dtype=torch.long, device="cpu")
+        self._glimpse: Tensor | None = None
+
+    def add(self, chunk: Chunk) -> None:
+        # Row sums notice a new order of the elements, and column sums one of the channels.
+        x = chunk.x.detach().reshape(chunk.x.size(0), -1)
+        bits = _bits(x)
+        parts = [_bits(x.sum(1)), bits.sum(0, dtype=bits.dtype)]
+        if chunk.index is not None:
+            parts.append(chunk.index.to(x.device))
+        words = torch.cat([part.long() for part in parts])
+        place = torch.arange(1, words.size(0) + 1, device=x.device)
+        mixed = ((words ^ (words >> 32)) * place).sum()
+        self._checksum = (self._checksum.to(x.device) + mixed) * _ODD
+
+    def glance(self, encoded: Tensor, rows: Tensor | None) -> None:
+        if self._glimpse is None:
+            values = (encoded if rows is None else encoded[rows]).detach().flatten()
+            self._glimpse = values[:: values.numel() // _GLIMPSE + 1].clone()
+
+    def check_replay(self, replay: "Notes") -> None:
+        if int(self._checksum) != int(replay._checksum):
+            raise RuntimeError(
+                "Expected the same chunks in the same order when the backward pass reads them "
+                "again, got others. Leave them unchanged until then, also in the encoder (no "
+                "inplace=True on its input). Shuffle and augment with the default generators of "
+                "torch, NumPy or random, and without persistent_workers; or pass list(chunks)"
+            )
+        first, second = self._glimpse, replay._glimpse
+        # Not exactly, since torch may choose other kernels when it builds a graph.
+        if first is not None and second is not None and differ(first, second, tolerance=0.02):
+            raise RuntimeError(
+                "Expected 'element_encoder' to give the same results when the backward pass calls "
+                "it again, got others. Call backward() before eval(), train() or any other change"
+            )
+
+
+def _bits(x: Tensor) -> Tensor:
+    return x.view(_BITS[x.element_size()])
