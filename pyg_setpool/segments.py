@@ -9,6 +9,7 @@ from torch import Tensor
 from torch_geometric import Index
 
 _INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
+_MPS_ASSERTS = torch._C._dispatch_has_kernel_for_dispatch_key("aten::_assert_async.msg", "MPS")
 
 
 class Segments(NamedTuple):
@@ -78,7 +79,7 @@ def parse_sets(
     if torch.jit.is_tracing():
         raise RuntimeError(
             "torch.jit.trace would freeze the set sizes of the example input, so it is not "
-            "supported. Run the model eagerly"
+            "supported. Use torch.compile or torch.export"
         )
     _check_features(x, dim)
     if dim % x.dim() != 0:
@@ -119,10 +120,10 @@ def restore_layout(out: Tensor, x: Tensor, dim: int) -> Tensor:
 
 
 def values_are_readable(tensor: Tensor) -> bool:
-    """Whether Python may branch on the values: it stalls CUDA, and a compiler has none."""
+    """Whether Python may branch on the values: it stalls a GPU, and a compiler has none."""
     return (
         not torch.compiler.is_compiling()
-        and (tensor.is_cpu or tensor.is_mps)
+        and tensor.is_cpu
         and type(tensor) in (Tensor, torch.nn.Parameter)
         and torch._C._has_storage(tensor)
         and not torch._C._are_functorch_transforms_active()
@@ -132,14 +133,16 @@ def values_are_readable(tensor: Tensor) -> bool:
 
 def _for_checking(tensor: Tensor) -> Any:
     """The values in NumPy, whose calls cost a fraction of torch's, or else the tensor itself."""
-    if not values_are_readable(tensor):
-        return tensor
-    return tensor.numpy() if tensor.is_cpu else tensor.cpu().numpy()
+    return tensor.numpy() if values_are_readable(tensor) else tensor
 
 
 def require(condition: Any, expected: str, details: Callable[[], str]) -> None:
     """Raises ``ValueError`` unless ``condition`` holds, or else asserts it on its device."""
-    if isinstance(condition, Tensor) and not values_are_readable(condition):
+    if (
+        isinstance(condition, Tensor)
+        and not values_are_readable(condition)
+        and (_MPS_ASSERTS or not condition.is_mps)
+    ):
         torch._assert_async(condition, expected)
     elif not condition:
         raise ValueError(f"{expected}. {details()}")
@@ -193,7 +196,9 @@ def _check_ptr(ptr: Tensor, num_rows: int, dim_size: int | None) -> Tensor:
             f"and dim_size={dim_size}. Pass 0 followed by the running total of the set sizes"
         )
     bounds = _for_checking(ptr)
-    require(
+    return _require_bounds(
+        ptr,
+        num_rows,
         (bounds[0] == 0) & (bounds[-1] == num_rows) & (bounds[1:] >= bounds[:-1]).all(),
         "Expected 'ptr' to rise from 0 to the number of elements in 'x' and never fall",
         lambda: (
@@ -201,6 +206,15 @@ def _check_ptr(ptr: Tensor, num_rows: int, dim_size: int | None) -> Tensor:
             f"Pass 0 followed by the running total of the set sizes"
         ),
     )
+
+
+def _require_bounds(
+    ptr: Tensor, num_rows: int, sound: Any, expected: str, details: Callable[[], str]
+) -> Tensor:
+    require(sound, expected, details)
+    if torch.compiler.is_compiling():
+        # A compiler may move the assertion behind code that indexes with ptr.
+        return ptr.where(sound, (torch.arange(ptr.size(0), device=ptr.device) > 0) * num_rows)
     return ptr
 
 
@@ -216,12 +230,14 @@ def _from_index(index: Tensor, num_rows: int, dim_size: int | None) -> Segments:
     order, sets = None, _for_checking(index)
     if isinstance(sets, np.ndarray) and not np.count_nonzero(sets[1:] < sets[:-1]):
         bounds = sets.searchsorted(np.arange(dim_size + 1))
-        ptr = torch.from_numpy(bounds) if index.is_cpu else index.new_tensor(bounds)
+        ptr = torch.from_numpy(bounds)
     else:
         index, order = index.sort(stable=True)
         ptr = torch.searchsorted(index, torch.arange(dim_size + 1, device=index.device))
         bounds = _for_checking(ptr)
-    require(
+    ptr = _require_bounds(
+        ptr,
+        num_rows,
         (bounds[0] == 0) & (bounds[-1] == num_rows),
         "Expected every 'index' to be at least 0 and below 'dim_size'",
         lambda: (

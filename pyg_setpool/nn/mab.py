@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pyg_setpool.nn.checks import check_heads
 from pyg_setpool.nn.reset import reset
-from pyg_setpool.ops.attend import Heads, Tiles, set_products
+from pyg_setpool.ops.attend import Heads, Tiles, planned_shape, set_products
 from pyg_setpool.ops.precision import widen, without_autocast
 
 
@@ -57,12 +57,12 @@ class AttentionBlock(torch.nn.Module):
 
     def attend_to_own(self, a: Tensor, b: Tensor, tiles: Tiles) -> Tensor:
         """The output for rows ``a`` ``[N, C]``, each on its set's ``b`` ``[sets, K, C]``."""
-        (num_sets, count, channels), width = b.shape, self.channels // self.heads
-        keys, values = widen(self.project(b, slice(1, 3))).permute(
-            2, 0, 3, 1, 4
-        )  # [sets, heads, K, D]
+        count, channels, width = b.size(1), self.channels, self.channels // self.heads
+        num_rows, num_sets = planned_shape(a.size(0), b.size(0))
+        # [sets, heads, K, D] each
+        keys, values = widen(self.project(b, slice(1, 3))).permute(2, 0, 3, 1, 4)
         keys = keys / math.sqrt(width)
-        if a.size(0) * (channels + count - self.heads * count) <= 2 * num_sets * count * channels:
+        if num_rows * (channels + count - self.heads * count) <= 2 * num_sets * count * channels:
             queries = widen(self.project(a, slice(0, 1))).squeeze(1)
             weights = set_products(queries, keys, tiles).softmax(2)
             return self.finish(a, set_products(weights, values.mT, tiles))

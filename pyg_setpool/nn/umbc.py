@@ -145,9 +145,7 @@ class UMBCAggregation(StreamingAggregation):
     def _slots(self, pooled: Tensor, heads: Heads) -> Tensor:
         u = pooled + heads.query if self.residual else pooled
         u = u.unflatten(1, (self.num_parallel, self.heads)).transpose(2, 3).flatten(3).flatten(1, 2)
-        if isinstance(
-            self.norm1, torch.nn.LayerNorm
-        ):  # before narrowing: a sum may not fit float16
+        if isinstance(self.norm1, torch.nn.LayerNorm):  # first, since a sum may not fit float16
             scale, shift = self.norm1.weight.to(u.dtype), self.norm1.bias.to(u.dtype)
             u = torch.nn.functional.layer_norm(u, u.shape[-1:], scale, shift, self.norm1.eps)
         h = u.to(self.lin.weight.dtype)
@@ -158,7 +156,8 @@ class UMBCAggregation(StreamingAggregation):
             return slots
         luck = torch.rand(slots.size(1), device="cpu")  # the count decides a shape
         kept = ((luck >= self.slot_dropout) | (luck == luck.max())).nonzero()[:, 0]
-        return slots.index_select(1, kept.to(slots.device))
+        torch._check(kept.size(0) > 0)
+        return slots.index_select(1, kept.to(slots.device, non_blocking=True))
 
     def _encode_slots(self, slots: Tensor) -> Tensor:
         if self.slot_encoder is None:

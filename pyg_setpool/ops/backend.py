@@ -9,12 +9,13 @@ from contextlib import contextmanager
 
 import torch
 
-BACKENDS = ("auto", "torch", "numba")
+BACKENDS = ("auto", "torch", "numba", "triton")
 _CPU = torch.device("cpu")
 
 
 class _Request(threading.local):
-    name = "auto"
+    def __init__(self) -> None:
+        self.name = "auto"
 
 
 _request = _Request()
@@ -28,11 +29,11 @@ def use_backend(name: str) -> Iterator[None]:
     the forward pass later, so put the block inside the checkpointed function.
 
     Args:
-        name: ``"torch"`` is the reference, for any device. ``"numba"`` is the CPU kernel, and
-            raises where it cannot run. ``"auto"``, the default, takes the kernel on the CPU and
-            the reference elsewhere; if Numba is unusable it warns once and takes the reference.
-            Attention has no Numba kernel: unless ``"torch"`` is named, large sets on the CPU go
-            to BLAS set by set.
+        name: ``"torch"`` is the reference, for any device. ``"numba"`` is the CPU kernel and
+            ``"triton"`` the CUDA kernel; each raises where it cannot run. ``"auto"``, the default,
+            takes Numba on the CPU and the reference elsewhere; if Numba is unusable it warns once
+            and takes the reference. Attention has no kernel: unless ``"torch"`` is named, large
+            sets on the CPU go to BLAS set by set.
     """
     if name not in BACKENDS:
         raise ValueError(f"Unknown backend {name!r}. Choose one of {', '.join(BACKENDS)}")
@@ -48,20 +49,32 @@ def reference_is_requested() -> bool:
 
 
 def choose_backend(device: torch.device) -> str:
-    """The backend that serves tensors on ``device``: ``"numba"`` or ``"torch"``."""
-    if reference_is_requested():
-        return "torch"
-    if device != _CPU and device.type != "cpu":
-        obstacle = f"it runs on the CPU, and the input is on {device}"
-    elif torch._C._are_functorch_transforms_active():
-        obstacle = "torch.func transforms cannot see into its kernels"
-    else:
-        obstacle = _numba_obstacle(_request.name == "auto")
-    if not obstacle:
-        return "numba"
-    if _request.name == "numba":
-        raise RuntimeError(f'The "numba" backend cannot run: {obstacle}. Use "auto" or "torch"')
-    return "torch"
+    """The backend that serves tensors on ``device``: ``"numba"``, ``"triton"`` or ``"torch"``."""
+    name = _request.name
+    if name == "torch":
+        return name
+    if name == "auto":
+        # Triton stays opt-in until a GPU has passed the tests and shown it faster.
+        return "torch" if obstacle("numba", device, warn=True) else "numba"
+    if reason := obstacle(name, device):
+        raise RuntimeError(f'The "{name}" backend cannot run: {reason}. Use "auto" or "torch"')
+    return name
+
+
+def obstacle(kernel: str, device: torch.device, warn: bool = False) -> str:
+    """Why the backend ``kernel`` cannot serve tensors on ``device``; empty if it can."""
+    if torch._C._are_functorch_transforms_active():
+        return "torch.func transforms cannot see into its kernels"
+    return _fixed_obstacle(kernel, "cpu" if device == _CPU else device.type, warn)
+
+
+@torch.compiler.assume_constant_result  # the compiler could not follow the imports
+def _fixed_obstacle(kernel: str, device_type: str, warn: bool) -> str:
+    if kernel == "triton":
+        return _triton_obstacle(device_type)
+    if device_type != "cpu":
+        return f"it runs on the CPU, and the input is on {device_type}"
+    return _numba_obstacle(warn)
 
 
 @functools.cache
@@ -69,9 +82,20 @@ def _numba_obstacle(warn: bool) -> str:
     try:
         numba = importlib.import_module("numba")
     except Exception as error:  # a broken install also raises OSError, SystemError and others
-        obstacle = f"Numba does not import ({error}); 'pip install --upgrade numba' should mend it"
+        reason = f"Numba does not import ({error}); 'pip install --upgrade numba' should mend it"
     else:
-        obstacle = "NUMBA_DISABLE_JIT is set" if numba.config.DISABLE_JIT else ""
-    if obstacle and warn:
-        warnings.warn(f"pyg_setpool uses its slower torch backend: {obstacle}", stacklevel=2)
-    return obstacle
+        reason = "NUMBA_DISABLE_JIT is set" if numba.config.DISABLE_JIT else ""
+    if reason and warn:
+        warnings.warn(f"pyg_setpool uses its slower torch backend: {reason}", stacklevel=2)
+    return reason
+
+
+@functools.cache
+def _triton_obstacle(device_type: str) -> str:
+    try:
+        triton = importlib.import_module("triton")
+    except Exception as error:
+        return f"Triton does not import ({error}); it comes with torch's CUDA build for Linux"
+    if device_type == "cuda" or (device_type == "cpu" and triton.knobs.runtime.interpret):
+        return ""
+    return f"it runs on CUDA, and the input is on {device_type}"

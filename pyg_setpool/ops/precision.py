@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 from torch import Tensor
 
-_TILE = 256
+_TILE_BITS = 8
 
 
 def widen(x: Tensor) -> Tensor:
@@ -26,8 +26,10 @@ def sum_sets(x: Tensor, index: Tensor, num_sets: int) -> Tensor:
 
     It takes two stages, since a running float32 sum drifts by 1e-4 over a million terms.
     """
-    tile = index + torch.arange(x.size(0), device=x.device) // _TILE  # no two sets share a tile
-    num_tiles = num_sets + x.size(0) // _TILE
+    # No two sets share a tile. Given a division for the shift, torch 2.14's compiler splits the
+    # loop over the rows and loses those after the last whole tile.
+    tile = index + (torch.arange(x.size(0), device=x.device) >> _TILE_BITS)
+    num_tiles = num_sets + x.size(0) // 2**_TILE_BITS
     parts = x.new_zeros(num_tiles, *x.shape[1:]).index_add_(0, tile, x)
     owner = index.new_zeros(num_tiles).scatter(0, tile, index)
     return x.new_zeros(num_sets, *x.shape[1:]).index_add_(0, owner, parts)

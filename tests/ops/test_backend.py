@@ -13,7 +13,7 @@ CPU = torch.device("cpu")
 
 
 def runs_kernel():
-    return "NumbaSortPool" in FSPoolAggregation(2)(torch.randn(3, 2)).grad_fn.name()
+    return "KernelSortPool" in FSPoolAggregation(2)(torch.randn(3, 2)).grad_fn.name()
 
 
 def test_blocks_nest_and_restore():

@@ -14,7 +14,7 @@ from pyg_setpool.ops.attend import reference
 from pyg_setpool.ops.attend.blocks import BlockSoftmax
 from pyg_setpool.ops.attend.products import set_products, weighted_sums
 from pyg_setpool.ops.attend.sums import ACTIVATIONS, Sums
-from pyg_setpool.ops.attend.tiles import Tiles, goes_set_by_set
+from pyg_setpool.ops.attend.tiles import Tiles, goes_set_by_set, planned_shape
 from pyg_setpool.ops.attend.within import attend_within
 from pyg_setpool.ops.precision import widen, without_autocast
 from pyg_setpool.segments import Segments
@@ -30,6 +30,7 @@ __all__ = [
     "complete",
     "fold",
     "log_weights",
+    "planned_shape",
     "set_products",
     "weighted_sums",
 ]
@@ -64,14 +65,15 @@ def complete(sums: Sums, heads: Heads) -> Tensor:
 
 
 def _attend(x: Tensor, segments: Segments, heads: Heads, divide: bool) -> Sums:
-    (count, slots, width), (num_rows, channels) = heads.query.shape, x.shape
+    (count, slots, width), channels = heads.query.shape, x.size(1)
+    num_rows, num_sets = planned_shape(x.size(0), segments.num_sets)
     value_weight = heads.weight[count * width :]
     value_bias = None if heads.bias is None else heads.bias[count * width :]
 
     # The queries are the same for all sets. So the key projection can be folded into them, and the
     # values projected after pooling. These are the multiplications a head, either way:
     direct = 2 * num_rows * width * (channels + slots)
-    folded = slots * channels * (2 * num_rows + (segments.num_sets + 1) * width)
+    folded = slots * channels * (2 * num_rows + (num_sets + 1) * width)
     if direct <= folded:
         values = widen(F.linear(x, value_weight, value_bias)).unflatten(1, (count, width))
         with without_autocast(x):

@@ -25,8 +25,10 @@ def set_products(x: Tensor, matrices: Tensor, tiles: Tiles) -> Tensor:
 
 
 def _records() -> bool:
-    """Whether plain autograd is recording. torch.func sees through the products by itself."""
-    return torch.is_grad_enabled() and not torch._C._are_functorch_transforms_active()
+    """Whether plain autograd is recording. torch.func and compilers see through the products."""
+    return torch.is_grad_enabled() and not (
+        torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
+    )
 
 
 def _weighted_sums(weights: Tensor, values: Tensor, tiles: Tiles) -> Tensor:

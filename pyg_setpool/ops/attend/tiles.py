@@ -10,17 +10,29 @@ from itertools import pairwise
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from pyg_setpool.ops.backend import reference_is_requested
 from pyg_setpool.ops.precision import sum_sets
 from pyg_setpool.segments import Segments, values_are_readable
 
 _LARGE_SET = 128  # from this mean size on, a Python loop over sets costs less than tiles do
+# Compiled code serves sets of any size, so it is laid out for sets of this many elements.
+_TYPICAL_SET = 32
+
+
+def may_read_sizes(segments: Segments) -> bool:
+    """Whether the layout may follow the set sizes. The reference's never does, on any device."""
+    return values_are_readable(segments.ptr) and not reference_is_requested()
 
 
 def goes_set_by_set(segments: Segments, num_rows: int) -> bool:
-    ptr, large = segments.ptr, num_rows >= _LARGE_SET * segments.num_sets > 0
-    return large and ptr.is_cpu and values_are_readable(ptr) and not reference_is_requested()
+    return may_read_sizes(segments) and num_rows >= _LARGE_SET * segments.num_sets > 0
+
+
+def planned_shape(num_rows: int, num_sets: int) -> tuple[int, int]:
+    """The rows and sets to weigh costs by. A branch on the real ones would recompile."""
+    return (_TYPICAL_SET**2, _TYPICAL_SET) if torch.compiler.is_compiling() else (num_rows, num_sets)
 
 
 class Tiles:
@@ -28,11 +40,14 @@ class Tiles:
 
     def __init__(self, segments: Segments, num_rows: int) -> None:
         self.num_sets, self.num_rows = segments.num_sets, num_rows
-        self.length, self.spans = num_rows // max(self.num_sets, 1), None
-        readable = values_are_readable(segments.ptr)
-        self.even = (
-            self.num_sets <= 1 or num_rows == 0 or (readable and not segments.sizes.diff().any())
-        )
+        self.spans, readable = None, may_read_sizes(segments)
+        if statically_known_true(self.num_sets == 1) or statically_known_true(num_rows == 0):
+            self.even = True
+        else:
+            self.even = readable and not segments.sizes.diff().any()
+        self.length = _TYPICAL_SET
+        if self.even or not torch.compiler.is_compiling():
+            self.length = num_rows // self.num_sets if num_rows > 0 else 0
         if self.even:
             return
         self.index, place = segments.locate(num_rows)
@@ -41,9 +56,8 @@ class Tiles:
             return
 
         ptr, self.length = segments.ptr, 2 ** min(max(self.length.bit_length() - 1, 1), 9)
-        first = F.pad(
-            (-(-segments.sizes // self.length)).cumsum(0), (1, 0)
-        )  # each set's first tile
+        needed = (segments.sizes + (self.length - 1)) // self.length
+        first = F.pad(needed.cumsum(0), (1, 0))  # each set's first tile
         count = int(first[-1]) if readable else num_rows // self.length + self.num_sets
         self.slot = first[self.index] * self.length + place  # [N]: each row's place in the tiles
 
@@ -52,9 +66,9 @@ class Tiles:
         tile = torch.arange(count, device=ptr.device)
         self.owner = torch.searchsorted(first, tile, right=True) - 1
         start = ptr[self.owner] + (tile - first[self.owner]) * self.length
-        end = F.pad(ptr[1:], (0, 1), value=num_rows)[self.owner, None]
+        end = torch.cat([ptr[1:], ptr[-1:]])[self.owner, None]
         rows = start[:, None] + torch.arange(self.length, device=ptr.device)
-        self.spare, self.rows = rows >= end, torch.minimum(rows, end - 1)
+        self.spare, self.rows = rows >= end, torch.minimum(rows, end - 1).clamp_(min=0)
 
     def sum(self, x: Tensor) -> Tensor:
         """``[N, *]`` to ``[sets, *]``."""
@@ -82,6 +96,8 @@ class Tiles:
         """``[N, G, D]`` to ``[tiles, G, length, D]``."""
         if self.even:
             return self._by_set(x).transpose(1, 2)
+        if torch.compiler.is_exporting():  # the program may be given no rows at all
+            x = F.pad(x, (0, 0, 0, 0, 0, 1))
         groups = torch.arange(x.size(1), device=x.device)[:, None]
         return _take(x, self.rows[:, None] * x.size(1) + groups)
 

@@ -1,7 +1,8 @@
 """Self-attention inside each set.
 
 Sets are batched with those of a like size: within a factor of the square root of two. So there are
-few batches however many sets there are, and padding at most doubles the work.
+few batches however many sets there are, and padding at most doubles the work. The batches' shapes follow
+the set sizes, so this synchronises with the device once, and is one operator to a compiler.
 """
 
 import math
@@ -10,17 +11,24 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch._subclasses import FakeTensor
 
 from pyg_setpool.ops.gradients import pull_back
-from pyg_setpool.ops.precision import widen
+from pyg_setpool.ops.precision import widen, without_autocast
 from pyg_setpool.segments import Segments
 
 
 def attend_within(qkv: Tensor, segments: Segments) -> Tensor:
     """``qkv`` ``[N, 3, heads, D]``, grouped by set, gives ``[N, heads, D]``."""
+    if torch.compiler.is_compiling() or isinstance(qkv, FakeTensor) or qkv.is_meta:
+        return torch.ops.pyg_setpool.attend_within(qkv, segments.ptr)
+    return _in_batches(qkv, segments.ptr)
+
+
+def _in_batches(qkv: Tensor, ptr: Tensor) -> Tensor:
     if qkv.size(0) == 0:
-        return qkv[:, 2]
-    ptr = segments.ptr.cpu()  # the one synchronisation
+        return qkv[:, 2].clone()
+    ptr = ptr.cpu()
     sizes = ptr.diff()
     sets = sizes.nonzero()[:, 0]
     bucket = (2 * sizes[sets].double().log2()).ceil()
@@ -28,22 +36,42 @@ def attend_within(qkv: Tensor, segments: Segments) -> Tensor:
     # Spare rows repeat the last row of their set, so that no other set's NaN comes near.
     grids, masks = [], []
     for members in (sets[bucket == level] for level in bucket.unique()):
-        place = torch.arange(int(sizes[members].max()))
+        place = torch.arange(int(sizes[members].max()), device="cpu")
         grids.append(torch.minimum(ptr[members, None] + place, ptr[members + 1, None] - 1))
         masks.append(place < sizes[members, None])
     rows, real = (torch.cat([t.flatten() for t in parts]) for parts in (grids, masks))
     back = real.nonzero()[:, 0][rows[real].argsort()]
 
     outs = []
-    batches = qkv.index_select(0, rows.to(qkv.device)).split([mask.numel() for mask in masks])
+    batches = qkv.index_select(0, rows.to(qkv.device, non_blocking=True)).split([mask.numel() for mask in masks])
     for batch, mask in zip(batches, masks, strict=True):
         q, k, v = batch.unflatten(0, mask.shape).permute(2, 0, 3, 1, 4)  # [sets, heads, length, D]
-        keep = None if mask.all() else mask[:, None, None].to(qkv.device)
+        keep = None if mask.all() else mask[:, None, None].to(qkv.device, non_blocking=True)
         out = F.scaled_dot_product_attention(q, k, v, keep)
         if out.requires_grad and not torch._C._are_functorch_transforms_active():
             out = _SecondDerivatives.apply(out, q, k, v, keep)
         outs.append(out.transpose(1, 2).flatten(0, 1))
-    return torch.cat(outs).index_select(0, back.to(qkv.device))
+    return torch.cat(outs).index_select(0, back.to(qkv.device, non_blocking=True))
+
+
+@torch.library.custom_op("pyg_setpool::attend_within", mutates_args=())
+def _operator(qkv: Tensor, ptr: Tensor) -> Tensor:
+    with without_autocast(qkv):
+        return _in_batches(qkv.detach(), ptr)
+
+
+@torch.library.custom_op("pyg_setpool::attend_within_backward", mutates_args=())
+def _operator_backward(grad: Tensor, qkv: Tensor, ptr: Tensor) -> Tensor:
+    with without_autocast(qkv), torch.no_grad():
+        return pull_back(lambda qkv: _in_batches(qkv, ptr), [qkv.detach()], [grad])[0].contiguous()
+
+
+_operator.register_fake(lambda qkv, ptr: qkv.new_empty(qkv[:, 0].shape))
+_operator_backward.register_fake(lambda grad, qkv, ptr: qkv.new_empty(qkv.shape))
+_operator.register_autograd(
+    lambda ctx, grad: (_operator_backward(grad, *ctx.saved_tensors), None),
+    setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs),
+)
 
 
 class _SecondDerivatives(torch.autograd.Function):

@@ -23,8 +23,10 @@ def sort_pool(x: Tensor, segments: Segments, weight: Tensor, rule: Rule) -> Tens
         weight = weight.to(rows.dtype)
     if x.dim() > 2:
         weight = weight.repeat(rows.size(1) // x.size(-1), 1)
-    backend = function if choose_backend(x.device) == "numba" else reference
-    out = backend.sort_pool(rows, segments, weight, rule)
+    if (backend := choose_backend(x.device)) == "torch":
+        out = reference.sort_pool(rows, segments, weight, rule)
+    else:
+        out = function.sort_pool(rows, segments, weight, rule, backend)
     return out if x.dim() == 2 else out.unflatten(1, x.shape[1:])
 
 

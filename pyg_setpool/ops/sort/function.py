@@ -1,4 +1,7 @@
-"""Makes the Numba kernels torch operators, and joins them to autograd."""
+"""Makes the kernels torch operators, and joins them to autograd.
+
+Exported programs name these operators, so their schemas must stay as they are.
+"""
 
 import functools
 import importlib
@@ -7,12 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pyg_setpool.ops.backend import choose_backend, use_backend
 from pyg_setpool.ops.gradients import pull_back
 from pyg_setpool.ops.sort import reference
 from pyg_setpool.ops.sort.rules import Rule
 from pyg_setpool.segments import Segments, values_are_readable
 
-_ARGUMENTS = "Tensor x, Tensor weight, Tensor ptr, Tensor? order, int rule"
+_ARGUMENTS = "Tensor x, Tensor weight, Tensor ptr, Tensor? order, int rule, str backend"
 torch.library.define("pyg_setpool::sort_pool", f"({_ARGUMENTS}) -> Tensor")
 torch.library.define(
     "pyg_setpool::sort_pool_backward", f"(Tensor grad, {_ARGUMENTS}) -> (Tensor, Tensor)"
@@ -20,20 +24,27 @@ torch.library.define(
 
 
 @functools.cache
-def _launcher() -> Any:
-    return importlib.import_module("pyg_setpool.ops.sort.cpu.launch")  # loads Numba
+def _launcher(backend: str) -> Any:
+    package = {"numba": "cpu", "triton": "gpu"}[backend]
+    return importlib.import_module(f"pyg_setpool.ops.sort.{package}.launch")  # loads the compiler
 
 
 def _forward(*arguments: Any) -> Tensor:
-    return _launcher().forward(*arguments)
+    return _launcher(arguments[-1]).forward(*arguments[:-1])
 
 
 def _backward(*arguments: Any) -> tuple[Tensor, Tensor]:
-    return _launcher().backward(*arguments)
+    return _launcher(arguments[-1]).backward(*arguments[:-1])
 
 
-torch.library.impl("pyg_setpool::sort_pool", "cpu", _forward)
-torch.library.impl("pyg_setpool::sort_pool_backward", "cpu", _backward)
+@torch.library.impl("pyg_setpool::sort_pool", "default")
+def _checked_forward(x: Tensor, *arguments: Any) -> Tensor:
+    with use_backend(arguments[-1]):
+        choose_backend(x.device)  # an exported program may run where its backend cannot
+    return _forward(x, *arguments)
+
+
+torch.library.impl("pyg_setpool::sort_pool_backward", "default", _backward)
 
 
 @torch.library.register_fake("pyg_setpool::sort_pool")
@@ -48,7 +59,7 @@ def _backward_shapes(grad: Tensor, x: Tensor, weight: Tensor, *_: Any) -> tuple[
 
 def _remember(ctx: Any, inputs: tuple, output: Tensor | None = None) -> None:
     ctx.save_for_backward(*inputs[:4])
-    ctx.rule = inputs[4]
+    ctx.rule, ctx.backend = inputs[4:]
 
 
 def _differentiate(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -59,14 +70,14 @@ def _differentiate(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     else:
         operator = torch.ops.pyg_setpool.sort_pool_backward.default
         kernel = _backward if values_are_readable(grad) else operator
-        grads = kernel(grad, x, weight, ptr, order, ctx.rule)
-    return *grads, None, None, None
+        grads = kernel(grad, x, weight, ptr, order, ctx.rule, ctx.backend)
+    return *grads, None, None, None, None
 
 
 torch.library.register_autograd("pyg_setpool::sort_pool", _differentiate, setup_context=_remember)
 
 
-class NumbaSortPool(torch.autograd.Function):
+class KernelSortPool(torch.autograd.Function):
     """The operator without the dispatcher, whose cost shows on small batches."""
 
     @staticmethod
@@ -78,10 +89,10 @@ class NumbaSortPool(torch.autograd.Function):
 
 
 # Function.apply only prepares for torch.func, which readable values rule out.
-_apply = super(torch.autograd.Function, NumbaSortPool).apply  # type: ignore[misc]
+_apply = super(torch.autograd.Function, KernelSortPool).apply  # type: ignore[misc]
 
 
-def sort_pool(x: Tensor, segments: Segments, weight: Tensor, rule: Rule) -> Tensor:
+def sort_pool(x: Tensor, segments: Segments, weight: Tensor, rule: Rule, backend: str) -> Tensor:
     """``reference.sort_pool`` on the kernels. Backward sorts again, so no ranks are stored."""
     run = _apply if values_are_readable(x) else torch.ops.pyg_setpool.sort_pool.default
-    return run(x, weight, *segments, int(rule))
+    return run(x, weight, *segments, int(rule), backend)

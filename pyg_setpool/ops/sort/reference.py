@@ -21,7 +21,7 @@ def sort_pool(x: Tensor, segments: Segments, weight: Tensor, rule: Rule) -> Tens
     # Sets of one size share one weight a rank, which keeps many small sets cheap.
     sizes, size_of_set = _distinct_sizes(segments, x.size(0))
     taps = make_taps(rule, sizes, x.size(0), weight.size(1), x)
-    table = x.new_zeros(x.shape).index_add(
+    table = x.new_zeros(x.size(0) + 1, x.size(1)).index_add_(
         0, taps.row, taps.coef[:, None] * weight.t().contiguous().index_select(0, taps.knot)
     )
     by_rank = table.index_select(0, sizes.ptr[size_of_set][index] + rank)
@@ -37,8 +37,9 @@ def resample(x: Tensor, segments: Segments, knots: int, rule: Rule) -> Tensor:
     values = _sort_sets(segments.group(x), index, descending=rule == Rule.FSPOOL)
 
     taps = make_taps(rule, segments, x.size(0), knots, x)
-    # The taps of an empty set point at another set's rows.
-    read = values.index_select(0, taps.row).masked_fill(taps.coef[:, None] == 0, 0)
+    # The taps of an empty set point at another set's rows, or one past the last.
+    read = F.pad(values, (0, 0, 0, 1)).index_select(0, taps.row)
+    read = read.masked_fill(taps.coef[:, None] == 0, 0)
     out = out.index_add(0, taps.index * knots + taps.knot, taps.coef[:, None] * read)
 
     # A NaN must show even if no knot reads its rank.
@@ -60,8 +61,11 @@ def _distinct_sizes(segments: Segments, num_rows: int) -> tuple[Segments, Tensor
     sqrt(2 N) + 1 sizes. Spare stand-ins are empty, and the last takes the rows left over.
     """
     sizes, by_size = segments.sizes.sort()
-    stand_in = F.pad((sizes[1:] != sizes[:-1]).cumsum(0), (1, 0))
-    most = min(segments.num_sets, math.isqrt(2 * num_rows) + 1)
+    stand_in = (sizes.diff(prepend=sizes[:1]) != 0).cumsum(0)
+    if torch.compiler.is_compiling():  # a looser bound: a saved program cannot hold a square root
+        most = torch.sym_min(segments.num_sets, 128 + num_rows // 128)
+    else:
+        most = min(segments.num_sets, math.isqrt(2 * num_rows) + 1)
     ends = sizes.new_zeros(most).scatter(0, stand_in, sizes).cumsum(0)
-    ptr = F.pad(F.pad(ends, (1, 0)), (0, 1), value=num_rows)
+    ptr = torch.cat([segments.ptr[:1], ends, segments.ptr[-1:]])
     return Segments(ptr, None), torch.empty_like(stand_in).scatter(0, by_size, stand_in)

@@ -29,14 +29,15 @@ class Taps(NamedTuple):
 
 
 def make_taps(rule: Rule, segments: Segments, num_rows: int, knots: int, like: Tensor) -> Taps:
-    """The taps of all sets. Their number depends on shapes alone, so some have coefficient 0."""
+    """The taps of all sets. Their number depends on shapes alone, so some have coefficient 0.
+
+    Those of an empty set may name the row ``num_rows``.
+    """
     index, rank, knot, numerator, denominator = (
         torch.cat(parts) for parts in zip(*_RULES[rule](segments, num_rows, knots), strict=True)
     )
     coef = numerator.to(like.dtype) / denominator.clamp(min=1).to(like.dtype)
-    coef = coef * (segments.sizes[index] > 0)
-    row = (segments.ptr[index] + rank).clamp(0, num_rows - 1)
-    return Taps(index, row, knot, coef)
+    return Taps(index, segments.ptr[index] + rank, knot, coef * (segments.sizes[index] > 0))
 
 
 # The set, rank, knot, numerator and denominator of some taps.

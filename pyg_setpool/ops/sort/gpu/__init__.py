@@ -1,0 +1,1 @@
+"""The sort primitive on CUDA, in Triton. A program sorts some channels of one set in registers."""

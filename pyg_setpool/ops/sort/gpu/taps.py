@@ -1,0 +1,65 @@
+"""The rules of ``rules.py`` in closed form, for a set of ``n >= 1`` values.
+
+No division has a negative operand, since Triton rounds those towards zero.
+"""
+
+import triton
+import triton.language as tl
+
+from pyg_setpool.ops.sort.rules import Rule
+
+FSPOOL, LINEAR = tl.constexpr(int(Rule.FSPOOL)), tl.constexpr(int(Rule.LINEAR))
+
+
+@triton.jit
+def coefficient(rule, rank, knot, n, knots, dtype: tl.constexpr):
+    """The share of the value at ``rank`` that ``knot`` takes."""
+    if rule == FSPOOL:
+        span = tl.maximum(n - 1, 1)
+        share = tl.maximum(span - tl.abs(rank * (knots - 1) - knot * span), 0)
+    elif rule == LINEAR:
+        span = knots + 1
+        left = _left_rank(knot, n, knots)
+        past = tl.where(n > 1, (knot + 1) * (n + 1) - (left + 1) * span, 0)
+        share = tl.where(rank == left, span - past, tl.where(rank == left + 1, past, 0))
+    else:
+        span = n
+        end = tl.minimum((rank + 1) * knots, (knot + 1) * n)
+        share = tl.maximum(end - tl.maximum(rank * knots, knot * n), 0)
+    return share.to(dtype) / span.to(dtype)
+
+
+@triton.jit
+def knots_of(rule, rank, n, knots):
+    """The range of the knots that read ``rank``."""
+    if rule == FSPOOL:
+        first = rank * (knots - 1) // tl.maximum(n - 1, 1)
+        end = first + 2
+    elif rule == LINEAR:  # the outer pieces also serve the knots beyond them
+        first = tl.where(rank <= 1, 0, (rank * (knots + 1) + n) // (n + 1) - 1)
+        end = tl.where(rank >= n - 2, knots, ((rank + 2) * (knots + 1) + n) // (n + 1) - 1)
+    else:
+        first = rank * knots // n
+        end = ((rank + 1) * knots + n - 1) // n
+    return first, tl.minimum(end, knots)
+
+
+@triton.jit
+def ranks_of(rule, knot, n, knots):
+    """The range of the ranks that ``knot`` reads."""
+    if rule == FSPOOL:
+        span = tl.maximum(n - 1, 1)
+        first = tl.maximum(knot - 1, 0) * span // (knots - 1)
+        end = ((knot + 1) * span + knots - 2) // (knots - 1)
+    elif rule == LINEAR:
+        first = _left_rank(knot, n, knots)
+        end = first + 2
+    else:
+        first = knot * n // knots
+        end = ((knot + 1) * n + knots - 1) // knots
+    return first, tl.minimum(end, n)
+
+
+@triton.jit
+def _left_rank(knot, n, knots):
+    return tl.maximum(tl.minimum((knot + 1) * (n + 1) // (knots + 1) - 1, n - 2), 0)
