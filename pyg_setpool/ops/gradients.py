@@ -29,3 +29,8 @@ def pull_back(
         # Fresh nodes, so that an input that was computed from another counts only once.
         nodes = [x.view_as(x) if x.requires_grad else x.detach().requires_grad_() for x in inputs]
         return torch.autograd.grad(function(*nodes), nodes, grads, create_graph=create_graph)
+
+
+def save_inputs(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+    """The ``setup_context`` of a custom operator whose inputs are all tensors."""
+    ctx.save_for_backward(*inputs)

@@ -1,7 +1,7 @@
 """Two matrix products on ragged sets.
 
 They are each other's derivatives, so they can be differentiated any number of times, and they store
-their inputs only.
+their inputs only. Exported programs name their operators, so those schemas must stay as they are.
 """
 
 from typing import Any
@@ -10,17 +10,22 @@ import torch
 from torch import Tensor
 
 from pyg_setpool.ops.attend.tiles import Tiles
+from pyg_setpool.ops.gradients import save_inputs
 from pyg_setpool.ops.precision import without_autocast
-from pyg_setpool.segments import values_are_readable
+from pyg_setpool.segments import Segments, values_are_readable
 
 
 def weighted_sums(weights: Tensor, values: Tensor, tiles: Tiles) -> Tensor:
     """``out[s, g, k] = sum over the rows i of set s of weights[i, g, k] * values[i, g]``."""
+    if tiles.deferred:
+        return _weighted_sums_operator(weights, values, tiles.ptr)
     return (_WeightedSums.apply if _records() else _weighted_sums)(weights, values, tiles)
 
 
 def set_products(x: Tensor, matrices: Tensor, tiles: Tiles) -> Tensor:
     """``out[i, g] = matrices[s, g] @ x[i, g]``, where ``s`` is the set of row ``i``."""
+    if tiles.deferred:
+        return _set_products_operator(x, matrices, tiles.ptr)
     return (_SetProducts.apply if _records() else _set_products)(x, matrices, tiles)
 
 
@@ -60,6 +65,27 @@ def _set_products(x: Tensor, matrices: Tensor, tiles: Tiles) -> Tensor:
         return out
 
 
+def _weighted_sums_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    (weights, values, *ptr), needed = ctx.saved_tensors, ctx.needs_input_grad
+    products, sets = (_set_products_operator, ptr[0]) if ptr else (set_products, ctx.tiles)
+    return (
+        products(values, grad, sets) if needed[0] else None,
+        products(weights, grad.mT, sets) if needed[1] else None,
+        None,
+    )
+
+
+def _set_products_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    (x, matrices, *ptr), needed = ctx.saved_tensors, ctx.needs_input_grad
+    products, sets = (_set_products_operator, ptr[0]) if ptr else (set_products, ctx.tiles)
+    sums: Any = _weighted_sums_operator if ptr else weighted_sums
+    return (
+        products(grad, matrices.mT, sets) if needed[0] else None,
+        sums(grad, x, sets) if needed[1] else None,
+        None,
+    )
+
+
 class _WeightedSums(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, weights: Tensor, values: Tensor, tiles: Tiles) -> Tensor:
@@ -67,14 +93,7 @@ class _WeightedSums(torch.autograd.Function):
         ctx.tiles = tiles
         return _weighted_sums(weights, values, tiles)
 
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (weights, values), needed = ctx.saved_tensors, ctx.needs_input_grad
-        return (
-            set_products(values, grad, ctx.tiles) if needed[0] else None,
-            set_products(weights, grad.mT, ctx.tiles) if needed[1] else None,
-            None,
-        )
+    backward = staticmethod(_weighted_sums_backward)
 
 
 class _SetProducts(torch.autograd.Function):
@@ -84,11 +103,28 @@ class _SetProducts(torch.autograd.Function):
         ctx.tiles = tiles
         return _set_products(x, matrices, tiles)
 
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (x, matrices), needed = ctx.saved_tensors, ctx.needs_input_grad
-        return (
-            set_products(grad, matrices.mT, ctx.tiles) if needed[0] else None,
-            weighted_sums(grad, x, ctx.tiles) if needed[1] else None,
-            None,
-        )
+    backward = staticmethod(_set_products_backward)
+
+
+@torch.library.custom_op("pyg_setpool::weighted_sums", mutates_args=())
+def _weighted_sums_operator(weights: Tensor, values: Tensor, ptr: Tensor) -> Tensor:
+    return _weighted_sums(weights, values, Tiles(Segments(ptr, None), len(values))).contiguous()
+
+
+@torch.library.custom_op("pyg_setpool::set_products", mutates_args=())
+def _set_products_operator(x: Tensor, matrices: Tensor, ptr: Tensor) -> Tensor:
+    return _set_products(x, matrices, Tiles(Segments(ptr, None), len(x))).contiguous()
+
+
+@_weighted_sums_operator.register_fake
+def _weighted_sums_shape(weights: Tensor, values: Tensor, ptr: Tensor) -> Tensor:
+    return values.new_empty(ptr.size(0) - 1, *weights.shape[1:], values.size(2))
+
+
+@_set_products_operator.register_fake
+def _set_products_shape(x: Tensor, matrices: Tensor, ptr: Tensor) -> Tensor:
+    return x.new_empty(x.size(0), *matrices.shape[1:3])
+
+
+_weighted_sums_operator.register_autograd(_weighted_sums_backward, setup_context=save_inputs)
+_set_products_operator.register_autograd(_set_products_backward, setup_context=save_inputs)

@@ -2,7 +2,8 @@
 
 The reference cuts the sets into tiles of one length, at most their mean size, so that one batched
 product serves them all. Only a set's last tile has spare rows. Equally large sets are their own
-tiles, and large sets on the CPU go to BLAS one by one; neither copies anything.
+tiles, and large sets on the CPU go to BLAS one by one; neither copies anything. Compiled
+code for the CPU leaves that choice to run time.
 """
 
 from itertools import pairwise
@@ -39,7 +40,10 @@ class Tiles:
     """The layout of ``num_rows`` rows for the products."""
 
     def __init__(self, segments: Segments, num_rows: int) -> None:
-        self.num_sets, self.num_rows = segments.num_sets, num_rows
+        self.ptr, self.num_sets, self.num_rows = segments.ptr, segments.num_sets, num_rows
+        self.deferred = (
+            torch.compiler.is_compiling() and self.ptr.is_cpu and not reference_is_requested()
+        )
         self.spans, readable = None, may_read_sizes(segments)
         if statically_known_true(self.num_sets == 1) or statically_known_true(num_rows == 0):
             self.even = True
@@ -51,6 +55,8 @@ class Tiles:
         if self.even:
             return
         self.index, place = segments.locate(num_rows)
+        if self.deferred:
+            return
         if goes_set_by_set(segments, num_rows):
             self.spans = [slice(*span) for span in pairwise(segments.ptr.tolist())]
             return

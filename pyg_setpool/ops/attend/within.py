@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch._subclasses import FakeTensor
 
-from pyg_setpool.ops.gradients import pull_back
+from pyg_setpool.ops.gradients import pull_back, save_inputs
 from pyg_setpool.ops.precision import widen, without_autocast
 from pyg_setpool.segments import Segments
 
@@ -70,7 +70,7 @@ _operator.register_fake(lambda qkv, ptr: qkv.new_empty(qkv[:, 0].shape))
 _operator_backward.register_fake(lambda grad, qkv, ptr: qkv.new_empty(qkv.shape))
 _operator.register_autograd(
     lambda ctx, grad: (_operator_backward(grad, *ctx.saved_tensors), None),
-    setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs),
+    setup_context=save_inputs,
 )
 
 
