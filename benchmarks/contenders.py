@@ -34,7 +34,7 @@ class Contender:
     widening: int = 1  # of the output over the input
 
 
-def sort_contenders(workload: Workload) -> dict[str, Contender]:
+def sort_contenders(workload: Workload, triton: bool = False) -> dict[str, Contender]:
     channels = workload.channels
     sort = SortAggregation(k=workload.mean_size)
     product = torch.nn.Linear(channels, channels, bias=False)
@@ -60,6 +60,8 @@ def sort_contenders(workload: Workload) -> dict[str, Contender]:
         versions = use_backend("torch")(ours.pool), partial(dense, pool), partial(by_set, pool)
         for label, version in zip(PLAIN, versions, strict=True):
             contenders[f"{name}, {label}"] = Contender(pool, version, name, slow=True)
+        if triton:
+            contenders[f"{name}, Triton"] = Contender(pool, use_backend("triton")(ours.pool), name)
     return contenders
 
 

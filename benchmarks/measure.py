@@ -43,7 +43,7 @@ def _step(contender: Contender, batch: Batch) -> Callable[[], list[Tensor]]:
     """A forward and backward pass, with everything that should not be timed made beforehand."""
     x = batch.x.clone().requires_grad_()
     shape = len(x) if contender.per_element else batch.num_sets, x.size(1) * contender.widening
-    upstream = torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(x.dtype)
+    upstream = torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(x)
     inputs = [x, *contender.module.parameters()]
 
     def step() -> list[Tensor]:
@@ -53,9 +53,16 @@ def _step(contender: Contender, batch: Batch) -> Callable[[], list[Tensor]]:
     return step
 
 
+def _wait_for_cuda() -> None:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+
+
 def _seconds(work: Callable[[], object]) -> float:
+    _wait_for_cuda()
     start = time.perf_counter()
     results = work()
+    _wait_for_cuda()
     elapsed = time.perf_counter() - start
     del results  # only now, so that freeing them is not timed
     return elapsed
@@ -73,7 +80,7 @@ def check_agreement(contenders: dict[str, Contender], batch: Batch, threads: lis
     count and in the dtype of the batch."""
     ours, checked = defaultdict(list), {contender.agrees_with for contender in contenders.values()}
     for name, contender in contenders.items():
-        contender.module.to(batch.x.dtype)
+        contender.module.to(batch.x)
         for count in threads if name in checked else threads[-1:]:
             torch.set_num_threads(count)
             results = _step(contender, batch)()
@@ -95,7 +102,9 @@ def measure(
     rng = np.random.default_rng(0)
     batch = workload.draw(rng)
     check_agreement(contenders, replace(batch, x=batch.x.to(check_in)), threads)
-    megabytes = {name: peak_megabytes(_step(c, batch)) for name, c in contenders.items()}
+    megabytes = {
+        name: peak_megabytes(_step(c, batch), workload.device) for name, c in contenders.items()
+    }
 
     seconds = defaultdict(list)
     for turn in range(rounds):
@@ -123,6 +132,7 @@ def measure_stream(workload: Workload, pool: torch.nn.Module, rounds: int) -> fl
     torch.set_num_threads(1)
     rng = np.random.default_rng(0)
     x = workload.draw(rng).x
+    pool.to(x)
     _compare("the stream", [stream(x)], [pool(x)])
     inputs = (workload.draw(rng).x for _ in range(rounds))
     return float(
@@ -146,7 +156,7 @@ def measure_growth(workload: Workload, contender: Contender, rounds: int) -> tup
         sizes = workload.draw_sizes(rng)
         few, many = workload.fill(sizes), workload.fill(np.tile(sizes, 10))
         factors.append(seconds(many) / seconds(few))
-    small, large = (peak_megabytes(_step(contender, batch)) for batch in (few, many))
+    small, large = (peak_megabytes(_step(contender, b), workload.device) for b in (few, many))
     return float(np.median(factors)), large / small
 
 

@@ -9,6 +9,8 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
+import torch
+
 MEASURABLE = (
     platform.libc_ver()[0] == "glibc"
     and Path("/proc/self/clear_refs").exists()
@@ -26,8 +28,17 @@ def release_free_pages() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
-def peak_megabytes(work: Callable[[], object]) -> float:
-    """How far ``work`` raises the resident set. NaN except on Linux with glibc 2.33 or later."""
+def peak_megabytes(work: Callable[[], object], device: torch.device | str = "cpu") -> float:
+    """How far ``work`` raises torch's CUDA memory, or else the resident set.
+
+    The latter is NaN except on Linux with glibc 2.33 or later.
+    """
+    if torch.device(device).type == "cuda":
+        gc.collect()
+        torch.cuda.reset_peak_memory_stats(device)
+        allocated = torch.cuda.memory_allocated(device)
+        work()
+        return (torch.cuda.max_memory_allocated(device) - allocated) / 1e6
     if not MEASURABLE:
         return math.nan
     gc.collect()

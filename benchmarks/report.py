@@ -7,18 +7,22 @@ from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from benchmarks.measure import Measurement
 from benchmarks.targets import Figure
 
 
-def render(suite: str, measurements: dict[str, Measurement], figures: list[Figure]) -> str:
+def render(
+    suite: str, measurements: dict[str, Measurement], figures: list[Figure], device: str = "cpu"
+) -> str:
+    machine = _processor() if device == "cpu" else torch.cuda.get_device_name()
     packages = ", ".join(
         f"{name} {version(name)}" for name in ("torch", "torch-geometric", "numba")
     )
     parts = [
         f"# Speed of {suite} pooling",
-        f"Written by `make speed` on {_processor()}, with {packages}.\n"
+        f"Written by `make speed` on {machine}, with {packages}.\n"
         "[Speed](speed.md) gives the method. Targets stand in brackets.",
         _table("Ratios", ((f.row, f.column, _figure(f)) for f in figures)),
     ]
@@ -28,9 +32,8 @@ def render(suite: str, measurements: dict[str, Measurement], figures: list[Figur
             for workload, m in measurements.items()
             for name in m.megabytes
         )
-        parts.append(
-            _table(f"Milliseconds on {count} thread{'s' * (count > 1)}: median (quartiles)", cells)
-        )
+        where = f"{count} thread{'s' * (count > 1)}" if device == "cpu" else "the GPU"
+        parts.append(_table(f"Milliseconds on {where}: median (quartiles)", cells))
     cells = (
         (name, workload, _round(megabytes))
         for workload, m in measurements.items()

@@ -31,7 +31,7 @@ def fspool_padded(pool: FSPoolAggregation, x: Tensor, index: Tensor, num_sets: i
 def fspool_by_set(pool: FSPoolAggregation, x: Tensor, index: Tensor, num_sets: int) -> Tensor:
     @functools.cache
     def weights(n: int) -> Tensor:
-        return pool.weight @ _hats(torch.tensor([n]), n, pool.num_pieces).T
+        return pool.weight @ _hats(index.new_tensor([n]), n, pool.num_pieces).T
 
     sets = _sort_by_set(x, index, num_sets, descending=True)
     return torch.stack([(values * weights(values.size(1))).sum(1) for values in sets])
@@ -46,7 +46,7 @@ def pswe_padded(pool: PSWEAggregation, x: Tensor, index: Tensor, num_sets: int) 
 
 
 def pswe_by_set(pool: PSWEAggregation, x: Tensor, index: Tensor, num_sets: int) -> Tensor:
-    pieces = functools.cache(lambda n: _pieces(torch.tensor(n), pool.num_ref_points))
+    pieces = functools.cache(lambda n: _pieces(index.new_tensor(n), pool.num_ref_points))
 
     def quantiles(values: Tensor) -> Tensor:
         if values.size(1) == 0:
@@ -77,8 +77,9 @@ def _sort_by_set(x: Tensor, index: Tensor, num_sets: int, descending: bool) -> l
 
 def _hats(sizes: Tensor, length: int, num_pieces: int) -> Tensor:
     """Each rank's share of each knot, ``[*, length, knots]``."""
-    position = torch.arange(length) * num_pieces / (sizes - 1).clamp(min=1)
-    return (1 - (position[..., None] - torch.arange(num_pieces + 1)).abs()).clamp(min=0)
+    position = torch.arange(length, device=sizes.device) * num_pieces / (sizes - 1).clamp(min=1)
+    knots = torch.arange(num_pieces + 1, device=sizes.device)
+    return (1 - (position[..., None] - knots).abs()).clamp(min=0)
 
 
 def _slices(pool: PSWEAggregation, x: Tensor) -> Tensor:
@@ -87,7 +88,8 @@ def _slices(pool: PSWEAggregation, x: Tensor) -> Tensor:
 
 def _pieces(sizes: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
     """For each quantile, the ranks that its line goes through, and where on it to read."""
-    position = torch.arange(1, count + 1, dtype=torch.float64) * (sizes + 1) / (count + 1) - 1
+    level = torch.arange(1, count + 1, dtype=torch.float64, device=sizes.device)
+    position = level * (sizes + 1) / (count + 1) - 1
     left = position.floor().long().minimum(sizes - 2).clamp(min=0)
     return left, left + (sizes > 1), (position - left).float()
 

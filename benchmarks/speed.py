@@ -4,7 +4,9 @@ Prints Markdown. The exit status is 1 if a target is missed, and 2 if results di
 """
 
 import argparse
+import importlib.util
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -20,19 +22,21 @@ from benchmarks.measure import (
     measure_stream,
 )
 from benchmarks.targets import OVER_PYG, SORTERS, Figure, attention_ratios, sort_ratios
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import WORKLOADS, Workload
 from pyg_setpool import use_backend
 
 GROWN = ("molecules", "proteins", "threads", "neighbours")
 Results = tuple[dict[str, Measurement], list[Figure]]
 
 
-def time_sort(names: list[str], threads: list[int], rounds: int | None, quick: bool) -> Results:
+def time_sort(
+    workloads: dict[str, Workload], threads: list[int], rounds: int | None, quick: bool
+) -> Results:
     measurements, figures = {}, []
-    for name in names:
+    for name, workload in workloads.items():
         print(f"Timing sort pooling on {name}", file=sys.stderr)
-        workload = WORKLOADS[name]
-        contenders, count = sort_contenders(workload), rounds or workload.rounds
+        triton = workload.device != "cpu" and importlib.util.find_spec("triton") is not None
+        contenders, count = sort_contenders(workload, triton), rounds or workload.rounds
         measurements[name] = measure(workload, contenders, threads, count, torch.float32)
         figures += sort_ratios(name, measurements[name])
         for pool in SORTERS if name in GROWN and not quick else ():
@@ -47,11 +51,10 @@ def time_sort(names: list[str], threads: list[int], rounds: int | None, quick: b
 
 
 def time_attention(
-    names: list[str], threads: list[int], rounds: int | None, quick: bool
+    workloads: dict[str, Workload], threads: list[int], rounds: int | None, quick: bool
 ) -> Results:
     measurements, figures = {}, []
-    for name in names:
-        workload = WORKLOADS[name]
+    for name, workload in workloads.items():
         count = rounds or max(workload.rounds // 3, 5)
         if name in OVER_PYG:
             print(f"Timing attention on {name}", file=sys.stderr)
@@ -69,14 +72,14 @@ def time_attention(
 SUITES = {"sort": time_sort, "attention": time_attention}
 
 
-@use_backend("numba")  # raises rather than time a fallback
 def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", help=f"of {', '.join(WORKLOADS)} (default: all)")
     parser.add_argument("--suite", choices=list(SUITES), help="default: both")
     parser.add_argument("--rounds", type=int, help="timed rounds (default: 5 to 101, by workload)")
     parser.add_argument("--quick", action="store_true", help="one thread; no growth or first call")
-    parser.add_argument("--out", type=Path, help="a folder that also gets SUITE-speed.md")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="cuda: no targets")
+    parser.add_argument("--out", type=Path, help="a folder that also gets SUITE-speed[-cuda].md")
     args = parser.parse_args(argv)
     if unknown := [name for name in args.workloads if name not in WORKLOADS]:
         parser.error(f"unknown workload {unknown[0]!r}; choose from {', '.join(WORKLOADS)}")
@@ -84,21 +87,30 @@ def main(argv: list[str] | None = None) -> int:
         parser.error("--rounds must be at least 1")
     if args.out and not args.out.is_dir():
         parser.error(f"--out must be an existing folder, got {args.out}")
+    if (on_gpu := args.device != "cpu") and not torch.cuda.is_available():
+        parser.error("torch sees no CUDA device; check the driver and that torch is a CUDA build")
 
-    most, missed = 1 if args.quick else torch.get_num_threads(), False
-    names, threads = args.workloads or list(WORKLOADS), sorted({1, min(2, most), most})
+    quick = args.quick or on_gpu  # threads, growth and Numba's start are the CPU's concerns
+    most, missed = 1 if quick else torch.get_num_threads(), False
+    threads, names = sorted({1, min(2, most), most}), args.workloads or WORKLOADS
+    workloads = {name: replace(WORKLOADS[name], device=args.device) for name in names}
     for suite in [args.suite] if args.suite else SUITES:
         torch.manual_seed(0)
         try:
-            measurements, figures = SUITES[suite](names, threads, args.rounds, args.quick)
+            with use_backend("torch" if on_gpu else "numba"):  # never time a fallback
+                measurements, figures = SUITES[suite](workloads, threads, args.rounds, quick)
         except DisagreementError as error:
             print(f"{error}. No time is reported.", file=sys.stderr)
             return 2
+        if on_gpu:
+            figures = [Figure(*figure[:3]) for figure in figures if "budget" not in figure.row]
         if figures:
             missed |= any(figure.missed for figure in figures)
-            print(page := report.render(suite, measurements, figures), flush=True)
+            print(page := report.render(suite, measurements, figures, args.device), flush=True)
             if args.out:
-                (args.out / f"{suite}-speed.md").write_text(page, encoding="utf-8")
+                (args.out / f"{suite}-speed{'-cuda' * on_gpu}.md").write_text(
+                    page, encoding="utf-8"
+                )
     return int(missed)
 
 

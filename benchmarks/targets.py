@@ -43,6 +43,8 @@ def sort_ratios(workload: str, measurement: Measurement) -> Iterator[Figure]:
             fastest, least = min(plain, key=np.median), -np.inf if workload in BUDGET else 1
             ratios = fastest / one[name][: len(fastest)]
             yield _median(f"Fastest plain torch / {name}", workload, ratios, at_least=least)
+        if (kernel := f"{name}, Triton") in one:
+            yield _median(f"{name}, reference / Triton", workload, one[name] / one[kernel])
         if two:
             ratios, least = (
                 one[name] / two[name],

@@ -23,6 +23,7 @@ class Workload:
     slow_rounds: int = 3  # the slowest contenders take part in these first rounds only
     channels: int = 256
     shuffled: bool = False
+    device: str = "cpu"
 
     def draw(self, rng: np.random.Generator) -> Batch:
         return self.fill(self.draw_sizes(rng))
@@ -31,7 +32,8 @@ class Workload:
         index = torch.repeat_interleave(torch.from_numpy(sizes).long())
         if self.shuffled:
             index = index[torch.randperm(len(index))]
-        return Batch(torch.randn(len(index), self.channels), index, len(sizes))
+        x = torch.randn(len(index), self.channels, device=self.device)
+        return Batch(x, index.to(self.device), len(sizes))
 
 
 WORKLOADS = {

@@ -1,9 +1,30 @@
+import os
 import socket
 
+import numpy as np
 import pytest
 import torch
 
 from pyg_setpool import use_backend
+
+os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # deterministic algorithms need it
+
+
+@pytest.fixture(autouse=True)
+def _quick_interpreter(monkeypatch):
+    """Triton's interpreter runs the XOR reductions of ``tl.sort`` one element at a time."""
+    if os.environ.get("TRITON_INTERPRET") != "1":
+        return
+    from triton.language.standard import _xor_combine
+    from triton.runtime.interpreter import ReduceOps
+
+    def reduce(self, inputs, slowly=ReduceOps.generic_reduce):
+        if self.combine_fn is not _xor_combine:
+            return slowly(self, inputs)
+        data = np.bitwise_xor.reduce(inputs[0].handle.data, self.axis, keepdims=self.keep_dims)
+        return self.to_tensor(data, inputs[0].dtype)
+
+    monkeypatch.setattr(ReduceOps, "generic_reduce", reduce)
 
 
 @pytest.fixture(autouse=True)

@@ -1,3 +1,4 @@
+import importlib.util
 import os
 import subprocess
 import sys
@@ -6,6 +7,12 @@ from pathlib import Path
 import torch
 
 ROOT = Path(__file__).parent.parent
+
+KERNELS = {"numba": "cpu"}  # those that can run here, and on which device
+if os.environ.get("TRITON_INTERPRET") == "1":
+    KERNELS["triton"] = "cpu"
+elif torch.cuda.is_available() and importlib.util.find_spec("triton"):
+    KERNELS["triton"] = "cuda"
 
 
 def make_sets(sizes, channels, dtype=torch.float64, shuffle=False):
@@ -28,9 +35,10 @@ def scramble(module):
 
 def with_gradients(out, x, module):
     """``out``, and the gradients of a fixed random mix of it for ``x`` and every parameter."""
-    mix = torch.randn(out.shape, generator=torch.Generator().manual_seed(1), dtype=torch.float64)
+    generator = torch.Generator().manual_seed(1)
+    mix = torch.randn(out.shape, generator=generator, dtype=torch.float64, device="cpu")
     inputs = [x, *(p for p in module.parameters() if p.requires_grad)]
-    return [out.detach(), *torch.autograd.grad(out, inputs, mix.to(out.dtype))]
+    return [out.detach(), *torch.autograd.grad(out, inputs, mix.to(out))]
 
 
 def assert_near(actual, expected, tolerance):

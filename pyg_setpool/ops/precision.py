@@ -29,7 +29,7 @@ def sum_sets(x: Tensor, index: Tensor, num_sets: int) -> Tensor:
     # No two sets share a tile. Given a division for the shift, torch 2.14's compiler splits the
     # loop over the rows and loses those after the last whole tile.
     tile = index + (torch.arange(x.size(0), device=x.device) >> _TILE_BITS)
-    num_tiles = num_sets + x.size(0) // 2**_TILE_BITS
+    num_tiles = num_sets + x.size(0) // 2**_TILE_BITS + 1  # a size of 1 is special to compilers
     parts = x.new_zeros(num_tiles, *x.shape[1:]).index_add_(0, tile, x)
     owner = index.new_zeros(num_tiles).scatter(0, tile, index)
     return x.new_zeros(num_sets, *x.shape[1:]).index_add_(0, owner, parts)

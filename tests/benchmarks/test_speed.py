@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 import pytest
+import torch
 
 from benchmarks import sort_baselines, speed
 from benchmarks.measure import Measurement
@@ -80,3 +81,17 @@ for turn in range(10):
 def test_peak_memory_sees_a_buffer_that_was_freed_again():
     peaks = [float(line) for line in run_python("-c", PEAKS).stdout.split()]
     assert peaks == pytest.approx([20] * 10, abs=3)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+@pytest.mark.parametrize("suite", ["sort", "attention"])
+def test_on_cuda(suite, capsys):
+    assert speed.main(["proteins", "--suite", suite, "--rounds", "1", "--device", "cuda"]) == 0
+    assert "Milliseconds on the GPU" in capsys.readouterr().out
+
+
+def test_cuda_is_refused_where_there_is_none(monkeypatch, capsys):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(SystemExit):
+        speed.main([*ARGUMENTS, "--device", "cuda"])
+    assert "no CUDA device" in capsys.readouterr().err

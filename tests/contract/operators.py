@@ -7,6 +7,8 @@ import torch
 from torch import nn
 
 from pyg_setpool import (
+    ISAB,
+    SAB,
     DiffEMAggregation,
     FSPoolAggregation,
     PMAAggregation,
@@ -16,9 +18,19 @@ from pyg_setpool import (
     UMBCAggregation,
 )
 from tests import oracles
-from tests.helpers import scramble
+from tests.helpers import KERNELS, scramble
 
 CHANNELS = 4
+
+
+class Place(NamedTuple):
+    device: str
+    backend: str
+
+
+PLACES = {"torch": Place("cpu", "torch")} | {k: Place(device, k) for k, device in KERNELS.items()}
+if torch.cuda.is_available():
+    PLACES["torch-cuda"] = Place("cuda", "torch")
 
 
 class Operator(NamedTuple):
@@ -61,4 +73,10 @@ OPERATORS = {
     "diffem-heads": Operator(
         lambda c: DiffEMAggregation(c, 2, heads=3, num_steps=2), oracles.diffem
     ),
+}
+
+# Builders of all that is held to the points on devices and compilers.
+MODULES = {name: operator.build for name, operator in OPERATORS.items()} | {
+    "sab": lambda: scramble(SAB(CHANNELS, 2)).double(),
+    "isab": lambda: scramble(ISAB(CHANNELS, 3, 2)).double(),
 }

@@ -11,29 +11,30 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
 
 from pyg_setpool import use_backend
-from tests.contract.operators import CHANNELS, OPERATORS
+from tests.contract.operators import CHANNELS, OPERATORS, PLACES
 from tests.helpers import make_sets
 
 STEPS = [([3, 5], [2, 0]), ([4, 1], [0, 0]), ([2, 2], [7, 1])]  # the set sizes on each rank
 
 
-def _problem(name):
+def _problem(name, device):
     torch.manual_seed(0)
-    pool = OPERATORS[name].build()
-    return pool, [[make_sets(sizes, CHANNELS)[:2] for sizes in step] for step in STEPS]
+    with torch.device(device):
+        pool = OPERATORS[name].build()
+        return pool, [[make_sets(sizes, CHANNELS)[:2] for sizes in step] for step in STEPS]
 
 
 def _train(rank, folder):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     dist.init_process_group("gloo", (folder / "store").as_uri(), rank=rank, world_size=2)
     gradients = {}
-    for name, backend in itertools.product(OPERATORS, ["torch", "numba"]):
-        pool, steps = _problem(name)
+    for name, (device, backend) in itertools.product(OPERATORS, PLACES.values()):
+        pool, steps = _problem(name, device)
         model = DistributedDataParallel(pool)
         for step in steps:
             with use_backend(backend):
                 model(*step[rank], dim_size=2).square().sum().backward()
-        gradients[name, backend] = [parameter.grad for parameter in pool.parameters()]
+        gradients[name, device, backend] = [parameter.grad for parameter in pool.parameters()]
     torch.save(gradients, folder / f"{rank}.pt")
     dist.destroy_process_group()
 
@@ -46,10 +47,10 @@ def ranks(tmp_path_factory):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="gloo's loopback interface has no fixed name")
-def test_ddp(name, operator, backend, ranks):
-    pool, steps = _problem(name)
+def test_ddp(name, operator, place, ranks):
+    pool, steps = _problem(name, place.device)
     batches = [batch for step in steps for batch in step]
     loss = sum(operator.expected(pool, x, index, 2).square().sum() for x, index in batches) / 2
     expected = list(torch.autograd.grad(loss, list(pool.parameters())))
     for gradients in ranks:
-        assert_close(gradients[name, backend], expected)
+        assert_close(gradients[(name, *place)], expected)

@@ -104,7 +104,7 @@ def test_a_last_graph_without_nodes_has_a_row(pool):
         assert out.any(1).tolist() == [True, True, False]
 
 
-def test_copies_give_the_same_result(operator, pool):
+def test_copies_give_the_same_result(operator, pool, repeatable):
     x, index, _ = make_sets([3, 6], CHANNELS)
     expected, file, loaded = pool(x, index), io.BytesIO(), operator.build()
     torch.save(pool.state_dict(), file)
@@ -127,7 +127,9 @@ def test_it_is_a_plain_aggregation(pool):
 
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_forked_worker_after_threads_ran_in_the_parent(operator, set_threads):
+def test_forked_worker_after_threads_ran_in_the_parent(operator, place, set_threads):
+    if place.device != "cpu":
+        pytest.skip("CUDA cannot be used in a forked process")
     set_threads(2)
     pool = operator.build().requires_grad_(False)
     x = torch.randn(200_000, CHANNELS, dtype=torch.float64)

@@ -1,9 +1,14 @@
 """Bad input raises, and says what was expected, what came and what to do."""
 
+import subprocess
+import sys
+
 import pytest
 import torch
 
-from tests.contract.operators import CHANNELS, OPERATORS
+from pyg_setpool import use_backend
+from tests.contract.operators import CHANNELS, OPERATORS, PLACES
+from tests.helpers import ROOT
 
 X = torch.zeros(4, CHANNELS, dtype=torch.float64)
 T = torch.tensor
@@ -38,13 +43,39 @@ BAD = {
     "index elsewhere": ({"index": INDEX.to("meta"), "dim_size": 2}, ValueError, "cpu.*meta.*Move"),
     "ptr elsewhere": ({"ptr": T([0, 4], device="meta")}, ValueError, "cpu.*meta.*Move"),
 }
+# The faults that only the values of index or ptr show.
+ASSERTED = {
+    *("negative index", "sorted negative", "index beyond", "no sets"),
+    *("ptr falls", "ptr ends early", "ptr ends late", "ptr starts late", "ptr against index"),
+}
 
 
 @pytest.mark.parametrize("fault", list(BAD))
-def test_bad_input(pool, fault):
+def test_bad_input(pool, place, fault):
+    if place.device != "cpu" and fault in ASSERTED:
+        pytest.skip("a device-side assertion, which ends the process's use of CUDA")
     arguments, error, message = BAD[fault]
-    with pytest.raises(error, match=message):
-        pool(**{"x": X, **arguments})
+    with pytest.raises(error, match=message.replace("cpu", place.device)):
+        pool(**_moved({"x": X, **arguments}, place.device))
+
+
+def _moved(arguments, device):
+    return {k: v.to(device) if getattr(v, "is_cpu", False) else v for k, v in arguments.items()}
+
+
+def call_on_cuda(fault, backend):
+    with use_backend(backend):
+        OPERATORS["fspool"].build().cuda()(**_moved({"x": X, **BAD[fault][0]}, "cuda"))
+    torch.cuda.synchronize()
+
+
+@pytest.mark.parametrize("backend", [p.backend for p in PLACES.values() if p.device == "cuda"])
+@pytest.mark.parametrize("fault", ["negative index", "ptr falls", "ptr against index"])
+def test_device_side_assertions(fault, backend):
+    program = f"from {__name__} import call_on_cuda; call_on_cuda({fault!r}, {backend!r})"
+    done = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode != 0
+    assert "device-side assert" in done.stderr
 
 
 def test_operator_on_another_device(pool):

@@ -35,7 +35,7 @@ def test_autocast(operator, dtype):
     x, index, _ = make_sets([3, 0, 600], CHANNELS, torch.float32)
     expected = operator.expected(pool, x, index, 3).detach()
     for given in x, x.to(dtype):
-        with torch.autocast("cpu", dtype):
+        with torch.autocast(x.device.type, dtype):
             out = pool(given, index)
         assert out.dtype == given.dtype
         out, *gradients = with_gradients(out, x, pool)
@@ -43,7 +43,7 @@ def test_autocast(operator, dtype):
         assert all(g.dtype == torch.float32 and g.isfinite().all() for g in gradients)
 
 
-def test_first_and_second_derivatives(pool):
+def test_first_and_second_derivatives(pool, repeatable):
     x, index, _ = make_sets([3, 0, 1, 6], CHANNELS, shuffle=True)
     names, parameters = zip(*pool.named_parameters(), strict=True)
 
@@ -66,7 +66,7 @@ def test_a_loss_on_forces_trains(operator, pool):
 
 
 @pytest.mark.parametrize("threads", [1, 3])
-def test_runs_repeat_bit_for_bit(operator, threads, set_threads):
+def test_runs_repeat_bit_for_bit(operator, threads, set_threads, repeatable):
     set_threads(threads)
     pool = operator.build(48, torch.float32)
     x, index, _ = make_sets([15_000, *range(70)], 48, torch.float32, shuffle=True)
@@ -76,12 +76,13 @@ def test_runs_repeat_bit_for_bit(operator, threads, set_threads):
     assert torch.equal(torch.get_rng_state(), random_state)
 
 
-@pytest.mark.skipif(not MEASURABLE, reason="peak memory is read from Linux and glibc")
-def test_memory_follows_the_elements_not_the_largest_set(operator):
+def test_memory_follows_the_elements_not_the_largest_set(operator, place):
+    if place.device == "cpu" and not MEASURABLE:
+        pytest.skip("peak memory is read from Linux and glibc")
     pool = operator.build(16, torch.float32)
     x, index, _ = make_sets([20_000] + [10] * 255, 16, torch.float32)
     with_gradients(pool(x[:5]), x, pool)  # loads the kernels
-    assert peak_megabytes(lambda: with_gradients(pool(x, index), x, pool)) < 100
+    assert peak_megabytes(lambda: with_gradients(pool(x, index), x, pool), x.device) < 100
 
 
 @pytest.mark.parametrize("sizes", [[3, 0, 6], [300, 200]])

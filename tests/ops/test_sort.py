@@ -102,7 +102,7 @@ def test_the_kernel_itself_refuses_sets_outside_the_input(ptr, order):
     x, weight = torch.zeros(4, 2), torch.zeros(2, 3)
     sets = torch.tensor(ptr, dtype=torch.long), order and torch.tensor(order)
     with pytest.raises(ValueError, match="Check"):
-        torch.ops.pyg_setpool.sort_pool(x, weight, *sets, 0)
+        torch.ops.pyg_setpool.sort_pool(x, weight, *sets, 0, "numba")
 
 
 def test_a_parameter_of_the_wrong_shape_is_refused():

@@ -33,7 +33,9 @@ def goes_set_by_set(segments: Segments, num_rows: int) -> bool:
 
 def planned_shape(num_rows: int, num_sets: int) -> tuple[int, int]:
     """The rows and sets to weigh costs by. A branch on the real ones would recompile."""
-    return (_TYPICAL_SET**2, _TYPICAL_SET) if torch.compiler.is_compiling() else (num_rows, num_sets)
+    return (
+        (_TYPICAL_SET**2, _TYPICAL_SET) if torch.compiler.is_compiling() else (num_rows, num_sets)
+    )
 
 
 class Tiles:
@@ -45,7 +47,9 @@ class Tiles:
             torch.compiler.is_compiling() and self.ptr.is_cpu and not reference_is_requested()
         )
         self.spans, readable = None, may_read_sizes(segments)
-        if statically_known_true(self.num_sets == 1) or statically_known_true(num_rows == 0):
+        # An exported program may be given no rows, and an even layout has no maximum of none.
+        single = statically_known_true(self.num_sets == 1) and not torch.compiler.is_exporting()
+        if single or statically_known_true(num_rows == 0):
             self.even = True
         else:
             self.even = readable and not segments.sizes.diff().any()
@@ -64,7 +68,7 @@ class Tiles:
         ptr, self.length = segments.ptr, 2 ** min(max(self.length.bit_length() - 1, 1), 9)
         needed = (segments.sizes + (self.length - 1)) // self.length
         first = F.pad(needed.cumsum(0), (1, 0))  # each set's first tile
-        count = int(first[-1]) if readable else num_rows // self.length + self.num_sets
+        count = int(first[-1]) if readable else num_rows // self.length + self.num_sets + 1
         self.slot = first[self.index] * self.length + place  # [N]: each row's place in the tiles
 
         # Tiles beyond the last set belong to a set of their own, which is dropped. Spare rows

@@ -1,7 +1,7 @@
 """Self-attention inside each set.
 
 Sets are batched with those of a like size: within a factor of the square root of two. So there are
-few batches however many sets there are, and padding at most doubles the work. The batches' shapes follow
+few batches however many sets there are, and padding at most doubles the work. Their shapes follow
 the set sizes, so this synchronises with the device once, and is one operator to a compiler.
 """
 
@@ -43,7 +43,9 @@ def _in_batches(qkv: Tensor, ptr: Tensor) -> Tensor:
     back = real.nonzero()[:, 0][rows[real].argsort()]
 
     outs = []
-    batches = qkv.index_select(0, rows.to(qkv.device, non_blocking=True)).split([mask.numel() for mask in masks])
+    batches = qkv.index_select(0, rows.to(qkv.device, non_blocking=True)).split(
+        [mask.numel() for mask in masks]
+    )
     for batch, mask in zip(batches, masks, strict=True):
         q, k, v = batch.unflatten(0, mask.shape).permute(2, 0, 3, 1, 4)  # [sets, heads, length, D]
         keep = None if mask.all() else mask[:, None, None].to(qkv.device, non_blocking=True)

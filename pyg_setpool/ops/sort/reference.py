@@ -62,7 +62,8 @@ def _distinct_sizes(segments: Segments, num_rows: int) -> tuple[Segments, Tensor
     """
     sizes, by_size = segments.sizes.sort()
     stand_in = (sizes.diff(prepend=sizes[:1]) != 0).cumsum(0)
-    if torch.compiler.is_compiling():  # a looser bound: a saved program cannot hold a square root
+    if torch.compiler.is_compiling() or isinstance(num_rows, torch.SymInt):
+        # A looser bound, since a saved program cannot hold a square root.
         most = torch.sym_min(segments.num_sets, 128 + num_rows // 128)
     else:
         most = min(segments.num_sets, math.isqrt(2 * num_rows) + 1)

@@ -6,6 +6,7 @@
 
 import triton
 import triton.language as tl
+from triton.language import tensor
 
 from pyg_setpool.ops.sort.gpu.keys import reorder, sorted_values
 from pyg_setpool.ops.sort.gpu.taps import FSPOOL, coefficient, knots_of, ranks_of
@@ -17,9 +18,18 @@ _kernel = triton.jit(do_not_specialize=_VARYING)
 
 @_kernel
 def forward(
-    x, weight, ptr, order, sets, out, channels, knots, rule,
-    LENGTH: tl.constexpr, WIDTH: tl.constexpr,
-):  # fmt: skip
+    x: tensor,
+    weight: tensor,
+    ptr: tensor,
+    order: tensor,
+    sets: tensor,
+    out: tensor,
+    channels: tensor,
+    knots: tensor,
+    rule: tensor,
+    LENGTH: tl.constexpr,
+    WIDTH: tl.constexpr,
+) -> None:
     own, start, n, channel = _task(ptr, sets, channels, WIDTH)
     rank = tl.arange(0, LENGTH)[None, :]
     real = (rank < n) & (channel < channels)
@@ -32,9 +42,20 @@ def forward(
 
 @_kernel
 def backward(
-    x, weight, ptr, order, sets, grad, grad_x, ranked, channels, knots, rule,
-    LENGTH: tl.constexpr, WIDTH: tl.constexpr,
-):  # fmt: skip
+    x: tensor,
+    weight: tensor,
+    ptr: tensor,
+    order: tensor,
+    sets: tensor,
+    grad: tensor,
+    grad_x: tensor,
+    ranked: tensor,
+    channels: tensor,
+    knots: tensor,
+    rule: tensor,
+    LENGTH: tl.constexpr,
+    WIDTH: tl.constexpr,
+) -> None:
     """Also writes the sorted values times the gradient to ``ranked``, for ``backward_weight``."""
     own, start, n, channel = _task(ptr, sets, channels, WIDTH)
     rank = tl.arange(0, LENGTH)[None, :]
@@ -54,8 +75,17 @@ def backward(
 
 @_kernel
 def backward_weight(
-    ranked, ptr, sets, parts, num_sets, num_parts, channels, knots, rule, WIDTH: tl.constexpr
-):
+    ranked: tensor,
+    ptr: tensor,
+    sets: tensor,
+    parts: tensor,
+    num_sets: tensor,
+    num_parts: tensor,
+    channels: tensor,
+    knots: tensor,
+    rule: tensor,
+    WIDTH: tl.constexpr,
+) -> None:
     """A program adds up one knot's gradient over a share of the sets.
 
     ``parts`` is ``[num_parts, knots, channels]``.
@@ -73,20 +103,22 @@ def backward_weight(
 
 
 @triton.jit
-def _split_program(channels, WIDTH: tl.constexpr):
+def _split_program(channels: tensor, WIDTH: tl.constexpr) -> tuple[tensor, tensor]:
     blocks = (channels + WIDTH - 1) // WIDTH
     return tl.program_id(0) // blocks, tl.program_id(0) % blocks * WIDTH + tl.arange(0, WIDTH)
 
 
 @triton.jit
-def _set(ptr, sets, i):
+def _set(ptr: tensor, sets: tensor, i: tensor) -> tuple[tensor, tensor, tensor]:
     own = tl.load(sets + i)
     start = tl.load(ptr + own)
     return own, start, (tl.load(ptr + own + 1) - start).to(tl.int32)
 
 
 @triton.jit
-def _task(ptr, sets, channels, WIDTH: tl.constexpr):
+def _task(
+    ptr: tensor, sets: tensor, channels: tensor, WIDTH: tl.constexpr
+) -> tuple[tensor, tensor, tensor, tensor]:
     """This program's set, its first row and size, and a column of channels."""
     i, channel = _split_program(channels, WIDTH)
     own, start, n = _set(ptr, sets, i)
@@ -94,12 +126,20 @@ def _task(ptr, sets, channels, WIDTH: tl.constexpr):
 
 
 @triton.jit
-def _rows(order, start, place, n):
+def _rows(order: tensor, start: tensor, place: tensor, n: tensor) -> tensor:
     return tl.load(order + start + place, place < n, 0)
 
 
 @triton.jit
-def _weights(weight, rule, rank, channel, n, knots, channels):
+def _weights(
+    weight: tensor,
+    rule: tensor,
+    rank: tensor,
+    channel: tensor,
+    n: tensor,
+    knots: tensor,
+    channels: tensor,
+) -> tensor:
     """The weight of each channel and rank."""
     first, end = knots_of(rule, rank, n, knots)
     end = tl.where(rank < n, end, first)

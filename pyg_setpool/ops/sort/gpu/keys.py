@@ -2,17 +2,20 @@
 
 import triton
 import triton.language as tl
+from triton.language import tensor
 
 
 @triton.jit
-def sorted_values(values, real, descending):
+def sorted_values(values: tensor, real: tensor, descending: tensor) -> tensor:
     """Each row of ``values`` in order. The entries that are not ``real`` come last."""
     keys = tl.sort(_keys(values, real, descending))
     return _flip(tl.where(descending, ~keys, keys)).to(values.dtype, bitcast=True)
 
 
 @triton.jit
-def reorder(places, values, real, descending, LOW_HALF: tl.constexpr):
+def reorder(
+    places: tensor, values: tensor, real: tensor, descending: tensor, LOW_HALF: tl.constexpr
+) -> tensor:
     """Sorts each row of ``places`` stably by 32 bits of the keys of ``values``.
 
     A float64 takes two calls, the first for its low half.
@@ -27,7 +30,7 @@ def reorder(places, values, real, descending, LOW_HALF: tl.constexpr):
 
 
 @triton.jit
-def _keys(values, real, descending):
+def _keys(values: tensor, real: tensor, descending: tensor) -> tensor:
     """As in torch, -0.0 equals 0.0, and all NaNs are equal and above infinity."""
     if values.dtype == tl.float64:
         bits = values.to(tl.int64, bitcast=True)
@@ -40,10 +43,7 @@ def _keys(values, real, descending):
 
 
 @triton.jit
-def _flip(bits):
+def _flip(bits: tensor) -> tensor:
     """Reverses the order of the negative floats. It is its own inverse."""
-    if bits.dtype == tl.int64:
-        flipped = bits ^ 0x7FFFFFFFFFFFFFFF
-    else:
-        flipped = bits ^ 0x7FFFFFFF
-    return tl.where(bits < 0, flipped, bits)
+    last = 0x7FFFFFFFFFFFFFFF if bits.dtype == tl.int64 else 0x7FFFFFFF
+    return tl.where(bits < 0, bits ^ last, bits)

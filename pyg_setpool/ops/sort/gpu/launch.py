@@ -109,8 +109,12 @@ def _plan(x: Tensor, weight: Tensor, ptr: Tensor, order: Tensor | None, rule: in
     large_ptr = np.cumsum([0, *sizes[bucket > len(lengths)]])
 
     table = torch.from_numpy(np.concatenate([by_bucket, large_ptr])).to(x.device, non_blocking=True)
-    _, small, large, bounds = table.split([counts[0], sum(counts[1:-1]), counts[-1], len(large_ptr)])
-    buckets = [pair for pair in zip(small.split(counts[1:-1]), BUCKETS, strict=False) if len(pair[0])]
+    _, small, large, bounds = table.split(
+        [counts[0], sum(counts[1:-1]), counts[-1], len(large_ptr)]
+    )
+    buckets = [
+        pair for pair in zip(small.split(counts[1:-1]), BUCKETS, strict=False) if len(pair[0])
+    ]
     rows = torch.arange(len(x), device=x.device) if order is None else order.contiguous()
     segments, large_rows = Segments(bounds, None), large
     if len(large):

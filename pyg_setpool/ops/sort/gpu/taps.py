@@ -5,6 +5,7 @@ No division has a negative operand, since Triton rounds those towards zero.
 
 import triton
 import triton.language as tl
+from triton.language import tensor
 
 from pyg_setpool.ops.sort.rules import Rule
 
@@ -12,7 +13,9 @@ FSPOOL, LINEAR = tl.constexpr(int(Rule.FSPOOL)), tl.constexpr(int(Rule.LINEAR))
 
 
 @triton.jit
-def coefficient(rule, rank, knot, n, knots, dtype: tl.constexpr):
+def coefficient(
+    rule: tensor, rank: tensor, knot: tensor, n: tensor, knots: tensor, dtype: tl.constexpr
+) -> tensor:
     """The share of the value at ``rank`` that ``knot`` takes."""
     if rule == FSPOOL:
         span = tl.maximum(n - 1, 1)
@@ -30,7 +33,7 @@ def coefficient(rule, rank, knot, n, knots, dtype: tl.constexpr):
 
 
 @triton.jit
-def knots_of(rule, rank, n, knots):
+def knots_of(rule: tensor, rank: tensor, n: tensor, knots: tensor) -> tuple[tensor, tensor]:
     """The range of the knots that read ``rank``."""
     if rule == FSPOOL:
         first = rank * (knots - 1) // tl.maximum(n - 1, 1)
@@ -45,7 +48,7 @@ def knots_of(rule, rank, n, knots):
 
 
 @triton.jit
-def ranks_of(rule, knot, n, knots):
+def ranks_of(rule: tensor, knot: tensor, n: tensor, knots: tensor) -> tuple[tensor, tensor]:
     """The range of the ranks that ``knot`` reads."""
     if rule == FSPOOL:
         span = tl.maximum(n - 1, 1)
@@ -61,5 +64,5 @@ def ranks_of(rule, knot, n, knots):
 
 
 @triton.jit
-def _left_rank(knot, n, knots):
+def _left_rank(knot: tensor, n: tensor, knots: tensor) -> tensor:
     return tl.maximum(tl.minimum((knot + 1) * (n + 1) // (knots + 1) - 1, n - 2), 0)

@@ -1,0 +1,60 @@
+"""What `pyg-setpool info` prints: versions, devices, threads and backends."""
+
+import platform
+from collections.abc import Iterator
+from importlib.metadata import PackageNotFoundError, version
+
+import torch
+
+from pyg_setpool.ops.backend import choose_backend, obstacle
+
+_PACKAGES = ("pyg-setpool", "torch", "torch-geometric", "numba", "triton", "torch-scatter")
+
+
+def describe() -> str:
+    devices = dict(_devices())
+    sections = {
+        "Versions": [("python", platform.python_version())] + [(p, _version(p)) for p in _PACKAGES],
+        "Devices": list(devices.items()),
+        "Threads": [("torch", f"{torch.get_num_threads()}, which the Numba kernels share")],
+    }
+    for kind in dict.fromkeys(torch.device(name).type for name in devices):
+        sections[f"Backends on {kind}"] = list(_backends(torch.device(kind)))
+    return "\n\n".join(
+        "\n".join([title, *(f"  {name:<16} {text}" for name, text in rows)])
+        for title, rows in sections.items()
+    )
+
+
+def _version(package: str) -> str:
+    try:
+        return version(package)
+    except PackageNotFoundError:
+        return "not installed"
+
+
+def _devices() -> Iterator[tuple[str, str]]:
+    yield "cpu", f"{platform.machine()}, {torch.backends.cpu.get_cpu_capability()}"
+    for number in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
+        gpu = torch.cuda.get_device_properties(number)
+        yield (
+            f"cuda:{number}",
+            f"{gpu.name}, sm_{gpu.major}{gpu.minor}, {gpu.total_memory >> 30} GiB",
+        )
+    if torch.backends.mps.is_available():
+        yield "mps", "Apple GPU"
+
+
+def _backends(device: torch.device) -> Iterator[tuple[str, str]]:
+    """For each primitive, the backend that "auto" takes, and why."""
+    no_numba, no_triton = (obstacle(kernel, device) for kernel in ("numba", "triton"))
+    if choose_backend(device) == "numba":
+        sort = sketch = "numba: the CPU kernel can run"
+    else:
+        sort = sketch = f"torch: not numba, since {no_numba}"
+    if device.type == "cuda":
+        unproven = 'no GPU has shown it faster yet; use_backend("triton") selects it'
+        sort = f"torch: not triton, since {no_triton or unproven}"
+    yield "sort", f"{sort} (PSWE, FSPool)"
+    yield "sketch", f"{sketch} (streaming PSWE)"
+    yield "attend", "torch: it is matrix products, and has no kernel (all other operators)"
