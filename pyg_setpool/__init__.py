@@ -1,6 +1,6 @@
 """Expressive set pooling for PyTorch Geometric."""
 
-from pyg_setpool import testing
+from pyg_setpool import testing, transforms
 from pyg_setpool.nn import (
     ISAB,
     SAB,
@@ -33,5 +33,6 @@ __all__ = [
     "merge_across_ranks",
     "pool_chunks",
     "testing",
+    "transforms",
     "use_backend",
 ]
