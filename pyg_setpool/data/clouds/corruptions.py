@@ -1,0 +1,100 @@
+"""The corruptions of ModelNet40-C (Sun et al., 2022) that need no mesh.
+
+They have its severities, for clouds in the unit ball, but are not its files point for point.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Generator, Tensor
+
+from pyg_setpool.data.clouds.augment import rotate, take
+from pyg_setpool.data.draws import choose, uniform
+from pyg_setpool.data.errors import DataError
+from pyg_setpool.nn.checks import check_choice
+
+
+def corrupt(points: Tensor, name: str, severity: int, generator: Generator) -> Tensor:
+    """`points` `[B, P, 3]` under one of `CORRUPTIONS` at severity 1 to 5. P may change."""
+    function, levels = CORRUPTIONS[check_choice("corruption", name, CORRUPTIONS)]
+    if severity not in range(1, 6):
+        raise ValueError(f"Expected a severity from 1 to 5, got {severity!r}")
+    return function(points, levels[severity - 1], generator)
+
+
+def _uniform(points: Tensor, bound: float, generator: Generator) -> Tensor:
+    return points + uniform(-bound, bound, *points.shape, generator=generator, like=points)
+
+
+def _gaussian(points: Tensor, sigma: float, generator: Generator) -> Tensor:
+    return points + sigma * torch.randn(points.shape, generator=generator).to(points)
+
+
+def _impulse(points: Tensor, divisor: int, generator: Generator) -> Tensor:
+    hit = choose(*points.shape[:2], points.size(1) // divisor, generator, points)
+    moves = 0.1 * _signs(*hit.shape, 3, generator=generator, like=points)
+    return points.scatter_add(1, hit[..., None].expand_as(moves), moves)
+
+
+def _background(points: Tensor, divisor: int, generator: Generator) -> Tensor:
+    shape = len(points), points.size(1) // divisor, 3
+    return torch.cat([points, uniform(-1, 1, *shape, generator=generator, like=points)], dim=1)
+
+
+def _upsampling(points: Tensor, divisor: int, generator: Generator) -> Tensor:
+    copies = take(points, choose(*points.shape[:2], points.size(1) // divisor, generator, points))
+    return torch.cat([points, _uniform(copies, 0.05, generator)], dim=1)
+
+
+def _rotation(points: Tensor, degrees: float, generator: Generator) -> Tensor:
+    for axis, signs in enumerate(_signs(3, len(points), generator=generator, like=points)):
+        points = rotate(points, degrees * signs, axis)
+    return points
+
+
+def _shear(points: Tensor, amount: float, generator: Generator) -> Tensor:
+    identity = torch.eye(3).to(points)
+    signs = _signs(len(points), 3, 3, generator=generator, like=points)
+    return points @ (identity + amount * signs * (1 - identity))
+
+
+def _cutout(points: Tensor, patches: int, generator: Generator) -> Tensor:
+    return _thin(points, patches, 30, 30, generator)
+
+
+def _density(points: Tensor, patches: int, generator: Generator) -> Tensor:
+    return _thin(points, patches, 100, 75, generator)
+
+
+def _thin(points: Tensor, patches: int, size: int, removed: int, generator: Generator) -> Tensor:
+    """`patches` times, remove some of the `size` points nearest to a random point."""
+    if points.size(1) < (least := max(patches * removed + 1, (patches - 1) * removed + size)):
+        raise DataError(
+            f"This corruption removes {patches * removed} points, and the clouds have "
+            f"{points.size(1)}. Use at least {least} points, or a lower severity."
+        )
+    for _ in range(patches):
+        centre = take(points, choose(*points.shape[:2], 1, generator, points))
+        patch = (points - centre).square().sum(-1).topk(size, largest=False).indices
+        gone = patch.gather(1, choose(len(points), size, removed, generator, points))
+        keep = torch.ones_like(points[..., 0], dtype=torch.bool).scatter(1, gone, False)
+        points = points[keep].view(len(points), points.size(1) - removed, 3)
+    return points
+
+
+def _signs(*shape: int, generator: Generator, like: Tensor) -> Tensor:
+    return (2 * torch.randint(2, shape, generator=generator) - 1).to(like)
+
+
+CORRUPTIONS: dict[str, tuple[Callable[[Tensor, Any, Generator], Tensor], tuple[float, ...]]] = {
+    "uniform": (_uniform, (0.01, 0.02, 0.03, 0.04, 0.05)),
+    "gaussian": (_gaussian, (0.01, 0.015, 0.02, 0.025, 0.03)),
+    "impulse": (_impulse, (30, 25, 20, 15, 10)),
+    "background": (_background, (45, 40, 35, 30, 20)),
+    "upsampling": (_upsampling, (5, 4, 3, 2, 1)),
+    "rotation": (_rotation, (2.5, 5, 7.5, 10, 15)),
+    "shear": (_shear, (0.05, 0.1, 0.15, 0.2, 0.25)),
+    "cutout": (_cutout, (2, 3, 5, 7, 10)),
+    "density": (_density, (1, 2, 3, 4, 5)),
+}

@@ -1,0 +1,42 @@
+"""From a path to clouds."""
+
+from pathlib import Path, PurePosixPath
+
+from pyg_setpool.data.clouds.arrays import HDF5, read_hdf5, read_npz
+from pyg_setpool.data.clouds.dataset import Clouds
+from pyg_setpool.data.clouds.meshes import read_meshes
+from pyg_setpool.data.errors import DataError
+from pyg_setpool.data.tree import Tree
+
+
+def holds_clouds(path: Path) -> bool:
+    """Whether `path` is for `read_clouds`, going by file names."""
+    if path.suffix.lower() in (".npz", *HDF5):
+        return True
+    return path.exists() and bool(Tree(path, (".off", *HDF5)).names)
+
+
+def read_clouds(
+    path: Path, *, num_points: int = 2048, seed: int = 0, cache: Path | None = None
+) -> Clouds:
+    """Read an `.npz` file, or a folder or zip of OFF meshes or of ModelNet40's HDF5 files.
+
+    The options are for meshes: each gives `num_points` points, kept in the folder `cache`.
+    """
+    if path.suffix.lower() == ".npz":
+        return read_npz(path)
+    if path.suffix.lower() in HDF5 and path.is_file():  # one of several: they belong together
+        path = path.parent
+    tree = Tree(path, (".off", ".txt", *HDF5))
+
+    def having(*suffixes: str) -> list[PurePosixPath]:
+        return [name for name in tree.names if name.suffix.lower() in suffixes]
+
+    if meshes := having(".off"):
+        return read_meshes(tree, meshes, num_points, seed, cache)
+    if arrays := having(*HDF5):
+        return read_hdf5(tree, arrays)
+    raise DataError(
+        f"{path} holds no point clouds. Pass an .npz file, or a folder or zip of "
+        "CLASS/train/*.off and CLASS/test/*.off, or of ply_data_train*.h5 and ply_data_test*.h5."
+    )

@@ -1,0 +1,17 @@
+"""Image datasets: `read_images` gives `Images`, whose batches the other functions take."""
+
+from pyg_setpool.data.images.augment import cutout, flip, random_crop
+from pyg_setpool.data.images.dataset import Images
+from pyg_setpool.data.images.features import Backbone, frozen_features
+from pyg_setpool.data.images.read import holds_images, read_images
+
+__all__ = [
+    "Backbone",
+    "Images",
+    "cutout",
+    "flip",
+    "frozen_features",
+    "holds_images",
+    "random_crop",
+    "read_images",
+]

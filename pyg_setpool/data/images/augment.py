@@ -1,0 +1,39 @@
+"""Augmentations of a batch `[B, C, H, W]`. Each image gets its own draw from a CPU generator."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Generator, Tensor
+
+from pyg_setpool.data.draws import uniform
+
+
+def flip(images: Tensor, generator: Generator, *, vertical: bool = False) -> Tensor:
+    """Mirror half the images left to right and, for views from above, half top to bottom."""
+    for axis in (3, 2) if vertical else (3,):
+        chosen = torch.rand(len(images), 1, 1, 1, generator=generator) < 0.5
+        images = torch.where(chosen.to(images.device), images.flip(axis), images)
+    return images
+
+
+def cutout(images: Tensor, generator: Generator, *, fraction: float = 0.25) -> Tensor:
+    """Zero a box of `fraction` of each side, which may overhang the edge (DeVries and Taylor)."""
+    inside = []
+    for length in images.shape[2:]:
+        side = round(fraction * length)
+        start = torch.randint(length, (len(images), 1), generator=generator) - side // 2
+        offset = (torch.arange(length) - start).to(images.device)
+        inside.append((offset >= 0) & (offset < side))
+    return images.masked_fill(inside[0][:, None, :, None] & inside[1][:, None, None, :], 0)
+
+
+def random_crop(images: Tensor, generator: Generator, *, min_area: float = 0.08) -> Tensor:
+    """Enlarge a box of at least `min_area` of the image, 3:4 to 4:3 in shape, to the full size."""
+    area = uniform(min_area, 1, len(images), 1, generator=generator, like=images)
+    skew = uniform(-1, 1, len(images), 1, generator=generator, like=images) * math.log(4 / 3)
+    sides = (area * torch.cat([skew, -skew], dim=1).exp()).sqrt().clamp(max=1)
+    centre = (1 - sides) * uniform(-1, 1, len(images), 2, generator=generator, like=images)
+    theta = torch.cat([sides.diag_embed(), centre[..., None]], dim=2)
+    grid = F.affine_grid(theta, list(images.shape), align_corners=False)
+    return F.grid_sample(images, grid, padding_mode="border", align_corners=False)

@@ -1,0 +1,53 @@
+"""An image classification dataset. It holds file names, and decodes on demand."""
+
+import hashlib
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import PurePosixPath
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyg_setpool.data.images.decode import decode
+from pyg_setpool.data.tree import Tree
+
+
+@dataclass(frozen=True, eq=False)
+class Images:
+    name: str
+    tree: Tree
+    files: tuple[PurePosixPath, ...]
+    y: np.ndarray  # [images], places in `classes`
+    classes: tuple[str, ...]
+    is_train: np.ndarray | None  # [images], bool; None if the data has no split of its own
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def image(self, i: int, size: int | None = None) -> Tensor:
+        """RGB from 0 to 1, `[3, H, W]`. With `size`, the central square, scaled to that side."""
+        file = self.files[i]
+        return torch.from_numpy(decode(self.tree.locate(file), self.tree.read(file), size)) / 255
+
+    def batch(self, ids: Iterable[int], size: int) -> Tensor:
+        """The images `ids`, `[B, 3, size, size]`, decoded on torch's number of threads."""
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            return torch.stack(list(pool.map(lambda i: self.image(i, size), ids)))
+
+    def check(self) -> None:
+        """Decode every image, so that a corrupt one is named now and not in mid-training."""
+        for i in range(len(self)):
+            self.image(i, 1)
+
+    def digest(self) -> str:
+        """A hash of the files' bytes, labels and split. The first call reads every file."""
+        return self._digest
+
+    @cached_property
+    def _digest(self) -> str:
+        split = b"none" if self.is_train is None else self.is_train.tobytes()
+        content = self.tree.digest(self.files).encode()
+        return hashlib.sha256(content + self.y.astype(np.int64).tobytes() + split).hexdigest()

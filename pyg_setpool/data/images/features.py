@@ -1,0 +1,77 @@
+"""Convolutional backbones from timm, and their frozen features."""
+
+import hashlib
+from collections.abc import Iterator
+from copy import deepcopy
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyg_setpool.data.cache import cached
+from pyg_setpool.data.errors import DataError
+from pyg_setpool.data.extras import import_vision
+from pyg_setpool.data.images.dataset import Images
+
+_BATCH = 16
+
+
+class Backbone(torch.nn.Module):
+    """A timm network without its pool and head, such as `resnet18.a1_in1k` or `resnet50.a1_in1k`.
+
+    Maps RGB from 0 to 1, `[B, 3, H, W]`, to `[B, out_channels, H / 32, W / 32]`.
+    """
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, name: str, *, pretrained: bool) -> None:
+        super().__init__()
+        timm = import_vision("timm", f"The backbone {name}")
+        name = name.removeprefix("timm/")
+        if not timm.is_model(name):
+            raise DataError(f"timm has no model {name!r}. Use a name such as resnet18.a1_in1k.")
+        try:
+            self.net = timm.create_model(name, pretrained=pretrained, num_classes=0, global_pool="")
+        except Exception as error:  # the hub's client has errors of its own
+            raise DataError(
+                f"Cannot load {name} ({str(error).partition(chr(10))[0]}). "
+                "Check the name and the connection, or train from scratch."
+            ) from error
+        self.out_channels: int = self.net.num_features
+        for key in ("mean", "std"):
+            self.register_buffer(key, torch.tensor(self.net.pretrained_cfg[key])[:, None, None])
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.net.forward_features((images - self.mean) / self.std)
+
+
+def frozen_features(
+    images: Images,
+    backbone: torch.nn.Module,
+    *,
+    size: int = 224,
+    pooled: bool = False,
+    cache: Path | None = None,
+) -> np.ndarray:
+    """Each image's feature map in eval mode, `[images, C, h, w]`, or its mean, `[images, C]`.
+
+    Runs on the backbone's device. With a `cache` folder the result is mapped from a file there,
+    whose name depends on the images' content, the backbone's layers and weights, and the options.
+    """
+    backbone = deepcopy(backbone).eval()
+    parameter = next(backbone.parameters())
+
+    @torch.no_grad()
+    def blocks() -> Iterator[np.ndarray]:
+        for first in range(0, len(images), _BATCH):
+            batch = images.batch(range(first, min(first + _BATCH, len(images))), size)
+            maps = backbone(batch.to(parameter)).float()
+            yield (maps.mean((2, 3)) if pooled else maps).cpu().numpy()
+
+    weights = hashlib.sha256(repr(backbone).encode())
+    for value in backbone.state_dict().values():
+        weights.update(value.cpu().flatten().view(torch.uint8).numpy().data)
+    key = repr(("features", size, pooled, weights.hexdigest(), cache and images.digest()))
+    return cached(cache, key, len(images), blocks)

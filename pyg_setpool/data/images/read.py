@@ -1,0 +1,27 @@
+"""From a path to images."""
+
+from pathlib import Path
+
+from pyg_setpool.data.folders import list_class_folders
+from pyg_setpool.data.images.dataset import Images
+from pyg_setpool.data.images.decode import SUFFIXES
+from pyg_setpool.data.images.lists import read_lists
+from pyg_setpool.data.tree import Tree
+
+
+def holds_images(path: Path) -> bool:
+    """Whether `path` is for `read_images`, going by file names. Ask the other readers first."""
+    return path.exists() and bool(Tree(_root(path), SUFFIXES).names)
+
+
+def read_images(path: Path) -> Images:
+    """List a folder or zip by its list files, or else by its class folders. Nothing is decoded."""
+    tree = Tree(_root(path), (*SUFFIXES, ".txt"))
+    images = [name for name in tree.names if name.suffix.lower() in SUFFIXES]
+    listing = read_lists(tree, images) or list_class_folders(tree, images, "images")
+    return Images(tree.title, tree, *listing)
+
+
+def _root(path: Path) -> Path:
+    """A list file stands for its folder."""
+    return path.parent if path.suffix.lower() == ".txt" and path.is_file() else path

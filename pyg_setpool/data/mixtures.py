@@ -1,0 +1,73 @@
+"""The amortised clustering task of the UMBC paper (appendix B): Gaussian mixtures in the plane."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Generator, Tensor
+
+from pyg_setpool.data.draws import uniform
+from pyg_setpool.nn.checks import check_choice, check_count
+
+STREAMS = ("point", "class", "chunk", "one-each")
+CHUNK_SIZE = 8
+
+
+class Mixture(NamedTuple):
+    """For each of B tasks, K Gaussians with diagonal covariances."""
+
+    weights: Tensor  # [B, K], adding up to 1
+    means: Tensor  # [B, K, D]
+    variances: Tensor  # [B, K, D]
+
+    def log_joint(self, x: Tensor) -> Tensor:
+        """`log p(x, component)`, `[B, N, K]`, of `x` `[B, N, D]`. Its argmax is the cluster."""
+        squares = (x[:, :, None] - self.means[:, None]).square() / self.variances[:, None]
+        normalisers = (2 * math.pi * self.variances).log().sum(-1)
+        weights = self.weights.clamp(min=torch.finfo(self.weights.dtype).tiny)  # a finite gradient
+        return (weights.log() - normalisers / 2)[:, None] - squares.sum(-1) / 2
+
+    def log_likelihood(self, x: Tensor) -> Tensor:
+        """Each task's mean log-likelihood of a point, `[B]`."""
+        return self.log_joint(x).logsumexp(-1).mean(-1)
+
+
+class Tasks(NamedTuple):
+    x: Tensor  # [B, N, 2]
+    labels: Tensor  # [B, N], each point's component
+    truth: Mixture
+
+
+def sample_tasks(
+    num_tasks: int, size: int, generator: Generator, *, components: int = 4, vary_size: bool = False
+) -> Tasks:
+    """Tasks of `size` points. With `vary_size`, as in training, N is drawn from size/2 to size."""
+    shape = check_count("num_tasks", num_tasks), check_count("components", components)
+    size = check_count("size", size)
+    if vary_size:
+        size = int(torch.randint((size + 1) // 2, size + 1, (), generator=generator))
+    weights = torch.empty(shape).exponential_(generator=generator)
+    weights /= weights.sum(1, keepdim=True)  # a flat Dirichlet
+    means = uniform(-4, 4, *shape, 2, generator=generator, like=weights)
+    variances = uniform(0.3, 0.6, *shape, 2, generator=generator, like=weights)
+
+    labels = weights.multinomial(size, replacement=True, generator=generator)
+    own = torch.arange(num_tasks)[:, None], labels
+    x = means[own] + variances[own].sqrt() * torch.randn(num_tasks, size, 2, generator=generator)
+    return Tasks(x, labels, Mixture(weights, means, variances))
+
+
+def stream(labels: Tensor, kind: str, generator: Generator) -> list[Tensor]:
+    """Part one task's points into chunks of row numbers, given their `labels` `[N]`.
+
+    A chunk is one `"point"`, a whole `"class"`, a `"chunk"` of 8 random points, or `"one-each"`:
+    one point of each class that has any left.
+    """
+    check_choice("kind", kind, STREAMS)
+    order = torch.randperm(len(labels), generator=generator).to(labels.device)
+    if kind in ("point", "chunk"):
+        return list(order.split(1 if kind == "point" else CHUNK_SIZE))
+    group = labels[order]
+    if kind == "one-each":  # by the number of earlier points of the same class
+        group = torch.nn.functional.one_hot(group).cumsum(0).gather(1, group[:, None])[:, 0]
+    return [order[group == value] for value in group.unique()]

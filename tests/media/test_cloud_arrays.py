@@ -1,0 +1,113 @@
+import sys
+
+import numpy as np
+import pytest
+
+from pyg_setpool.data.clouds import read_clouds, read_modelnet_c
+from pyg_setpool.data.errors import DataError
+from tests.media.samples import real, write, zipped
+
+POINTS = np.arange(60, dtype=np.float32).reshape(4, 5, 3)
+
+
+def read_npz(folder, **changes):
+    arrays = {"points": POINTS, "labels": [1, 0, 0, 1]} | changes
+    np.savez(folder / "toy.npz", **{key: a for key, a in arrays.items() if a is not None})
+    return read_clouds(folder / "toy.npz")
+
+
+def test_npz(tmp_path):
+    plain = read_npz(tmp_path, points=POINTS.astype(np.float16))
+    assert plain.points.dtype == np.float32
+    assert np.array_equal(plain.points, POINTS)
+    assert (plain.name, plain.is_train, plain.names[3]) == ("toy", None, "3")
+    split = read_npz(tmp_path, is_train=[1, 1, 0, 1], names=[b"a", b"b", b"c", b"d"])
+    assert (split.is_train.tolist(), split.names) == ([True, True, False, True], tuple("abcd"))
+    others = [split, read_npz(tmp_path, labels=[0, 0, 0, 1]), read_npz(tmp_path, points=-POINTS)]
+    assert len({clouds.digest() for clouds in [plain, *others]}) == 4
+    assert read_npz(tmp_path, points=np.asfortranarray(POINTS)).digest() == plain.digest()
+
+
+@pytest.mark.parametrize(
+    ("labels", "names", "classes"),
+    [
+        ([1, -1, -1, 1], None, ("-1", "1")),
+        ([[2.0], [1.0], [1.0], [2.0]], ["a", "b"], ("a", "b")),
+        ([2, 0, 0, 2], ["a", "b", "c"], ("a", "c")),
+        (["sofa", "bed", "bed", "sofa"], None, ("bed", "sofa")),
+    ],
+)
+def test_labels_are_numbered_from_zero(tmp_path, labels, names, classes):
+    clouds = read_npz(tmp_path, labels=labels, class_names=names)
+    assert (clouds.y.tolist(), clouds.classes) == ([1, 0, 0, 1], classes)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"labels": None}, "holds the arrays points"),
+        ({"labels": [0, 1]}, "4 clouds, but 'labels' has shape"),
+        ({"labels": [0, 0.5, 1, 1]}, "not classes"),
+        ({"labels": [0, 1, 2, 3], "class_names": ["a", "b"]}, "2 class names"),
+        ({"is_train": [0, 1, 2, 1]}, "true or false"),
+        ({"points": POINTS.transpose(0, 2, 1)}, r"shape \[4, 3, 5\]"),
+        ({"points": np.where(POINTS == 31, np.nan, POINTS)}, "cloud 2 has NaN"),
+        ({"labels": np.array([0, 1, 0, 1], dtype=object)}, "never unpickled"),
+    ],
+)
+def test_bad_npz(tmp_path, changes, message):
+    with pytest.raises(DataError, match=f"toy.npz.*{message}"):
+        read_npz(tmp_path, **changes)
+
+
+@pytest.mark.parametrize("name", ["a.npz", "train.h5"])
+@pytest.mark.parametrize("content", [b"", b"PK\x03\x04 cut", b"text"])
+def test_damaged_files_are_named(tmp_path, name, content):
+    if name.endswith("h5"):
+        pytest.importorskip("h5py")
+    with pytest.raises(DataError, match=f"Cannot read .*{name}"):
+        read_clouds(write(tmp_path, {name: content}) / name)
+
+
+def test_hdf5(tmp_path):
+    h5py = pytest.importorskip("h5py")
+    folder = write(tmp_path / "net", {"shape_names.txt": "bed\r\nsofa"})
+    for name, rows in {"test0": [0], "train0": [1, 2], "train1": [3]}.items():
+        with h5py.File(folder / f"ply_data_{name}.h5", "w") as file:
+            file["data"], file["label"] = POINTS[rows], np.uint8(rows)[:, None] % 2
+    for path in folder, zipped(folder), folder / "ply_data_train0.h5":
+        clouds = read_clouds(path)
+        assert np.array_equal(clouds.points, POINTS)
+        assert (clouds.y.tolist(), clouds.classes, clouds.up) == ([0, 1, 0, 1], ("bed", "sofa"), 1)
+        assert clouds.is_train.tolist() == [False, True, True, True]
+    (folder / "ply_data_test0.h5").rename(folder / "latest.h5")
+    with pytest.raises(DataError, match=r"latest\.h5 has no split"):
+        read_clouds(folder)
+
+
+def test_a_missing_extra_is_named(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "h5py", None)
+    with pytest.raises(DataError, match=r"h5py.*pyg-setpool\[vision\]"):
+        read_clouds(write(tmp_path, {"train.h5": ""}))
+
+
+def test_modelnet_c(tmp_path):
+    clean = read_npz(tmp_path, class_names=["bed", "sofa"])
+    with pytest.raises(DataError, match="not ModelNet40-C"):
+        read_modelnet_c(tmp_path, clean)
+    for name in "original", "density_inc_2", "shear_1":
+        np.save(tmp_path / f"data_{name}.npy", POINTS[:, :2].astype(float))
+    np.save(tmp_path / "label.npy", [[0], [0], [1], [1]])
+    found = list(read_modelnet_c(tmp_path, clean))
+    assert [entry[:2] for entry in found] == [("density_inc", 2), ("shear", 1)]
+    clouds = found[0][2]
+    assert (clouds.y.tolist(), clouds.classes) == ([0, 0, 1, 1], ("bed", "sofa"))
+    assert clouds.points[0, 1].tolist() == [3, -5, 4]  # the height, 4, has gone from y to z
+    with pytest.raises(DataError, match="2 classes, which are not toy's"):
+        read_modelnet_c(tmp_path, read_npz(tmp_path, labels=[0, 1, 2, 3]))
+
+
+def test_real_modelnet10():
+    clouds = read_clouds(real("pointclouds/modelnet10_1024.npz"))
+    assert (clouds.points.shape, clouds.is_train.sum()) == ((4899, 1024, 3), 3991)
+    assert [clouds.classes[y] for y in clouds.y] == [name[:-5] for name in clouds.names]

@@ -1,0 +1,195 @@
+import pickle
+
+import numpy as np
+import pytest
+import torch
+
+from pyg_setpool.data.errors import DataError
+from pyg_setpool.data.images import holds_images, read_images
+from pyg_setpool.data.images.decode import decode
+from tests.media.samples import encode, grey, real, write, zipped
+
+LEVELS = np.uint8([[0, 51, 102], [153, 204, 255]]).repeat(8, 0).repeat(8, 1)
+COLOURS = np.stack([LEVELS, 255 - LEVELS, LEVELS[::-1]], axis=2)
+
+
+def listed(images):
+    """Each file's class, and whether it is for training."""
+    split = [None] * len(images) if images.is_train is None else images.is_train.tolist()
+    rows = zip(images.files, images.y, split, strict=True)
+    return {file.stem: (images.classes[y], is_train) for file, y, is_train in rows}
+
+
+@pytest.mark.parametrize(
+    ("pixels", "format", "mode"),
+    [
+        *[(COLOURS, format, None) for format in ("PNG", "TIFF", "BMP")],
+        *[(COLOURS, "PNG", mode) for mode in ("RGBA", "P")],
+        (COLOURS, "TIFF", "CMYK"),
+        (COLOURS, "JPEG", "CMYK"),
+        *[(LEVELS, "PNG", mode) for mode in ("L", "LA")],
+        *[(LEVELS.astype(np.uint16) * 257, format, None) for format in ("PNG", "TIFF", "PPM")],
+        (LEVELS.astype(np.float32) / 255, "TIFF", None),
+    ],
+)
+def test_every_mode_gives_the_same_rgb(pixels, format, mode):
+    found = decode("", encode(pixels, format, mode)).transpose(1, 2, 0)
+    expected = COLOURS if pixels.ndim == 3 else np.stack([LEVELS] * 3, axis=2)
+    np.testing.assert_allclose(found.astype(int), expected, atol=3 * (format == "JPEG"))
+
+
+def test_transparent_pixels_are_white_and_sizes_crop_the_centre():
+    assert decode("", encode(np.uint8([[[9, 9, 9, 0], [9, 9, 9, 255]]])))[0].tolist() == [[255, 9]]
+    assert np.array_equal(decode("", encode(LEVELS), 16)[0], LEVELS[:, 4:20])
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF"])
+def test_exif_rotation(format):
+    exif = pytest.importorskip("PIL.Image").Exif()
+    exif[0x0112] = 6  # to be shown a quarter turn clockwise
+    found = decode("", encode(np.rot90(LEVELS), format, exif=exif))[0]
+    np.testing.assert_allclose(found.astype(int), LEVELS, atol=2)
+
+
+def test_a_folder_and_its_zip_with_mixed_sizes_and_strays(tmp_path):
+    files = {"Images/cat/a.JPG": grey(51, 9, 30), "Images/dog/b.tiff": grey(102, 20, 7)}
+    strays = ["Images/cat/Thumbs.db", "Images/cat/._a.JPG", "Images/.cache/x.png", "cover.png"]
+    strays += ["Images/overview.png", "__MACOSX/Images/cat/a.JPG", "test notes.txt"]
+    folder = write(tmp_path / "pets", files | dict.fromkeys(strays, "?"))
+    for path in folder, zipped(folder):
+        assert holds_images(path)
+        images = pickle.loads(pickle.dumps(read_images(path)))
+        assert (images.name, listed(images)) == ("pets", {"a": ("cat", None), "b": ("dog", None)})
+        assert images.image(0).shape == (3, 9, 30)
+        expected = torch.tensor([0.4, 0.2]).view(2, 1, 1, 1).expand(2, 3, 5, 5)
+        torch.testing.assert_close(images.batch(np.array([1, 0]), 5), expected)
+    assert read_images(folder).digest() == images.digest()
+    assert read_images(write(folder, {"Images/cat/a.JPG": grey(52)})).digest() != images.digest()
+
+
+def test_linked_folders_are_followed_but_not_in_circles(tmp_path):
+    write(tmp_path, {"set/cat/a.png": "", "elsewhere/b.png": ""})
+    (tmp_path / "set/dog").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "set/cat/again").symlink_to(tmp_path / "set")
+    assert read_images(tmp_path / "set").y.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("files", "split"),
+    [
+        ("cat/a train/deep/b train/c", [None] * 3),
+        ("cat/train/a train/train/b train/test/c", [True, True, False]),
+        ("Train/cat/a val/train/b Test/train/c", [True, True, False]),
+        ("train/cat/a train/train/b val/train/c test/unlabelled", [True, True, False]),
+    ],
+)
+def test_splits_from_folders(tmp_path, files, split):
+    images = read_images(write(tmp_path, {f"{name}.png": "" for name in files.split()}))
+    expected = zip(["cat", "train", "train"], split, strict=True)
+    assert listed(images) == dict(zip("abc", expected, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ("a b", "two or more class folders"),
+        ("cat/train/a cat/test/b", "two or more class folders"),
+        ("cat/train/a dog/b", "dog/b.png is in neither"),
+        ("train/cat/a test/dog/b misc/c", "misc/c.png is in neither"),
+    ],
+)
+def test_unclear_folders(tmp_path, files, message):
+    with pytest.raises(DataError, match=message):
+        read_images(write(tmp_path, {f"{name}.png": "" for name in files.split()}))
+
+
+@pytest.mark.parametrize("kept", [0, 0.1, 0.9])
+@pytest.mark.parametrize("format", ["JPEG", "PNG"])
+def test_a_corrupt_image_is_named_when_it_is_decoded(tmp_path, format, kept):
+    content = encode(np.random.default_rng(0).integers(256, size=(64, 64), dtype=np.uint8), format)
+    files = {"cat/a.png": content, "dog/b.png": content[: int(kept * len(content))]}
+    images = read_images(write(tmp_path, files))
+    assert images.image(0).shape == (3, 64, 64)
+    for call in images.check, lambda: images.batch([0, 1], 8):
+        with pytest.raises(DataError, match=r"dog/b\.png.*Replace or remove"):
+            call()
+
+
+PLACES = {
+    "data/train/a/abbey/1.jpg": "train 0",
+    "data/train/b/bar/old town/1.jpg": "train 1",
+    "data/train/b/bar/unlisted.jpg": "",
+    "data/test/a/abbey/1.jpg": "test 0",
+    "imglist_test.txt": "/a/abbey/1.jpg 2\n",
+}
+TRAIN = "/a/abbey/1.jpg 2\n/b/bar/old town/1.jpg 10\n"
+
+
+@pytest.mark.parametrize(
+    "train",
+    [
+        TRAIN,
+        "\ufeff\n" + TRAIN.replace("\n", " \r\n").strip(),
+        TRAIN.replace("/", "\\").replace("g ", "g\t").encode("utf-16"),
+        '"./a/abbey/1.jpg",2\n"b/bar/old town/1.jpg",10',
+    ],
+)
+def test_list_files(tmp_path, train):
+    folder = write(tmp_path / "places", PLACES | {"imglist_train.txt": train})
+    for path in folder, zipped(folder), folder / "imglist_train.txt":
+        images = read_images(path)
+        assert list(map(images.tree.read, images.files)) == [b"test 0", b"train 0", b"train 1"]
+        assert (images.y.tolist(), images.is_train.tolist()) == ([0, 0, 1], [False, True, True])
+        assert images.classes == ("abbey", "bar/old town")
+
+
+def test_places365_has_flat_validation_images_and_no_test_labels(tmp_path):
+    files = {
+        "data_256/a/abbey/a.jpg": "",
+        "val_256/b.jpg": "",
+        "test_256/c.jpg": "",
+        "lists/places365_train_standard.txt": "/a/abbey/a.jpg 0",
+        "lists/places365_val.txt": "b.jpg 1",
+        "lists/places365_test.txt": "c.jpg",
+        "lists/categories_places365.txt": "/a/abbey 0\n/b/bar 1",
+    }
+    assert listed(read_images(write(tmp_path, files))) == {
+        "a": ("abbey", True),
+        "b": ("bar", False),
+    }
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"train.txt": TRAIN + "\n/a/gone.jpg 2"}, "line 4: there is no image data/train/a/gone"),
+        ({"train.txt": TRAIN + "/a/abbey/1.jpg two"}, "line 3: expected a path and a whole"),
+        ({"train.txt": "data/test/a/abbey/1.jpg 2"}, "line 1: .* also listed at .*test.txt"),
+        ({"val.txt": "/a/abbey/1.jpg 2"}, "line 1: .* both in data/test/ and in data/train/"),
+    ],
+)
+def test_bad_lists(tmp_path, changes, message):
+    with pytest.raises(DataError, match=message):
+        read_images(write(tmp_path, PLACES | changes))
+
+
+def test_forked_workers_share_a_zip(tmp_path):
+    files = {f"{i % 2}/{i:03}.png": grey(i) for i in range(100)}
+    images = read_images(zipped(write(tmp_path / "set", files)))
+    loader = torch.utils.data.DataLoader(
+        range(100),
+        10,
+        num_workers=2,
+        collate_fn=lambda ids: images.batch(ids, 1).numpy(),
+        multiprocessing_context="fork",
+    )
+    levels = (255 * np.concatenate(list(loader))[:, 0, 0, 0]).round()
+    assert levels.tolist() == [*range(0, 100, 2), *range(1, 100, 2)]
+
+
+def test_real_uc_merced():
+    pytest.importorskip("PIL")
+    images = read_images(real("images/UCMerced_LandUse.zip"))
+    assert np.bincount(images.y).tolist() == [100] * 21
+    assert (images.classes[1], images.is_train) == ("airplane", None)
+    assert torch.equal(*images.batch([101, 102], 64))  # airplane01 and 02 are one picture

@@ -1,0 +1,43 @@
+import pytest
+import torch
+from scipy import stats
+
+from pyg_setpool.data.mixtures import STREAMS, sample_tasks, stream
+from tests.media.samples import seeded
+
+
+def test_tasks_have_the_papers_distributions():
+    x, labels, truth = sample_tasks(500, 200, seeded())
+    own = torch.arange(500)[:, None], labels
+    for values, expected in [
+        (truth.weights[:, 0], stats.beta(1, 3)),
+        (truth.means, stats.uniform(-4, 8)),
+        (truth.variances, stats.uniform(0.3, 0.3)),
+        ((x - truth.means[own]) / truth.variances[own].sqrt(), stats.norm()),
+    ]:
+        assert stats.kstest(values.flatten(), expected.cdf).pvalue > 0.001
+    assert ((labels == 2).float().mean(1) - truth.weights[:, 2]).abs().max() < 0.15
+    assert torch.equal(x, sample_tasks(500, 200, seeded()).x)
+    sizes = {sample_tasks(1, 8, seeded(i), vary_size=True).x.size(1) for i in range(50)}
+    assert sizes == {4, 5, 6, 7, 8}
+
+
+def test_log_likelihood():
+    x, _, truth = sample_tasks(2, 30, seeded(), components=3)
+    density = sum(
+        float(weight) * stats.multivariate_normal(mean, variance.diag()).pdf(x[1])
+        for weight, mean, variance in zip(*(part[1] for part in truth), strict=True)
+    )
+    assert truth.log_likelihood(x)[1] == pytest.approx(torch.tensor(density).log().mean())
+
+
+def test_streams_part_a_set():
+    labels = torch.tensor([0] * 6 + [1] * 3 + [3])[torch.randperm(10)]
+    chunks = {kind: stream(labels, kind, seeded()) for kind in STREAMS}
+    for parts in chunks.values():
+        assert sorted(torch.cat(parts).tolist()) == list(range(10))
+    classes = {kind: [sorted(labels[c].tolist()) for c in chunks[kind]] for kind in STREAMS}
+    assert list(map(len, classes["point"])) == [1] * 10
+    assert list(map(len, classes["chunk"])) == [8, 2]
+    assert classes["class"] == [[0] * 6, [1] * 3, [3]]
+    assert classes["one-each"] == [[0, 1, 3], [0, 1], [0, 1], [0], [0], [0]]
