@@ -1,14 +1,23 @@
 """Swaps mean pooling for PSWE in a plain PyG model.
 
-The graphs are generated: rings whose node values have the same mean in both classes, but come from
-one bump or from two. The backbone is linear, so only the pool can tell the classes apart.
+    python examples/graph_classification.py [ENZYMES.zip]
+
+Without a TU folder or zip, the graphs are generated: rings whose node values have the same mean in
+both classes, but come from one bump or from two. The backbone is linear, so only the pool can tell
+the classes apart.
 """
 
+import argparse
+import zipfile
+from pathlib import Path
+
+import numpy as np
 import torch
 import torch.nn.functional as F
-from torch_geometric.data import Data
+from torch_geometric.data import Batch, Data
 from torch_geometric.loader import DataLoader
 from torch_geometric.nn import MeanAggregation, SAGEConv
+from torch_geometric.utils import degree
 
 from pyg_setpool import PSWEAggregation
 
@@ -22,32 +31,57 @@ def make_graph(label: int) -> Data:
     return Data(x=x, edge_index=torch.stack([nodes, nodes.roll(1)]), y=label)
 
 
-class Classifier(torch.nn.Module):
-    def __init__(self, pool: torch.nn.Module) -> None:
-        super().__init__()
-        self.conv, self.pool, self.head = SAGEConv(1, 16), pool, torch.nn.Linear(16, 2)
+def read_graphs(path: Path) -> list[Data]:
+    """A node's features are its attributes, or else its degree."""
+    archive = zipfile.ZipFile(path) if path.is_file() else None
+    names = archive.namelist() if archive else [str(file) for file in path.rglob("*.txt")]
 
-    def forward(self, batch: Data) -> torch.Tensor:
+    def table(part: str) -> torch.Tensor | None:
+        for name in names:
+            if name.endswith(f"_{part}.txt") and "/._" not in name:
+                with archive.open(name) if archive else open(name) as file:
+                    return torch.from_numpy(np.loadtxt(file, delimiter=",", ndmin=2))
+        return None
+
+    owner, x = table("graph_indicator"), table("node_attributes")
+    if owner is None:
+        raise SystemExit(f"{path} is not a TU folder or zip: it has no NAME_graph_indicator.txt")
+    edge_index = table("A").T.long() - 1
+    x = degree(edge_index[0], len(owner))[:, None] if x is None else x.float()
+    whole = Data(x=(x - x.mean(0)) / (x.std(0) + 1e-6), edge_index=edge_index)
+    labels = table("graph_labels")[:, 0].unique(return_inverse=True)[1].tolist()
+    return [whole.subgraph(owner[:, 0] == g).update(Data(y=y)) for g, y in enumerate(labels, 1)]
+
+
+class Classifier(torch.nn.Module):
+    def __init__(self, channels: int, pool: torch.nn.Module, classes: int) -> None:
+        super().__init__()
+        self.conv, self.pool = SAGEConv(channels, 16), pool
+        self.head = torch.nn.Linear(16, classes)
+
+    def forward(self, batch: Batch) -> torch.Tensor:
         x = self.conv(batch.x, batch.edge_index)
         return self.head(self.pool(x, batch.batch, dim_size=batch.num_graphs))
 
 
-def accuracy(pool: torch.nn.Module, train: list[Data], test: list[Data]) -> float:
-    model = Classifier(pool)
+parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+parser.add_argument("path", nargs="?", type=Path, help="a TU folder or zip")
+parser.add_argument("--steps", type=int, default=200)
+args = parser.parse_args()
+
+torch.manual_seed(0)
+graphs = read_graphs(args.path) if args.path else [make_graph(i % 2) for i in range(600)]
+train, test = torch.utils.data.random_split(graphs, [2 / 3, 1 / 3])
+print(f"{args.path or 'Generated rings'}: {len(train)} training and {len(test)} test graphs")
+
+for pool in MeanAggregation(), PSWEAggregation(16):
+    model = Classifier(graphs[0].num_features, pool, 1 + max(graph.y for graph in graphs))
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
-    for _ in range(10):
-        for batch in DataLoader(train, batch_size=32, shuffle=True):
-            optimizer.zero_grad()
-            F.cross_entropy(model(batch), batch.y).backward()
-            optimizer.step()
+    sampler = torch.utils.data.RandomSampler(train, num_samples=32 * args.steps)
+    for batch in DataLoader(train, batch_size=32, sampler=sampler):
+        optimizer.zero_grad()
+        F.cross_entropy(model(batch), batch.y).backward()
+        optimizer.step()
     with torch.no_grad():
-        (batch,) = DataLoader(test, batch_size=len(test))
-        return float((model(batch).argmax(1) == batch.y).float().mean())
-
-
-if __name__ == "__main__":
-    torch.manual_seed(0)
-    graphs = [make_graph(i % 2) for i in range(600)]
-    for pool in MeanAggregation(), PSWEAggregation(16):
-        score = accuracy(pool, graphs[:400], graphs[400:])
-        print(f"{type(pool).__name__}: {score:.0%} on 200 generated test graphs")
+        right = sum((model(batch).argmax(1) == batch.y).sum() for batch in DataLoader(test, 256))
+    print(f"{type(pool).__name__}: {right / len(test):.0%} test accuracy")

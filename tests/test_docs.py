@@ -1,7 +1,6 @@
-"""The manual's code and the examples run."""
+"""The manual's code runs."""
 
 import re
-import runpy
 
 import pytest
 
@@ -22,10 +21,3 @@ def test_code_in_the_manual_runs_and_has_the_shapes_it_claims(page):
 
 
 _CLAIM = r"\1\2\3; assert list(\2.shape) == \4, \2.shape"
-
-
-def test_pswe_sees_what_the_mean_cannot(capsys):
-    runpy.run_path(ROOT / "examples" / "graph_classification.py", run_name="__main__")
-    mean, pswe = map(int, re.findall(r"(\d+)%", capsys.readouterr().out))
-    assert mean < 65
-    assert pswe > 90

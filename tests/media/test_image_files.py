@@ -165,6 +165,7 @@ def test_places365_has_flat_validation_images_and_no_test_labels(tmp_path):
         ({"train.txt": TRAIN + "\n/a/gone.jpg 2"}, "line 4: there is no image data/train/a/gone"),
         ({"train.txt": TRAIN + "/a/abbey/1.jpg two"}, "line 3: expected a path and a whole"),
         ({"train.txt": "data/test/a/abbey/1.jpg 2"}, "line 1: .* also listed at .*test.txt"),
+        ({"train.txt": "\n"}, "train.txt is empty"),
         ({"val.txt": "/a/abbey/1.jpg 2"}, "line 1: .* both in data/test/ and in data/train/"),
     ],
 )

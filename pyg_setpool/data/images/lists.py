@@ -31,10 +31,13 @@ def read_lists(tree: Tree, images: list[PurePosixPath]) -> Listing | None:
     known = {_normalise(str(image)): image for image in images}
     entries: dict[PurePosixPath, _Entry] = {}
     splits: list[str | None] = []
+    blank = []
     for text in texts:
         if (split := _split_of(text.stem)) is None:
             continue
         lines = _lines(tree, text)
+        if not lines:
+            blank.append(text)
         if not any(_LABELLED.search(line) for _, line in lines):  # Places' test list has no labels
             continue
         listed = [_parse(place, line) for place, line in lines]
@@ -52,6 +55,9 @@ def read_lists(tree: Tree, images: list[PurePosixPath]) -> Listing | None:
                 )
             entries[file] = entry
         splits += [split] * len(listed)
+    for text in blank:  # beside class folders, a blank test.txt is just a stray
+        if entries or _split_of(text.stem) == "train":
+            raise DataError(f"{tree.locate(text)} is empty. Restore the list, or remove it.")
     if not entries:
         return None
 

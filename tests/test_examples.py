@@ -1,0 +1,109 @@
+"""The examples run, on their own data and on a path, and when run whole they learn."""
+
+import re
+import runpy
+import sys
+
+import numpy as np
+import pytest
+
+from tests.data.samples import paths, write_tu
+from tests.helpers import ROOT
+from tests.media.samples import TETRAHEDRON, grey, write, zipped
+
+# For each example, a check of the percentages or decimals that it prints, in order.
+WHOLE = {
+    "graph_classification": lambda mean, pswe: mean < 65 and pswe > 90,
+    "sage_aggregation": lambda mean, fspool: mean < 65 and fspool > 90,
+    "point_cloud_classification": lambda mean, pswe: mean > 45 and pswe > 90,
+    "image_classification": lambda mean, pswe: min(mean, pswe) > 85,
+    "clustering_mixtures": lambda truth, model, single, at_once, streamed: (
+        truth > model > single + 0.2 and abs(at_once - streamed) < 1e-3
+    ),
+    "streaming": lambda *scores: scores[-2] > 85 and scores[-1] < 1e-3,
+}
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
+
+
+def figures(out):
+    return [float(n) for n in re.findall(r"\d+(?=%)|-?\d+\.\d+(?:e[-+]\d+)?$", out, re.MULTILINE)]
+
+
+@pytest.mark.parametrize("name", list(WHOLE))
+def test_two_steps(run, name):
+    out = run(name, "--steps", 2)
+    assert re.search("generated|digits", out, re.IGNORECASE)
+    assert len(figures(out)) >= 2
+    assert "nan" not in out
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", list(WHOLE))
+def test_whole(run, name):
+    out = run(name)
+    assert WHOLE[name](*figures(out)), out
+
+
+def tu(folder):
+    return write_tu(folder, base=paths([-1, 1] * 6))
+
+
+def tu_zip(folder):
+    files = paths([-1, 1] * 6)
+    return zipped(write_tu(folder, base=files, node_labels=files["graph_indicator"]))
+
+
+def npz(folder):
+    points = np.random.default_rng(0).normal(size=(40, 20, 3))
+    np.savez(folder.with_suffix(".npz"), points=points, labels=["a", "b"] * 20)
+    return folder.with_suffix(".npz")
+
+
+def meshes(folder):
+    pytest.importorskip("trimesh")
+    return write(folder, {f"{c}/{s}/1.off": TETRAHEDRON for c in "ab" for s in ("train", "test")})
+
+
+def pictures(folder):
+    return zipped(write(folder, {f"{i % 2}/{i}.PNG": grey(i, 8, 8 + i) for i in range(10)}))
+
+
+def table(folder):
+    rows = "".join(f"p{i},{i},{i * i % 7}\n" for i in range(20))
+    return write(folder, {"points.csv": "name,x,y\n" + rows}) / "points.csv"
+
+
+@pytest.mark.parametrize(
+    ("name", "make", "expected"),
+    [
+        ("graph_classification", tu, "8 training and 4 test"),
+        ("graph_classification", tu_zip, "8 training and 4 test"),
+        ("sage_aggregation", tu_zip, "FSPool"),
+        ("point_cloud_classification", npz, "PSWE"),
+        ("point_cloud_classification", meshes, "2 training and 2 test"),
+        ("image_classification", pictures, "8 training and 2 test"),
+        ("clustering_mixtures", table, "8 points at a time"),
+        ("streaming", npz, "30 training and 10 test"),
+    ],
+)
+def test_a_path(run, tmp_path, name, make, expected):
+    path = make(tmp_path / "own")
+    out = run(name, path, "--steps", 2)
+    assert str(path) in out
+    assert expected in out
+    assert "nan" not in out.replace(str(path), "")
+
+
+def test_the_picture(run, tmp_path):
+    image = pytest.importorskip("matplotlib.image")
+    run("clustering_mixtures", "--steps", 2, "--plot", tmp_path / "clusters.png")
+    assert image.imread(tmp_path / "clusters.png").std() > 0.05
