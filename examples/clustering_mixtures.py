@@ -61,7 +61,7 @@ def as_mixture(out: Tensor) -> MixtureSameFamily:
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("path", nargs="?", type=Path, help="a .csv, .npy or .npz file of points")
 parser.add_argument("--plot", type=Path, help="where to save a picture (needs matplotlib)")
-parser.add_argument("--steps", type=int, default=1500)
+parser.add_argument("--steps", type=int, default=1000)
 args = parser.parse_args()
 
 torch.manual_seed(0)

@@ -17,7 +17,7 @@ import torch.nn.functional as F
 from torch_geometric.data import Batch, Data
 from torch_geometric.loader import DataLoader
 from torch_geometric.nn import MeanAggregation, SAGEConv
-from torch_geometric.utils import degree
+from torch_geometric.utils import coalesce, degree, unbatch, unbatch_edge_index
 
 from pyg_setpool import PSWEAggregation
 
@@ -46,11 +46,12 @@ def read_graphs(path: Path) -> list[Data]:
     owner, x = table("graph_indicator"), table("node_attributes")
     if owner is None:
         raise SystemExit(f"{path} is not a TU folder or zip: it has no NAME_graph_indicator.txt")
-    edge_index = table("A").T.long() - 1
-    x = degree(edge_index[0], len(owner))[:, None] if x is None else x.float()
-    whole = Data(x=(x - x.mean(0)) / (x.std(0) + 1e-6), edge_index=edge_index)
+    batch, edge_index = owner[:, 0].long() - 1, coalesce(table("A").T.long() - 1)
+    x = degree(edge_index[0], len(batch))[:, None] if x is None else x.float()
+    xs = unbatch((x - x.mean(0)) / (x.std(0) + 1e-6), batch)
     labels = table("graph_labels")[:, 0].unique(return_inverse=True)[1].tolist()
-    return [whole.subgraph(owner[:, 0] == g).update(Data(y=y)) for g, y in enumerate(labels, 1)]
+    graphs = zip(xs, unbatch_edge_index(edge_index, batch, len(xs)), labels, strict=True)
+    return [Data(x=x, edge_index=edges, y=y) for x, edges, y in graphs]
 
 
 class Classifier(torch.nn.Module):

@@ -8,7 +8,7 @@ def uniform(low: float, high: float, *shape: int, generator: Generator, like: Te
     return torch.empty(shape).uniform_(low, high, generator=generator).to(like)
 
 
-def choose(rows: int, size: int, count: int, generator: Generator, like: Tensor) -> Tensor:
-    """`[rows, count]`: in each row, distinct places below `size`, in random order."""
-    order = torch.rand(rows, size, generator=generator).argsort(stable=True)
+def choose(like: Tensor, count: int, generator: Generator) -> Tensor:
+    """`[B, count]`: for each set of `like` `[B, N, *]`, distinct places in random order."""
+    order = torch.rand(like.shape[:2], generator=generator).argsort(stable=True)
     return order[:, :count].to(like.device)

@@ -11,5 +11,5 @@ def import_vision(module: str, purpose: str) -> Any:
         return importlib.import_module(module)
     except ImportError as error:
         raise DataError(
-            f"{purpose} needs {module.split('.')[0]}: pip install 'pyg-setpool[vision]'"
+            f'{purpose} needs {module.partition(".")[0]}: pip install "pyg-setpool[vision]"'
         ) from error

@@ -2,47 +2,37 @@
 
 import hashlib
 import os
-import zipfile
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
 from pyg_setpool.data.errors import DataError
-from pyg_setpool.data.files import _ZIP_ERRORS, Files
+from pyg_setpool.data.files import Files, normalize
 
 
 class Tree(Files):
-    """The files with one of `suffixes`, in `names`, sorted. Hidden files are left out.
+    """`Files` in sorted order and without hidden ones. An unreadable folder is an error."""
 
-    A zip stays open between reads, once in each process, so a tree can go to a loader's workers.
-    """
-
-    def __init__(self, path: Path, suffixes: Collection[str]) -> None:
-        self.path = path
-        self._archive: tuple[int, zipfile.ZipFile] | None = None
-        if not path.exists():
+    def __init__(self, path: Path, suffixes: tuple[str, ...]) -> None:
+        if not os.path.exists(path):
             raise DataError(f"{path} does not exist. Pass the path of a folder or zip.")
-        try:
-            stored = list(_walk(path)) if path.is_dir() else self._zip().namelist()
-        except (OSError, *_ZIP_ERRORS) as error:
-            raise self._unreadable(getattr(error, "filename", None) or path, error) from error
-        names = {PurePosixPath(raw.replace("\\", "/")): raw for raw in stored if raw[-1] != "/"}
+        super().__init__(path, suffixes, depth=0)
+        if path.is_dir():
+            try:
+                self.names = {PurePosixPath(normalize(raw)): raw for raw in _walk(path)}
+            except OSError as error:
+                raise self._unreadable(error.filename or path, error) from error
         self.names = {
-            name: names[name]
-            for name in sorted(names, key=lambda name: name.parts)
+            name: self.names[name]
+            for name in sorted(self.names, key=lambda name: name.parts)
             if name.suffix.lower() in suffixes and not any(map(_is_hidden, name.parts))
         }
 
     @property
     def title(self) -> str:
-        return self.path.resolve().name if self.path.is_dir() else self.path.stem
+        return normalize(self.path.resolve().name if self.path.is_dir() else self.path.stem)
 
-    def read(self, name: PurePosixPath) -> bytes:
-        if self.path.is_dir():
-            return super().read(name)
-        try:
-            return self._zip().read(self.names[name])
-        except (OSError, *_ZIP_ERRORS) as error:
-            raise self._unreadable(self.locate(name), error) from error
+    def having(self, *suffixes: str) -> list[PurePosixPath]:
+        return [name for name in self.names if name.suffix.lower() in suffixes]
 
     def digest(self, names: Iterable[PurePosixPath]) -> str:
         """A hash of the bytes of these files, in this order."""
@@ -50,14 +40,6 @@ class Tree(Files):
         for name in names:
             sha.update(hashlib.sha256(self.read(name)).digest())
         return sha.hexdigest()
-
-    def _zip(self) -> zipfile.ZipFile:
-        if self._archive is None or self._archive[0] != os.getpid():  # forks share file offsets
-            self._archive = os.getpid(), zipfile.ZipFile(self.path)
-        return self._archive[1]
-
-    def __getstate__(self) -> dict:
-        return self.__dict__ | {"_archive": None}
 
 
 def _is_hidden(part: str) -> bool:

@@ -85,6 +85,16 @@ def test_hdf5(tmp_path):
         read_clouds(folder)
 
 
+def test_compressed_arrays_are_held_to_the_size_limit(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYG_SETPOOL_MAX_UNPACKED_GB", "1e-7")
+    with pytest.raises(DataError, match=r"^\S+toy.npz unpacks beyond"):
+        read_npz(tmp_path)
+    with pytest.importorskip("h5py").File(tmp_path / "train.h5", "w") as file:
+        file["data"], file["label"] = POINTS, [0, 1, 0, 1]
+    with pytest.raises(DataError, match="unpacks beyond"):
+        read_clouds(tmp_path)
+
+
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "h5py", None)
     with pytest.raises(DataError, match=r"h5py.*pyg-setpool\[vision\]"):

@@ -8,11 +8,11 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
+from pyg_setpool.data.class_folders import training_mask
 from pyg_setpool.data.clouds.dataset import Clouds
 from pyg_setpool.data.errors import DataError
 from pyg_setpool.data.extras import import_vision
-from pyg_setpool.data.folders import training_mask
-from pyg_setpool.data.table import _decode
+from pyg_setpool.data.files import check_unpacked_size, decode
 from pyg_setpool.data.tree import Tree
 
 HDF5 = (".h5", ".hdf5")
@@ -23,6 +23,7 @@ _NPZ = ("points", "labels", "is_train", "class_names", "names")
 def read_npz(path: Path) -> Clouds:
     """Needs `points` and `labels`; reads `is_train`, `class_names` and `names` if present."""
     with _reading(path, "an .npz file of plain arrays"), np.load(path, allow_pickle=False) as file:
+        check_unpacked_size(path, sum(member.file_size for member in file.zip.infolist()))
         present, arrays = list(file), {key: file[key] for key in _NPZ if key in file}
     if "points" not in arrays or "labels" not in arrays:
         raise DataError(
@@ -30,13 +31,9 @@ def read_npz(path: Path) -> Clouds:
             "Save it with 'points' [clouds, points, 3] and 'labels' [clouds]."
         )
     points = _points(path, arrays["points"])
+    arrays = {"is_train": np.ones(len(points)), "names": np.arange(len(points))} | arrays
     labels, is_train, names = (
-        _column(path, key, arrays.get(key, default), len(points))
-        for key, default in [
-            ("labels", None),
-            ("is_train", np.ones(len(points))),
-            ("names", np.arange(len(points))),
-        ]
+        _column(path, key, arrays[key], len(points)) for key in ("labels", "is_train", "names")
     )
     if not np.isin(is_train, [0, 1]).all():
         raise DataError(f"{path}: 'is_train' is not all true or false. Save it as booleans.")
@@ -51,9 +48,12 @@ def read_hdf5(tree: Tree, files: list[PurePosixPath]) -> Clouds:
     if len(folders := sorted({str(file.parent) for file in files})) > 1:
         raise DataError(f"{tree.path} has HDF5 files in {' and '.join(folders)}. Pass one folder.")
     parts, labels, splits, names = [], [], [], []
+    size = 0
     for file in files:
         place, content = tree.locate(file), io.BytesIO(tree.read(file))
         with _reading(place, "HDF5 with 'data' and 'label'"), h5py.File(content) as arrays:
+            size += arrays["data"].nbytes + arrays["label"].nbytes  # they may be compressed
+            check_unpacked_size(tree.path, size)
             data, label = arrays["data"][()], arrays["label"][()]
         parts.append(_points(place, data))
         if data.shape[1] != parts[0].shape[1]:
@@ -69,7 +69,7 @@ def read_hdf5(tree: Tree, files: list[PurePosixPath]) -> Clouds:
         names += [f"{file.stem}_{row}" for row in range(len(data))]
 
     listed = files[0].with_name("shape_names.txt")
-    text = _decode(tree.read(listed)) if listed in tree.names else ""
+    text = decode(tree.read(listed)) if listed in tree.names else ""
     class_names = [line.strip() for line in text.splitlines() if line.strip()]
     y, classes = _classes(tree.path, np.concatenate(labels), class_names)
     points = np.concatenate(parts)
@@ -82,7 +82,7 @@ def read_modelnet_c(path: Path, clean: Clouds) -> Iterator[tuple[str, int, Cloud
     `clean` is the dataset that the model was trained on. The clouds get its classes and are turned
     to its vertical axis. The folder is checked at once, and each file is read when it is reached.
     """
-    tree = Tree(path, [".npy"])
+    tree = Tree(path, (".npy",))
     found = {
         (match[1], int(match[2])): file
         for file in tree.names
@@ -122,6 +122,8 @@ def read_modelnet_c(path: Path, clean: Clouds) -> Iterator[tuple[str, int, Cloud
 def _reading(place: Path | str, what: str) -> Iterator[None]:
     try:
         yield
+    except DataError:
+        raise
     except Exception as error:  # the libraries report damage through many classes
         cause = str(error)
         if "pickle" in cause:
@@ -141,10 +143,10 @@ def _points(place: Path | str, array: np.ndarray) -> np.ndarray:
     return points
 
 
-def _column(place: Path | str, key: str, array: np.ndarray | None, count: int) -> np.ndarray:
-    if array is None or array.shape not in [(count,), (count, 1)]:
+def _column(place: Path | str, key: str, array: np.ndarray, count: int) -> np.ndarray:
+    if array.shape not in [(count,), (count, 1)]:
         raise DataError(
-            f"{place} has {count} clouds, but '{key}' has shape {list(np.shape(array))}. "
+            f"{place} has {count} clouds, but '{key}' has shape {list(array.shape)}. "
             "Give it one entry a cloud."
         )
     return array.ravel()
@@ -173,4 +175,4 @@ def _classes(
 
 
 def _texts(array: np.ndarray) -> tuple[str, ...]:
-    return tuple(_decode(v) if isinstance(v, bytes) else str(v) for v in array.tolist())
+    return tuple(decode(v) if isinstance(v, bytes) else str(v) for v in array.tolist())

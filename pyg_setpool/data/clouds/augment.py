@@ -17,7 +17,7 @@ def subsample(points: Tensor, count: int, generator: Generator) -> Tensor:
             f"Cannot take {count} points from clouds of {points.size(1)}. "
             f"Ask for 1 to {points.size(1)}."
         )
-    return take(points, choose(*points.shape[:2], count, generator, points))
+    return take(points, choose(points, count, generator))
 
 
 def take(points: Tensor, places: Tensor) -> Tensor:

@@ -32,7 +32,7 @@ def _gaussian(points: Tensor, sigma: float, generator: Generator) -> Tensor:
 
 
 def _impulse(points: Tensor, divisor: int, generator: Generator) -> Tensor:
-    hit = choose(*points.shape[:2], points.size(1) // divisor, generator, points)
+    hit = choose(points, points.size(1) // divisor, generator)
     moves = 0.1 * _signs(*hit.shape, 3, generator=generator, like=points)
     return points.scatter_add(1, hit[..., None].expand_as(moves), moves)
 
@@ -43,7 +43,7 @@ def _background(points: Tensor, divisor: int, generator: Generator) -> Tensor:
 
 
 def _upsampling(points: Tensor, divisor: int, generator: Generator) -> Tensor:
-    copies = take(points, choose(*points.shape[:2], points.size(1) // divisor, generator, points))
+    copies = take(points, choose(points, points.size(1) // divisor, generator))
     return torch.cat([points, _uniform(copies, 0.05, generator)], dim=1)
 
 
@@ -75,9 +75,9 @@ def _thin(points: Tensor, patches: int, size: int, removed: int, generator: Gene
             f"{points.size(1)}. Use at least {least} points, or a lower severity."
         )
     for _ in range(patches):
-        centre = take(points, choose(*points.shape[:2], 1, generator, points))
+        centre = take(points, choose(points, 1, generator))
         patch = (points - centre).square().sum(-1).topk(size, largest=False).indices
-        gone = patch.gather(1, choose(len(points), size, removed, generator, points))
+        gone = patch.gather(1, choose(patch, removed, generator))
         keep = torch.ones_like(points[..., 0], dtype=torch.bool).scatter(1, gone, False)
         points = points[keep].view(len(points), points.size(1) - removed, 3)
     return points

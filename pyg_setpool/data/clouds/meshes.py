@@ -7,10 +7,10 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from pyg_setpool.data.cache import cached
+from pyg_setpool.data.class_folders import list_class_folders
 from pyg_setpool.data.clouds.dataset import Clouds
 from pyg_setpool.data.clouds.off import parse_off
 from pyg_setpool.data.errors import DataError
-from pyg_setpool.data.folders import list_class_folders
 from pyg_setpool.data.tree import Tree
 from pyg_setpool.nn.checks import check_count
 

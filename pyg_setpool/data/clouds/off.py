@@ -6,8 +6,8 @@ from itertools import islice
 
 import numpy as np
 
-from pyg_setpool.data.errors import DataError
-from pyg_setpool.data.table import _decode, _quote
+from pyg_setpool.data.errors import DataError, quote
+from pyg_setpool.data.files import decode
 
 _KEYWORD = re.compile(r"(ST)?C?N?OFF", re.IGNORECASE)
 
@@ -32,7 +32,7 @@ def parse_off(place: str, content: bytes) -> tuple[np.ndarray, np.ndarray]:
 
     rows = header + 1 + np.arange(num_vertices)
     vertices = lines.numbers(rows, 3, np.float64, "three coordinates")
-    lines.require(rows, (np.abs(vertices) < 1e38).all(axis=1), "finite coordinates")
+    lines.require(rows, np.abs(vertices) < 1e38, "finite coordinates")
     rows = rows[-1] + 1 + np.arange(num_faces)
     expected = f"a face: its number of corners, then as many vertices from 0 to {num_vertices - 1}"
     corners = lines.numbers(rows, 1, np.uint16, expected)[:, 0]
@@ -40,7 +40,7 @@ def parse_off(place: str, content: bytes) -> tuple[np.ndarray, np.ndarray]:
     for count in np.unique(corners[corners >= 3]):
         own = rows[corners == count]
         faces = lines.numbers(own, int(count) + 1, np.uint32, expected)[:, 1:]
-        lines.require(own, (faces < num_vertices).all(axis=1), expected)
+        lines.require(own, faces < num_vertices, expected)
         triangles += [faces[:, [0, i, i + 1]] for i in range(1, count - 1)]
     if rows[-1] + 1 < len(lines.rows):
         raise lines.error(rows[-1] + 1, f"the end of the file after {num_faces} faces")
@@ -51,7 +51,7 @@ class _Lines:
     """The lines that hold something. Errors give the line's number in the file."""
 
     def __init__(self, place: str, content: bytes) -> None:
-        text = re.sub(r"#[^\r\n]*", "", _decode(content))
+        text = re.sub(r"#[^\r\n]*", "", decode(content))
         text = text.replace("\N{MINUS SIGN}", "-").replace("\ufeff", "").replace("\x1a", "")
         self.place, self.lines = place, text.splitlines()
         self.rows = list(filter(None, map(str.strip, self.lines)))
@@ -70,12 +70,12 @@ class _Lines:
 
     def require(self, rows: np.ndarray, ok: np.ndarray, expected: str) -> None:
         if not ok.all():
-            raise self.error(rows[ok.argmin()], expected)
+            raise self.error(rows[np.argwhere(~ok)[0, 0]], expected)
 
     def error(self, row: int, expected: str) -> DataError:
         numbered = ((n, line) for n, line in enumerate(self.lines, 1) if line.strip())
         number, line = next(islice(numbered, row, None))
         return DataError(
-            f"{self.place}, line {number}: expected {expected}, found {_quote(line.strip())}. "
+            f"{self.place}, line {number}: expected {expected}, found {quote(line.strip())}. "
             "Correct the line, or remove the file."
         )

@@ -1,6 +1,6 @@
 """From a path to clouds."""
 
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from pyg_setpool.data.clouds.arrays import HDF5, read_hdf5, read_npz
 from pyg_setpool.data.clouds.dataset import Clouds
@@ -28,13 +28,9 @@ def read_clouds(
     if path.suffix.lower() in HDF5 and path.is_file():  # one of several: they belong together
         path = path.parent
     tree = Tree(path, (".off", ".txt", *HDF5))
-
-    def having(*suffixes: str) -> list[PurePosixPath]:
-        return [name for name in tree.names if name.suffix.lower() in suffixes]
-
-    if meshes := having(".off"):
+    if meshes := tree.having(".off"):
         return read_meshes(tree, meshes, num_points, seed, cache)
-    if arrays := having(*HDF5):
+    if arrays := tree.having(*HDF5):
         return read_hdf5(tree, arrays)
     raise DataError(
         f"{path} holds no point clouds. Pass an .npz file, or a folder or zip of "

@@ -1,17 +1,16 @@
 """List files of `/path label` lines, as Places has (Zhou et al., 2017)."""
 
 import re
-import unicodedata
 from collections import defaultdict
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
 import numpy as np
 
-from pyg_setpool.data.errors import DataError
-from pyg_setpool.data.folders import SPLITS, Listing, training_mask
+from pyg_setpool.data.class_folders import SPLITS, Listing, training_mask
+from pyg_setpool.data.errors import DataError, quote
+from pyg_setpool.data.files import decode
 from pyg_setpool.data.images.decode import SUFFIXES
-from pyg_setpool.data.table import _decode, _quote, _trim
 from pyg_setpool.data.tree import Tree
 
 _IMAGE = rf"(?:{'|'.join(map(re.escape, SUFFIXES))})"
@@ -27,8 +26,8 @@ class _Entry(NamedTuple):
 
 def read_lists(tree: Tree, images: list[PurePosixPath]) -> Listing | None:
     """The images in the labelled lists with train, val or test in their names, if there are any."""
-    texts = [name for name in tree.names if name.suffix.lower() == ".txt"]
-    known = {_normalise(str(image)): image for image in images}
+    texts = tree.having(".txt")
+    known = {str(image): image for image in images}
     entries: dict[PurePosixPath, _Entry] = {}
     splits: list[str | None] = []
     blank = []
@@ -72,19 +71,22 @@ def _split_of(name: str) -> str | None:
 
 
 def _lines(tree: Tree, file: PurePosixPath) -> list[tuple[str, str]]:
-    lines = (_trim(line).lstrip(" \t\xa0\ufeff") for line in _decode(tree.read(file)).splitlines())
-    return [(f"{tree.locate(file)}, line {n}", line) for n, line in enumerate(lines, 1) if line]
+    lines = (line.strip(" \t,;\xa0\ufeff\x1a") for line in decode(tree.read(file)).splitlines())
+    return [
+        (f"{tree.locate(file)}, line {n}", line)
+        for n, line in enumerate(lines, 1)
+        if line and not line.startswith(("# ", "sep="))
+    ]
 
 
 def _normalise(path: str) -> str:
-    path = unicodedata.normalize("NFC", path.replace("\\", "/"))  # macOS stores accents apart
-    return "/".join(part for part in path.split("/") if part not in ("", "."))
+    return "/".join(part for part in re.split(r"[/\\]", path) if part not in ("", "."))
 
 
 def _parse(place: str, line: str) -> _Entry:
     if (match := _LINE.fullmatch(line)) is None:
         raise DataError(
-            f"{place}: expected a path and a whole number, found {_quote(line)}. "
+            f"{place}: expected a path and a whole number, found {quote(line)}. "
             "Correct it, or delete the line if it is a heading."
         )
     return _Entry(place, _normalise(match[1]), int(match[2]))

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pyg_setpool.data.folders import list_class_folders
+from pyg_setpool.data.class_folders import list_class_folders
 from pyg_setpool.data.images.dataset import Images
 from pyg_setpool.data.images.decode import SUFFIXES
 from pyg_setpool.data.images.lists import read_lists
@@ -17,7 +17,7 @@ def holds_images(path: Path) -> bool:
 def read_images(path: Path) -> Images:
     """List a folder or zip by its list files, or else by its class folders. Nothing is decoded."""
     tree = Tree(_root(path), (*SUFFIXES, ".txt"))
-    images = [name for name in tree.names if name.suffix.lower() in SUFFIXES]
+    images = tree.having(*SUFFIXES)
     listing = read_lists(tree, images) or list_class_folders(tree, images, "images")
     return Images(tree.title, tree, *listing)
 
