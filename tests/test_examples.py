@@ -7,9 +7,9 @@ import sys
 import numpy as np
 import pytest
 
+from tests.data.media import TETRAHEDRON, grey, write, zipped
 from tests.data.samples import paths, write_tu
 from tests.helpers import ROOT
-from tests.media.samples import TETRAHEDRON, grey, write, zipped
 
 # For each example, a check of the percentages or decimals that it prints, in order.
 WHOLE = {

@@ -5,7 +5,7 @@ import pytest
 
 from pyg_setpool.data.clouds import read_clouds, read_modelnet_c
 from pyg_setpool.data.errors import DataError
-from tests.media.samples import real, write, zipped
+from tests.data.media import real, write, zipped
 
 POINTS = np.arange(60, dtype=np.float32).reshape(4, 5, 3)
 

@@ -12,7 +12,7 @@ from pyg_setpool.data.images import (
     random_crop,
     read_images,
 )
-from tests.media.samples import grey, seeded, write
+from tests.data.media import grey, seeded, write
 
 RAMPS = torch.stack(torch.meshgrid(torch.arange(1.0, 17), torch.arange(1.0, 25), indexing="ij"))
 BATCH = RAMPS.expand(400, -1, -1, -1)

@@ -3,7 +3,7 @@ import torch
 from scipy import stats
 
 from pyg_setpool.data.mixtures import STREAMS, sample_tasks, stream
-from tests.media.samples import seeded
+from tests.data.media import seeded
 
 
 def test_tasks_have_the_papers_distributions():

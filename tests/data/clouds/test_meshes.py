@@ -4,7 +4,7 @@ import pytest
 from pyg_setpool.data.clouds import holds_clouds, meshes, read_clouds
 from pyg_setpool.data.clouds.off import parse_off
 from pyg_setpool.data.errors import DataError
-from tests.media.samples import TETRAHEDRON, real, write, zipped
+from tests.data.media import TETRAHEDRON, real, write, zipped
 
 MESHES = {
     f"{label}/{split}/{label}_{split}.off": TETRAHEDRON

@@ -3,7 +3,7 @@ import torch
 from scipy.spatial.transform import Rotation
 
 from pyg_setpool.data.clouds import AUGMENTATIONS, CORRUPTIONS, corrupt, subsample
-from tests.media.samples import seeded
+from tests.data.media import seeded
 
 POINTS = torch.rand(4, 900, 3, generator=seeded(9)) - 0.5
 BASIS = torch.cat([torch.zeros(1, 3), torch.eye(3)]).expand(2000, 4, 3)

@@ -7,7 +7,7 @@ import torch
 from pyg_setpool.data.errors import DataError
 from pyg_setpool.data.images import holds_images, read_images
 from pyg_setpool.data.images.decode import decode
-from tests.media.samples import encode, grey, real, write, zipped
+from tests.data.media import encode, grey, real, write, zipped
 
 LEVELS = np.uint8([[0, 51, 102], [153, 204, 255]]).repeat(8, 0).repeat(8, 1)
 COLOURS = np.stack([LEVELS, 255 - LEVELS, LEVELS[::-1]], axis=2)
