@@ -1,0 +1,91 @@
+"""The error and the speed of streaming PSWE beside barycentric PSWE.
+
+Prints Markdown. The exit status is 1 if a target is missed.
+"""
+
+import argparse
+import sys
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from benchmarks.contenders import _called
+from benchmarks.measure import _seconds, _step
+from benchmarks.report import _figure, _processor, _table
+from benchmarks.targets import Figure
+from benchmarks.workloads import WORKLOADS
+from pyg_setpool import PSWEAggregation, StreamingPSWEAggregation
+
+SLICES, SIZES = 16, (30, 1000, 100_000)
+DATA = {
+    "normal": lambda n: torch.randn(n, SLICES),
+    "log-normal": lambda n: torch.randn(n, SLICES).exp(),
+    "N(50, 0.5²)": lambda n: 50 + torch.randn(n, SLICES) / 2,
+}
+
+
+def _pair(channels: int, num_ref_points: int) -> tuple[PSWEAggregation, StreamingPSWEAggregation]:
+    exact = PSWEAggregation(channels, num_ref_points=num_ref_points, quantiles="barycentric")
+    return exact, StreamingPSWEAggregation.from_pswe(exact)
+
+
+def errors() -> Iterator[Figure]:
+    """In percent of the spread of the exact quantiles, for the worst slice and set size."""
+    exact, pool = _pair(SLICES, 64)
+
+    def error(x: Tensor) -> float:
+        (embedding,) = torch.autograd.grad(pool(x).sum(), pool.weight)  # the output is linear in it
+        expected = exact.embed(x.double())[0].detach()
+        spread = (exact.reference.detach() - expected).std(1, correction=0)
+        return 100 * float(((embedding - expected).square().mean(1).sqrt() / spread).max())
+
+    def bound(x: Tensor) -> float:
+        return 100 * float(pool.sketch_error(pool.update(pool.init_state(), x)).max())
+
+    for name, draw in DATA.items():
+        sets = [draw(size) for size in SIZES]
+        pool.load_state_dict(StreamingPSWEAggregation.from_pswe(exact).state_dict())
+        for label, limit in ("not calibrated", np.inf), ("calibrated", 2):
+            yield Figure(f"Error, {label}", name, max(map(error, sets)), limit)
+            yield Figure(f"`sketch_error`, {label}", name, max(map(bound, sets)))
+            pool.calibrate(draw(1000))
+
+
+def times(rounds: int) -> Iterator[Figure]:
+    """Of forward plus backward. The two take turns, and swap places each round."""
+    slide, rng, most = WORKLOADS["slide"], np.random.default_rng(0), torch.get_num_threads()
+    for knots in 32, slide.mean_size:
+        pools = [_called(pool) for pool in _pair(slide.channels, knots)]
+        for threads in sorted({1, most}):
+            torch.set_num_threads(threads)
+            ratios = []
+            for turn in range(rounds + 1):  # the first loads the kernels
+                step, order = partial(_step, batch=slide.draw(rng)), (-1) ** turn
+                exact, ours = [_seconds(step(pool)) for pool in pools[::order]][::order]
+                ratios.append(ours / exact)
+            column = f"{threads} thread{'s' * (threads > 1)}"
+            yield Figure(f"{knots:,} reference points", column, float(np.median(ratios[1:])), 1)
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=5, help="timed rounds")
+    args = parser.parse_args(argv)
+    if args.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    torch.manual_seed(0)
+    tables = {
+        "Error of the quantiles, in percent of their spread": list(errors()),
+        "Time on the slide workload, over barycentric PSWE's": list(times(args.rounds)),
+    }
+    print(f"{_processor()}, torch {torch.__version__}")
+    for title, figures in tables.items():
+        print(f"\n{_table(title, ((f.row, f.column, _figure(f)) for f in figures))}")
+    return int(any(figure.missed for figures in tables.values() for figure in figures))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
