@@ -45,8 +45,8 @@ def encode(encoder: Module, x: Tensor) -> Tensor:
     return out
 
 
-def try_out(encoder: Module, x: Tensor, tape: Tape) -> None:
-    """Encodes the first element in two companies. This finds any layer that mixes elements."""
+def try_out(encoder: Module, x: Tensor, tape: Tape) -> Tensor:
+    """Encodes the first element in two companies, which finds any layer that mixes elements."""
     versions, rows, results = _versions(encoder), x[:_TRIAL_ROWS], []
     for company in rows, rows[:1].expand_as(rows):
         with tape.fork():
@@ -63,6 +63,7 @@ def try_out(encoder: Module, x: Tensor, tape: Tape) -> None:
             "over elements, move attention among them to UMBCAggregation(slot_encoder=...), and "
             "draw random numbers from torch's default generator"
         )
+    return results[0]
 
 
 def _versions(encoder: Module) -> dict[str, int]:
@@ -74,15 +75,15 @@ def differ(a: Tensor, b: Tensor, tolerance: float) -> bool:
     if a.shape != b.shape:
         return True
     rounding = 4 * torch.finfo(a.dtype).eps if a.is_floating_point() else 0
-    a, b = widen(a), widen(b)
+    a, b = widen(a.detach()), widen(b.detach())
     return bool((a - b).norm() > max(tolerance, rounding) * a.norm())
 
 
-def check_leaves(outputs: Iterable[Tensor], known: Iterable[Tensor]) -> None:
+def check_leaves(outputs: Iterable[Tensor], known: list[Tensor]) -> None:
     """Refuses a graph that reaches other tensors than ``known``, whose gradients would be lost."""
     allowed = set(map(id, known))
     nodes = [out.grad_fn for out in outputs]
-    seen = {None, *nodes}
+    seen = {None, *nodes, *(tensor.grad_fn for tensor in known)}  # lent parameters have a past
     while nodes:
         node = nodes.pop()
         leaf = getattr(node, "variable", None)

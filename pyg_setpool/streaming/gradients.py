@@ -112,9 +112,16 @@ def _draw_seed() -> int:
 
 def _attach(passes: Passes, state: S, inputs: dict[int, Tensor]) -> S:
     """The state, with sums whose backward pass is the replay."""
-    parameters = {name: p for name, p in passes.named_parameters() if p.requires_grad}
-    tensors = *parameters.values(), *inputs.values()
-    sums = _Replay.apply(passes, state, list(parameters), list(inputs), *tensors)
+    parameters = [parameter for parameter in passes.parameters() if parameter.requires_grad]
+    number = {id(parameter): i for i, parameter in enumerate(parameters)}
+    # Each module once, or functional_call would not restore one that is used in two places.
+    names = {
+        name: number[id(parameter)]
+        for prefix, module in passes.named_modules()
+        for name, parameter in module.named_parameters(prefix, False, remove_duplicate=False)
+        if parameter.requires_grad
+    }
+    sums = _Replay.apply(passes, state, names, list(inputs), *parameters, *inputs.values())
     return state.replace(dict(zip(state.SUMS, sums, strict=True)))
 
 
@@ -127,7 +134,7 @@ class _Replay(torch.autograd.Function):
         ctx: Any,
         passes: Passes,
         state: BaseState,
-        names: list[str],
+        names: dict[str, int],
         places: list[int],
         *tensors: Tensor,
     ) -> tuple[Tensor, ...]:
@@ -142,12 +149,13 @@ class _Replay(torch.autograd.Function):
                 "pool_chunks does not differentiate twice, which would keep every chunk. Drop "
                 "create_graph=True, or stream with the pool's init_state, update and finalize"
             )
-        saved, count = ctx.saved_tensors, len(ctx.names)
+        saved = ctx.saved_tensors
+        count = len(saved) - len(ctx.places)
         # Stand-ins, or the parameters' hooks would run for each chunk.
         parameters = [parameter.detach().requires_grad_() for parameter in saved[:count]]
-        lent = dict(zip(ctx.names, parameters, strict=True))
+        lent = {name: parameters[i] for name, i in ctx.names.items()}
         arguments = ctx.state.emptied(), grads, parameters
-        totals, of_chunks = functional_call(ctx.passes, lent, arguments)
+        totals, of_chunks = functional_call(ctx.passes, lent, arguments, tie_weights=False)
         if all(total is None for total in totals):  # no elements: zeros, as for one-shot pooling
             totals = [torch.zeros_like(parameter) for parameter in parameters]
         pairs = zip(ctx.places, saved[count:], strict=True)

@@ -47,7 +47,7 @@ class Passes(Module):
             with self._setting(grad=self.grad and not replayed):
                 x, index = move(chunk, self.device)
                 if self.encoder is not None:
-                    self._try_out(self.encoder, x)
+                    self._try_out(self.encoder, x.detach(), replayed)
                     x = self._encode(self.encoder, step, x, rows, record=replayed)
                 state = self.pool.update(state, x, index)
                 del x  # before the next chunk is read
@@ -65,9 +65,8 @@ class Passes(Module):
                 leaf = chunk.x.detach().requires_grad_(chunk.x.requires_grad)
                 part = self._repeat(blank, step, Chunk(leaf, chunk.index), rows, notes)
                 inputs = [*parameters, leaf] if leaf.requires_grad else parameters
-                found = _pull_back(
-                    part, grads, 1 if rows is None else len(leaf) / len(rows), inputs
-                )
+                weight = 1 if rows is None else leaf.size(0) / rows.size(0)
+                found = _pull_back(part, grads, weight, inputs)
                 totals = list(map(_add, totals, found))
                 if leaf.requires_grad:
                     of_chunks[step] = found[-1]
@@ -126,14 +125,15 @@ class Passes(Module):
             )
         self.notes.add(select(chunk, rows))
 
-    def _try_out(self, encoder: Module, x: Tensor) -> None:
+    def _try_out(self, encoder: Module, x: Tensor, replayed: bool) -> None:
         if self.tried:
             return
-        with torch.no_grad():
+        with torch.set_grad_enabled(replayed):
             if any(map(is_lazy, (*encoder.parameters(), *encoder.buffers()))):
                 encoder(x[:1].clone())  # creating them draws numbers that no replay would
             if x.size(0) > 1:
-                try_out(encoder, x, self.tape)
+                # Also here, since autograd.grad for a stray tensor alone would skip the replay.
+                check_leaves([try_out(encoder, x, self.tape)], list(self.parameters()))
                 self.tried = True
 
     def _encode(

@@ -66,11 +66,19 @@ def test_backward_accumulates_and_hooks_run_once(sets):
     assert_same([p.grad for p in model.parameters()], [30 * grad for grad in expected])
 
 
-def test_grad_leaves_the_parameters_alone(sets):
-    model = Model("sse")
-    before = list(model.parameters())
-    results(model, lambda: model(cut(*sets, 100), 5))
-    assert all(a is b and a.grad is None for a, b in zip(model.parameters(), before, strict=True))
+@pytest.mark.parametrize("shared", ["nothing", "a module", "a parameter", "the pool's module"])
+def test_shared_parameters_count_once_and_stay_in_place(shared, sets):
+    def places():
+        return [parameter for _, parameter in model.named_parameters(remove_duplicate=False)]
+
+    model, extra = Model("pma"), nn.Linear(4, 4).double()
+    if shared == "a parameter":
+        extra.weight = model.encoder[-1].weight
+    layers = {"a module": model.encoder[-1], "the pool's module": model.pool.lin}
+    model.encoder.append(layers.get(shared, extra))
+    before, expected = places(), results(model, lambda: model.one_shot(*sets, 5))
+    assert_same(results(model, lambda: model(cut(*sets, 100), 5)), expected)
+    assert all(a is b and a.grad is None for a, b in zip(places(), before, strict=True))
 
 
 @pytest.mark.parametrize("frozen", ["encoder", "pool", "encoder pool"])
@@ -95,7 +103,7 @@ def test_lent_parameters_and_checkpoints(sets):
     model, twin = Model("pma", 0.5), Model("pma", 0.5)
     chunks = cut(*sets, 100)
     expected = results(model, lambda: model.one_pass(chunks, 5))
-    lent = dict(model.named_parameters())
+    lent = {name: parameter.clone() for name, parameter in model.named_parameters()}
     assert_same(results(model, lambda: functional_call(twin, lent, (chunks, 5))), expected)
     assert_same(results(model, lambda: checkpoint(model, chunks, 5, use_reentrant=False)), expected)
 

@@ -201,8 +201,10 @@ def test_second_derivatives_are_refused():
 
 
 def test_a_tensor_that_the_encoder_does_not_own_is_refused():
-    outside = nn.Linear(3, 3).double()
-    out = pool_chunks(PMAAggregation(3).double(), [X], 1, Call(outside.forward))
+    pool, outside = PMAAggregation(3).double(), nn.Linear(3, 3).double()
+    with pytest.raises(RuntimeError, match=r"also use a tensor.*Register"):
+        pool_chunks(pool, [X], 1, Call(outside.forward))
+    out = pool_chunks(pool, X.split(30), 1, Call(lambda x: outside(x) if len(x) == 10 else x))
     with pytest.raises(RuntimeError, match=r"also use a tensor.*Register"):
         out.sum().backward()
 
