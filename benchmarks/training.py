@@ -111,7 +111,8 @@ def run_command(archive: Path, *flags: str) -> tuple[list[dict], float, float, f
 
 def time_jobs(archive: Path, hidden: int) -> Iterator[Figure]:
     """Whole commands, the start of Python and of the workers included."""
-    one, two = (run_command(archive, "--hidden", str(hidden), "--jobs", jobs) for jobs in "12")
+    flags = "--hidden", str(hidden), "--epochs", "15"
+    one, two = (run_command(archive, *flags, "--jobs", jobs) for jobs in "12")
     if one[0][0]["scores"] != two[0][0]["scores"]:
         raise DisagreementError("one job and two give different scores")
     yield Figure("--jobs 1: seconds", archive.stem, one[2])

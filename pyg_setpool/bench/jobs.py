@@ -59,10 +59,7 @@ class Job:
 
     def stored(self) -> Record | None:
         store = self.output.store
-        record = store.finished(self.planned, self.output.save) if store else None
-        if store and record and self.output.tensorboard:
-            Board(store.board(record)).log(record)
-        return record
+        return store.finished(self.planned, self.output.save) if store else None
 
     def _train(self, record: Record, device: str, reached: Callable[[int], None]) -> None:
         settings, store = self.problem.settings, self.output.store

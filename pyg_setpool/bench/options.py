@@ -9,6 +9,9 @@ from pathlib import Path
 from types import UnionType
 from typing import Any, get_args
 
+from networkx import Graph
+from torch_geometric.data.data import BaseData
+
 from pyg_setpool.bench import plugins
 from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.settings import Settings, check_least
@@ -62,9 +65,10 @@ class Options:
         source = self.dataset
         if isinstance(source, str):  # a path may have commas of its own
             return [source] if os.path.exists(source) else _names("dataset", source)
-        if isinstance(source, list | tuple) and all(map(_is_path, source)):
-            return _not_empty("dataset", list(source))
-        return [source]
+        sources = _listed(source)
+        if any(isinstance(item, Graph | BaseData) for item in sources):
+            return [source]
+        return _not_empty("dataset", sources)
 
     def seeds(self) -> list[int]:
         words = _names("seed", ",".join(map(str, _listed(self.seed))))
@@ -129,7 +133,7 @@ def _convert(name: str, value: Any, kind: Any) -> Any:
 
 def _specs(flag: str, choices: Any) -> list[str]:
     specs = [str(spec) for choice in _listed(choices) for spec in expand(plugins.name_of(choice))]
-    return _not_empty(flag, specs)
+    return _not_empty(flag, list(dict.fromkeys(specs)))
 
 
 def _names(flag: str, text: str) -> list[str]:
@@ -139,7 +143,7 @@ def _names(flag: str, text: str) -> list[str]:
 def _not_empty(flag: str, names: list[Any]) -> list[Any]:
     if not names:
         raise BenchError(f"--{flag} is empty. Give it a name, or several separated by commas.")
-    return list(dict.fromkeys(names))
+    return names
 
 
 def _listed(value: Any) -> list[Any]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from pyg_setpool.bench.board import Board
 from pyg_setpool.bench.display import Display
 from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.jobs import Job, Output
@@ -52,6 +53,9 @@ def run(config: Any, given: dict[str, Any], display: Display) -> list[Row]:
 
     local = {name: record for name, job in jobs.items() if (record := job.stored())}
     records = _merge(ranks.exchange("stored", local))
+    if store and options.tensorboard and ranks.rank == 0:
+        for record in records.values():  # which may have been trained without the flag
+            Board(store.board(record)).log(record)
     pending = [job for name, job in jobs.items() if name not in records]
     display.start(devices, threads, ranks.count, options.out, len(records), len(jobs))
     fresh = _train(pending, devices[: len(pending)], threads, ranks, display)

@@ -118,6 +118,11 @@ def test_two_datasets_of_one_name_stay_apart(bench, tmp_path):
     assert result.stderr.count("(data ") == 2
 
 
+def test_a_grid_mixes_paths_and_datasets_in_memory(run, folder):
+    data = points(lambda centre: (centre[0] > 0).long(), 12)
+    assert [row["num_graphs"] for row in run(dataset=[folder, data], epochs=1)] == [30, 12]
+
+
 def test_the_folds_of_errica_et_al(run, tmp_path):
     splits = real_data("splits/CHEMICAL/ENZYMES_splits.json")
     options = {"epochs": 1, "batch_size": 256, "out": tmp_path, "save": True}
