@@ -121,7 +121,7 @@ def time_jobs(archive: Path, hidden: int) -> Iterator[Figure]:
 
 
 def weigh(archive: Path, hidden: int) -> Iterator[Figure]:
-    flags = "--hidden", str(hidden), "--folds", "2", "--epochs", "2"
+    flags = "--hidden", str(hidden), "--folds", "2", "--epochs", "1"
     _, loaded, _, gigabytes = run_command(archive, *flags)
     yield Figure("Seconds to start and load", archive.stem, loaded, at_most=10)
     yield Figure("Peak gigabytes in training", archive.stem, gigabytes, at_most=2)

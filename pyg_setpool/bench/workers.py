@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import random
 import signal
+import sys
 import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
@@ -80,7 +81,7 @@ class _Worker:
     """Says None when it is ready, then for each job its epochs and its record."""
 
     def __init__(self, device: str, threads: int) -> None:
-        context = multiprocessing.get_context("spawn")  # CUDA and OpenMP do not survive a fork
+        context: Any = multiprocessing.get_context("fork" if _can_fork(threads) else "spawn")
         self.device, self.threads = device, threads
         self.job: Job | None = None
         self.pipe, theirs = context.Pipe()
@@ -95,7 +96,13 @@ class _Worker:
         self.process.join()
 
 
+def _can_fork(threads: int) -> bool:
+    """A fork saves seconds of imports, but neither GPUs nor OpenMP's threads survive it."""
+    return sys.platform == "linux" and threads == 1 and not torch.accelerator.is_available()
+
+
 def _serve(pipe: Any, device: str, threads: int, backend: str) -> None:
+    sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__  # not the progress bar's, with its lock
     threading.Thread(target=_die_with_parent, daemon=True).start()
     torch.set_num_threads(threads)
     with suppress(EOFError, ConnectionError), use_backend(backend):

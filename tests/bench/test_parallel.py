@@ -18,15 +18,15 @@ FLAGS = ["--dataset", "PATHS", *QUICK, "--epochs", "3", "--threads", "1", "--jso
 ENV = os.environ | {"PYTHONPATH": str(ROOT)}
 
 
-def test_two_jobs(run, tmp_path, epochs):
-    options = {"pool": "pswe,tests.bench.own:Noisy", "epochs": 3}
+@pytest.mark.parametrize("threads", [1, pytest.param(2, marks=pytest.mark.slow)])  # fork, spawn
+def test_two_jobs(run, tmp_path, epochs, threads):
+    options = {"pool": "pswe,tests.bench.own:Noisy", "epochs": 3, "threads": threads}
     rows = run(jobs=2, out=tmp_path / "two", **options)
     assert epochs == []
     assert timeless(rows) == timeless(run(out=tmp_path / "one", **options))
     assert stored_folds(tmp_path / "two") == stored_folds(tmp_path / "one")
 
 
-@pytest.mark.slow
 def test_the_rest_go_on_when_workers_die(run):
     dead, row = run(pool="tests.bench.own:Deadly,mean", folds=2, jobs=2)
     assert ["status 7" in problem["error"] for problem in dead["problems"]] == [True, True]

@@ -54,7 +54,7 @@ def _curves(title: str, rows: list[Row], curves: list[Any], colours: dict[str, i
     metric, parts = METRICS[key], [part for part in curves[0][0] if key in curves[0][0][part]]
     panels = [("train", "loss", 1, "Training loss")]
     panels += [(part, key, metric.scale, f"{metric.heading}, {part}") for part in parts]
-    figure = Figure(figsize=(4 * len(panels) + 2, 4), layout="constrained")
+    figure = Figure(figsize=(4 * len(panels), 4), layout="constrained")
     for axes, (part, name, scale, label) in zip(
         figure.subplots(1, len(panels)), panels, strict=True
     ):
@@ -77,7 +77,7 @@ def _curves(title: str, rows: list[Row], curves: list[Any], colours: dict[str, i
 
 def _against_time(title: str, models: dict[str, list[Row]], colours: dict[str, int]) -> Figure:
     """Each row's score, with one standard deviation over folds."""
-    figure, marks, labels = Figure(figsize=(8, 4.5), layout="constrained"), [], []
+    figure, marks, labels = Figure(figsize=(6, 4.5), layout="constrained"), [], []
     axes = figure.subplots()
     for shape, (model, rows) in enumerate(models.items()):
         for row in rows:
@@ -113,8 +113,9 @@ def _finish(figure: Figure, title: str, marks: Any, labels: list[str]) -> Figure
         marks, ["-"] * len(labels), loc="upper left", bbox_to_anchor=(1.02, 1), frameon=False
     )
     for text, label in zip(legend.get_texts(), labels, strict=True):
-        text.set_text(textwrap.fill(printable(label), 40))
+        text.set_text(textwrap.fill(printable(label), 60))
     lines = sum(text.get_text().count("\n") + 1 for text in legend.get_texts())
+    figure.set_figwidth(figure.get_figwidth() + 0.7 + 0.08 * min(60, max(map(len, labels))))
     figure.set_figheight(max(figure.get_figheight(), 0.22 * lines + 1.2))
     return figure
 
