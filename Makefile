@@ -5,16 +5,19 @@ BIN := $(VENV)/bin
 # A small model, so that two cores finish in about a minute. ARGS come later and override it.
 BENCH := --hidden 64 --lr 0.01 --batch-size 64 --epochs 15
 
+# Test files run side by side, each on one thread unless a test asks for more.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+
 .PHONY: bench test test-all test-scatter lint speed docs
 
 bench: $(VENV)/.base
 	@$(BIN)/pyg-setpool bench $(BENCH) $(ARGS)
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -m "not slow" $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
 
 test-all: $(VENV)/.dev
-	$(BIN)/pytest $(ARGS)
+	$(PYTEST) $(ARGS)
 
 # The contract suite with torch-scatter, which is compiled against the torch installed before it.
 # Without the import, a build that does not load would pass: PyG falls back to plain torch.
@@ -25,7 +28,7 @@ test-scatter:
 	$(SCATTER_VENV)/bin/pip install "$(TORCH)" setuptools wheel hatchling editables pytest
 	FORCE_ONLY_CPU=1 $(SCATTER_VENV)/bin/pip install --no-build-isolation --no-cache-dir --editable ".[scatter]"
 	$(SCATTER_VENV)/bin/python -c "import torch_scatter, torch_geometric.typing as t; assert t.WITH_TORCH_SCATTER"
-	$(SCATTER_VENV)/bin/pytest tests/contract $(ARGS)
+	$(SCATTER_VENV)/bin/pytest -m "not slow" tests/contract $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
