@@ -60,6 +60,8 @@ def sort_contenders(workload: Workload, triton: bool = False) -> dict[str, Conte
         versions = use_backend("torch")(ours.pool), partial(dense, pool), partial(by_set, pool)
         for label, version in zip(PLAIN, versions, strict=True):
             contenders[f"{name}, {label}"] = Contender(pool, version, name, slow=True)
+        if workload.device != "cpu":  # where ours is the torch backend
+            del contenders[f"{name}, {PLAIN[0]}"]
         if triton:
             contenders[f"{name}, Triton"] = Contender(pool, use_backend("triton")(ours.pool), name)
     return contenders

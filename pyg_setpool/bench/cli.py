@@ -13,6 +13,7 @@ from pyg_setpool.bench.display import Display
 from pyg_setpool.bench.errors import BenchError, describe
 from pyg_setpool.bench.files import to_json
 from pyg_setpool.bench.graphs.backbones import BACKBONES
+from pyg_setpool.bench.info import describe_machine
 from pyg_setpool.bench.options import Options
 from pyg_setpool.bench.pools import POOLS
 from pyg_setpool.bench.ranks import whereabouts
@@ -140,6 +141,12 @@ def report(
     with _one_message():
         rows = reports.report(*results, out=out, plots=plots)
     Display(stderr=False).results(rows, out or reports.default_folder(results[0]))
+
+
+@app.command()
+def info() -> None:
+    """Print versions, devices, threads, and which backend serves each primitive and why."""
+    typer.echo(describe_machine())
 
 
 def main() -> None:

@@ -11,7 +11,7 @@ from pyg_setpool.ops.backend import choose_backend, obstacle
 _PACKAGES = ("pyg-setpool", "torch", "torch-geometric", "numba", "triton", "torch-scatter")
 
 
-def describe() -> str:
+def describe_machine() -> str:
     devices = dict(_devices())
     sections = {
         "Versions": [("python", platform.python_version())] + [(p, _version(p)) for p in _PACKAGES],
