@@ -12,8 +12,8 @@ from pyg_setpool.bench import reports
 from pyg_setpool.bench.display import Display
 from pyg_setpool.bench.errors import BenchError, describe
 from pyg_setpool.bench.files import to_json
-from pyg_setpool.bench.graphs.backbones import BACKBONES
 from pyg_setpool.bench.info import describe_machine
+from pyg_setpool.bench.kinds import KINDS
 from pyg_setpool.bench.options import Options
 from pyg_setpool.bench.pools import POOLS
 from pyg_setpool.bench.ranks import whereabouts
@@ -21,7 +21,7 @@ from pyg_setpool.bench.runner import run
 from pyg_setpool.bench.settings import Settings
 from pyg_setpool.bench.tasks import TASKS
 from pyg_setpool.data.errors import DataError
-from pyg_setpool.data.features import KINDS
+from pyg_setpool.data.features import KINDS as FEATURES
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -31,6 +31,8 @@ def _panel(title: str) -> Any:
 
 
 _grid, _data, _training, _run = map(_panel, ("Grid", "Data", "Training", "Run"))
+_sets = _panel("Point clouds, images and clustering")
+_BACKBONES = " ".join(f"For {k.name}: {', '.join(k.backbones)}." for k in reversed(KINDS.values()))
 
 
 @app.callback()
@@ -45,11 +47,11 @@ def bench(
         Path | None, _grid("A TOML file with these flags as keys. Flags win over it.")
     ] = None,
     dataset: Annotated[
-        str, _grid("digits, a TU or ogbg-mol* name, a folder or a zip. Takes a list.")
+        str, _grid("digits, mixtures, a TU or ogbg-mol* name, a folder, zip or .npz. Takes a list.")
     ] = Options.dataset,
     backbone: Annotated[
-        str, _grid(f"{', '.join(BACKBONES)} or module:Class. Takes a list.")
-    ] = Options.backbone,
+        str | None, _grid(f"{_BACKBONES} Or module:Class. Takes a list.", show_default="the first")
+    ] = None,
     pool: Annotated[
         str,
         _grid(
@@ -60,11 +62,11 @@ def bench(
     seed: Annotated[str, _grid("Seed of folds, weights and batches. Takes a list.")] = "0",
     root: Annotated[Path, _data("Where names are found, or downloaded.")] = Options.root,
     task: Annotated[
-        str | None, _data(f"{', '.join(TASKS)}.", show_default="told from the labels")
+        str | None, _data(f"{', '.join(TASKS)}, clustering.", show_default="told from the labels")
     ] = None,
     target: Annotated[str | None, _data("The labels' column. Takes a list.")] = None,
     features: Annotated[
-        str | None, _data(f"{', '.join(KINDS)}.", show_default="the first that the data has")
+        str | None, _data(f"{', '.join(FEATURES)}.", show_default="the first that the data has")
     ] = None,
     standardize: Annotated[
         bool | None,
@@ -93,8 +95,25 @@ def bench(
     epochs: Annotated[int, _training("Epochs a fold.")] = Settings.epochs,
     hidden: Annotated[int, _training("Width of the layers and the pool.")] = Settings.hidden,
     layers: Annotated[int, _training("Backbone layers.")] = Settings.layers,
-    batch_size: Annotated[int, _training("Graphs a batch.")] = Settings.batch_size,
+    batch_size: Annotated[int, _training("Sets a batch.")] = Settings.batch_size,
     lr: Annotated[float, _training("Adam's learning rate.")] = Settings.lr,
+    lr_step: Annotated[int | None, _training("Halve the rate every so many epochs.")] = None,
+    weight_decay: Annotated[float | None, _training("Adam's L2 penalty.")] = None,
+    points: Annotated[str | None, _sets("Elements of a training set. Takes a list.")] = None,
+    test_points: Annotated[str | None, _sets("Other set sizes to test at, as a list.")] = None,
+    augment: Annotated[
+        str | None,
+        _sets("none. For clouds: pswe or umbc. For images: any of crop,flip,vflip,cutout."),
+    ] = None,
+    corruptions: Annotated[
+        str | None,
+        _sets("Also test on corrupted clouds: all, a list of names, or ModelNet40-C's folder."),
+    ] = None,
+    samples: Annotated[
+        int | None, _sets("Monte Carlo samples of UMBC's slot dropout.", show_default="10")
+    ] = None,
+    image_size: Annotated[int | None, _sets("The side of an image, in pixels.")] = None,
+    steps: Annotated[int | None, _sets("Batches of clustering tasks an epoch.")] = None,
     out: Annotated[
         Path | None, _run("A folder, or a .json file, for results. A repeated run resumes from it.")
     ] = None,
@@ -139,8 +158,8 @@ def report(
 ) -> None:
     """Turn stored results into Markdown, CSV and LaTeX tables, and plots."""
     with _one_message():
-        rows = reports.report(*results, out=out, plots=plots)
-    Display(stderr=False).results(rows, out or reports.default_folder(results[0]))
+        _, tables = reports.write_report(results, out, plots)
+    Display(stderr=False).results(tables, out or reports.default_folder(results[0]))
 
 
 @app.command()

@@ -10,10 +10,10 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.table import Table
 
+from pyg_setpool.bench import tables
 from pyg_setpool.bench.files import printable
 from pyg_setpool.bench.jobs import Job
-from pyg_setpool.bench.store import Record, Row
-from pyg_setpool.bench.tables import make_tables
+from pyg_setpool.bench.store import Record
 from pyg_setpool.ops.backend import choose_backend
 
 
@@ -66,8 +66,8 @@ class Display:
         place = f"{_label(record)}, seed {record['seed']}, fold {record['fold']}"
         self.say(f"{place} {record['status']}: {record['error']}", style="red")
 
-    def results(self, rows: list[Row], out: Path | None) -> None:
-        for table in make_tables(rows):
+    def results(self, results: list[tables.Table], out: Path | None) -> None:
+        for table in results:
             self.console.line()
             self.say(table.title, style="bold")
             shown = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 1, 0, 0))

@@ -64,7 +64,7 @@ class Job:
     def _train(self, record: Record, device: str, reached: Callable[[int], None]) -> None:
         settings, store = self.problem.settings, self.output.store
         fold, seed = self.problem.fold(self.split, device), (record["fold"], record["seed"])
-        trainer = Trainer(fold, record["data"]["metric"], settings.lr, seed)
+        trainer = Trainer(fold, record["data"]["metric"], settings, seed)
         board = Board(store.board(record)) if store and self.output.tensorboard else None
         if store and (state := store.last_checkpoint(record)):
             trainer.load_state_dict(state)
@@ -82,6 +82,8 @@ class Job:
             if store:
                 store.checkpoint(record, trainer.state_dict() | {"seconds": record["seconds"]})
         record["parameters"] = sum(p.numel() for p in trainer.model.parameters() if p.requires_grad)
+        if study := trainer.study():
+            record["study"] = study
         if store and self.output.save:
             store.save(record, trainer.kept, trainer.predict())
 

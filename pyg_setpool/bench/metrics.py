@@ -30,6 +30,8 @@ METRICS = {
     "mae": Metric("MAE", -1, percent=False),
     "nll": Metric("NLL", -1, percent=False),
     "ece": Metric("ECE", -1, percent=True),
+    "log_likelihood": Metric("Log-likelihood", 1, percent=False),
+    "ari": Metric("ARI", 1, percent=True),
 }
 
 

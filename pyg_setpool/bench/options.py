@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 import sys
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
@@ -30,7 +31,7 @@ _NOUNS = {
     Path: "a path",
 }
 _PATHS = ("root", "out", "splits")
-_NAMES_OR_PATHS = ("dataset", "groups")
+_NAMES_OR_PATHS = ("dataset", "groups", "corruptions")
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,11 @@ class Options:
     """Those that are not `Settings`, or that list several values of one."""
 
     dataset: Any = "digits"
-    backbone: Any = "gcn"
+    backbone: Any = None  # the default of each kind of data
     pool: Any = "mean,fspool,pswe"
     seed: Any = 0
+    points: Any = None
+    test_points: Any = None
     task: str | None = None
     target: Any = None
     splits: Path | None = None
@@ -71,10 +74,7 @@ class Options:
         return _not_empty("dataset", sources)
 
     def seeds(self) -> list[int]:
-        words = _names("seed", ",".join(map(str, _listed(self.seed))))
-        if not all(word.isdecimal() for word in words):
-            raise BenchError(f"--seed takes whole numbers from 0, such as 0,1,2, not {self.seed}.")
-        return sorted(set(map(int, words)))
+        return _numbers("seed", self.seed, 0, "0,1,2")
 
     def targets(self) -> Any:
         return _names("target", self.target) if isinstance(self.target, str) else self.target
@@ -92,9 +92,14 @@ def gather(config: Any, given: dict[str, Any]) -> tuple[Options, list[Settings]]
         values[name] = _convert(name, value, kinds[name])
     own = [field.name for field in fields(Options)]
     options = Options(**{name: values.pop(name) for name in own if name in values})
+    if options.test_points is not None:
+        tested = _numbers("test-points", options.test_points, 1, "100,1000")
+        values["test_points"] = ",".join(map(str, tested))
+    sizes = [None] if options.points is None else _numbers("points", options.points, 1, "256,512")
     return options, [
-        Settings(backbone=backbone, pool=pool, **values)
-        for backbone in _specs("backbone", options.backbone)
+        Settings(backbone=backbone, pool=pool, points=points, **values)
+        for points in sizes
+        for backbone in ([""] if options.backbone is None else _specs("backbone", options.backbone))
         for pool in _specs("pool", options.pool)
     ]
 
@@ -123,6 +128,9 @@ def _convert(name: str, value: Any, kind: Any) -> Any:
     if kind is Any or (value is None and isinstance(kind, UnionType)):
         return value
     kind = (*get_args(kind), kind)[0]
+    if name in ("augment", "corruptions"):  # words, a list of them, or a path
+        words = [os.fspath(word) if _is_path(word) else str(word) for word in _listed(value)]
+        return ",".join(words)
     if kind is Path and _is_path(value):
         return _expand(value)
     accepted = {int: Integral, float: Real}.get(kind, kind)
@@ -136,8 +144,18 @@ def _specs(flag: str, choices: Any) -> list[str]:
     return _not_empty(flag, list(dict.fromkeys(specs)))
 
 
+def _numbers(flag: str, value: Any, least: int, example: str) -> list[int]:
+    words = _names(flag, ",".join(map(str, _listed(value))))
+    if not all(word.isdecimal() and int(word) >= least for word in words):
+        raise BenchError(
+            f"--{flag} takes whole numbers from {least}, such as {example}, not {value}."
+        )
+    return sorted(set(map(int, words)))
+
+
 def _names(flag: str, text: str) -> list[str]:
-    return _not_empty(flag, [name for part in text.split(",") if (name := part.strip())])
+    parts = re.split(r",(?![^()]*\))", text)  # at the commas outside brackets
+    return _not_empty(flag, [name for part in parts if (name := part.strip())])
 
 
 def _not_empty(flag: str, names: list[Any]) -> list[Any]:

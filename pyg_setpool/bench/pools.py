@@ -13,8 +13,10 @@ import pyg_setpool
 from pyg_setpool.bench import plugins
 from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.specs import Spec, parse
+from pyg_setpool.nn.checks import check_choice, check_count
 
 _WIDTHS = ("channels", "in_channels")
+_SHORT = {"slot_encoder": "encoder", "slot_dropout": "dropout"}
 
 
 class _XavierFSPool(pyg_setpool.FSPoolAggregation):
@@ -36,6 +38,22 @@ class _CalibratingPSWE(pyg_setpool.StreamingPSWEAggregation):
             self.calibrate(x)
             self.due = False
         return super().forward(x, *args, **kwargs)
+
+
+class DeepSets(aggr.Aggregation):
+    """An MLP on each element, a reduction, and an MLP on the result (Zaheer et al., 2017)."""
+
+    def __init__(self, channels: int, reduce: str = "mean", layers: int = 2) -> None:
+        super().__init__()
+        self.reduction = check_choice("reduce", reduce, ("mean", "sum", "max"))
+        self.element, self.readout = nn.Sequential(), nn.Sequential()
+        for _ in range(check_count("layers", layers)):
+            self.element += nn.Sequential(nn.Linear(channels, channels), nn.ReLU())
+            self.readout += nn.Sequential(nn.Linear(channels, channels), nn.ReLU())
+        del self.element[-1]
+
+    def forward(self, x: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
+        return self.readout(self.reduce(self.element(x), *args, reduce=self.reduction, **kwargs))
 
 
 def _softmax(t: float = 1.0, learn: bool = True) -> nn.Module:
@@ -71,6 +89,7 @@ POOLS: dict[str, tuple[Callable[..., nn.Module], Callable[[int, int], dict[str, 
         pyg_setpool.PMAAggregation,
         lambda width, size: {"num_seeds": size, "readout": "weighted"},
     ),
+    "deepsets": (DeepSets, lambda width, size: {}),
     "sse": (pyg_setpool.SSEAggregation, lambda width, size: {}),
     "umbc": (pyg_setpool.UMBCAggregation, lambda width, size: _heads(width)),
     "diffem": (pyg_setpool.DiffEMAggregation, lambda width, size: {}),
@@ -82,9 +101,15 @@ def make_pool(text: str, channels: int, set_size: int) -> tuple[nn.Module, int]:
     spec = parse(text)
     if spec.is_users:
         make, options = plugins.load(spec.name), spec.options
+    elif spec.name not in POOLS:
+        raise BenchError(f"Unknown pool {spec.name!r}. Choose from {', '.join(POOLS)}.")
     else:
         make, defaults = POOLS[spec.name]
         options = defaults(channels, set_size) | _arguments(spec, make)
+        if options.get("slot_encoder") is not None:  # any pool, for which the slots are the set
+            width = options.get("hidden_channels") or channels
+            slots = options.get("num_slots", 32) * options.get("num_parallel", 1)
+            options["slot_encoder"] = make_pool(str(options["slot_encoder"]), width, slots)[0]
     first = next(iter(inspect.signature(make).parameters.values()), None)
     takes_width = (
         first is not None
@@ -97,9 +122,9 @@ def make_pool(text: str, channels: int, set_size: int) -> tuple[nn.Module, int]:
 
 
 def _arguments(spec: Spec, make: Callable[..., nn.Module]) -> dict[str, Any]:
-    """Options are the constructor's arguments, without `num_`."""
+    """Options are the constructor's arguments, without `num_`, or as in `_SHORT`."""
     known = {
-        name.removeprefix("num_"): name
+        _SHORT.get(name, name.removeprefix("num_")): name
         for name, parameter in inspect.signature(make).parameters.items()
         if name not in _WIDTHS
         and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)

@@ -1,10 +1,10 @@
-"""All that training, storage and reports know of a kind of data. `graphs/` implements it."""
+"""All that training, storage and reports know of a kind of data. Each kind implements it."""
 
 import hashlib
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from torch import Tensor, nn
@@ -43,6 +43,14 @@ class Fold(Protocol):
         """The columns of a table with one line for each example."""
 
 
+@runtime_checkable
+class Studied(Protocol):
+    """A fold that has more to measure than is worth an epoch's time."""
+
+    def study(self, model: nn.Module) -> dict[str, Any]:
+        """Runs once, on the kept weights. The record holds it as "study", so it is plain JSON."""
+
+
 class Problem(Protocol):
     """A dataset with the settings of one row. It is pickled for worker processes."""
 
@@ -54,7 +62,8 @@ class Problem(Protocol):
     def facts(self) -> dict[str, Any]:
         """Stored with each fold. Folds are reused only while these and the settings are equal.
 
-        It has at least "dataset", "data_hash", "split" and "metric", the score that is reported.
+        It has at least "dataset", "data_hash", "split" and "metric", the score that is reported,
+        and "kind" unless that is graphs.
         """
 
     def splits(self, seed: int) -> list[Split]: ...

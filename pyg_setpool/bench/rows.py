@@ -75,6 +75,7 @@ def _row(name: str, folds: dict[_Place, Record]) -> Row:
         "difference": None,
         "nll": over_folds(np.mean, "nll"),
         "ece": over_folds(np.mean, "ece"),
+        "ari": over_folds(np.mean, "ari"),
         "parameters": round(float(np.mean(parameters))) if sound else None,
         "epoch_seconds": float(np.median(seconds)) if sound else None,
         "seconds": round(sum(record["seconds"] for record in folds.values()), 2),

@@ -10,6 +10,7 @@ from pyg_setpool.bench.board import Board
 from pyg_setpool.bench.display import Display
 from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.jobs import Job, Output
+from pyg_setpool.bench.kinds import all_tables
 from pyg_setpool.bench.options import gather
 from pyg_setpool.bench.planning import plan
 from pyg_setpool.bench.problem import digest
@@ -61,12 +62,13 @@ def run(config: Any, given: dict[str, Any], display: Display) -> list[Row]:
     fresh = _train(pending, devices[: len(pending)], threads, ranks, display)
     records |= _merge(ranks.exchange("fresh", fresh))
 
-    rows = summarize([records[name] for name in jobs])
+    ordered = [records[name] for name in jobs]
+    rows = summarize(ordered)
     if store and ranks.rank == 0:
         for name in records.keys() - local.keys() - fresh.keys():  # perhaps from another machine
             store.add(records[name])
         store.add_rows(rows)
-    display.results(rows, options.out)
+    display.results(all_tables(rows, ordered), options.out)
     return rows
 
 

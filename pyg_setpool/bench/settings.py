@@ -28,15 +28,31 @@ class Settings:
     batch_size: int = 32
     lr: float = 1e-3
     folds: int = 10
+    weight_decay: float | None = None
+    lr_step: int | None = None  # the learning rate halves after so many epochs, again and again
+    # Each of these is for some kinds of data only, which also have the defaults.
+    points: int | None = None
+    test_points: str | None = None  # such as "100,1000"
+    augment: str | None = None
+    corruptions: str | None = None
+    samples: int | None = None
+    image_size: int | None = None
+    steps: int | None = None
 
     def __post_init__(self) -> None:
         if not (pool := parse(self.pool)).is_users:
             check_name("pool", pool.name, [*POOLS, "module:Class"])
         check_name("protocol", self.protocol, PROTOCOLS)
-        for name in ("hidden", "layers", "epochs", "batch_size", "folds"):
-            check_least(name, getattr(self, name), 1)
+        for name, value in vars(self).items():
+            if type(value) is int and name not in ("lr", "weight_decay"):
+                check_least(name, value, 1)
+        if not 0 <= (self.weight_decay or 0) < math.inf:
+            raise BenchError(f"--weight-decay must be 0 or more, not {self.weight_decay}.")
         if not 0 < self.lr < math.inf:
             raise BenchError(f"--lr must be a positive number such as 0.001, not {self.lr}.")
+
+    def test_sizes(self) -> list[int]:
+        return [int(size) for size in self.test_points.split(",")] if self.test_points else []
 
 
 def check_name(flag: str, name: str, known: Collection[str]) -> None:

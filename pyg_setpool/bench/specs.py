@@ -12,6 +12,8 @@ from pyg_setpool.bench.errors import BenchError
 _WORDS = {"true": True, "false": False, "none": None, "inf": math.inf, "-inf": -math.inf}
 _WORD = r"[A-Za-z_][\w-]*"
 
+_NESTED = rf"{_WORD}\s*\(.*\)"
+
 
 class Spec(NamedTuple):
     name: str
@@ -51,7 +53,7 @@ def _sweep(entry: str) -> Iterator[Spec]:
             raise BenchError(
                 f"Cannot read {option!r} in {entry!r}. Give each option once, as in slices=16|64."
             )
-        values[key] = [_value(value) for value in _split(text, "|")]
+        values[key] = [value for part in _split(text, "|") for value in _values(part)]
     name = match[1] if users else match[1].lower().replace("_", "-")
     for chosen in itertools.product(*values.values()):
         yield Spec(name, dict(zip(values, chosen, strict=True)))
@@ -71,6 +73,11 @@ def _split(text: str, separator: str) -> list[str]:
     return [part.strip() for part in parts if part.strip()]
 
 
+def _values(text: str) -> list[Any]:
+    """A value may itself be a spec with options, which is kept as text."""
+    return [str(spec) for spec in _sweep(text)] if re.fullmatch(_NESTED, text) else [_value(text)]
+
+
 def _value(text: str) -> Any:
     if text.lower() in _WORDS or re.fullmatch(_WORD, text):
         return _WORDS.get(text.lower(), text)
@@ -87,4 +94,4 @@ def _spell(value: Any) -> str:
         return str(value).lower()
     if isinstance(value, str) and re.fullmatch(_WORD, value) and value.lower() not in _WORDS:
         return value
-    return repr(value)
+    return value if isinstance(value, str) and re.fullmatch(_NESTED, value) else repr(value)

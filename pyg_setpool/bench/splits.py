@@ -7,7 +7,8 @@ from sklearn.model_selection import StratifiedGroupKFold
 
 from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.problem import Split
-from pyg_setpool.bench.settings import check_least
+from pyg_setpool.bench.protocols import PROTOCOLS
+from pyg_setpool.bench.settings import Settings, check_least
 
 
 def make_splits(
@@ -34,8 +35,7 @@ def make_splits(
         if not validate:
             validation = rest[:0]
         elif groups is None:
-            count = max(1, round(len(rest) / 10))
-            validation = rest[(2 * np.arange(count) + 1) * len(rest) // (2 * count)]
+            validation = _tenth(rest)
         else:
             count = len(np.unique(groups[rest]))
             _check(name, count + 1, "groups", count + 1, validate)
@@ -43,6 +43,22 @@ def make_splits(
             validation = min(parts, key=lambda part: abs(len(part) - len(rest) / 10))
         splits.append(Split(np.setdiff1d(rest, validation), validation, test))
     return splits
+
+
+def class_splits(
+    name: str, y: np.ndarray, is_train: np.ndarray | None, settings: Settings, seed: int
+) -> list[Split]:
+    """The data's own split, less a stratified tenth to validate on, or else stratified folds."""
+    validate = PROTOCOLS[settings.protocol].validate
+    if is_train is None:
+        return make_splits(name, y, settings.folds, seed, validate)
+    train = _by_class(np.flatnonzero(is_train), y, np.random.default_rng(seed))
+    if validate and len(train) < 2:
+        raise BenchError(
+            f"{name} has one training example, so none to validate on. Use --protocol paper."
+        )
+    validation = _tenth(train) if validate else train[:0]
+    return [Split(np.setdiff1d(train, validation), validation, np.flatnonzero(~is_train))]
 
 
 def given_split(
@@ -67,6 +83,11 @@ def _by_class(ids: np.ndarray, strata: np.ndarray, rng: np.random.Generator) -> 
     """`ids` in order of class, shuffled within each: evenly spaced picks are stratified."""
     ids = rng.permutation(ids)
     return ids[strata[ids].argsort(kind="stable")]
+
+
+def _tenth(ids: np.ndarray) -> np.ndarray:
+    count = max(1, round(len(ids) / 10))
+    return ids[(2 * np.arange(count) + 1) * len(ids) // (2 * count)]
 
 
 def _by_group(

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 from pyg_setpool.bench.metrics import METRICS
 from pyg_setpool.bench.store import Row
 
+_SPLITS = {"own": "its own split", "generated": "generated tasks", "classes": "held-out classes"}
+
 
 class Table(NamedTuple):
     title: str
@@ -53,9 +55,18 @@ def distinctions(rows: list[Row]) -> list[str]:
     ]
 
 
+def labels(rows: list[Row]) -> list[str]:
+    """What tells each row from the others."""
+    several = len({row["backbone"] for row in rows}) > 1
+    return [
+        ", ".join(filter(None, [row["backbone"] * several, row["pool"], extra]))
+        for row, extra in zip(rows, distinctions(rows), strict=True)
+    ]
+
+
 def _title(row: Row) -> str:
     kind, folds = row["split"].split("-")[0], row["settings"]["folds"]
-    split = "its own split" if kind == "own" else f"{folds} {kind} fold{'s' * (folds > 1)}"
+    split = _SPLITS.get(kind, f"{folds} {kind} fold{'s' * (folds > 1)}")
     return f"{row['dataset']}, {split}, protocol {row['protocol']}"
 
 
@@ -70,8 +81,11 @@ def _table(title: str, rows: list[Row]) -> Table:
     numbers = {
         metric.heading: [_score(row) for row in rows],
         "Against mean": [_difference(row) for row in rows],
-        "NLL": [_optional(METRICS["nll"].show, row["nll"]) for row in rows],
-        "ECE (%)": [_optional(METRICS["ece"].show, row["ece"]) for row in rows],
+        **{
+            METRICS[key].heading: [_optional(METRICS[key].show, row.get(key)) for row in rows]
+            for key in ("nll", "ece", "ari")
+            if key != rows[0]["metric"]
+        },
         "Params": [_optional("{:,}".format, row["parameters"]) for row in rows],
         "Epoch (s)": [_optional("{:.3f}".format, row["epoch_seconds"]) for row in rows],
         "Seeds": seeds if len(set(seeds)) > 1 else [],

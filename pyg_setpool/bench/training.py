@@ -10,19 +10,25 @@ import numpy as np
 import torch
 
 from pyg_setpool.bench.errors import DivergenceError
-from pyg_setpool.bench.problem import Fold, Scores
+from pyg_setpool.bench.problem import Fold, Scores, Studied
 from pyg_setpool.bench.protocols import Curves, best_on_validation
+from pyg_setpool.bench.settings import Settings
 
 
 class Trainer:
     """Each epoch seeds every generator afresh from `(seed, epoch)`. So the weights, the optimiser
     and the curves are the whole state, and a resumed run is an unbroken one on any device."""
 
-    def __init__(self, fold: Fold, metric: str, lr: float, seed: tuple[int, ...]) -> None:
-        self.fold, self.metric, self.seed = fold, metric, seed
+    def __init__(self, fold: Fold, metric: str, settings: Settings, seed: tuple[int, ...]) -> None:
+        self.fold, self.metric, self.settings, self.seed = fold, metric, settings, seed
         self._reseed(0)
         self.model = fold.model()
-        self.optimizer = torch.optim.Adam(self.model.parameters(), lr=lr, fused=True)
+        self.optimizer = torch.optim.Adam(
+            self.model.parameters(),
+            settings.lr,
+            weight_decay=settings.weight_decay or 0,
+            fused=True,
+        )
         self.curves: Curves = {}
         self.kept: dict[str, Any] = {}  # the best epoch on validation, or else the latest
 
@@ -32,6 +38,8 @@ class Trainer:
 
     def run_epoch(self) -> None:
         rng = self._reseed(self.epoch + 1)
+        if step := self.settings.lr_step:
+            self.optimizer.param_groups[0]["lr"] = self.settings.lr * 0.5 ** (self.epoch // step)
         train = self._train(rng)
         with torch.no_grad():
             parts = {"train": train, **self.fold.evaluate(self.model.eval())}
@@ -48,10 +56,11 @@ class Trainer:
 
     @torch.no_grad()
     def predict(self) -> dict[str, list[Any]]:
-        """Ends training: the model goes back to the kept weights."""
-        self._reseed(0)
-        self.model.load_state_dict(self.kept["weights"])
-        return self.fold.predictions(self.model.eval())
+        return self.fold.predictions(self._final_model())
+
+    @torch.no_grad()
+    def study(self) -> dict[str, Any]:
+        return self.fold.study(self._final_model()) if isinstance(self.fold, Studied) else {}
 
     def state_dict(self) -> dict[str, Any]:
         states = {"model": self.model.state_dict(), "optimizer": self.optimizer.state_dict()}
@@ -61,6 +70,12 @@ class Trainer:
         self.model.load_state_dict(state["model"])
         self.optimizer.load_state_dict(state["optimizer"])
         self.curves, self.kept = state["curves"], state["kept"]
+
+    def _final_model(self) -> torch.nn.Module:
+        """Ends training: the model goes back to the kept weights."""
+        self._reseed(0)
+        self.model.load_state_dict(self.kept["weights"])
+        return self.model.eval()
 
     def _train(self, rng: np.random.Generator) -> Scores:
         start, losses = time.perf_counter(), []

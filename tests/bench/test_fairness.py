@@ -19,7 +19,7 @@ SETTINGS = Settings(pool="mean", hidden=8, folds=3, batch_size=8, lr=0.02)
 
 def train(graphs, split, **settings):
     fold = GraphProblem(graphs, replace(SETTINGS, **settings)).fold(split, "cpu")
-    trainer = Trainer(fold, "accuracy", 0.02, (0,))
+    trainer = Trainer(fold, "accuracy", replace(SETTINGS, lr=0.02), (0,))
     for _ in range(3):
         trainer.run_epoch()
     return timeless(trainer.curves)

@@ -1,6 +1,5 @@
 """Mini-batches cut from a dataset's flat arrays, with no loop over graphs."""
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,6 +66,3 @@ class Batcher:
             a if a is None else torch.from_numpy(a).to(self.device) for a in arrays
         ]
         return Batch(*tensors)
-
-    def batches(self, ids: np.ndarray, size: int) -> Iterator[Batch]:
-        return (self.collate(ids[start : start + size]) for start in range(0, len(ids), size))

@@ -2,14 +2,17 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from pyg_setpool.bench.errors import BenchError, require_extra
 from pyg_setpool.bench.files import write_file
+from pyg_setpool.bench.kinds import all_tables
 from pyg_setpool.bench.reports.formats import as_csv, as_latex, as_markdown
 from pyg_setpool.bench.rows import BASELINE, summarize
 from pyg_setpool.bench.store import Record, Row, Store
-from pyg_setpool.bench.tables import make_tables
+from pyg_setpool.bench.tables import Table
 
 
 def report(
@@ -25,6 +28,10 @@ def report(
             The default is ``report`` inside the first of ``results``.
         plots: Draw learning curves and score against time. This needs matplotlib.
     """
+    return write_report(results, out, plots)[0]
+
+
+def write_report(results: Sequence[Any], out: Any, plots: bool) -> tuple[list[Row], list[Table]]:
     stores = [Store(Path(os.path.expanduser(path))) for path in results]
     records = [record for store in stores for record in _records(store)]
     if not records:
@@ -32,7 +39,7 @@ def report(
     records.sort(key=_order)
     rows = summarize(records)
     folder = Path(os.path.expanduser(out)) if out else default_folder(stores[0].out)
-    tables = make_tables(rows)
+    tables = all_tables(rows, records)
     write_file(folder / "results.md", as_markdown(tables))
     write_file(folder / "results.csv", as_csv(rows))
     write_file(folder / "results.tex", as_latex(tables))
@@ -42,7 +49,7 @@ def report(
 
         for name, image in draw(rows, records):
             write_file(folder / name, image)
-    return rows
+    return rows, tables
 
 
 def default_folder(results: Path) -> Path:

@@ -20,7 +20,7 @@ _LATEX = {char: f"\\{char}" for char in "#$%&_{}"} | {
     "±": r"$\pm$",
 }
 _CSV = "dataset", "backbone", "pool", "protocol", "optimistic", "split", "metric", "mean", "std"
-_CSV_COSTS = "nll", "ece", "parameters", "epoch_seconds", "seconds", "data_hash"
+_CSV_COSTS = "nll", "ece", "ari", "parameters", "epoch_seconds", "seconds", "data_hash"
 
 
 def as_markdown(tables: list[Table]) -> str:

@@ -13,11 +13,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from pyg_setpool.bench.files import file_name, printable
+from pyg_setpool.bench.kinds import by_kind
 from pyg_setpool.bench.metrics import METRICS
 from pyg_setpool.bench.problem import digest
-from pyg_setpool.bench.rows import group_records
 from pyg_setpool.bench.store import Record, Row
-from pyg_setpool.bench.tables import comparable, distinctions
+from pyg_setpool.bench.tables import distinctions
 
 _PLAIN_TEXT: Any = {"text.parse_math": False, "text.usetex": False}
 _MARKERS, _DASHES = "osD^vP*X", ("-", "--", ":", "-.")
@@ -31,8 +31,7 @@ def draw(rows: list[Row], records: list[Record]) -> list[tuple[str, bytes]]:
 
 
 def _figures(rows: list[Row], records: list[Record]) -> Iterator[tuple[str, Figure]]:
-    folds = group_records(records)
-    for title, group in comparable([row for row in rows if row["mean"] is not None]):
+    for kind, title, group, folds in by_kind(rows, records):
         first = group[0]
         title += " (optimistic)" * first["optimistic"]
         pools = list(dict.fromkeys(row["pool"] for row in group))
@@ -43,9 +42,11 @@ def _figures(rows: list[Row], records: list[Record]) -> Iterator[tuple[str, Figu
         name = f"{file_name(first['dataset'], first['protocol'])}-{digest(title)[:6]}"
         yield f"time-{name}", _against_time(title, models, colours)
         for model, own in models.items():
-            curves = [[record["curves"] for record in folds[row["name"]].values()] for row in own]
+            curves = [[record["curves"] for record in folds[row["name"]]] for row in own]
             figure = _curves(f"{title}, backbone {model}", own, curves, colours)
             yield f"curves-{name}-{file_name(own[0]['backbone'])}-{digest(model)[:6]}", figure
+        for prefix, figure in kind.figures(title, group, folds):
+            yield f"{prefix}-{name}", figure
 
 
 def _curves(title: str, rows: list[Row], curves: list[Any], colours: dict[str, int]) -> Figure:
