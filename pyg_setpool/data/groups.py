@@ -1,7 +1,7 @@
 """Groups of graphs, such as patients or scaffolds, that must stay within one fold."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Set
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,11 @@ def read_groups(source: str | os.PathLike[str] | Iterable[Any], graphs: Graphs) 
             )
         sheet = Sheet(path, read_file(Path(path)))
         place, values = path, _from_sheet(sheet, graphs)
+    elif isinstance(source, Mapping | Set) or not isinstance(source, Iterable):
+        raise DataError(  # a dict's keys would put each graph in a group of its own
+            f"The groups are of type {type(source).__name__}. "
+            "Pass a list with one group for each graph, in the order of the graphs."
+        )
     else:
         listed = source.tolist() if hasattr(source, "tolist") else source
         place, values = "groups", ["" if value is None else str(value) for value in listed]
@@ -43,6 +48,7 @@ def read_groups(source: str | os.PathLike[str] | Iterable[Any], graphs: Graphs) 
             )
 
     # Groups stay text: 007 and 7 are two patients, and c1ccccc1 and C1CCCCC1 two scaffolds.
+    values = [" ".join(value.split()) for value in values]  # as the cells of a file are
     codes: dict[str, int] = {}
     for row, value in enumerate(values):
         if value in MISSING:

@@ -17,7 +17,9 @@ def from_file(folder, content, graphs):
     return read_groups(folder / "g.txt", graphs).tolist()
 
 
-@pytest.mark.parametrize("source", ["patient", "PATIENT", ["b", "a", "b"], np.array([9, 2, 9])])
+@pytest.mark.parametrize(
+    "source", ["patient", "PATIENT", ["b", "a", "b"], ["b", "a", " b\n"], np.array([9, 2, 9])]
+)
 def test_a_column_or_values(graphs, source):
     assert read_groups(source, graphs).tolist() == [0, 1, 0]
 
@@ -70,6 +72,9 @@ def test_broken_files(tmp_path, graphs, content, message):
     [
         ("patients", "neither a file nor a column.*'patient'"),
         ([1, 2], "2 groups for the 3 graphs"),
+        ({"g1": "a", "g2": "b", "g10": "a"}, "of type dict. Pass a list"),
+        ({1, 2, 3}, "of type set"),
+        (3, "of type int"),
         ([1, None, 2], "graph 'g2' has no group"),
     ],
 )
