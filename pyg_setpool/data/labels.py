@@ -11,7 +11,7 @@ from pyg_setpool.data.errors import DataError, quote, quote_all
 
 Blame = Callable[[int, str], DataError]  # the error for a row, with its place
 
-_LABEL = re.compile(r"(?:graph[ _])?(?:label|class|target|y)s?([ _.-].*|\d+)?", re.IGNORECASE)
+LABEL = re.compile(r"(?:graph[ _])?(?:label|class|target|y)s?([ _.-].*|\d+)?", re.IGNORECASE)
 GROUP = re.compile(r"(group|patient|scaffold|subject|site)s?([ _]?id)?", re.IGNORECASE)
 _FEW_CLASSES = 20
 
@@ -24,7 +24,7 @@ def choose_target(names: Sequence[str], target: Sequence[str], place: str) -> li
                 f"{place} has no {quote_all(unknown)}. Choose --target from {quote_all(names)}."
             )
         return [find_name(name, names) or name for name in target]
-    endings = {name: match[1] for name in names if (match := _LABEL.fullmatch(name))}
+    endings = {name: match[1] for name in names if (match := LABEL.fullmatch(name))}
     plain = [name for name, ending in endings.items() if not ending]  # label, beside label_text
     if endings and len(plain) < 2:
         return plain or list(endings)

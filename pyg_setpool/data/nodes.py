@@ -15,6 +15,8 @@ from pyg_setpool.data.labels import Blame
 
 _NAMES = {"id", "name"}
 _CATEGORIES = {"label", "node_label", "type", "node_type"}
+# What `str` puts around numbers: [np.float64(0.5), ...], tensor([[0.5]], dtype=torch.float64).
+_WRAPPING = re.compile(r"\b(?:np\.\w+|tensor|array)\(|,\s*dtype=[\w.]+|[\[\]()]")
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,8 @@ def as_cells(value: Any) -> list[float | str]:
     if isinstance(value, list | tuple):
         return [cell for item in value for cell in as_cells(item)]
     if isinstance(cell := parse(value), str):
-        items = [parse(item) for item in re.split(r"\s*[,;]\s*|\s+", cell.strip("[]() "))]
+        bare = _WRAPPING.sub(" ", cell).strip() if _WRAPPING.match(cell) else cell
+        items = [parse(item) for item in re.split(r"\s*[,;]\s*|\s+", bare)]
         if not any(isinstance(item, str) for item in items) and re.search(r"\d", cell):
             return items
     return [cell]

@@ -11,6 +11,7 @@ import numpy as np
 from pyg_setpool.data.cells import parse
 from pyg_setpool.data.errors import DataError, quote
 from pyg_setpool.data.files import decode
+from pyg_setpool.data.labels import GROUP, LABEL
 
 Rows = list[tuple[int, list[str]]]  # each with its line
 
@@ -69,6 +70,7 @@ class Sheet:
         key = max(range(len(first)), key=rank)
         graphs = found[key]
         if graphs[0] is None:
+            self._check_key(key, found, len(names))
             heading, graphs = self.pop_heading(), graphs[1:]
         elif len(first) == 2:
             heading = [default, default]
@@ -102,6 +104,20 @@ class Sheet:
             )
         self.lines, self.rows = [self.lines[r] for r in order], [self.rows[r] for r in order]
         return {heading[c]: [row[c] for row in self.rows] for c in kept}
+
+    def _check_key(self, key: int, found: list[list[int | None]], count: int) -> None:
+        """Refuse to guess between row numbers and the names of numbered graphs."""
+        heading = self.rows[0]
+        if len(heading) == 2 or re.match(r"(?i)file|graph", heading[key]):
+            return
+        for title, graphs in zip(heading, found, strict=True):
+            other_use = not title or LABEL.fullmatch(title) or GROUP.fullmatch(title)
+            if not other_use and graphs != found[key] and len(set(graphs) - {None}) == count:
+                raise self.error(
+                    0,
+                    f"either {quote(heading[key])} or {quote(title)} could name the graphs. "
+                    "Call the one that does 'file'.",
+                )
 
     def _split(self, text: str, mark: str) -> Rows:
         reader = csv.reader(io.StringIO(text), delimiter=mark, skipinitialspace=True)

@@ -274,3 +274,33 @@ def test_folders_that_are_not_one_dataset(folder):
         file.unlink()
     with refused(match=r"has no labels\.csv"):
         load_dataset(folder)
+
+
+@pytest.mark.parametrize("suffix", ["", ".gml"])
+@pytest.mark.parametrize("counter", ["index", "id", "Unnamed: 0"])
+def test_row_numbers_are_not_taken_for_the_names_of_numbered_graphs(tmp_path, counter, suffix):
+    for number in range(3):
+        nx.write_gml(nx.path_graph(2), tmp_path / f"{number}.gml")
+    rows = f"0,2{suffix},a\n1,0{suffix},b\n2,1{suffix},c\n"
+    (tmp_path / "labels.csv").write_text(f"{counter},scan,label\n{rows}")
+    with pytest.raises(DataError, match=f"line 1: either '{counter}' or 'scan' could name"):
+        load_dataset(tmp_path)
+    (tmp_path / "labels.csv").write_text(f"{counter},file,label\n{rows}")
+    assert load_dataset(tmp_path).y.tolist() == [1, 2, 0]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[np.float64(0.5), np.int64(2)]",
+        "tensor([0.5000, 2.0000], dtype=torch.float64)",
+        "array([0.5, 2. ], dtype=float32)",
+        "[[0.5], [2]]",
+        "[[0.5]\n [2. ]]",
+    ],
+)
+def test_vectors_as_python_prints_them(tmp_path, text):
+    graph = nx.path_graph(2)
+    nx.set_node_attributes(graph, text, "x")
+    graphs = load_dataset(write_folder(tmp_path, graphs=[graph] * 3))
+    assert graphs.attributes.tolist() == [[0.5, 2]] * 6
