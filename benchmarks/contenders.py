@@ -47,8 +47,8 @@ def sort_contenders(workload: Workload, triton: bool = False) -> dict[str, Conte
         return sort(*plain.grouped(x, index), dim_size=num_sets)
 
     contenders = {
-        "mean": _called(MeanAggregation()),
-        "max": _called(MaxAggregation()),
+        "mean": as_contender(MeanAggregation()),
+        "max": as_contender(MaxAggregation()),
         "SortAggregation": Contender(sort, sort_pool, slow=True, widening=sort.k),
         "slicing product": Contender(product, lambda x, *_: product(x), per_element=True),
     }
@@ -56,7 +56,7 @@ def sort_contenders(workload: Workload, triton: bool = False) -> dict[str, Conte
         ("FSPool", FSPoolAggregation(channels), plain.fspool_padded, plain.fspool_by_set),
         ("PSWE", pswe, plain.pswe_padded, plain.pswe_by_set),
     ):
-        contenders[name] = ours = _called(pool)
+        contenders[name] = ours = as_contender(pool)
         versions = use_backend("torch")(ours.pool), partial(dense, pool), partial(by_set, pool)
         for label, version in zip(PLAIN, versions, strict=True):
             contenders[f"{name}, {label}"] = Contender(pool, version, name, slow=True)
@@ -78,7 +78,7 @@ def attention_contenders(workload: Workload) -> dict[str, Contender]:
         ("ISAB", isab, partial(padded.isab_padded, isab)),
         ("UMBC", umbc, partial(padded.umbc_padded, umbc)),
     ):
-        contenders[name] = ours = replace(_called(module), per_element=module is isab)
+        contenders[name] = ours = replace(as_contender(module), per_element=module is isab)
         contenders[f"{name}, padded"] = replace(ours, pool=baseline, agrees_with=name)
     return contenders
 
@@ -88,5 +88,5 @@ def streaming_pools(channels: int) -> dict[str, torch.nn.Module]:
     return {name: pool.eval() for name, pool in zip(("PMA", "SSE", "UMBC"), pools, strict=True)}
 
 
-def _called(module: torch.nn.Module) -> Contender:
+def as_contender(module: torch.nn.Module) -> Contender:
     return Contender(module, lambda x, index, num_sets: module(x, index, dim_size=num_sets))

@@ -16,9 +16,9 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.contenders import streaming_pools
-from benchmarks.measure import CHUNK, DisagreementError, _compare, _seconds
+from benchmarks.measure import CHUNK, DisagreementError, compare_results, time_call
 from benchmarks.memory import peak_megabytes
-from benchmarks.report import _figure, _processor, _round, _table
+from benchmarks.report import format_figure, format_number, format_table, processor_name
 from benchmarks.targets import Figure
 from pyg_setpool import StreamingPSWEAggregation, pool_chunks
 
@@ -50,14 +50,14 @@ def measure(
     encoder = nn.Sequential(nn.Linear(CHANNELS, CHANNELS), nn.ReLU(), nn.Linear(CHANNELS, CHANNELS))
     model, steps = nn.Sequential(encoder, pool).double(), make_steps(pool, encoder)
     x = data[: min(sizes[0], CHUNK + 500)].double()
-    _compare("one-shot pooling", steps[ONE_SHOT](x), steps[CHUNKS](x))
+    compare_results("one-shot pooling", steps[ONE_SHOT](x), steps[CHUNKS](x))
     model.float()
     steps[CHUNKS](x.float())  # loads the kernels
 
     seconds, megabytes = defaultdict(list), defaultdict(list)
 
     def run(way: str, size: int) -> None:
-        seconds[name, way, size].append(_seconds(partial(steps[way], data[:size])))
+        seconds[name, way, size].append(time_call(partial(steps[way], data[:size])))
 
     for size in sizes:
         print(f"Training {name} on {size:,} elements", file=sys.stderr)
@@ -133,11 +133,14 @@ def main(argv: list[str] | None = None) -> int:
         seconds, megabytes = seconds | times, megabytes | peaks
 
     figures = ratios(seconds, megabytes, sizes)
-    print(f"{torch.get_num_threads()} threads of {_processor()}, torch {torch.__version__}\n")
-    print(_table("Ratios", ((f.row, f.column, _figure(f)) for f in figures)))
+    print(f"{torch.get_num_threads()} threads of {processor_name()}, torch {torch.__version__}\n")
+    print(format_table("Ratios", ((f.row, f.column, format_figure(f)) for f in figures)))
     for title, results in ("Seconds", seconds), ("Peak megabytes beyond the data", megabytes):
-        cells = ((f"{w}, {n:,}", name, _round(np.median(v))) for (name, w, n), v in results.items())
-        print(f"\n{_table(title, cells)}")
+        cells = (
+            (f"{w}, {n:,}", name, format_number(np.median(v)))
+            for (name, w, n), v in results.items()
+        )
+        print(f"\n{format_table(title, cells)}")
     if args.plot:
         plot(seconds, megabytes, args.plot)
     return int(any(figure.missed for figure in figures))

@@ -39,7 +39,7 @@ class Measurement:
         }
 
 
-def _step(contender: Contender, batch: Batch) -> Callable[[], list[Tensor]]:
+def make_step(contender: Contender, batch: Batch) -> Callable[[], list[Tensor]]:
     """A forward and backward pass, with everything that should not be timed made beforehand."""
     x = batch.x.clone().requires_grad_()
     shape = len(x) if contender.per_element else batch.num_sets, x.size(1) * contender.widening
@@ -58,7 +58,7 @@ def _wait_for_cuda() -> None:
         torch.cuda.synchronize()
 
 
-def _seconds(work: Callable[[], object]) -> float:
+def time_call(work: Callable[[], object]) -> float:
     _wait_for_cuda()
     start = time.perf_counter()
     results = work()
@@ -68,7 +68,7 @@ def _seconds(work: Callable[[], object]) -> float:
     return elapsed
 
 
-def _compare(name: str, results: list[Tensor], ours: list[Tensor]) -> None:
+def compare_results(name: str, results: list[Tensor], ours: list[Tensor]) -> None:
     for i, (a, b) in enumerate(zip(ours, results, strict=True)):
         if not (a - b).abs().max() <= TOLERANCE[a.dtype] * b.abs().max():
             what = "values" if i == 0 else f"gradient {i}"
@@ -83,12 +83,12 @@ def check_agreement(contenders: dict[str, Contender], batch: Batch, threads: lis
         contender.module.to(batch.x)
         for count in threads if name in checked else threads[-1:]:
             torch.set_num_threads(count)
-            results = _step(contender, batch)()
+            results = make_step(contender, batch)()
             if name in checked:
                 ours[name].append(results)
         contender.module.float()
         for expected in ours[contender.agrees_with]:
-            _compare(name, results, expected)
+            compare_results(name, results, expected)
 
 
 def measure(
@@ -103,7 +103,7 @@ def measure(
     batch = workload.draw(rng)
     check_agreement(contenders, replace(batch, x=batch.x.to(check_in)), threads)
     megabytes = {
-        name: peak_megabytes(_step(c, batch), workload.device) for name, c in contenders.items()
+        name: peak_megabytes(make_step(c, batch), workload.device) for name, c in contenders.items()
     }
 
     seconds = defaultdict(list)
@@ -115,7 +115,7 @@ def measure(
         for count in rng.permutation(threads).tolist():
             torch.set_num_threads(count)
             for name in rng.permutation(names).tolist():
-                seconds[name, count].append(_seconds(_step(contenders[name], batch)))
+                seconds[name, count].append(time_call(make_step(contenders[name], batch)))
     return Measurement({key: np.array(times) for key, times in seconds.items()}, megabytes)
 
 
@@ -133,10 +133,10 @@ def measure_stream(workload: Workload, pool: torch.nn.Module, rounds: int) -> fl
     rng = np.random.default_rng(0)
     x = workload.draw(rng).x
     pool.to(x)
-    _compare("the stream", [stream(x)], [pool(x)])
+    compare_results("the stream", [stream(x)], [pool(x)])
     inputs = (workload.draw(rng).x for _ in range(rounds))
     return float(
-        np.median([_seconds(partial(stream, x)) / _seconds(partial(pool, x)) for x in inputs])
+        np.median([time_call(partial(stream, x)) / time_call(partial(pool, x)) for x in inputs])
     )
 
 
@@ -144,11 +144,11 @@ def measure_growth(workload: Workload, contender: Contender, rounds: int) -> tup
     """The factors by which time and memory grow with ten times the sets, on one thread."""
 
     def seconds(batch: Batch) -> float:
-        step = _step(contender, batch)
+        step = make_step(contender, batch)
         # glibc recycles blocks below 32 MB only. Without this, only the larger batch would pay
         # for fresh pages, and the factor would describe the allocator.
         release_free_pages()
-        return _seconds(step)
+        return time_call(step)
 
     torch.set_num_threads(1)
     rng, factors = np.random.default_rng(0), []
@@ -156,7 +156,7 @@ def measure_growth(workload: Workload, contender: Contender, rounds: int) -> tup
         sizes = workload.draw_sizes(rng)
         few, many = workload.fill(sizes), workload.fill(np.tile(sizes, 10))
         factors.append(seconds(many) / seconds(few))
-    small, large = (peak_megabytes(_step(contender, b), workload.device) for b in (few, many))
+    small, large = (peak_megabytes(make_step(contender, b), workload.device) for b in (few, many))
     return float(np.median(factors)), large / small
 
 

@@ -16,7 +16,7 @@ from benchmarks.targets import Figure
 def render(
     suite: str, measurements: dict[str, Measurement], figures: list[Figure], device: str = "cpu"
 ) -> str:
-    machine = _processor() if device == "cpu" else torch.cuda.get_device_name()
+    machine = processor_name() if device == "cpu" else torch.cuda.get_device_name()
     packages = ", ".join(
         f"{name} {version(name)}" for name in ("torch", "torch-geometric", "numba")
     )
@@ -24,7 +24,7 @@ def render(
         f"# Speed of {suite} pooling",
         f"Written by `make speed` on {machine}, with {packages}.\n"
         "[Speed](speed.md) gives the method. Targets stand in brackets.",
-        _table("Ratios", ((f.row, f.column, _figure(f)) for f in figures)),
+        format_table("Ratios", ((f.row, f.column, format_figure(f)) for f in figures)),
     ]
     for count in sorted({threads for m in measurements.values() for _, threads in m.seconds}):
         cells = (
@@ -33,18 +33,18 @@ def render(
             for name in m.megabytes
         )
         where = f"{count} thread{'s' * (count > 1)}" if device == "cpu" else "the GPU"
-        parts.append(_table(f"Milliseconds on {where}: median (quartiles)", cells))
+        parts.append(format_table(f"Milliseconds on {where}: median (quartiles)", cells))
     cells = (
-        (name, workload, _round(megabytes))
+        (name, workload, format_number(megabytes))
         for workload, m in measurements.items()
         for name, megabytes in m.megabytes.items()
     )
     if measurements:
-        parts.append(_table("Peak megabytes beyond the input, its gradient included", cells))
+        parts.append(format_table("Peak megabytes beyond the input, its gradient included", cells))
     return "\n\n".join(parts) + "\n"
 
 
-def _table(title: str, cells: Iterable[tuple[str, str, str]]) -> str:
+def format_table(title: str, cells: Iterable[tuple[str, str, str]]) -> str:
     text = {(row, column): cell for row, column, cell in cells}
     rows, columns = (list(dict.fromkeys(names)) for names in zip(*text, strict=True))
     lines = [["", *columns], ["---"] + ["---:"] * len(columns)]
@@ -52,22 +52,24 @@ def _table(title: str, cells: Iterable[tuple[str, str, str]]) -> str:
     return f"## {title}\n\n" + "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def _figure(figure: Figure) -> str:
+def format_figure(figure: Figure) -> str:
     target = f" (≤ {figure.at_most:g})" if figure.at_most < np.inf else ""
     target += f" (≥ {figure.at_least:g})" if figure.at_least > -np.inf else ""
-    return f"{_round(figure.value)}{target}{' **missed**' if figure.missed else ''}"
+    return f"{format_number(figure.value)}{target}{' **missed**' if figure.missed else ''}"
 
 
 def _milliseconds(seconds: np.ndarray) -> str:
-    low, median, high = (_round(1e3 * value) for value in np.percentile(seconds, [25, 50, 75]))
+    low, median, high = (
+        format_number(1e3 * value) for value in np.percentile(seconds, [25, 50, 75])
+    )
     return f"{median} ({low}-{high})"
 
 
-def _round(value: float) -> str:
+def format_number(value: float) -> str:
     return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
 
 
-def _processor() -> str:
+def processor_name() -> str:
     info = Path("/proc/cpuinfo")
     names = re.findall(r"model name\s*: (.*)", info.read_text()) if info.exists() else []
     return f"{len(names)} cores ({names[0]})" if names else platform.machine()

@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from benchmarks.contenders import _called
-from benchmarks.measure import _seconds, _step
-from benchmarks.report import _figure, _processor, _table
+from benchmarks.contenders import as_contender
+from benchmarks.measure import make_step, time_call
+from benchmarks.report import format_figure, format_table, processor_name
 from benchmarks.targets import Figure
 from benchmarks.workloads import WORKLOADS
 from pyg_setpool import PSWEAggregation, StreamingPSWEAggregation
@@ -58,13 +58,13 @@ def times(rounds: int) -> Iterator[Figure]:
     """Of forward plus backward. The two take turns, and swap places each round."""
     slide, rng, most = WORKLOADS["slide"], np.random.default_rng(0), torch.get_num_threads()
     for knots in 32, slide.mean_size:
-        pools = [_called(pool) for pool in _pair(slide.channels, knots)]
+        pools = [as_contender(pool) for pool in _pair(slide.channels, knots)]
         for threads in sorted({1, most}):
             torch.set_num_threads(threads)
             ratios = []
             for turn in range(rounds + 1):  # the first loads the kernels
-                step, order = partial(_step, batch=slide.draw(rng)), (-1) ** turn
-                exact, ours = [_seconds(step(pool)) for pool in pools[::order]][::order]
+                step, order = partial(make_step, batch=slide.draw(rng)), (-1) ** turn
+                exact, ours = [time_call(step(pool)) for pool in pools[::order]][::order]
                 ratios.append(ours / exact)
             column = f"{threads} thread{'s' * (threads > 1)}"
             yield Figure(f"{knots:,} reference points", column, float(np.median(ratios[1:])), 1)
@@ -81,9 +81,9 @@ def main(argv: list[str] | None = None) -> int:
         "Error of the quantiles, in percent of their spread": list(errors()),
         "Time on the slide workload, over barycentric PSWE's": list(times(args.rounds)),
     }
-    print(f"{_processor()}, torch {torch.__version__}")
+    print(f"{processor_name()}, torch {torch.__version__}")
     for title, figures in tables.items():
-        print(f"\n{_table(title, ((f.row, f.column, _figure(f)) for f in figures))}")
+        print(f"\n{format_table(title, ((f.row, f.column, format_figure(f)) for f in figures))}")
     return int(any(figure.missed for figures in tables.values() for figure in figures))
 
 
