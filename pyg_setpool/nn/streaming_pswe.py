@@ -186,7 +186,8 @@ class StreamingPSWEAggregation(StreamingPool):
 
         It is the root mean square error of a slice's quantiles, as a share of their standard
         deviation; infinite if they all fall in one bin. Above a few percent, :meth:`calibrate`
-        again or raise ``num_bins``.
+        again or raise ``num_bins``. Rounding is not counted: in float32 it matters from about
+        10,000 standard deviations off zero, so centre such data or use float64.
         """
         self._check_state(state)
         total, count, knots = state.total, state.bin_count, self.num_ref_points

@@ -37,17 +37,23 @@ def check_source(chunks: Any) -> None:
     if matrix or isinstance(chunks, Chunk | Data) or not iterable:
         raise TypeError(
             f"Expected a list or loader of chunks, got one {type(chunks).__name__}. "
-            f"Pass [chunk], or cut a tensor with x.split(4096)"
+            f"Pass [chunk], or cut it: [x[i : i + 4096] for i in range(0, len(x), 4096)]"
         )
 
 
 def inputs_among(chunks: list[Any]) -> dict[int, Tensor]:
     """The elements that need a gradient, by their chunk's place. It reads no mapped array."""
-    tensors = enumerate(getattr(item, "x", item) for item in chunks)
+    tensors = enumerate(getattr(item, "x", item) for item in map(_unwrap, chunks))
     return {i: x for i, x in tensors if isinstance(x, Tensor) and x.requires_grad}
 
 
+def _unwrap(item: Any) -> Any:
+    """A loader over ``TensorDataset(x)`` gives ``[x]``."""
+    return item[0] if isinstance(item, list | tuple) and len(item) == 1 else item
+
+
 def as_chunk(item: Any) -> Chunk:
+    item = _unwrap(item)
     if isinstance(item, Tensor | np.ndarray):
         item = Chunk(item)  # type: ignore[arg-type]
     elif isinstance(item, Data):
@@ -56,7 +62,8 @@ def as_chunk(item: Any) -> Chunk:
         raise TypeError(
             f"Expected a chunk to be a tensor, an array, a Chunk or a PyG Data, got "
             f"{type(item).__name__}. A loader's (x, y) would pass for (x, index), so give x alone, "
-            f"or Chunk(x, index)"
+            f"or Chunk(x, index), as a loader does with "
+            f"collate_fn=lambda rows: Chunk(*default_collate(rows))"
         )
     x = _as_tensor("x", item.x)
     index = None if item.index is None else _as_tensor("index", item.index)
@@ -70,7 +77,7 @@ def as_chunk(item: Any) -> Chunk:
 
 def _as_tensor(name: str, value: Any) -> Tensor:
     if isinstance(value, np.ndarray):  # torch cannot share memory that is mapped read-only
-        value = torch.from_numpy(np.require(value, requirements=["C", "W"]))
+        value = torch.from_numpy(np.require(value, value.dtype.newbyteorder("="), ["C", "W"]))
     if not isinstance(value, Tensor) or value.dim() == 0 or value.layout != torch.strided:
         came = f"{value.layout} {list(value.shape)}" if isinstance(value, Tensor) else repr(value)
         raise TypeError(

@@ -1,6 +1,7 @@
 """Checks that an element encoder maps each element by itself, and the same way twice."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -45,25 +46,54 @@ def encode(encoder: Module, x: Tensor) -> Tensor:
     return out
 
 
-def try_out(encoder: Module, x: Tensor, tape: Tape) -> Tensor:
-    """Encodes the first element in two companies, which finds any layer that mixes elements."""
-    versions, rows, results = _versions(encoder), x[:_TRIAL_ROWS], []
-    for company in rows, rows[:1].expand_as(rows):
+def try_out(encoder: Module, x: Tensor, tape: Tape, known: list[Tensor]) -> bool:
+    """Encodes an element among others and among copies of itself, which finds layers that mix
+    elements. Gives whether ``x`` could tell: blank elements, say, hide any mixing."""
+    rows = x[:: max(x.size(0) // _TRIAL_ROWS, 1)][:_TRIAL_ROWS]
+    middle = rows.size(0) // 2  # a recurrent or causal layer looks only one way
+    versions, copies, results = _versions(encoder), rows[middle].expand_as(rows), []
+    for company in rows, copies:
         with tape.fork():
-            results.append(encode(encoder, company.clone())[0])
+            results.append(encode(encoder, company.clone(memory_format=torch.contiguous_format)))
+    among_others, among_copies = results
     if changed := [name for name, v in _versions(encoder).items() if v != versions.get(name, v)]:
         raise ValueError(
             f"Expected an encoder that stays the same from chunk to chunk, but a call changes its "
             f"buffer {changed[0]!r}. Call eval() on that layer, or leave it out"
         )
-    if differ(results[0], results[1], tolerance=1e-3):
+    if differ(among_others[middle], among_copies[middle], tolerance=1e-3):
         raise ValueError(
             "Expected an encoder that maps each element by itself, but an element's result changes "
             "with the rest of its chunk, or from call to call. Use torch.nn.LayerNorm for a norm "
             "over elements, move attention among them to UMBCAggregation(slot_encoder=...), and "
             "draw random numbers from torch's default generator"
         )
-    return results[0]
+    if not tape.drew and differ(among_copies[0], among_copies[-1], tolerance=0.02):
+        raise ValueError(
+            "Expected an encoder that maps each element by itself, but an element's result changes "
+            "with its place in the chunk. Give each element its position as a feature"
+        )
+    # Also here, since autograd.grad for a stray tensor alone would skip the replay.
+    check_leaves([among_others], known)
+    return rows.size(0) > 2 and not rows.equal(copies)
+
+
+def modes_of(models: Iterable[Module]) -> dict[Module, bool]:
+    """Whether each layer is in training mode. A frozen TorchScript module has no mode."""
+    layers = (layer for model in models for layer in model.modules())
+    return {layer: layer.training for layer in layers if hasattr(layer, "training")}
+
+
+@contextmanager
+def in_modes(modes: dict[Module, bool]) -> Iterator[None]:
+    switched = [layer for layer, training in modes.items() if layer.training != training]
+    try:
+        for layer in switched:
+            layer.training = modes[layer]
+        yield
+    finally:
+        for layer in switched:
+            layer.training = not modes[layer]
 
 
 def _versions(encoder: Module) -> dict[str, int]:

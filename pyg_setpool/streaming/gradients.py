@@ -1,6 +1,8 @@
 """Pooling with gradients, in memory that does not grow with the sets."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -14,7 +16,7 @@ from pyg_setpool.streaming.chunks import check_source, inputs_among
 from pyg_setpool.streaming.encoder import check_modules
 from pyg_setpool.streaming.passes import Passes
 from pyg_setpool.streaming.pool import StreamingPool, check_streams
-from pyg_setpool.streaming.ranks import merge_across_ranks
+from pyg_setpool.streaming.ranks import merge_across_ranks, raising_together
 from pyg_setpool.streaming.state import BaseState, S
 
 
@@ -60,37 +62,48 @@ def pool_chunks(
         torch.Size([8, 3])
     """
     check_streams(pool)
+    together = nullcontext if group is None else partial(raising_together, pool, group)
+    with together():
+        passes, inputs, replayed = _prepare(pool, chunks, element_encoder, grad_fraction)
+        state = pool.init_state(dim_size)
+    if group is not None:  # one draw of slots for all ranks
+        with torch.no_grad():
+            state = merge_across_ranks(pool, state, group)
+    with together():
+        state = passes.stream(state, replayed)
+        if replayed:
+            state = _attach(passes, state, inputs)
+    out = pool.finalize(state if group is None else merge_across_ranks(pool, state, group))
+    if passes.fraction < 1:
+        _draw_seed()
+    return out
+
+
+def _prepare(
+    pool: StreamingPool, chunks: Any, encoder: Module | None, fraction: float
+) -> tuple[Passes, dict[int, Tensor], bool]:
+    """The passes, the chunks that need a gradient, and whether there is to be a replay."""
     check_source(chunks)
-    _check_fraction(grad_fraction)
-    if element_encoder is not None:
-        check_modules(element_encoder)
+    _check_fraction(fraction)
+    if encoder is not None:
+        check_modules(encoder)
     inputs = {}
     if isinstance(chunks, list | tuple):
         chunks = list(chunks)  # the caller's may change before the backward pass
         inputs = inputs_among(chunks)
-    replayed = torch.is_grad_enabled() and bool(inputs or _learns(pool, element_encoder))
+    replayed = torch.is_grad_enabled() and bool(inputs or _learns(pool, encoder))
     if replayed and isinstance(chunks, Iterator):
         raise TypeError(
             f"Expected chunks that the backward pass can read again, got a one-use "
-            f"{type(chunks).__name__}. Pass a list, a DataLoader or an object whose __iter__ "
-            f"starts afresh; or, if you need no gradients, call this under torch.no_grad()"
+            f"{type(chunks).__name__}. Pass a list, a DataLoader or an object without __next__ "
+            f"whose __iter__ starts afresh; or, if you need no gradients, use torch.no_grad()"
         )
-
-    passes, sampled = Passes(pool, element_encoder, chunks), replayed and grad_fraction < 1
-    if sampled:  # the seed is only paid for below, so that slots are drawn as without a sample
+    passes = Passes(pool, encoder, chunks)
+    if replayed and fraction < 1:
+        # The seed is only paid for at the end, so that slots are drawn as without a sample.
         with passes.tape.fork():
-            passes.fraction, passes.seed = float(grad_fraction), _draw_seed()
-    state = pool.init_state(dim_size)
-    if group is not None:  # one draw of slots for all ranks
-        with torch.no_grad():
-            state = merge_across_ranks(pool, state, group)
-    state = passes.stream(state, replayed)
-    if replayed:
-        state = _attach(passes, state, inputs)
-    out = pool.finalize(state if group is None else merge_across_ranks(pool, state, group))
-    if sampled:
-        _draw_seed()
-    return out
+            passes.fraction, passes.seed = float(fraction), _draw_seed()
+    return passes, inputs, replayed
 
 
 def _check_fraction(fraction: float) -> None:
@@ -156,6 +169,8 @@ class _Replay(torch.autograd.Function):
         lent = {name: parameters[i] for name, i in ctx.names.items()}
         arguments = ctx.state.emptied(), grads, parameters
         totals, of_chunks = functional_call(ctx.passes, lent, arguments, tie_weights=False)
+        if not torch._C._autograd._get_current_graph_task_keep_graph():
+            del ctx.passes, ctx.state  # or a loss that is kept would keep its chunks
         if all(total is None for total in totals):  # no elements: zeros, as for one-shot pooling
             totals = [torch.zeros_like(parameter) for parameter in parameters]
         pairs = zip(ctx.places, saved[count:], strict=True)

@@ -51,7 +51,7 @@ class Notes:
         if first is not None and second is not None and differ(first, second, tolerance=0.02):
             raise RuntimeError(
                 "Expected 'element_encoder' to give the same results when the backward pass calls "
-                "it again, got others. Call backward() before eval(), train() or any other change"
+                "it again, got others. Call backward() before you change the encoder"
             )
 
 

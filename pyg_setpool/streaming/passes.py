@@ -13,7 +13,7 @@ from torch.nn.parameter import is_lazy
 from pyg_setpool.ops.backend import reference_is_requested, use_backend
 from pyg_setpool.ops.precision import widen
 from pyg_setpool.streaming.chunks import Chunk, as_chunk, move, select
-from pyg_setpool.streaming.encoder import check_leaves, encode, try_out
+from pyg_setpool.streaming.encoder import check_leaves, encode, in_modes, modes_of, try_out
 from pyg_setpool.streaming.notes import Notes
 from pyg_setpool.streaming.pool import StreamingPool
 from pyg_setpool.streaming.randomness import Tape
@@ -31,7 +31,7 @@ class Passes(Module):
         self.device = pool._any_parameter().device
         self.fraction, self.seed = 1.0, 0  # of the sample that gradients go through
         self.tape, self.notes, self.tried = Tape(self.device, chunks), Notes(), False
-        self.grad = torch.is_grad_enabled()
+        self.grad, self.modes = torch.is_grad_enabled(), modes_of(self.children())
         self.autocast = {
             kind: (torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind))
             for kind in ("cpu", self.device.type)
@@ -60,7 +60,7 @@ class Passes(Module):
         place those of the chunks that need one."""
         totals: list[Tensor | None] = [None] * len(parameters)
         of_chunks, notes = {}, Notes()
-        with self.tape.fork():
+        with self.tape.fork(), in_modes(self.modes):
             for step, chunk, rows in self._read(record=False):
                 leaf = chunk.x.detach().requires_grad_(chunk.x.requires_grad)
                 part = self._repeat(blank, step, Chunk(leaf, chunk.index), rows, notes)
@@ -132,9 +132,7 @@ class Passes(Module):
             if any(map(is_lazy, (*encoder.parameters(), *encoder.buffers()))):
                 encoder(x[:1].clone())  # creating them draws numbers that no replay would
             if x.size(0) > 1:
-                # Also here, since autograd.grad for a stray tensor alone would skip the replay.
-                check_leaves([try_out(encoder, x, self.tape)], list(self.parameters()))
-                self.tried = True
+                self.tried = try_out(encoder, x, self.tape, list(self.parameters()))
 
     def _encode(
         self, encoder: Module, step: int, x: Tensor, rows: Tensor | None, record: bool
@@ -168,4 +166,5 @@ def _add(total: Tensor | None, grad: Tensor | None) -> Tensor | None:
         return total
     if total is None:
         return widen(grad).clone()  # autograd may give one tensor to several inputs
-    return total.add_(grad)
+    total.add_(grad)
+    return total.coalesce() if total.is_sparse else total  # or it would keep a row an element

@@ -103,6 +103,12 @@ class StreamingPool(Aggregation):
 
 
 def check_streams(pool: object) -> None:
+    for name in "module", "_orig_mod":  # of DDP and of torch.compile
+        if not isinstance(pool, Aggregation) and hasattr(pool, name):
+            raise TypeError(
+                f"Expected the pool itself, got it inside a {type(pool).__name__}. Pass "
+                f"pool.{name}, and wrap the model that makes this call instead"
+            )
     if not isinstance(pool, StreamingPool):
         raise TypeError(
             f"Expected a pool that streams (PMA, SSE, UMBC or StreamingPSWEAggregation), got "

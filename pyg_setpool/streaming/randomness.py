@@ -55,7 +55,7 @@ class Tape:
         self._sources = _sources(device, chunks)
         self._saved: dict[Hashable, list[tuple[_Source, bytes]]] = {}
         self._in_step: set[_Source] = set()  # those that a replay finds as the first pass did
-        self.drew = False  # whether the last recorded step drew from any
+        self.drew = False  # whether the last recorded step or fork drew from any
 
     @contextmanager
     def record(self, step: Hashable, repeats: bool) -> Iterator[None]:
@@ -82,6 +82,8 @@ class Tape:
         try:
             yield
         finally:
+            self.drew = False
             for source, state in zip(self._sources, before, strict=True):
                 if source.get() != state:
+                    self.drew = True
                     source.set(state)

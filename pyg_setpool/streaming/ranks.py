@@ -1,6 +1,8 @@
 """Sets whose elements are spread over several processes."""
 
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
@@ -56,14 +58,23 @@ class _Report(NamedTuple):
     noise: int = 0
     has_elements: int = 0
     needs_gradient: int = 0
+    grad_enabled: int = 0
+
+
+@contextmanager
+def raising_together(pool: StreamingPool, group: Any) -> Iterator[None]:
+    """For the work before a merge. After an error here, the other ranks' merge raises too.
+    Otherwise they would wait, and take this rank's next merge for the one that it left out."""
+    try:
+        yield
+    except Exception:
+        _gather(_Report(), pool, group)
+        raise
 
 
 def _compare_notes(pool: StreamingPool, state: Any, group: Any) -> list[_Report]:
-    try:
+    with raising_together(pool, group):
         pool._check_state(state)
-    except (TypeError, ValueError):
-        _gather(_Report(), pool, group)
-        raise
     noise = state.noise if isinstance(state, State) else state.total.new_empty(0)
     layout = state.operator, state.total.shape, state.total.dtype, noise.shape
     ours = _Report(
@@ -73,10 +84,11 @@ def _compare_notes(pool: StreamingPool, state: Any, group: Any) -> list[_Report]
         noise=_checksum(noise),
         has_elements=int(state.count.any()),
         needs_gradient=torch.is_grad_enabled() and state.total.requires_grad,
+        grad_enabled=torch.is_grad_enabled(),
     )
     reports = _gather(ours, pool, group)
     if invalid := [rank for rank, report in enumerate(reports) if not report.valid]:
-        raise ValueError(f"Expected a state that fits its pool, but see rank {invalid[0]}'s error")
+        raise ValueError(f"Expected a state from every rank, but see rank {invalid[0]}'s error")
     if len({report.layout for report in reports}) > 1:
         raise ValueError(
             f"Expected states of one kind on all ranks, got {state} in {state.total.dtype} here "
@@ -85,7 +97,13 @@ def _compare_notes(pool: StreamingPool, state: Any, group: Any) -> list[_Report]
     if len({report.fingerprint for report in reports}) > 1:
         raise ValueError(
             "Expected all ranks to have the same parameters and bins, got different ones. Wrap the "
-            "model in DistributedDataParallel, or load one state_dict on all ranks"
+            "model in DistributedDataParallel, or load one state_dict on all ranks; and "
+            "calibrate() on the same elements on all ranks"
+        )
+    if any(r.needs_gradient for r in reports) and not all(r.grad_enabled for r in reports):
+        raise ValueError(
+            "Expected all ranks to join the backward pass, but some have gradients turned off. "
+            "Use torch.no_grad() on all ranks or on none"
         )
     if len({report.noise for report in reports if report.has_elements}) > 1:
         raise ValueError(

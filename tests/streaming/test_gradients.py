@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.func import functional_call
 from torch.utils.checkpoint import checkpoint
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, TensorDataset, default_collate
 from torch_geometric.data import Batch, Data
 
 from benchmarks.memory import MEASURABLE, peak_megabytes
@@ -133,7 +133,9 @@ def test_every_kind_of_chunk_and_source(tmp_path):
         x.view(3, 4, 3),
         [x.T.contiguous().T[:5], Chunk(x[5:8]), Data(x=x[8:])],
         [mapped[:5], mapped[5:]],
+        [x.numpy().astype(">f8")],
         DataLoader(x, batch_size=5),
+        DataLoader(TensorDataset(x), batch_size=5),
     ):
         assert_same(results(model, lambda chunks=chunks: model(chunks)), one)
 
@@ -143,6 +145,7 @@ def test_every_kind_of_chunk_and_source(tmp_path):
         [Batch.from_data_list([Data(x=a), Data(x=b)]) for a, b in halves],
         [Chunk(mapped, index.int().numpy())],
         DataLoader([Chunk(*pair) for pair in zip(x, index, strict=True)], batch_size=5),
+        DataLoader(TensorDataset(x, index), 5, collate_fn=lambda r: Chunk(*default_collate(r))),
     ):
         assert_same(results(model, lambda chunks=chunks: model(chunks, 2)), two)
 
@@ -181,6 +184,22 @@ def test_only_a_chunk_or_two_are_alive():
     loss(model(Chunks())).backward()
     assert len(most) > 120
     assert max(most) <= 5
+
+
+def test_a_kept_loss_lets_go_of_its_chunks():
+    x = torch.randn(5, 3).double()
+    kept, alive = loss(Model("pma")([x])), weakref.ref(x)
+    del x
+    kept.backward()
+    assert alive() is None
+    with pytest.raises(RuntimeError, match="second time"):
+        kept.backward()
+
+
+def test_a_sparse_gradient_does_not_grow_with_the_set():
+    encoder = nn.Embedding(9, 4, sparse=True)
+    pool_chunks(PMAAggregation(4), torch.randint(9, (200,)).split(20), 1, encoder)[0, 0].backward()
+    assert encoder.weight.grad._nnz() <= 9
 
 
 @pytest.mark.skipif(not MEASURABLE, reason="peak memory is read from Linux and glibc")

@@ -77,12 +77,22 @@ def _errors(rank):
             merge_across_ranks(pool, state)
         return str(caught.value)
 
+    def of_chunks(chunks):
+        with pytest.raises((TypeError, ValueError)) as caught:
+            pool_chunks(pool, chunks, 1, group=dist.group.WORLD)
+        return str(caught.value)
+
     pool, other = _problem("umbc")[0].pool, Model("umbc").pool
     ours, x = other if rank == 1 else pool, torch.ones(1, 4).double()
     torch.manual_seed(rank)
     with pytest.raises(TypeError, match="Wrap the model"):
         pool_chunks(pool, [x], 1, DistributedDataParallel(torch.nn.Linear(4, 4)))
+    with pytest.raises(TypeError, match=r"Pass pool\.module"):
+        pool_chunks(DistributedDataParallel(pool), [x], 1)
     return {
+        "source": of_chunks(iter([x]) if rank == 1 else [x]),
+        "chunk": of_chunks([x, None] if rank == 1 else [x]),
+        "no_grad": torch.set_grad_enabled(rank > 0)(of_chunks)([x]),
         "slots": message(pool, pool.update(pool.init_state(), x)),
         "sets": message(pool, pool.init_state(1 + rank)),
         "parameters": message(ours, ours.init_state()),
@@ -143,6 +153,9 @@ def test_all_ranks_raise_together(ranks):
         assert "same operator, mode and dim_size" in found["sets"]
         assert "same parameters" in found["parameters"]
         assert ("got NoneType" if rank == 2 else "rank 2's error") in found["state"]
+        assert ("one-use" if rank == 1 else "rank 1's error") in found["source"]
+        assert ("got NoneType" if rank == 1 else "rank 1's error") in found["chunk"]
+        assert "on all ranks or on none" in found["no_grad"]
 
 
 def test_it_needs_a_process_group_and_a_pool_that_streams():

@@ -184,7 +184,7 @@ def test_changes_before_the_backward_pass():
     expected = results(model, lambda: model(chunks))
     assert_same(results(model, lambda: (model(chunks), chunks.clear())[0]), expected)
     for change, error, message in (
-        (model.eval, RuntimeError, r"same results.*before eval\(\)"),
+        (lambda: setattr(model.encoder[2], "p", 0.1), RuntimeError, "same results.*before you"),
         (lambda: model.encoder[-1].bias.detach().add_(1), RuntimeError, "inplace operation"),
         (lambda: model.pool.calibrate(torch.randn(9, 4)), ValueError, "other bins"),
     ):
@@ -192,6 +192,14 @@ def test_changes_before_the_backward_pass():
         change()
         with pytest.raises(error, match=message):
             loss(out).backward()
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_the_replay_runs_in_the_modes_of_the_first_pass(training):
+    model = Model("umbc", dropout=0.5).train(training)
+    expected = results(model, lambda: model.one_pass(X.split(9)))
+    assert_same(results(model, lambda: (model(X.split(9)), model.train(not training))[0]), expected)
+    assert all(layer.training != training for layer in model.modules())
 
 
 def test_second_derivatives_are_refused():
@@ -220,6 +228,9 @@ ENCODERS = {
     "no statistics": (lambda: nn.BatchNorm1d(3, track_running_stats=False).eval(), "batch norm"),
     "graph norm": (lambda: GraphNorm(3), "rest of its chunk.*LayerNorm"),
     "attention": (lambda: SAB(3), "rest of its chunk.*slot_encoder"),
+    "looks back": (lambda: Call(lambda x: x.cummax(0).values), "rest of its chunk"),
+    "looks ahead": (lambda: Call(lambda x: x.flip(0).cummax(0).values.flip(0)), "rest of its"),
+    "position": (lambda: Call(lambda x: x + torch.arange(len(x))[:, None]), "place.*as a feature"),
     "own generator": (_own_noise, "call to call.*default generator"),
     "spectral norm": (lambda: nn.utils.spectral_norm(nn.Linear(3, 3)), r"buffer 'weight_u'.*eval"),
     "pooling": (lambda: Call(lambda x: x.sum(0)), "one row for each"),
@@ -234,10 +245,23 @@ def test_encoders_that_cannot_be_exact_are_refused(kind, grad):
         pool_chunks(PMAAggregation(3).double(), X.split([1, 39]), 1, make().double())
 
 
+@pytest.mark.parametrize("sizes", [[40], [10, 30]])
+def test_blank_elements_at_the_start_hide_no_mixing(sizes):
+    x = X * (torch.arange(40) >= 10)[:, None]
+    with pytest.raises(ValueError, match="rest of its chunk"):
+        pool_chunks(PMAAggregation(3).double(), x.split(sizes), 1, SAB(3).double())
+
+
+def test_a_compiled_pool_is_refused_with_its_own_remedy():
+    with pytest.raises(TypeError, match=r"Pass pool\._orig_mod"):
+        pool_chunks(torch.compile(PMAAggregation(3), backend="eager"), [X], 1)
+
+
 BAD = {
     "generator": ({"chunks": (x for x in [X])}, TypeError, "one-use generator.*no_grad"),
     "zip": ({"chunks": zip([X], [X], strict=True)}, TypeError, "one-use zip.*a list"),
-    "one tensor": ({"chunks": X}, TypeError, r"one Tensor.*split"),
+    "one tensor": ({"chunks": X}, TypeError, r"one Tensor.*x\[i : i"),
+    "one array": ({"chunks": X.numpy()}, TypeError, r"one ndarray.*x\[i : i"),
     "one chunk": ({"chunks": Chunk(X)}, TypeError, r"one Chunk.*\[chunk\]"),
     "one graph": ({"chunks": Data(x=X)}, TypeError, "one Data"),
     "nothing": ({"chunks": None}, TypeError, "one NoneType"),
