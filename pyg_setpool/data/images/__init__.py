@@ -2,7 +2,7 @@
 
 from pyg_setpool.data.images.augment import cutout, flip, random_crop
 from pyg_setpool.data.images.dataset import Images
-from pyg_setpool.data.images.features import Backbone, frozen_features
+from pyg_setpool.data.images.features import Backbone, frozen_features, weights_digest
 from pyg_setpool.data.images.read import holds_images, read_images
 
 __all__ = [
@@ -14,4 +14,5 @@ __all__ = [
     "holds_images",
     "random_crop",
     "read_images",
+    "weights_digest",
 ]

@@ -10,11 +10,9 @@ from pyg_setpool.data.draws import uniform
 
 
 def flip(images: Tensor, generator: Generator, *, vertical: bool = False) -> Tensor:
-    """Mirror half the images left to right and, for views from above, half top to bottom."""
-    for axis in (3, 2) if vertical else (3,):
-        chosen = torch.rand(len(images), 1, 1, 1, generator=generator) < 0.5
-        images = torch.where(chosen.to(images.device), images.flip(axis), images)
-    return images
+    """Mirror half the images left to right or, if `vertical`, top to bottom."""
+    chosen = torch.rand(len(images), 1, 1, 1, generator=generator) < 0.5
+    return torch.where(chosen.to(images.device), images.flip(2 if vertical else 3), images)
 
 
 def cutout(images: Tensor, generator: Generator, *, fraction: float = 0.25) -> Tensor:

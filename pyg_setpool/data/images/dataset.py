@@ -29,22 +29,29 @@ class Images:
 
     def image(self, i: int, size: int | None = None) -> Tensor:
         """RGB from 0 to 1, `[3, H, W]`. With `size`, the central square, scaled to that side."""
-        file = self.files[i]
-        return torch.from_numpy(decode(self.tree.locate(file), self.tree.read(file), size)) / 255
+        return self._decode(i, size) / 255
 
     def batch(self, ids: Iterable[int], size: int) -> Tensor:
-        """The images `ids`, `[B, 3, size, size]`, decoded on torch's number of threads."""
+        """The images `ids`, `[B, 3, size, size]`, from 0 to 1."""
+        return torch.stack(self.pixels(ids, size)) / 255
+
+    def pixels(self, ids: Iterable[int], size: int) -> list[Tensor]:
+        """Each image as `[3, size, size]` uint8, decoded on torch's number of threads."""
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            return torch.stack(list(pool.map(lambda i: self.image(i, size), ids)))
+            return list(pool.map(lambda i: self._decode(i, size), ids))
 
     def check(self) -> None:
         """Decode every image, so that a corrupt one is named now and not in mid-training."""
-        for i in range(len(self)):
-            self.image(i, 1)
+        for first in range(0, len(self), 256):
+            self.pixels(range(len(self))[first : first + 256], 1)
 
     def digest(self) -> str:
         """A hash of the files' bytes, labels and split. The first call reads every file."""
         return self._digest
+
+    def _decode(self, i: int, size: int | None) -> Tensor:
+        file = self.files[i]
+        return torch.from_numpy(decode(self.tree.locate(file), self.tree.read(file), size))
 
     @cached_property
     def _digest(self) -> str:

@@ -1,7 +1,7 @@
 """Convolutional backbones from timm, and their frozen features."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from pathlib import Path
 
@@ -54,24 +54,33 @@ def frozen_features(
     size: int = 224,
     pooled: bool = False,
     cache: Path | None = None,
+    device: str | None = None,
+    notify: Callable[[str], None] = lambda line: None,
 ) -> np.ndarray:
     """Each image's feature map in eval mode, `[images, C, h, w]`, or its mean, `[images, C]`.
 
-    Runs on the backbone's device. With a `cache` folder the result is mapped from a file there,
-    whose name depends on the images' content, the backbone's layers and weights, and the options.
+    Runs on `device`, or else on the backbone's. With a `cache` folder the result is mapped from a
+    file there, whose name depends on the images' content, the backbone and the options.
     """
-    backbone = deepcopy(backbone).eval()
+    backbone = deepcopy(backbone).to(device).eval()
     parameter = next(backbone.parameters())
 
     @torch.no_grad()
     def blocks() -> Iterator[np.ndarray]:
+        place = f" They are kept in {cache}." if cache else ""
+        notify(f"Computing the frozen features of {len(images)} images.{place}")
         for first in range(0, len(images), _BATCH):
             batch = images.batch(range(first, min(first + _BATCH, len(images))), size)
             maps = backbone(batch.to(parameter)).float()
             yield (maps.mean((2, 3)) if pooled else maps).cpu().numpy()
 
-    weights = hashlib.sha256(repr(backbone).encode())
-    for value in backbone.state_dict().values():
-        weights.update(value.cpu().flatten().view(torch.uint8).numpy().data)
-    key = repr(("features", size, pooled, weights.hexdigest(), cache and images.digest()))
+    key = repr(("features", size, pooled, weights_digest(backbone), cache and images.digest()))
     return cached(cache, key, len(images), blocks)
+
+
+def weights_digest(network: torch.nn.Module) -> str:
+    """A hash of a network's layers and weights."""
+    sha = hashlib.sha256(repr(network).encode())
+    for value in network.state_dict().values():
+        sha.update(value.cpu().flatten().view(torch.uint8).numpy().data)
+    return sha.hexdigest()

@@ -31,7 +31,9 @@ def test_augmentations_follow_their_generator_alone(augment):
     assert torch.equal(torch.get_rng_state(), before)
 
 
-@pytest.mark.parametrize(("vertical", "shares"), [(False, [0.5, 0.5, 0, 0]), (True, [0.25] * 4)])
+@pytest.mark.parametrize(
+    ("vertical", "shares"), [(False, [0.5, 0.5, 0, 0]), (True, [0.5, 0, 0.5, 0])]
+)
 def test_flips(vertical, shares):
     out = flip(BATCH, seeded(), vertical=vertical)
     found = [(out == RAMPS.flip(axes)).flatten(1).all(1) for axes in ([], [2], [1], [1, 2])]
