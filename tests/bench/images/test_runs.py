@@ -22,7 +22,7 @@ def listed(folder, swap=False):
     files = {f"data_256/x/{name}": content for name, content in stripes().items()}
     lines = [f"/x/{name} {(i + (swap and i >= 16)) % 2}\n" for i, name in enumerate(stripes())]
     lists = {"extra_train.txt": "".join(lines[:16]), "extra_test.txt": "".join(lines[16:])}
-    return write(folder, files | lists)
+    return write(folder, files | lists | {"categories.txt": "/x/across 0\n/x/down 1\n"})
 
 
 def test_patches_learn(run, tmp_path):
