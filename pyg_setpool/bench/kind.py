@@ -10,6 +10,7 @@ from pyg_setpool.bench.problem import Problem
 from pyg_setpool.bench.settings import Settings
 from pyg_setpool.bench.store import Record, Row
 from pyg_setpool.bench.tables import Table
+from pyg_setpool.data.datasets import holds_graphs
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -42,9 +43,13 @@ class Kind:
 
 
 def locate(source: Any, root: Path) -> Path | None:
-    """The file or folder that `source` names, as a path or under `root`."""
+    """The file or folder that `source` names, as a path or under `root`.
+
+    None if it holds graphs, which a stray picture or mesh must not turn into another kind.
+    """
     if not isinstance(source, str | os.PathLike) or not os.fspath(source):
         return None
     path = Path(os.path.expanduser(source))
     places = path, root / path, root / f"{path}.zip", root / f"{path}.npz"
-    return next((place for place in places if os.path.exists(place)), None)
+    found = next((place for place in places if os.path.exists(place)), None)
+    return None if found is None or holds_graphs(found) else found

@@ -35,7 +35,19 @@ METRICS = {
 }
 
 
-def calibration_error(confidence: np.ndarray, hit: np.ndarray, bins: int = 15) -> float:
+def calibration_error(confidence: np.ndarray, hit: np.ndarray) -> float:
     """ECE (Guo et al., 2017): the mean gap between confidence and hit rate, in equal bins."""
-    place = np.minimum((confidence * bins).astype(np.int64), bins - 1)
-    return float(np.abs(np.bincount(place, weights=confidence - hit)).sum() / len(place))
+    return float(np.abs(_binned(confidence, confidence - hit)).sum() / len(hit))
+
+
+def reliability(confidence: np.ndarray, hit: np.ndarray) -> dict[str, list[float]]:
+    """Sums over each of those bins."""
+    return {
+        "count": _binned(confidence, None).tolist(),
+        "hits": _binned(confidence, hit).astype(np.int64).tolist(),
+        "confidence": _binned(confidence, confidence).round(4).tolist(),
+    }
+
+
+def _binned(confidence: np.ndarray, weights: np.ndarray | None, bins: int = 15) -> np.ndarray:
+    return np.bincount(np.minimum((confidence * bins).astype(np.int64), bins - 1), weights, bins)

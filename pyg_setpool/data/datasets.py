@@ -67,6 +67,14 @@ def load_dataset(
     return graphs
 
 
+def holds_graphs(path: Path) -> bool:
+    """Whether `path` is a whole dataset of graphs, going by file names."""
+    try:
+        return _holds_data(_list(path))
+    except DataError:
+        return False
+
+
 def _find(
     source: str, root: Path, read: Callable[[Path], Graphs], notify: Callable[[str], None]
 ) -> Graphs:

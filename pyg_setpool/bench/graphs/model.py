@@ -24,10 +24,14 @@ class Network(nn.Module):
         self.pool, self.width = make_pool(settings.pool, hidden, set_size)
         self.head = task.head(self.width)
 
-    def forward(self, batch: Batch) -> Tensor:
+    def encode(self, batch: Batch) -> Tensor:
         x = self.encoder(batch.x)
         for depth, layer in enumerate(self.layers):
             x = layer(x.relu() if depth else x, batch)
+        return x
+
+    def forward(self, batch: Batch) -> Tensor:
+        x = self.encode(batch)
         if batch.filled is None:
             return self.head(self.pool(x, batch.graph, dim_size=len(batch.y)))
         # PyG's padded pools give NaN for an empty set, so no pool is shown one.

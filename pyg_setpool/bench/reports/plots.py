@@ -1,7 +1,6 @@
 """Learning curves, and score against time. Figures are drawn without pyplot or a display."""
 
 import io
-import textwrap
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
@@ -12,15 +11,16 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
-from pyg_setpool.bench.files import file_name, printable
+from pyg_setpool.bench.files import file_name
 from pyg_setpool.bench.kinds import by_kind
 from pyg_setpool.bench.metrics import METRICS
 from pyg_setpool.bench.problem import digest
+from pyg_setpool.bench.reports.style import finish, line_style
 from pyg_setpool.bench.store import Record, Row
 from pyg_setpool.bench.tables import distinctions
 
 _PLAIN_TEXT: Any = {"text.parse_math": False, "text.usetex": False}
-_MARKERS, _DASHES = "osD^vP*X", ("-", "--", ":", "-.")
+_MARKERS = "osD^vP*X"
 
 
 def draw(rows: list[Row], records: list[Record]) -> list[tuple[str, bytes]]:
@@ -62,18 +62,18 @@ def _curves(title: str, rows: list[Row], curves: list[Any], colours: dict[str, i
         for row, folds in zip(rows, curves, strict=True):
             values = scale * np.array([fold[part][name] for fold in folds])
             epochs, mean, std = np.arange(values.shape[1]) + 1, values.mean(0), values.std(0)
-            turn, colour = divmod(colours[row["pool"]], 10)
+            style = line_style(colours[row["pool"]])
             marker = "o" if len(epochs) == 1 else None
-            axes.plot(epochs, mean, color=f"C{colour}", linestyle=_DASHES[turn % 4], marker=marker)
+            axes.plot(epochs, mean, marker=marker, **style)
             if part != "train":
                 axes.fill_between(
-                    epochs, mean - std, mean + std, color=f"C{colour}", alpha=0.1, lw=0
+                    epochs, mean - std, mean + std, color=style["color"], alpha=0.1, lw=0
                 )
         axes.set(xlabel="Epoch", ylabel=label)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         if part == "train" and all((line.get_ydata() > 0).all() for line in axes.lines):
             _logarithmic(axes, "y")
-    return _finish(figure, title, figure.axes[0].lines, [row["pool"] for row in rows])
+    return finish(figure, title, figure.axes[0].lines, [row["pool"] for row in rows])
 
 
 def _against_time(title: str, models: dict[str, list[Row]], colours: dict[str, int]) -> Figure:
@@ -91,7 +91,7 @@ def _against_time(title: str, models: dict[str, list[Row]], colours: dict[str, i
             labels.append(f"{model}: {row['pool']}")
     axes.set(xlabel="Seconds a training epoch", ylabel=f"{metric.heading}, test")
     _logarithmic(axes, "x")
-    return _finish(figure, title, marks, labels)
+    return finish(figure, title, marks, labels)
 
 
 def _logarithmic(axes: Any, name: str) -> None:
@@ -103,22 +103,6 @@ def _logarithmic(axes: Any, name: str) -> None:
         axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 1000 * low else (1,)))
         axis.set_major_formatter("{x:g}")
         axis.set_minor_formatter(NullFormatter())
-
-
-def _finish(figure: Figure, title: str, marks: Any, labels: list[str]) -> Figure:
-    for axes in figure.axes:
-        axes.grid(alpha=0.25)
-    figure.suptitle(textwrap.fill(printable(title), int(9 * figure.get_figwidth())))
-    # Set afterwards, since a legend drops the labels that start with an underscore.
-    legend = figure.axes[-1].legend(
-        marks, ["-"] * len(labels), loc="upper left", bbox_to_anchor=(1.02, 1), frameon=False
-    )
-    for text, label in zip(legend.get_texts(), labels, strict=True):
-        text.set_text(textwrap.fill(printable(label), 60))
-    lines = sum(text.get_text().count("\n") + 1 for text in legend.get_texts())
-    figure.set_figwidth(figure.get_figwidth() + 0.7 + 0.08 * min(60, max(map(len, labels))))
-    figure.set_figheight(max(figure.get_figheight(), 0.22 * lines + 1.2))
-    return figure
 
 
 def _png(figure: Figure) -> bytes:

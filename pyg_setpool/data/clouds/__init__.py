@@ -1,7 +1,7 @@
 """Point cloud datasets: `read_clouds` gives `Clouds`, whose batches the other functions alter."""
 
 from pyg_setpool.data.clouds.arrays import read_modelnet_c
-from pyg_setpool.data.clouds.augment import AUGMENTATIONS, subsample
+from pyg_setpool.data.clouds.augment import AUGMENTATIONS, fixed_sample, subsample
 from pyg_setpool.data.clouds.corruptions import CORRUPTIONS, corrupt
 from pyg_setpool.data.clouds.dataset import Clouds
 from pyg_setpool.data.clouds.read import holds_clouds, read_clouds
@@ -11,6 +11,7 @@ __all__ = [
     "CORRUPTIONS",
     "Clouds",
     "corrupt",
+    "fixed_sample",
     "holds_clouds",
     "read_clouds",
     "read_modelnet_c",

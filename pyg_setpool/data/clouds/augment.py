@@ -20,6 +20,12 @@ def subsample(points: Tensor, count: int, generator: Generator) -> Tensor:
     return take(points, choose(points, count, generator))
 
 
+def fixed_sample(points: Tensor, count: int) -> Tensor:
+    """At most `count` points of each cloud: always the same, whatever else is in the batch."""
+    places = torch.randperm(points.size(1), generator=Generator().manual_seed(0))[:count]
+    return points[:, places.to(points.device)]
+
+
 def take(points: Tensor, places: Tensor) -> Tensor:
     return points.take_along_dim(places[..., None], dim=1)
 
