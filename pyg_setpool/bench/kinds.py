@@ -29,8 +29,8 @@ def make_problems(
         users = [other.name for other in KINDS.values() if name in other.uses]
         if users and value is not None and kind.name not in users:
             raise BenchError(
-                f"--{name.replace('_', '-')} is for {' and '.join(users)}, not for {kind.name}. "
-                "Leave it out, or run this dataset by itself."
+                f"--{name.replace('_', '-')} is for {' and '.join(users)}, but this dataset is "
+                f"taken for {kind.name}. Leave the flag out, or check --dataset and --root."
             )
     grid = [replace(one, backbone=one.backbone or kind.backbones[0]) for one in grid]
     return kind.problems(source, options, grid, say)
