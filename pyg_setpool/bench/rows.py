@@ -107,5 +107,7 @@ def _difference(
     sizes = [groups[row["name"]][place]["sizes"] for place, _ in shared]
     share = sum(s["test"] for s in sizes) / sum(s["train"] + s["validation"] for s in sizes)
     differences = [ours[key] - theirs[key] for key in shared]
-    interval = paired_difference(differences, [split for _, split in shared], share)
+    # Seeds may validate on different parts of an own split, but its test set is one.
+    tests = ["own" if row["split"] == "own" else split for _, split in shared]
+    interval = paired_difference(differences, tests, share)
     return interval | {"pairs": len(shared)}

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pyg_setpool.data import folder, molecules
+from pyg_setpool.data import folder, graph_files, molecules
 from pyg_setpool.data.digits import read_digits
 from pyg_setpool.data.download import download, tu_url
 from pyg_setpool.data.errors import DataError
@@ -70,9 +70,13 @@ def load_dataset(
 def holds_graphs(path: Path) -> bool:
     """Whether `path` is a whole dataset of graphs, going by file names."""
     try:
-        return _holds_data(_list(path))
+        files = _list(path)
     except DataError:
         return False
+    # A download of images or meshes often has a JSON file or two, beside a table.
+    several = sum(name.suffix.lower() in graph_files.SUFFIXES for name in files.names) > 2
+    labelled = several and folder.holds_labels(files)
+    return holds_tu(files) or molecules.holds_molecules(files) or labelled
 
 
 def _find(

@@ -30,6 +30,11 @@ def test_it_learns_on_the_own_split_over_seeds(run, tmp_path):
     assert first["curves"] != second["curves"]
 
 
+def test_seeds_of_an_own_split_share_one_test_set(run):
+    _, row = run(pool="mean,max", seed="0,1", epochs=1)
+    assert (row["difference"]["corrected"], row["difference"]["pairs"]) == (False, 2)
+
+
 def test_without_a_split_there_are_folds(run, arrays):
     del arrays["is_train"]
     (row,) = run(epochs=1)
@@ -38,7 +43,8 @@ def test_without_a_split_there_are_folds(run, arrays):
 
 def test_meshes_and_hdf5(run, arrays, tmp_path):
     places = [f"{c}/{part}/{c}{i}.off" for c in "ab" for part in ("train", "test") for i in "12"]
-    meshes = zipped(write(tmp_path / "meshes", dict.fromkeys(places, TETRAHEDRON)))
+    strays = {"dataset_info.json": "{}", "metadata.csv": "file,label\n"}
+    meshes = zipped(write(tmp_path / "meshes", dict.fromkeys(places, TETRAHEDRON) | strays))
     (row,) = run(dataset=meshes, epochs=1, points=None)
     assert (row["num_clouds"], row["settings"]["points"], row["split"]) == (8, 1024, "own")
     h5py = pytest.importorskip("h5py")
