@@ -12,7 +12,7 @@ def fold(number, *epochs, pool="mean", protocol="fair", folds=2, metric="accurac
     validation, nll, test = map(list, zip(*epochs, strict=True))
     curves = {"validation": {metric: validation, "nll": nll}, "test": {metric: test, "nll": nll}}
     return {
-        "data": {"dataset": "toy", "metric": metric},
+        "data": {"dataset": "toy", "split": "stratified", "metric": metric},
         "settings": {"backbone": "gcn", "pool": pool, "protocol": protocol, "folds": folds},
         "seed": 0,
         "fold": number,
