@@ -111,7 +111,7 @@ def run_command(archive: Path, *flags: str) -> tuple[list[dict], float, float, f
 
 def time_jobs(archive: Path, hidden: int) -> Iterator[Figure]:
     """Whole commands, the start of Python and of the workers included."""
-    flags = "--hidden", str(hidden), "--epochs", "15"
+    flags = "--hidden", str(hidden)
     one, two = (run_command(archive, *flags, "--jobs", jobs) for jobs in "12")
     if one[0][0]["scores"] != two[0][0]["scores"]:
         raise DisagreementError("one job and two give different scores")

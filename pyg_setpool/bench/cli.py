@@ -1,5 +1,6 @@
 """The flags of `pyg-setpool`."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -169,6 +170,9 @@ def info() -> None:
 
 
 def main() -> None:
+    # The collector need not walk torch's modules again: that costs forked workers their shared
+    # pages, and two seconds at exit.
+    gc.freeze()
     app(prog_name="pyg-setpool")
 
 

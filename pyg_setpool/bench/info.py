@@ -2,19 +2,19 @@
 
 import platform
 from collections.abc import Iterator
-from importlib.metadata import PackageNotFoundError, version
 
 import torch
 
+from pyg_setpool.bench.versions import versions
 from pyg_setpool.ops.backend import choose_backend, obstacle
 
-_PACKAGES = ("pyg-setpool", "torch", "torch-geometric", "numba", "triton", "torch-scatter")
+_PACKAGES = ("torch", "torch-geometric", "numba", "triton", "torch-scatter")
 
 
 def describe_machine() -> str:
     devices = dict(_devices())
     sections = {
-        "Versions": [("python", platform.python_version())] + [(p, _version(p)) for p in _PACKAGES],
+        "Versions": list(versions(*_PACKAGES).items()),
         "Devices": list(devices.items()),
         "Threads": [("torch", f"{torch.get_num_threads()}, which the Numba kernels share")],
     }
@@ -24,13 +24,6 @@ def describe_machine() -> str:
         "\n".join([title, *(f"  {name:<16} {text}" for name, text in rows)])
         for title, rows in sections.items()
     )
-
-
-def _version(package: str) -> str:
-    try:
-        return version(package)
-    except PackageNotFoundError:
-        return "not installed"
 
 
 def _devices() -> Iterator[tuple[str, str]]:

@@ -1,12 +1,9 @@
 """One fold from its last checkpoint to its stored record, in whichever process."""
 
-import functools
-import platform
 import time
 import traceback
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +16,10 @@ from pyg_setpool.bench.problem import Problem, Split
 from pyg_setpool.bench.specs import parse
 from pyg_setpool.bench.store import FORMAT_VERSION, Record, Store
 from pyg_setpool.bench.training import Trainer
+from pyg_setpool.bench.versions import versions
 from pyg_setpool.ops.backend import choose_backend
 
-_PACKAGES = ("pyg-setpool", "torch", "torch-geometric", "numba", "numpy", "scikit-learn")
+_PACKAGES = ("torch", "torch-geometric", "numba", "numpy", "scikit-learn")
 
 
 @dataclass(frozen=True)
@@ -115,9 +113,4 @@ def _blank() -> dict[str, Any]:
 def _platform(device: str) -> dict[str, Any]:
     place = torch.device(device)
     how = {"backend": choose_backend(place), "threads": torch.get_num_threads()}
-    return {"device": place.type, **how, "versions": _versions()}
-
-
-@functools.cache
-def _versions() -> dict[str, str]:
-    return {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
+    return {"device": place.type, **how, "versions": versions(*_PACKAGES)}

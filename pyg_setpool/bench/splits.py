@@ -3,7 +3,6 @@
 import warnings
 
 import numpy as np
-from sklearn.model_selection import StratifiedGroupKFold
 
 from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.problem import Split
@@ -94,6 +93,8 @@ def _by_group(
     ids: np.ndarray, strata: np.ndarray, groups: np.ndarray, count: int, rng: np.random.Generator
 ) -> list[np.ndarray]:
     """`count` parts of whole groups, none empty, as alike in their classes as the groups allow."""
+    from sklearn.model_selection import StratifiedGroupKFold  # slow to load
+
     shuffled = rng.permutation(groups.max() + 1)[groups[ids]]
     if np.bincount(strata[ids]).max() >= count:
         with warnings.catch_warnings():

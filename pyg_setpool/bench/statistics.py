@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import Any
 
 import numpy as np
-from scipy.stats import t
+from scipy.special import stdtrit
 
 
 def paired_difference(
@@ -26,5 +26,5 @@ def paired_difference(
     if count == 1:
         return {"mean": mean, "low": None, "high": None, "corrected": False}
     variance = (1 / count + corrected * test_share) * sample.var(ddof=1)
-    half = float(t.ppf(0.975, count - 1) * np.sqrt(variance))
+    half = float(stdtrit(count - 1, 0.975) * np.sqrt(variance))
     return {"mean": mean, "low": mean - half, "high": mean + half, "corrected": corrected}

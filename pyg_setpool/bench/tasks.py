@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from sklearn.metrics import roc_auc_score
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -65,6 +64,8 @@ class Binary(Task):
         return (losses * known).sum() / known.sum().clamp(min=1)
 
     def scores(self, out: Tensor, y: Tensor) -> Scores:
+        from sklearn.metrics import roc_auc_score  # slow to load
+
         known = ~y.isnan()
         areas = [
             roc_auc_score(y[known[:, task], task].numpy(), out[known[:, task], task].numpy())

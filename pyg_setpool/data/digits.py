@@ -1,7 +1,6 @@
 """scikit-learn's handwritten digits as graphs."""
 
 import numpy as np
-from sklearn.datasets import load_digits
 
 from pyg_setpool.data.graphs import Graphs, sizes_to_ptr, undirected_adjacency
 
@@ -10,6 +9,8 @@ NEIGHBOURS = 4
 
 def read_digits() -> Graphs:
     """A node for each inked pixel, with its column, row and intensity, each scaled to 0..1."""
+    from sklearn.datasets import load_digits  # slow to load
+
     digits = load_digits()
     image, row, column = np.nonzero(digits.images)
     ptr = sizes_to_ptr(np.bincount(image))
