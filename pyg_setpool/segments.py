@@ -131,6 +131,11 @@ def values_are_readable(tensor: Tensor) -> bool:
     )
 
 
+def send(host: Tensor, like: Tensor) -> Tensor:
+    """Copies to the device of ``like`` without waiting, except on MPS, where that is not safe."""
+    return host.to(like.device, non_blocking=not like.is_mps)
+
+
 def _for_checking(tensor: Tensor) -> Any:
     """The values in NumPy, whose calls cost a fraction of torch's, or else the tensor itself."""
     return tensor.numpy() if values_are_readable(tensor) else tensor

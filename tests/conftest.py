@@ -6,8 +6,11 @@ import pytest
 import torch
 
 from pyg_setpool import use_backend
+from tests.helpers import ROOT
 
 os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # deterministic algorithms need it
+# So that new processes find the package in a checkout that is not installed.
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
 
 
 @pytest.fixture(autouse=True)

@@ -137,9 +137,10 @@ def _ignoring_interrupts() -> Iterator[None]:
 def _borrowed(threads: int) -> Iterator[None]:
     """Leaves the caller's thread count and generators as they were."""
     before = torch.get_num_threads(), random.getstate(), np.random.get_state()  # noqa: NPY002
+    gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
     torch.set_num_threads(threads)
     try:
-        with torch.random.fork_rng(devices=[]), torch.enable_grad():
+        with torch.random.fork_rng(devices=gpus), torch.enable_grad():
             yield
     finally:
         torch.set_num_threads(before[0])

@@ -125,7 +125,8 @@ class DiffEMAggregation(Aggregation):
         share = pi.new_ones(pi.size(0), 1)
         if self.heads > 1:
             each = self._log_joint(powers, pi, mu, var, tiles, relative=False).logsumexp(2)
-            share = tiles.sum(each).softmax(1)
+            # Only differences count, and whole log-likelihoods are too large to keep them.
+            share = tiles.sum(each - each.detach().mean(1, keepdim=True)).softmax(1)
         mixtures = torch.cat([pi, (mu + centre).flatten(2), var.flatten(2)], 2)
         return torch.cat([mixtures.flatten(1), share], 1)
 

@@ -11,7 +11,7 @@ from pyg_setpool.nn.reset import reset
 from pyg_setpool.nn.slots import SLOT_TYPES, SlotBlocks
 from pyg_setpool.nn.streaming import StreamingAggregation
 from pyg_setpool.ops.attend import ACTIVATIONS, Heads, complete
-from pyg_setpool.segments import zero_empty
+from pyg_setpool.segments import send, zero_empty
 from pyg_setpool.streaming.state import State
 
 
@@ -157,7 +157,7 @@ class UMBCAggregation(StreamingAggregation):
         luck = torch.rand(slots.size(1), device="cpu")  # the count decides a shape
         kept = ((luck >= self.slot_dropout) | (luck == luck.max())).nonzero()[:, 0]
         torch._check(kept.size(0) > 0)
-        return slots.index_select(1, kept.to(slots.device, non_blocking=True))
+        return slots.index_select(1, send(kept, slots))
 
     def _encode_slots(self, slots: Tensor) -> Tensor:
         if self.slot_encoder is None:

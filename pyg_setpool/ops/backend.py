@@ -2,6 +2,8 @@
 
 import functools
 import importlib
+import os
+import shutil
 import threading
 import warnings
 from collections.abc import Iterator
@@ -10,6 +12,8 @@ from contextlib import contextmanager
 import torch
 
 BACKENDS = ("auto", "torch", "numba", "triton")
+# The tags of a custom operator that copies set sizes to the host, which a CUDA graph cannot hold.
+READS_SIZES = (torch.Tag.cudagraph_unsafe,)
 _CPU = torch.device("cpu")
 
 
@@ -96,6 +100,10 @@ def _triton_obstacle(device_type: str) -> str:
         triton = importlib.import_module("triton")
     except Exception as error:
         return f"Triton does not import ({error}); it comes with torch's CUDA build for Linux"
-    if device_type == "cuda" or (device_type == "cpu" and triton.knobs.runtime.interpret):
+    if device_type == "cpu" and triton.knobs.runtime.interpret:
         return ""
-    return f"it runs on CUDA, and the input is on {device_type}"
+    if device_type != "cuda":
+        return f"it runs on CUDA, and the input is on {device_type}"
+    if not (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):
+        return "Triton builds its launcher with a C compiler; install gcc, or set CC"
+    return ""

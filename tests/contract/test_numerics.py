@@ -1,6 +1,7 @@
 """Precision, derivatives, repeatability and memory."""
 
 import copy
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 from benchmarks.memory import MEASURABLE, peak_megabytes
+from pyg_setpool import use_backend
 from tests.contract.operators import CHANNELS
 from tests.helpers import assert_near, make_sets, with_gradients
 
@@ -86,12 +88,14 @@ def test_memory_follows_the_elements_not_the_largest_set(operator, place):
 
 
 @pytest.mark.parametrize("sizes", [[3, 0, 6], [300, 200]])
-def test_forces_inside_a_checkpoint(operator, pool, sizes):
+def test_forces_inside_a_checkpoint(operator, pool, backend, sizes):
     x, index, _ = make_sets(sizes, CHANNELS)
 
     def forces(function):
         return torch.autograd.grad(function().square().sum(), x, create_graph=True)[0]
 
     expected = forces(lambda: operator.expected(pool, x, index, len(sizes)))
-    actual = checkpoint(forces, lambda: pool(x, index), use_reentrant=False)
-    assert_near(with_gradients(actual, x, pool), with_gradients(expected, x, pool), 1e-9)
+    actual = checkpoint(use_backend(backend)(forces), lambda: pool(x, index), use_reentrant=False)
+    with ThreadPoolExecutor() as other_thread:  # as autograd repeats it on CUDA
+        actual = other_thread.submit(with_gradients, actual, x, pool).result()
+    assert_near(actual, with_gradients(expected, x, pool), 1e-9)

@@ -52,6 +52,12 @@ def test_unsorted_sets_empty_sets_and_further_axes(name, layer):
     assert_close(layer(x[0, 0]), LAYERS[name][2](layer, x[0, 0]))
 
 
+def test_more_sets_of_one_size_than_a_batch_holds(monkeypatch):
+    monkeypatch.setattr("pyg_setpool.ops.attend.within._MOST_SETS", 2)
+    layer, (x, index, _) = scramble(SAB(8, 2)).double(), make_sets([3, 4, 9, 3, 3, 4], 8)
+    assert_close(layer(x, index), torch.cat([oracles.sab(layer, x[index == s]) for s in range(6)]))
+
+
 def test_no_elements(layer):
     x, index, _ = make_sets([0, 0], 8)
     out, *gradients = with_gradients(layer(x, index, dim_size=2), x, layer)

@@ -1,4 +1,6 @@
+import sys
 import threading
+from types import ModuleType
 
 import pytest
 import torch
@@ -6,6 +8,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 from pyg_setpool import FSPoolAggregation, use_backend
+from pyg_setpool.ops import backend
 from pyg_setpool.ops.backend import choose_backend
 from tests.helpers import make_sets, run_python, with_gradients
 
@@ -46,6 +49,18 @@ def test_off_the_cpu_auto_takes_the_reference_and_numba_raises():
     assert pool(x, ptr=ptr).shape == (2, 2)
     with use_backend("numba"), pytest.raises(RuntimeError, match=r"on the CPU.*meta"):
         pool(x, ptr=ptr)
+
+
+def test_triton_says_what_it_lacks(monkeypatch):
+    lacks = backend._triton_obstacle.__wrapped__
+    monkeypatch.delenv("CC", raising=False)
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setitem(sys.modules, "triton", ModuleType("triton"))
+    assert "C compiler" in lacks("cuda")
+    monkeypatch.setenv("CC", "cc")
+    assert not lacks("cuda")
+    monkeypatch.setitem(sys.modules, "triton", None)
+    assert "does not import" in lacks("cuda")
 
 
 def test_torch_func_transforms_work_under_auto():

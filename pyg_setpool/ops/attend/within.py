@@ -13,9 +13,12 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch._subclasses import FakeTensor
 
+from pyg_setpool.ops.backend import READS_SIZES
 from pyg_setpool.ops.gradients import pull_back, save_inputs
 from pyg_setpool.ops.precision import widen, without_autocast
-from pyg_setpool.segments import Segments
+from pyg_setpool.segments import Segments, send
+
+_MOST_SETS = 2**16 - 1  # in a batch, since CUDA's attention makes them a side of its grid
 
 
 def attend_within(qkv: Tensor, segments: Segments) -> Tensor:
@@ -35,7 +38,7 @@ def _in_batches(qkv: Tensor, ptr: Tensor) -> Tensor:
 
     # Spare rows repeat the last row of their set, so that no other set's NaN comes near.
     grids, masks = [], []
-    for members in (sets[bucket == level] for level in bucket.unique()):
+    for members in (part for b in bucket.unique() for part in sets[bucket == b].split(_MOST_SETS)):
         place = torch.arange(int(sizes[members].max()), device="cpu")
         grids.append(torch.minimum(ptr[members, None] + place, ptr[members + 1, None] - 1))
         masks.append(place < sizes[members, None])
@@ -43,26 +46,24 @@ def _in_batches(qkv: Tensor, ptr: Tensor) -> Tensor:
     back = real.nonzero()[:, 0][rows[real].argsort()]
 
     outs = []
-    batches = qkv.index_select(0, rows.to(qkv.device, non_blocking=True)).split(
-        [mask.numel() for mask in masks]
-    )
+    batches = qkv.index_select(0, send(rows, qkv)).split([mask.numel() for mask in masks])
     for batch, mask in zip(batches, masks, strict=True):
         q, k, v = batch.unflatten(0, mask.shape).permute(2, 0, 3, 1, 4)  # [sets, heads, length, D]
-        keep = None if mask.all() else mask[:, None, None].to(qkv.device, non_blocking=True)
+        keep = None if mask.all() else send(mask[:, None, None], qkv)
         out = F.scaled_dot_product_attention(q, k, v, keep)
         if out.requires_grad and not torch._C._are_functorch_transforms_active():
             out = _SecondDerivatives.apply(out, q, k, v, keep)
         outs.append(out.transpose(1, 2).flatten(0, 1))
-    return torch.cat(outs).index_select(0, back.to(qkv.device, non_blocking=True))
+    return torch.cat(outs).index_select(0, send(back, qkv))
 
 
-@torch.library.custom_op("pyg_setpool::attend_within", mutates_args=())
+@torch.library.custom_op("pyg_setpool::attend_within", mutates_args=(), tags=READS_SIZES)
 def _operator(qkv: Tensor, ptr: Tensor) -> Tensor:
     with without_autocast(qkv):
         return _in_batches(qkv.detach(), ptr)
 
 
-@torch.library.custom_op("pyg_setpool::attend_within_backward", mutates_args=())
+@torch.library.custom_op("pyg_setpool::attend_within_backward", mutates_args=(), tags=READS_SIZES)
 def _operator_backward(grad: Tensor, qkv: Tensor, ptr: Tensor) -> Tensor:
     with without_autocast(qkv), torch.no_grad():
         return pull_back(lambda qkv: _in_batches(qkv, ptr), [qkv.detach()], [grad])[0].contiguous()

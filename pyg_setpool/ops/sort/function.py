@@ -10,16 +10,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_setpool.ops.backend import choose_backend, use_backend
+from pyg_setpool.ops.backend import READS_SIZES, choose_backend, use_backend
 from pyg_setpool.ops.gradients import pull_back
 from pyg_setpool.ops.sort import reference
 from pyg_setpool.ops.sort.rules import Rule
 from pyg_setpool.segments import Segments, values_are_readable
 
 _ARGUMENTS = "Tensor x, Tensor weight, Tensor ptr, Tensor? order, int rule, str backend"
-torch.library.define("pyg_setpool::sort_pool", f"({_ARGUMENTS}) -> Tensor")
+torch.library.define("pyg_setpool::sort_pool", f"({_ARGUMENTS}) -> Tensor", tags=READS_SIZES)
 torch.library.define(
-    "pyg_setpool::sort_pool_backward", f"(Tensor grad, {_ARGUMENTS}) -> (Tensor, Tensor)"
+    "pyg_setpool::sort_pool_backward",
+    f"(Tensor grad, {_ARGUMENTS}) -> (Tensor, Tensor)",
+    tags=READS_SIZES,
 )
 
 

@@ -15,7 +15,7 @@ from pyg_setpool.ops.gradients import pull_back
 from pyg_setpool.ops.sort import reference
 from pyg_setpool.ops.sort.gpu import kernels
 from pyg_setpool.ops.sort.rules import Rule
-from pyg_setpool.segments import Segments
+from pyg_setpool.segments import Segments, send
 
 # Few, since each is compiled when first used. WIDTH is the number of channels a program.
 BUCKETS = (
@@ -108,7 +108,7 @@ def _plan(x: Tensor, weight: Tensor, ptr: Tensor, order: Tensor | None, rule: in
     counts = np.bincount(bucket, minlength=len(lengths) + 2).tolist()
     large_ptr = np.cumsum([0, *sizes[bucket > len(lengths)]])
 
-    table = torch.from_numpy(np.concatenate([by_bucket, large_ptr])).to(x.device, non_blocking=True)
+    table = send(torch.from_numpy(np.concatenate([by_bucket, large_ptr])), x)
     _, small, large, bounds = table.split(
         [counts[0], sum(counts[1:-1]), counts[-1], len(large_ptr)]
     )
