@@ -95,7 +95,7 @@ def plan_jobs(problem: Problem, seeds: list[int], output: Output) -> list[Job]:
     settings = {key: value for key, value in asdict(problem.settings).items() if value is not None}
     for kind in ("backbone", "pool"):
         if (spec := parse(settings[kind])).is_users:
-            settings[f"{kind}_code"] = plugins.code_hash(plugins.load(spec.name))
+            settings[f"{kind}_code"] = plugins.code_hash(spec.name)
     shared = {"format_version": FORMAT_VERSION, "data": problem.facts, "settings": settings}
     jobs = []
     for seed in seeds:

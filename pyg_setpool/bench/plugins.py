@@ -7,6 +7,8 @@ import inspect
 import os
 import sys
 from collections.abc import Callable
+from numbers import Number
+from types import CodeType
 from typing import Any
 
 from pyg_setpool.bench.errors import BenchError, describe
@@ -35,18 +37,57 @@ def name_of(choice: Any) -> str:
     return f"{choice.__module__}:{choice.__qualname__}"
 
 
-@functools.cache  # by the loaded object: a later edit of the file does not change what runs
-def code_hash(loaded: Callable[..., Any]) -> str:
-    """Of the module's source, so that an edited class never reuses the old one's folds."""
+def code_hash(name: str) -> str:
+    """Of the modules that name and define the class, so that no edit reuses the old folds."""
+    loaded = load(name)
+    defined = getattr(loaded, "func", loaded).__module__  # a `functools.partial` has a `func`
+    modules = tuple(sorted({name.partition(":")[0], defined}))
+    return _hash(loaded, modules, repr(_in_memory(loaded, modules, set())))
+
+
+# By what is loaded: editing a file changes nothing that runs, but IPython's autoreload does.
+@functools.cache
+def _hash(loaded: Callable[..., Any], modules: tuple[str, ...], in_memory: str) -> str:
     try:
-        text = inspect.getsource(sys.modules[loaded.__module__])
+        text = "".join(inspect.getsource(sys.modules[module]) for module in modules)
     except (OSError, TypeError, KeyError):  # a notebook has no source file
-        members = [loaded, *vars(loaded).values()]
-        text = repr([(_code(f.__code__), f.__defaults__) for f in members if inspect.isfunction(f)])
+        text = in_memory
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def _code(item: Any) -> Any:
-    if not inspect.iscode(item):
-        return item
-    return item.co_code, item.co_names, [_code(constant) for constant in item.co_consts]
+def _in_memory(item: Any, modules: tuple[str, ...], seen: set[Any]) -> Any:
+    """The code and constants of `modules` that `item` draws on. None for other objects."""
+
+    def each(*items: Any) -> list[Any]:
+        return [_in_memory(part, modules, seen) for part in items]
+
+    if item is None or isinstance(item, Number | str | bytes):
+        return repr(item)
+    if isinstance(item, tuple):
+        return each(*item)
+    if isinstance(item, functools.partial):
+        return each(item.func, item.args, *item.keywords.items())
+    if inspect.iscode(item):
+        return each(item.co_code, item.co_names, item.co_consts)
+    item = item.fget if isinstance(item, property) else item
+    item = inspect.unwrap(item) if callable(item) or isinstance(item, classmethod) else item
+    if not inspect.isclass(item) and not inspect.isfunction(item):
+        return None
+    if item.__module__ not in modules or item in seen:
+        return item.__module__, item.__qualname__
+    seen.add(item)
+    if inspect.isclass(item):
+        # PyG adds methods of its own to a layer's class when it is first built.
+        own = [(k, v) for k, v in vars(item).items() if not _is_foreign(v, modules)]
+        return each(item.__bases__), [pair for pair in each(*own) if pair[1] is not None]
+    used = [item.__globals__.get(name) for name in _names(item.__code__)]
+    return each(item.__code__, item.__defaults__, *(item.__kwdefaults__ or {}).items(), *used)
+
+
+def _is_foreign(member: Any, modules: tuple[str, ...]) -> bool:
+    return inspect.isfunction(member) and member.__module__ not in modules
+
+
+def _names(code: CodeType) -> list[str]:
+    inner = [name for part in code.co_consts if inspect.iscode(part) for name in _names(part)]
+    return [*code.co_names, *inner]
