@@ -105,7 +105,8 @@ def _serve(pipe: Any, device: str, threads: int, backend: str) -> None:
     sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__  # not the progress bar's, with its lock
     threading.Thread(target=_die_with_parent, daemon=True).start()
     torch.set_num_threads(threads)
-    with suppress(EOFError, ConnectionError), use_backend(backend):
+    # A fork inherits the caller's `no_grad`.
+    with suppress(EOFError, ConnectionError), use_backend(backend), torch.enable_grad():
         pipe.send(None)
         try:
             while True:

@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
+import torch
 
 from tests.bench.helpers import QUICK, stored_folds, timeless
 from tests.helpers import ROOT
@@ -25,6 +26,11 @@ def test_two_jobs(run, tmp_path, epochs, threads):
     assert epochs == []
     assert timeless(rows) == timeless(run(out=tmp_path / "one", **options))
     assert stored_folds(tmp_path / "two") == stored_folds(tmp_path / "one")
+
+
+def test_workers_train_under_the_callers_no_grad(run):
+    with torch.no_grad():
+        assert timeless(run(jobs=2, threads=1)) == timeless(run(threads=1))
 
 
 def test_the_rest_go_on_when_workers_die(run):
