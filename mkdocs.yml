@@ -1,10 +1,25 @@
 site_name: pyg_setpool
 nav:
-  - Using the operators: index.md
-  - Operators: operators.md
-  - Streaming: streaming.md
-  - The command line: command-line.md
-  - Speed: speed.md
-  - Speed of sort pooling: sort-speed.md
-  - Speed of attention: attention-speed.md
+  - Library:
+      - Using the operators: index.md
+      - Operators: operators.md
+      - Backends, GPUs and compilers: backends.md
+      - Streaming: streaming.md
+      - Training on large sets: large-sets.md
+      - Transforms: transforms.md
+  - Command line:
+      - Options: command-line.md
+      - Models: models.md
+      - Protocols: protocols.md
+      - Runs and reports: runs.md
+      - Point clouds: point-clouds.md
+      - Images: images.md
+      - Amortised clustering: clustering.md
+      - Graph formats: data.md
+      - Point cloud and image formats: clouds-and-images.md
+  - Speed:
+      - Method: speed.md
+      - Sort pooling: sort-speed.md
+      - Attention: attention-speed.md
+      - Training: training-speed.md
   - Architecture: architecture.md
