@@ -1,12 +1,12 @@
 """The augmented batches and the model of one split of an image dataset."""
 
 import copy
-import functools
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
-from torch import Generator, Tensor, nn
+from torch import Tensor, nn
 
 from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.images.backbones import choose_backbone, pretrained
@@ -19,10 +19,10 @@ from pyg_setpool.bench.tasks import Classification
 from pyg_setpool.data.images import Images, cutout, flip, random_crop
 
 # In the order in which they apply.
-AUGMENTATIONS: dict[str, Callable[[Tensor, Generator], Tensor]] = {
+AUGMENTATIONS: dict[str, Callable[..., Tensor]] = {
     "crop": random_crop,
     "flip": flip,
-    "vflip": functools.partial(flip, vertical=True),
+    "vflip": partial(flip, vertical=True),
     "cutout": cutout,
 }
 
@@ -69,7 +69,6 @@ class ImageFold(LabelledFold):
         if rng is None or not self.augmentations:
             return model(self.plain.batch(ids, self.device))
         generator = torch.Generator().manual_seed(int(rng.integers(2**63)))
-        batch = self.pixels.batch(ids, self.device)
-        for name in self.augmentations:
-            batch = AUGMENTATIONS[name](batch, generator)
+        changes = [partial(AUGMENTATIONS[name], generator=generator) for name in self.augmentations]
+        batch = self.pixels.batch(ids, self.device, changes)
         return model(batch if self.frozen is None else self.frozen(batch))

@@ -1,5 +1,6 @@
 """What a model is fed: decoded images, or a frozen network's stored feature maps."""
 
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from torch import Tensor
 from pyg_setpool.data.images import Images
 
 KEPT_BYTES = 2**30
+Change = Callable[[Tensor], Tensor]
 
 
 class Pixels:
@@ -18,14 +20,17 @@ class Pixels:
         self.images, self.size = images, size
         self.kept: dict[int, Tensor] = {}
 
-    def batch(self, ids: np.ndarray, device: str) -> Tensor:
-        """`[B, 3, size, size]`, from 0 to 1."""
+    def batch(self, ids: np.ndarray, device: str, changes: Iterable[Change] = ()) -> Tensor:
+        """`[B, 3, size, size]`, from 0 to 1. The `changes` come first, as bytes are quicker."""
         missing = [i for i in ids.tolist() if i not in self.kept]
         fresh = dict(zip(missing, self.images.pixels(missing, self.size), strict=True))
         room = KEPT_BYTES // (3 * self.size**2) - len(self.kept)
         self.kept |= {i: fresh[i] for i in missing[:room]}
         found = [fresh[i] if i in fresh else self.kept[i] for i in ids.tolist()]
-        return torch.stack(found).to(device).float().div_(255)
+        batch = torch.stack(found).to(device)
+        for change in changes:
+            batch = change(batch)
+        return batch.float().div_(255)
 
 
 class Maps:

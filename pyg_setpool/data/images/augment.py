@@ -11,8 +11,9 @@ from pyg_setpool.data.draws import uniform
 
 def flip(images: Tensor, generator: Generator, *, vertical: bool = False) -> Tensor:
     """Mirror half the images left to right or, if `vertical`, top to bottom."""
-    chosen = torch.rand(len(images), 1, 1, 1, generator=generator) < 0.5
-    return torch.where(chosen.to(images.device), images.flip(2 if vertical else 3), images)
+    chosen = (torch.rand(len(images), generator=generator) < 0.5).nonzero()[:, 0].to(images.device)
+    mirrored = images.index_select(0, chosen).flip(2 if vertical else 3)
+    return images.index_copy(0, chosen, mirrored)
 
 
 def cutout(images: Tensor, generator: Generator, *, fraction: float = 0.25) -> Tensor:
@@ -28,6 +29,7 @@ def cutout(images: Tensor, generator: Generator, *, fraction: float = 0.25) -> T
 
 def random_crop(images: Tensor, generator: Generator, *, min_area: float = 0.08) -> Tensor:
     """Enlarge a box of at least `min_area` of the image, 3:4 to 4:3 in shape, to the full size."""
+    images = images if images.is_floating_point() else images.float()
     area = uniform(min_area, 1, len(images), 1, generator=generator, like=images)
     skew = uniform(-1, 1, len(images), 1, generator=generator, like=images) * math.log(4 / 3)
     sides = (area * torch.cat([skew, -skew], dim=1).exp()).sqrt().clamp(max=1)

@@ -51,7 +51,8 @@ class Images:
 
     def _decode(self, i: int, size: int | None) -> Tensor:
         file = self.files[i]
-        return torch.from_numpy(decode(self.tree.locate(file), self.tree.read(file), size))
+        pixels = decode(self.tree.locate(file), self.tree.read(file), size)
+        return torch.from_numpy(pixels).contiguous()
 
     @cached_property
     def _digest(self) -> str:

@@ -101,6 +101,7 @@ def test_each_augmentation_changes_training_batches_only(make, folder, augment):
     first, second, tested = (fold.forward(lambda x: x, ids, draw) for draw in (rng, rng, None))
     assert torch.equal(first, images) == torch.equal(first, second) == (augment == "none")
     assert torch.equal(tested, images)
+    assert first.mean().item() == pytest.approx(images.mean().item(), rel=0.15)
 
 
 def test_images_beyond_the_memory_limit_are_decoded_again(folder, monkeypatch):
