@@ -1,35 +1,19 @@
 """From a path to images."""
 
+import zipfile
 from pathlib import Path
 
-from pyg_setpool.data import folder, graph_files, molecules
 from pyg_setpool.data.class_folders import list_class_folders
-from pyg_setpool.data.errors import DataError
-from pyg_setpool.data.files import Files
 from pyg_setpool.data.images.dataset import Images
 from pyg_setpool.data.images.decode import SUFFIXES
 from pyg_setpool.data.images.lists import read_lists
 from pyg_setpool.data.tree import Tree
-from pyg_setpool.data.tu import holds_tu
 
 
 def holds_images(path: Path) -> bool:
-    """Whether `path` is for `read_images`, going by file names. Ask about point clouds first.
-
-    Graphs may come with their pictures, and images with a JSON file each.
-    """
-    if not path.exists():
-        return False
+    """Whether `path` is for `read_images`, going by file names. Ask the other readers first."""
     root = _root(path)
-    try:
-        files = Files(root, (".txt", *molecules.SUFFIXES, *folder.SUFFIXES), depth=4)
-    except DataError:  # no zip, which the graphs' reader explains
-        return False
-    if holds_tu(files) or molecules.holds_molecules(files):
-        return False
-    graphs = sum(name.suffix.lower() in graph_files.SUFFIXES for name in files.names)
-    least = 2 * graphs if folder.holds_labels(files) else graphs
-    return len(Tree(root, SUFFIXES).names) >= max(1, least)
+    return (root.is_dir() or zipfile.is_zipfile(root)) and bool(Tree(root, SUFFIXES).names)
 
 
 def read_images(path: Path) -> Images:

@@ -35,7 +35,7 @@ def test_patches_learn(run, tmp_path):
 def test_a_zip_a_name_and_an_untidy_folder_give_one_result(run, folder, tmp_path):
     expected = timeless(run())
     strays = {"Thumbs.db": "", "down/._01.png": "", "logo.png": grey(0), "about.json": "{}"}
-    write(folder, strays | {f"{name}.json": "{}" for name in list(stripes())[1:]})
+    write(folder, strays | {"metadata.csv": "file,label"})
     for dataset in folder, zipped(folder), "STRIPES":
         assert timeless(run(dataset=dataset)) == expected
 
@@ -128,7 +128,7 @@ def test_a_users_own_backbone(run):
         ({"augment": "umbc"}, "Choose from none, crop, flip"),
         ({"augment": "none,flip"}, "takes none, or a list"),
         ({"task": "regression"}, "Leave out --task regression"),
-        ({"points": 8}, "not for images"),
+        ({"points": 8}, "--points is for"),
         ({"folds": 25}, "--folds 24 or fewer"),
     ],
 )
