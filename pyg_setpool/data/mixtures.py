@@ -38,20 +38,22 @@ class Tasks(NamedTuple):
     truth: Mixture
 
 
-def sample_tasks(
-    num_tasks: int, size: int, generator: Generator, *, components: int = 4, vary_size: bool = False
-) -> Tasks:
-    """Tasks of `size` points. With `vary_size`, as in training, N is drawn from size/2 to size."""
+def sample_labels(
+    num_tasks: int, size: int, components: int, generator: Generator
+) -> tuple[Tensor, Tensor]:
+    """Weights `[B, K]` from a flat Dirichlet, and components `[B, N]` drawn by them."""
     shape = check_count("num_tasks", num_tasks), check_count("components", components)
-    size = check_count("size", size)
-    if vary_size:
-        size = int(torch.randint((size + 1) // 2, size + 1, (), generator=generator))
     weights = torch.empty(shape).exponential_(generator=generator)
-    weights /= weights.sum(1, keepdim=True)  # a flat Dirichlet
-    means = uniform(-4, 4, *shape, 2, generator=generator, like=weights)
-    variances = uniform(0.3, 0.6, *shape, 2, generator=generator, like=weights)
+    weights /= weights.sum(1, keepdim=True)
+    size = check_count("size", size)
+    return weights, weights.multinomial(size, replacement=True, generator=generator)
 
-    labels = weights.multinomial(size, replacement=True, generator=generator)
+
+def sample_tasks(num_tasks: int, size: int, generator: Generator, *, components: int = 4) -> Tasks:
+    """Tasks of `size` points, with means from -4 to 4 and variances from 0.3 to 0.6."""
+    weights, labels = sample_labels(num_tasks, size, components, generator)
+    means = uniform(-4, 4, *weights.shape, 2, generator=generator, like=weights)
+    variances = uniform(0.3, 0.6, *weights.shape, 2, generator=generator, like=weights)
     own = torch.arange(num_tasks)[:, None], labels
     x = means[own] + variances[own].sqrt() * torch.randn(num_tasks, size, 2, generator=generator)
     return Tasks(x, labels, Mixture(weights, means, variances))

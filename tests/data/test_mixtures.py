@@ -18,8 +18,6 @@ def test_tasks_have_the_papers_distributions():
         assert stats.kstest(values.flatten(), expected.cdf).pvalue > 0.001
     assert ((labels == 2).float().mean(1) - truth.weights[:, 2]).abs().max() < 0.15
     assert torch.equal(x, sample_tasks(500, 200, seeded()).x)
-    sizes = {sample_tasks(1, 8, seeded(i), vary_size=True).x.size(1) for i in range(50)}
-    assert sizes == {4, 5, 6, 7, 8}
 
 
 def test_log_likelihood():
