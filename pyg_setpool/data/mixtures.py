@@ -38,22 +38,20 @@ class Tasks(NamedTuple):
     truth: Mixture
 
 
-def sample_labels(
-    num_tasks: int, size: int, components: int, generator: Generator
-) -> tuple[Tensor, Tensor]:
-    """Weights `[B, K]` from a flat Dirichlet, and components `[B, N]` drawn by them."""
+def sample_weights(num_tasks: int, components: int, generator: Generator) -> Tensor:
+    """`[B, K]`, from a flat Dirichlet."""
     shape = check_count("num_tasks", num_tasks), check_count("components", components)
     weights = torch.empty(shape).exponential_(generator=generator)
-    weights /= weights.sum(1, keepdim=True)
-    size = check_count("size", size)
-    return weights, weights.multinomial(size, replacement=True, generator=generator)
+    return weights / weights.sum(1, keepdim=True)
 
 
 def sample_tasks(num_tasks: int, size: int, generator: Generator, *, components: int = 4) -> Tasks:
-    """Tasks of `size` points, with means from -4 to 4 and variances from 0.3 to 0.6."""
-    weights, labels = sample_labels(num_tasks, size, components, generator)
+    """Tasks of `size` points. One seed gives the same mixtures at every size."""
+    weights = sample_weights(num_tasks, components, generator)
     means = uniform(-4, 4, *weights.shape, 2, generator=generator, like=weights)
     variances = uniform(0.3, 0.6, *weights.shape, 2, generator=generator, like=weights)
+
+    labels = weights.multinomial(check_count("size", size), replacement=True, generator=generator)
     own = torch.arange(num_tasks)[:, None], labels
     x = means[own] + variances[own].sqrt() * torch.randn(num_tasks, size, 2, generator=generator)
     return Tasks(x, labels, Mixture(weights, means, variances))
