@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -26,9 +26,8 @@ Predictor = Callable[[Tasks], Mixture]
 
 class ClusteringFold:
     def __init__(self, source: Source, settings: Settings, split: Split, device: str) -> None:
-        assert settings.points and settings.steps
         self.source, self.settings, self.device = source, settings, device
-        self.points, self.steps = settings.points, settings.steps
+        self.points, self.steps = cast(int, settings.points), cast(int, settings.steps)
         self.units = source.units(split.train)
         self.samplers = {k: source.sampler(ids) for k, ids in split.parts().items() if len(ids)}
 

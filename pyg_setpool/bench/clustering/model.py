@@ -1,6 +1,7 @@
 """The network that maps a set to a mixture of Gaussians."""
 
 import math
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -28,13 +29,12 @@ class Clusterer(nn.Module):
 
     def __init__(self, settings: Settings, units: Units, components: int) -> None:
         super().__init__()
-        assert settings.points and settings.samples
-        self.components, self.samples = components, settings.samples
+        self.components, self.samples = components, cast(int, settings.samples)
         self.register_buffer("centre", units.centre)
         self.register_buffer("scale", units.scale)
         channels, hidden = len(units.centre), settings.hidden
         self.encoder = MLP([channels] + [hidden] * settings.layers, norm=None)
-        self.pool, width = make_pool(settings.pool, hidden, settings.points)
+        self.pool, width = make_pool(settings.pool, hidden, cast(int, settings.points))
         # With a seed for each component, the components share the head.
         self.parts = components if _seeds(self.pool) == components else 1
         outputs = components * (1 + 2 * channels) // self.parts

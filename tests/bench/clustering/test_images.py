@@ -119,6 +119,7 @@ def test_mistakes_are_named_before_features_are_computed(run, photos, count, opt
 @pytest.mark.parametrize("name", ["paper", pytest.param("small", marks=pytest.mark.slow)])
 def test_configs_run(photos, name):
     brief = {"points": 2, "hidden": 8, "epochs": 1, "steps": 1, "seed": 0, "samples": 1}
+    brief |= {"batch_size": 8}
     config = ROOT / f"benchmarks/configs/clustering-images-{name}.toml"
     rows = compare(config, **photos(12), **brief, device="cpu", threads=1, quiet=True)
     assert len(rows) >= 5

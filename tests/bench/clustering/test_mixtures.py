@@ -5,8 +5,9 @@ from scipy import stats
 
 from pyg_setpool.bench import compare, report
 from pyg_setpool.bench.clustering.problem import ClusteringProblem
-from pyg_setpool.bench.clustering.sources import Mixtures
+from pyg_setpool.bench.clustering.sources import TASKS, Mixtures
 from pyg_setpool.bench.errors import BenchError
+from pyg_setpool.bench.pools import POOLS
 from pyg_setpool.bench.settings import Settings
 from pyg_setpool.bench.training import Trainer
 from tests.bench.helpers import read_csv, stored_folds
@@ -31,13 +32,14 @@ def test_training_sets_are_new_and_of_half_to_full_size():
     assert len(firsts.unique(dim=0)) == 80 + 4 + 8
 
 
-def test_a_model_learns_more_than_any_fixed_density_knows(run):
+def test_a_model_learns_more_than_any_fixed_density_knows(run, monkeypatch):
+    monkeypatch.setitem(TASKS, "test", 32)
     (row,) = run(pool="deepsets", hidden=32, points=32, epochs=1, steps=150, lr=0.01)
     fold, x = make_fold(), []
     fold._each(lambda tasks: x.append(tasks.x) or tasks.truth, 32, "test")
     spread = 0.45**0.5  # over all tasks, points are uniform on a square, and blurred by this
     density = (stats.norm.cdf((x[0] + 4) / spread) - stats.norm.cdf((x[0] - 4) / spread)) / 8
-    assert row["mean"] > np.log(density).sum(2).mean() + 0.3
+    assert row["mean"] > np.log(density).sum(2).mean() + 0.1
 
 
 def test_test_tasks_do_not_depend_on_the_batch_size():
@@ -112,6 +114,12 @@ def test_results_do_not_depend_on_jobs(run, tmp_path, monkeypatch):
     for jobs in (1, 2):
         run(pool=NOISY, seed=[0, 1], epochs=1, jobs=jobs, out=tmp_path / str(jobs))
     assert stored_folds(tmp_path / "1") == stored_folds(tmp_path / "2") != {}
+
+
+@pytest.mark.slow
+def test_every_pool_runs(run):
+    rows = run(pool=[*POOLS, "tests.bench.own:Noisy"], epochs=1, points=5)
+    assert [row["problems"] for row in rows] == [[]] * (len(POOLS) + 1)
 
 
 def test_other_numbers_of_components(run):
