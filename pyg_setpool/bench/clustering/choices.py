@@ -61,12 +61,11 @@ def image_problems(
         check_name("backbone", spec.name, _NETWORKS)
         components[text] = _fitting(_components(spec), images, validate)
 
-    sources = {}
+    sources, cache = {}, options.root / "cache"
     for text, spec in specs.items():
-        say(f"Finding the {spec.name} features of {len(images)} images")
         network, device = backbones.pretrained(spec.name), choose_devices(options.device, 1)[0]
         features = frozen_features(
-            images, network, size=size, pooled=True, cache=options.root / "cache", device=device
+            images, network, size=size, pooled=True, cache=cache, device=device, notify=say
         )
         # Likelihoods of other features cannot be compared, so they count as other data.
         data_hash = digest([images.digest(), weights_digest(network), size, components[text]])

@@ -13,7 +13,7 @@ from pyg_setpool.bench.clustering.tables import TRUTHS, collect
 from pyg_setpool.bench.files import printable
 from pyg_setpool.bench.kind import Folds
 from pyg_setpool.bench.metrics import METRICS
-from pyg_setpool.bench.reports.plots import _finish as finish
+from pyg_setpool.bench.reports.style import finish, line_style
 from pyg_setpool.bench.store import Row
 from pyg_setpool.bench.tables import labels
 
@@ -67,7 +67,7 @@ def _sizes(title: str, rows: list[Row], folds: Folds) -> Figure:
     trained, metric = sorted({row["settings"]["points"] for row in rows}), rows[0]["metric"]
     columns = min(3, len(models))
     lines = -(-len(models) // columns)
-    figure, marks = Figure(figsize=(3.4 * columns + 3, 3 * lines + 1), layout="constrained"), {}
+    figure, marks = Figure(figsize=(3.4 * columns + 0.5, 3 * lines + 1), layout="constrained"), {}
     for place, (name, own) in enumerate(models.items(), 1):
         first = figure.axes[0] if figure.axes else None
         axes = figure.add_subplot(lines, columns, place, sharey=first)
@@ -84,13 +84,12 @@ def _sizes(title: str, rows: list[Row], folds: Folds) -> Figure:
 
 
 def _variance(title: str, rows: list[Row], folds: Folds) -> Figure:
-    figure, marks, names = Figure(figsize=(9, 4.5), layout="constrained"), [], []
+    figure, marks, names = Figure(figsize=(6.5, 4.5), layout="constrained"), [], []
     axes = figure.subplots()
     for place, (name, row) in enumerate(zip(labels(rows), rows, strict=True)):
         if variances := collect(row, folds, "variance"):
-            means = {size: values.mean(keepdims=True) for size, values in variances.items()}
-            means = {size: np.maximum(mean, _FLOOR) for size, mean in means.items()}
-            marks.append(_line(axes, means, color=f"C{place}", marker="osD^v"[place // 10 % 5]))
+            means = {size: np.maximum(each.mean(), _FLOOR) for size, each in variances.items()}
+            marks.append(_line(axes, means, marker="o", **line_style(place)))
             names.append(name)
     axes.set(xlabel="Chunk size", ylabel="Variance of the pooled vector", yscale="log")
     axes.yaxis.set_major_formatter("{x:g}")

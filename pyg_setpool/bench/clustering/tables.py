@@ -32,10 +32,10 @@ def study_tables(title: str, rows: list[Row], folds: Folds) -> Iterator[Table]:
 
     for score in (metric, "ari"):
         lines = section("streams", score)
-        for place, row in enumerate(rows):
-            size, (name, streams) = str(row["settings"]["points"]), lines[place]
-            whole, true = (collect(row, folds, part, score)[size] for part in ("sizes", "truth"))
-            lines[place] = name, {"truth": true, "whole": whole} | streams
+        for row, (_, cells) in zip(rows, lines, strict=True):
+            size = str(row["settings"]["points"])
+            cells["whole"] = collect(row, folds, "sizes", score)[size]
+            cells["truth"] = collect(row, folds, "truth", score)[size]
         note = f"Truth is {truth}. A pool that cannot stream gives the mean of its pooled chunks."
         heading = f"{title}: {METRICS[score].heading} by stream"
         yield _table(heading, ["truth", "whole", *STREAMS], lines, _spread(score), [note, *notes])
