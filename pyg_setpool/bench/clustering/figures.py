@@ -1,5 +1,6 @@
 """The UMBC paper's pictures: ellipses under each stream, set sizes, and variance."""
 
+import re
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterator
@@ -50,7 +51,7 @@ def _ellipses(title: str, examples: list[tuple[str, Any]]) -> Figure:
                 axes.add_patch(Ellipse(mean, width, height, fill=False, lw=0.3 + 4 * weight))
             axes.set(xlim=(-7, 7), ylim=(-7, 7), xticks=[], yticks=[], aspect="equal")
             axes.set_title(f"{kind}: {mixture['log_likelihood'][0]:.2f}", fontsize=10)
-        panels[0].set_ylabel(textwrap.fill(printable(name), 32), fontsize=8)
+        panels[0].set_ylabel(_wrap(name, 32), fontsize=8)
     figure.suptitle(
         f"{printable(title)}: one test set under each stream, with its log-likelihood\n"
         "Ellipses span two standard deviations, and thicker ones weigh more"
@@ -68,7 +69,9 @@ def _sizes(title: str, rows: list[Row], folds: Folds) -> Figure:
     columns = min(3, len(models))
     lines = -(-len(models) // columns)
     figure, marks = Figure(figsize=(3.4 * columns + 0.5, 3 * lines + 1), layout="constrained"), {}
-    for place, (name, own) in enumerate(models.items(), 1):
+    panels = list(enumerate(models.items(), 1))
+    panels.append(panels.pop(columns - 1))  # the legend stands beside the one that is drawn last
+    for place, (name, own) in panels:
         first = figure.axes[0] if figure.axes else None
         axes = figure.add_subplot(lines, columns, place, sharey=first)
         for row in own:
@@ -78,9 +81,9 @@ def _sizes(title: str, rows: list[Row], folds: Folds) -> Figure:
         truths = {k: v for row in own for k, v in collect(row, folds, "truth", metric).items()}
         truth = _line(axes, truths, color="black", linestyle="--")
         axes.set(xlabel="Test set size", ylabel=METRICS[metric].heading)
-        axes.set_title(textwrap.fill(printable(name), 42), fontsize=9)
-    names = [f"trained on {size}" for size in marks] + [TRUTHS[rows[0]["split"]]]
-    return finish(figure, title, [*marks.values(), truth], names)
+        axes.set_title(_wrap(name, 42), fontsize=9)
+    names = [f"trained on {size}" for size in trained] + [TRUTHS[rows[0]["split"]]]
+    return finish(figure, title, [*map(marks.get, trained), truth], names)
 
 
 def _variance(title: str, rows: list[Row], folds: Folds) -> Figure:
@@ -95,6 +98,14 @@ def _variance(title: str, rows: list[Row], folds: Folds) -> Figure:
     axes.yaxis.set_major_formatter("{x:g}")
     axes.yaxis.set_minor_formatter("")
     return finish(figure, f"{title}: random partitions of one set", marks, names)
+
+
+def _wrap(name: str, width: int) -> str:
+    """After commas and opening brackets, as a pool's name has no spaces."""
+    spaced = re.sub(r"([,(])(?! )", r"\1\t", printable(name))
+    return textwrap.fill(spaced, width, expand_tabs=False, replace_whitespace=False).replace(
+        "\t", ""
+    )
 
 
 def _line(axes: Any, by_size: dict[str, np.ndarray], **style: Any) -> Any:

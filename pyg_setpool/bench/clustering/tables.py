@@ -42,7 +42,10 @@ def study_tables(title: str, rows: list[Row], folds: Folds) -> Iterator[Table]:
 
     heading = f"{title}: {METRICS[metric].heading} by"
     if any(row["settings"].get("test_points") for row in rows):
-        lines = section("sizes", metric) + [(truth, c) for _, c in section("truth", metric)]
+        truths: dict[str, Cells] = {}
+        for row in rows:  # it depends on the seeds alone
+            truths.setdefault(str(row["seeds"]), {}).update(collect(row, folds, "truth", metric))
+        lines = section("sizes", metric) + [(truth, cells) for cells in truths.values()]
         yield _table(f"{heading} test set size", _numbers(lines), lines, _spread(metric), notes)
     if lines := [line for line in section("dropout", metric) if line[1]]:
         heading += " slot dropout in the test"
@@ -68,7 +71,6 @@ def _table(
     show: Callable[[np.ndarray], str],
     notes: list[str],
 ) -> Table:
-    """Lines that come out the same are given once."""
-    text = [(name, *(show(cells[k]) if k in cells else "" for k in keys)) for name, cells in lines]
+    text = [[name, *(show(cells[k]) if k in cells else "" for k in keys)] for name, cells in lines]
     headings = ["Pool", *map(str.capitalize, keys)]
-    return Table(title, headings, 1, list(map(list, dict.fromkeys(text))), notes)
+    return Table(title, headings, 1, text, notes)

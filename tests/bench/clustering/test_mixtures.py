@@ -70,7 +70,7 @@ def test_the_study_and_its_report(run, tmp_path):
 
     report(out, plots=False)
     text = (out / "report/results.md").read_text()
-    assert text.count("## ") == 6
+    assert (text.count("## "), text.count("| the true mixtures |")) == (6, 1)
     assert f"| {study['truth']['12']['log_likelihood']:.3f} | {row['mean']:.3f} |" in text
 
 
