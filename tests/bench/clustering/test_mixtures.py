@@ -139,7 +139,7 @@ def test_other_numbers_of_components(run):
         ({"task": "regression"}, "Leave out --task"),
         ({"backbone": "resnet50"}, "Choose from mlp"),
         ({"image_size": 64}, "not for mixtures"),
-        ({"augment": "flip"}, "not for clustering"),
+        ({"augment": "flip"}, "--augment is for"),
         ({"dataset": "digits", "task": "clustering"}, "no images in digits"),
     ],
 )
