@@ -65,7 +65,8 @@ class CloudFold(LabelledFold):
             study["sizes"].append({"points": size, **self._scores(out, y), **bins})
             if model.drops_slots:
                 study["dropout"] += self._dropout(model, points, y, size)
-        for name, severity, points, y in self.corruptions.tests(self.clouds, self.split.test):
+        corrupted = self.corruptions.tests(self.clouds, self.split.test, self.points)
+        for name, severity, points, y in corrupted:
             scores = self._scores(self._logits(model, points, self.points), y)
             study["corruptions"].append({"corruption": name, "severity": severity, **scores})
         if isinstance(model.pool, PSWEAggregation):

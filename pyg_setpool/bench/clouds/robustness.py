@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.problem import digest
-from pyg_setpool.data.clouds import CORRUPTIONS, Clouds, corrupt, read_modelnet_c
+from pyg_setpool.data.clouds import CORRUPTIONS, Clouds, corrupt, read_modelnet_c, subsample
 from pyg_setpool.data.errors import DataError
 
 SEVERITIES = range(1, 6)
@@ -24,9 +24,17 @@ class Corruptions:
     folder: Path | None = None
 
     def tests(
+        self, clouds: Clouds, ids: np.ndarray, size: int
+    ) -> Iterator[tuple[str, int, Tensor, np.ndarray]]:
+        """Name, severity, at most `size` points a cloud, and labels. Every model meets the same."""
+        for name, severity, points, y in self._whole(clouds, ids):
+            # Added points come last, so one draw for all clouds could miss them in all.
+            generator = torch.Generator().manual_seed(1)
+            yield name, severity, subsample(points, min(size, points.size(1)), generator), y
+
+    def _whole(
         self, clouds: Clouds, ids: np.ndarray
     ) -> Iterator[tuple[str, int, Tensor, np.ndarray]]:
-        """Name, severity, points and labels. Every model meets the same draws."""
         if self.folder:
             for name, severity, test in read_modelnet_c(self.folder, clouds):
                 yield name, severity, torch.from_numpy(test.points), test.y

@@ -4,11 +4,12 @@ import torch
 
 from pyg_setpool.bench import compare, report
 from pyg_setpool.bench.clouds.model import CloudNetwork
+from pyg_setpool.bench.clouds.robustness import Corruptions
 from pyg_setpool.bench.clouds.shapes import unpack
 from pyg_setpool.bench.settings import Settings
 from pyg_setpool.bench.tasks import Classification
 from pyg_setpool.bench.training import Trainer
-from pyg_setpool.data.clouds import fixed_sample
+from pyg_setpool.data.clouds import Clouds, fixed_sample
 from tests.bench.helpers import SMALL, read_csv, stored_folds, timeless
 from tests.data.media import TETRAHEDRON, write, zipped
 from tests.helpers import ROOT
@@ -147,11 +148,12 @@ def test_modelnet_c(run, arrays, tmp_path):
     np.save(folder / "label.npy", arrays["labels"][24:, None])
     np.save(folder / "data_none_1.npy", np.stack([x, z, -y], axis=2))  # with y up
     np.save(folder / "data_lidar_2.npy", np.stack([y, x, z], axis=2)[:, :9])
-    (row,) = run(corruptions=folder, out=tmp_path / "out")
+    (row,) = run(corruptions=folder, points=40, out=tmp_path / "out")
     lidar, unchanged = only_fold(tmp_path / "out")["study"]["corruptions"]
     assert unchanged["nll"] == pytest.approx(row["nll"], abs=1e-5) != lidar["nll"]
     assert (lidar["corruption"], lidar["severity"]) == ("lidar", 2)
-    assert timeless(run(corruptions=folder.rename(tmp_path / "moved"))) == timeless([row])
+    moved = run(corruptions=folder.rename(tmp_path / "moved"), points=40)
+    assert timeless(moved) == timeless([row])
 
     (tmp_path / "moved" / "data_lidar_2.npy").write_bytes(b"cut")
     with pytest.raises(ValueError, match=r"Cannot read .*data_lidar_2"):
@@ -159,6 +161,13 @@ def test_modelnet_c(run, arrays, tmp_path):
     del arrays["is_train"]
     with pytest.raises(ValueError, match="may be trained on"):
         run(corruptions=tmp_path / "moved")
+
+
+def test_a_cut_cloud_keeps_its_share_of_added_points():
+    clouds = Clouds("dots", np.zeros((500, 360, 3), np.float32), np.zeros(500), ("a",), None, ())
+    tests = Corruptions(names=("background",)).tests(clouds, np.arange(500), 40)
+    shares = [points.any(2).float().mean().item() for _, _, points, _ in tests]
+    assert shares == pytest.approx([1 / 46, 1 / 41, 1 / 37, 1 / 31, 1 / 21], rel=0.15)
 
 
 def test_report(run, tmp_path):
