@@ -20,24 +20,23 @@ _LEAST_VARIANCE = 1e-6
 
 
 class DiffEMAggregation(Aggregation):
-    r"""Differentiable expectation-maximisation (Kim, ICLR 2022).
+    """Differentiable expectation-maximisation (Kim, ICLR 2022).
 
     Each head fits a mixture of diagonal Gaussians to the set, by a few steps of EM from a learned
-    prior :math:`(m, V)` of strength :math:`\tau`. With responsibilities :math:`q_{ij}` and
-    :math:`n_j = \sum_i q_{ij}`:
+    prior ``(m, V)`` of strength ``tau``. With responsibilities ``q[i, j]`` and
+    ``n[j] = sum_i q[i, j]``:
 
-    .. math::
-        \pi_j = \frac{n_j + \tau}{n + p \tau}, \quad
-        \mu_j = \frac{\sum_i q_{ij} x_i + \tau m_j}{n_j + \tau}, \quad
-        \sigma_j^2 = \frac{\sum_i q_{ij} x_i^2 + \tau (V_j + m_j^2)}{n_j + \tau} - \mu_j^2
+        pi[j]  = (n[j] + tau) / (n + p tau)
+        mu[j]  = (sum_i q[i, j] x[i] + tau m[j]) / (n[j] + tau)
+        var[j] = (sum_i q[i, j] x[i]^2 + tau (V[j] + m[j]^2)) / (n[j] + tau) - mu[j]^2
 
-    A row holds :math:`\pi, \mu, \sigma^2` of one head after another, and then the softmax of the
+    A row holds ``pi, mu, var`` of one head after another, and then the softmax of the
     heads' log-likelihoods. An empty set gives zeros. To stream, make this the ``slot_encoder`` of
     ``UMBCAggregation``.
 
     Args:
         channels: The width of the input. Every head sees all of it.
-        num_components: :math:`p`, the number of Gaussians a head.
+        num_components: ``p``, the number of Gaussians a head.
         heads: The number of mixtures.
         num_steps: The number of EM steps.
         tau: The weight of the prior, in elements.
@@ -46,7 +45,7 @@ class DiffEMAggregation(Aggregation):
         - **input:** ``x`` ``[*, N, channels]``, with ``index`` ``[N]`` or ``ptr`` ``[sets + 1]``
         - **output:** ``[*, sets, heads * (num_components * (2 * channels + 1) + 1)]``
 
-    Example:
+    Examples:
         >>> pool = DiffEMAggregation(8, num_components=2)
         >>> pool(torch.randn(5, 8), torch.tensor([0, 0, 1, 1, 1])).shape
         torch.Size([2, 35])

@@ -8,27 +8,26 @@ from pyg_setpool.segments import parse_sets, per_row, restore_layout
 
 
 class FSPoolAggregation(Aggregation):
-    r"""Featurewise sort pooling (Zhang, Hare and Prügel-Bennett, ICLR 2020).
+    """Featurewise sort pooling (Zhang, Hare and Prügel-Bennett, ICLR 2020).
 
     Sorts each channel of a set downwards and sums it under a learned function of the relative
     rank:
 
-    .. math::
-        y_c = \sum_{j=0}^{n-1} f_c \left( \frac{j}{\max(n - 1, 1)} \right) x_{(j),c}
+        y[c] = sum_j f_c(j / max(n - 1, 1)) sorted[j, c],  j = 0, ..., n - 1
 
-    :math:`f_c` is piecewise linear through the evenly spaced knots ``weight[c]``. An empty set
+    ``f_c`` is piecewise linear through the evenly spaced knots ``weight[c]``. An empty set
     gives zeros.
 
     Args:
         channels: The width of the input and of the output.
-        num_pieces: The number of linear pieces in each :math:`f_c`.
+        num_pieces: The number of linear pieces in each ``f_c``.
         reduce: ``"sum"``, or ``"mean"`` to divide by the size of the set.
 
     Shapes:
         - **input:** ``x`` ``[*, N, channels]``, with ``index`` ``[N]`` or ``ptr`` ``[sets + 1]``
         - **output:** ``[*, sets, channels]``, in the dtype of ``x``
 
-    Example:
+    Examples:
         >>> pool = FSPoolAggregation(8)
         >>> pool(torch.randn(5, 8), torch.tensor([0, 0, 1, 1, 1])).shape
         torch.Size([2, 8])

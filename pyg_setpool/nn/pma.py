@@ -11,13 +11,13 @@ from pyg_setpool.ops.attend import Heads
 
 
 class PMAAggregation(StreamingAggregation):
-    r"""Pooling by multihead attention (Lee et al., ICML 2019), as PyG defines it, without padding.
+    """Pooling by multihead attention (Lee et al., ICML 2019), as PyG defines it, without padding.
 
-    .. math::
-        \mathrm{PMA}(X) = \mathrm{MAB}(S, \mathrm{ReLU}(\mathrm{Linear}(X)))
+        PMA(X) = MAB(S, ReLU(Linear(X)))
+        MAB(A, B) = LN(H + ReLU(Linear(H))),  H = LN(A + Attention(A, B))
 
-    :math:`S` holds the learned seeds. An empty set gives zeros. The operator streams: see
-    :meth:`init_state`.
+    ``S`` holds the learned seeds. An empty set gives zeros. The operator streams: see
+    ``init_state``.
 
     Args:
         channels: The width of the input and of each seed's result.
@@ -33,7 +33,7 @@ class PMAAggregation(StreamingAggregation):
         - **output:** ``[*, sets, num_seeds * channels]`` for ``"concat"``, else
           ``[*, sets, channels]``
 
-    Example:
+    Examples:
         >>> pool = PMAAggregation(8, num_seeds=2, heads=4)
         >>> pool(torch.randn(5, 8), torch.tensor([0, 0, 1, 1, 1])).shape
         torch.Size([2, 16])

@@ -17,28 +17,27 @@ _QUANTILES = {"linear": Rule.LINEAR, "barycentric": Rule.BARYCENTRIC}
 
 
 class PSWEAggregation(Aggregation):
-    r"""Pooling by sliced-Wasserstein embedding (Naderializadeh et al., NeurIPS 2021).
+    """Pooling by sliced-Wasserstein embedding (Naderializadeh et al., NeurIPS 2021).
 
-    Projects a set on :math:`L` learned directions, resamples each slice to :math:`M` quantiles
-    :math:`q_l`, and reads out how far a learned reference :math:`r_l` lies from them:
+    Projects a set on ``L`` learned directions, resamples each slice to ``M`` quantiles
+    ``q[l]``, and reads out how far a learned reference ``r[l]`` lies from them:
 
-    .. math::
-        e_{lm} = r_{lm} - q_{l,\mathrm{rank}(m)}, \qquad y_l = \sum_m w_{lm} e_{lm}
+        e[l, m] = r[l, m] - q[l, rank(m)]
+        y[l]    = sum_m w[l, m] e[l, m]
 
-    :math:`\mathrm{rank}(m)` is the place of :math:`r_{lm}` within :math:`r_l`. An empty set gives
-    zeros.
+    ``rank(m)`` is the place of ``r[l, m]`` within ``r[l]``. An empty set gives zeros.
 
-    .. note::
+    Note:
         For sets much larger than ``num_ref_points``, pass ``quantiles="barycentric"``. The default
-        rule reads at most :math:`2M` values of a slice: the others, the tails among them, change
+        rule reads at most ``2M`` values of a slice: the others, the tails among them, change
         nothing and get no gradient.
 
     Args:
         in_channels: The width of the input, or ``-1`` to take it from the first input.
-        num_slices: :math:`L`, the width of the output. ``None`` means ``in_channels``.
-        num_ref_points: :math:`M`. The paper takes the mean size of the training sets.
+        num_slices: ``L``, the width of the output. ``None`` means ``in_channels``.
+        num_ref_points: ``M``. The paper takes the mean size of the training sets.
         quantiles: ``"linear"`` interpolates between sorted values, as the authors do.
-            ``"barycentric"`` averages them in :math:`M` bands of equal mass.
+            ``"barycentric"`` averages them in ``M`` bands of equal mass.
         slicer: A module that maps each element from ``in_channels`` to ``num_slices``, in place
             of the directions ``theta``.
         freeze: Fixes ``theta`` (or the slicer, which stays in eval mode) and ``reference``, so
@@ -48,7 +47,7 @@ class PSWEAggregation(Aggregation):
         - **input:** ``x`` ``[*, N, in_channels]``, with ``index`` ``[N]`` or ``ptr`` ``[sets + 1]``
         - **output:** ``[*, sets, num_slices]``, in the dtype of ``x``
 
-    Example:
+    Examples:
         >>> pool = PSWEAggregation(8, num_slices=16)
         >>> pool(torch.randn(5, 8), torch.tensor([0, 0, 1, 1, 1])).shape
         torch.Size([2, 16])
@@ -126,7 +125,7 @@ class PSWEAggregation(Aggregation):
         dim_size: int | None = None,
         dim: int = -2,
     ) -> Tensor:
-        """The embedding :math:`e`, ``[*, sets, num_slices, num_ref_points]``.
+        """The embedding ``e``, ``[*, sets, num_slices, num_ref_points]``.
 
         Its root mean square is the sliced 2-Wasserstein distance from the set to the reference,
         and that of a difference of embeddings is the distance between two sets. Both are exact

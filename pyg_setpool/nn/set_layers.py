@@ -35,10 +35,10 @@ class _SetLayer(torch.nn.Module):
 
 
 class SAB(_SetLayer):
-    r"""The set attention block (Lee et al., ICML 2019): :math:`\mathrm{MAB}(X, X)` in each set.
+    """The set attention block (Lee et al., ICML 2019): ``MAB(X, X)`` in each set.
 
     Its time is quadratic in each set's size, and so is the memory of second derivatives. For large
-    sets use :class:`ISAB`. It loads the ``state_dict`` of PyG's ``SetAttentionBlock``.
+    sets use ``ISAB``. It loads the ``state_dict`` of PyG's ``SetAttentionBlock``.
 
     Args:
         channels: The width of the input and of the output.
@@ -49,7 +49,7 @@ class SAB(_SetLayer):
         - **input:** ``x`` ``[*, N, channels]``, with ``index`` ``[N]`` or ``ptr`` ``[sets + 1]``
         - **output:** ``[*, N, channels]``, in the order of ``x``
 
-    Example:
+    Examples:
         >>> SAB(8, heads=2)(torch.randn(5, 8), torch.tensor([0, 0, 1, 1, 1])).shape
         torch.Size([5, 8])
     """
@@ -70,12 +70,11 @@ class SAB(_SetLayer):
 
 
 class ISAB(_SetLayer):
-    r"""The induced set attention block (Lee et al., ICML 2019), linear in the size of a set.
+    """The induced set attention block (Lee et al., ICML 2019), linear in the size of a set.
 
-    .. math::
-        \mathrm{ISAB}(X) = \mathrm{MAB}(X, \mathrm{MAB}(I, X))
+        ISAB(X) = MAB(X, MAB(I, X))
 
-    :math:`I` holds the learned inducing points. It loads the ``state_dict`` of PyG's
+    ``I`` holds the learned inducing points. It loads the ``state_dict`` of PyG's
     ``InducedSetAttentionBlock``.
 
     Args:
@@ -88,7 +87,7 @@ class ISAB(_SetLayer):
         - **input:** ``x`` ``[*, N, channels]``, with ``index`` ``[N]`` or ``ptr`` ``[sets + 1]``
         - **output:** ``[*, N, channels]``, in the order of ``x``
 
-    Example:
+    Examples:
         >>> ISAB(8, num_inducing_points=4)(torch.randn(5, 8), ptr=torch.tensor([0, 2, 5])).shape
         torch.Size([5, 8])
     """

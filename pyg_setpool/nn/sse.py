@@ -12,15 +12,15 @@ from pyg_setpool.segments import Segments
 
 
 class SSEAggregation(StreamingAggregation):
-    r"""The slot set encoder (Bruno et al., NeurIPS 2021).
+    """The slot set encoder (Bruno et al., NeurIPS 2021).
 
-    Each element shares its value out among the slots, and each slot adds up what it gets:
+    Each element ``i`` shares its value out among the slots, and slot ``k`` adds up what it gets:
 
-    .. math::
-        a_{ki} = \frac{\sigma(z_{ki})}{\sum_{k'} \sigma(z_{k'i})}, \qquad
-        u_k = \sum_i a_{ki} v_i, \qquad z_{ki} = \langle q_k, k_i \rangle / \sqrt{d}
+        z[k, i] = <q[k], key[i]> / sqrt(hidden_channels)
+        a[k, i] = sigmoid(z[k, i]) / sum_j sigmoid(z[j, i])
+        u[k]    = sum_i a[k, i] v[i]
 
-    An empty set gives zeros. The operator streams: see :meth:`init_state`.
+    An empty set gives zeros. The operator streams: see ``init_state``.
 
     Args:
         in_channels: The width of the input.
@@ -37,7 +37,7 @@ class SSEAggregation(StreamingAggregation):
         - **output:** ``[*, sets, last num_slots * hidden_channels]`` for ``"concat"``, else
           ``[*, sets, hidden_channels]``
 
-    Example:
+    Examples:
         >>> import torch
         >>> pool = SSEAggregation(8, num_slots=[16, 2])
         >>> pool(torch.randn(5, 8), torch.tensor([0, 0, 1, 1, 1])).shape

@@ -30,7 +30,7 @@ _MOST_CALIBRATION_ROWS = 2**14
 
 
 class StreamingPSWEAggregation(StreamingPool):
-    r"""Barycentric PSWE on a sketch of each slice, so that it streams: see :meth:`init_state`.
+    """Barycentric PSWE on a sketch of each slice, so that it streams: see ``init_state``.
 
     Each slice keeps the count and the sum of the values in ``num_bins`` fixed bins. A bin then
     stands for its count of values at its mean. The result is that of
@@ -38,11 +38,11 @@ class StreamingPSWEAggregation(StreamingPool):
     empty set gives zeros.
 
     Bins are finest around each slice's centre, which starts at 0 with a scale of 1. Call
-    :meth:`calibrate` before training and now and then during it; :meth:`sketch_error` tells when.
+    ``calibrate`` before training and now and then during it; ``sketch_error`` tells when.
 
-    .. note::
+    Note:
         It suits few, large sets. Time and memory grow with sets x ``num_slices`` x ``num_bins``,
-        at 12 bytes each in a float32 state, and more than :math:`2^{27}` are refused.
+        at 12 bytes each in a float32 state, and more than ``2^27`` are refused.
 
     Args:
         in_channels: The width of the input.
@@ -54,7 +54,7 @@ class StreamingPSWEAggregation(StreamingPool):
         - **input:** ``x`` ``[*, N, in_channels]``, with ``index`` ``[N]`` or ``ptr`` ``[sets + 1]``
         - **output:** ``[*, sets, num_slices]``, in the dtype of ``x``
 
-    Example:
+    Examples:
         >>> pool, x = StreamingPSWEAggregation(8, num_slices=16), 50 + torch.randn(1000, 8)
         >>> pool.calibrate(x)
         >>> pool.finalize(pool.update(pool.init_state(1), x)).shape
@@ -91,7 +91,7 @@ class StreamingPSWEAggregation(StreamingPool):
     def from_pswe(
         cls, module: PSWEAggregation, *, num_bins: int = 512
     ) -> "StreamingPSWEAggregation":
-        """A copy of a barycentric PSWE. Call :meth:`calibrate` on it next."""
+        """A copy of a barycentric PSWE. Call ``calibrate`` on it next."""
         if not isinstance(module, PSWEAggregation):
             raise TypeError(
                 f"Expected a PSWEAggregation, got {type(module).__name__}. Other set encoders "
@@ -185,7 +185,7 @@ class StreamingPSWEAggregation(StreamingPool):
         """An upper bound on the sketch's error, ``[sets, num_slices]``.
 
         It is the root mean square error of a slice's quantiles, as a share of their standard
-        deviation; infinite if they all fall in one bin. Above a few percent, :meth:`calibrate`
+        deviation; infinite if they all fall in one bin. Above a few percent, ``calibrate``
         again or raise ``num_bins``. Rounding is not counted: in float32 it matters from about
         10,000 standard deviations off zero, so centre such data or use float64.
         """

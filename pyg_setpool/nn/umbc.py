@@ -16,34 +16,34 @@ from pyg_setpool.streaming.state import State
 
 
 class UMBCAggregation(StreamingAggregation):
-    r"""Universal mini-batch consistent pooling ("Universal Mini-Batch Consistency for Set Encoding
-    Functions").
+    """Pooling from the paper "Universal Mini-Batch Consistency for Set Encoding Functions".
 
-    Slots attend to the set, and any set encoder then reads the slots:
+    Slots with the queries ``q`` attend to the set's values ``v``, and any set encoder then reads
+    the slots:
 
-    .. math::
-        u_k = q_k + \frac{\sum_i a_{ki} v_i}{\sum_i a_{ki}}, \qquad h_k = \mathrm{LN}(u_k), \qquad
-        y = f^* \left( \{ \mathrm{LN}(h_k + \mathrm{ReLU}(W h_k)) \} \right)
+        h[k] = LN(q[k] + sum_i a[k, i] v[i] / sum_i a[k, i])
+        s[k] = LN(h[k] + ReLU(Linear(h[k])))
+        y    = slot_encoder(s)
 
-    The whole streams, whatever :math:`f^*` is: see :meth:`init_state`. An empty set gives zeros.
+    The whole streams, whatever the slot encoder is: see ``init_state``. An empty set gives zeros.
 
     Args:
         in_channels: The width of the input.
         hidden_channels: The width of a slot. ``None`` means ``in_channels``.
         num_slots: The number of slots in each parallel block.
         heads: The number of attention heads, which must divide ``hidden_channels``.
-        activation: What turns logits into :math:`a`: ``"softmax"``, ``"sigmoid"``,
+        activation: What turns logits into ``a``: ``"softmax"``, ``"sigmoid"``,
             ``"slot-softmax"``, ``"slot-exp"``, or ``"slot-sigmoid"``, whose sums are not divided.
         slot_type: ``"random"`` slots are drawn around learned means in training mode, once for a
             batch or stream. ``"deterministic"`` ones are plain parameters.
         num_parallel: The number of blocks, each with slots and projections of its own.
         slot_dropout: The rate at which whole slots are removed, in training mode and in
-            :meth:`sample`. One always stays.
+            ``sample``. One always stays.
         embedder: Whether elements first pass a linear layer and a ReLU.
         slot_norm: Whether slots are normalised before they become queries.
         layer_norm: Whether to normalise after pooling.
-        residual: Whether to add :math:`q_k`.
-        slot_encoder: :math:`f^*`: a PyG ``Aggregation``, or a module that takes
+        residual: Whether to add ``q[k]``.
+        slot_encoder: A PyG ``Aggregation``, or a module that takes
             ``[sets, slots, hidden_channels]``. ``None`` is the mean. It is called once here, to
             learn ``out_channels``.
 
@@ -51,7 +51,7 @@ class UMBCAggregation(StreamingAggregation):
         - **input:** ``x`` ``[*, N, in_channels]``, with ``index`` ``[N]`` or ``ptr`` ``[sets + 1]``
         - **output:** ``[*, sets, out_channels]``: the slot encoder's output, flattened
 
-    Example:
+    Examples:
         >>> pool = UMBCAggregation(8, num_slots=4)
         >>> state = pool.update(pool.init_state(1), torch.randn(5, 8))
         >>> pool.finalize(state).shape
@@ -122,7 +122,11 @@ class UMBCAggregation(StreamingAggregation):
     def attention(
         self, x: Tensor, index: Tensor | None = None, state: State | None = None
     ) -> Tensor:
-        """As for the other operators, with the parallel blocks joined along the slot axis."""
+        """Each element's weight in each slot, ``[N, heads, num_parallel * num_slots]``.
+
+        Weights add up to 1 over a set, or for ``"slot-sigmoid"`` over a block's slots. With the
+        ``state`` of whole sets, ``x`` may be any chunk of them.
+        """
         by_block = super().attention(x, index, state).unflatten(1, (self.num_parallel, self.heads))
         return by_block.transpose(1, 2).flatten(2)
 

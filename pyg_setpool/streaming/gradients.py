@@ -40,7 +40,7 @@ def pool_chunks(
         pool: PMA, SSE, UMBC or streaming PSWE.
         chunks: A list, a ``DataLoader`` or anything else that gives the same chunks twice; without
             gradients, any iterable. A chunk is a tensor or NumPy array (all in set 0), a
-            :class:`Chunk`, or a PyG ``Data`` or ``Batch`` (its ``x`` and ``batch``). Chunks are
+            ``Chunk``, or a PyG ``Data`` or ``Batch`` (its ``x`` and ``batch``). Chunks are
             moved to the pool's device. Those of a list may need gradients themselves.
         dim_size: The number of sets.
         element_encoder: A module that maps each element by itself, from ``[N, *]`` to
@@ -48,13 +48,13 @@ def pool_chunks(
         grad_fraction: Below 1, gradients go through this share of each chunk only, drawn afresh
             at each call. They are unbiased, and the result stays exact.
         group: The processes that each hold some of the elements, such as
-            ``torch.distributed.group.WORLD``: see :func:`merge_across_ranks`. ``None`` means that
+            ``torch.distributed.group.WORLD``: see ``merge_across_ranks``. ``None`` means that
             this process holds them all.
 
     Returns:
         ``[dim_size, out_channels]``, in the pool's dtype.
 
-    Example:
+    Examples:
         >>> from pyg_setpool import PMAAggregation
         >>> pool, encoder, x = PMAAggregation(8), torch.nn.Linear(3, 8), torch.randn(1000, 3)
         >>> pool_chunks(pool, x.split(256), 1, encoder).square().sum().backward()

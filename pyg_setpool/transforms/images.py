@@ -20,7 +20,7 @@ def patch_set(images: Tensor | Sequence[Tensor], patch_size: int) -> tuple[Tenso
         ``pos`` ``[N, 2]``, each patch's centre as (row, column), from 0 to 1 across the patches of
         its image; and ``index`` ``[N]``, each patch's image.
 
-    Example:
+    Examples:
         >>> x, pos, index = patch_set([torch.rand(3, 32, 32), torch.rand(3, 16, 40)], 16)
         >>> x.shape, index
         (torch.Size([6, 768]), tensor([0, 0, 0, 0, 1, 1]))
@@ -29,9 +29,9 @@ def patch_set(images: Tensor | Sequence[Tensor], patch_size: int) -> tuple[Tenso
 
 
 def grid_set(maps: Tensor | Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
-    """Makes each feature map the set of its cells: :func:`patch_set` with patches of one pixel.
+    """Makes each feature map the set of its cells: ``patch_set`` with patches of one pixel.
 
-    Example:
+    Examples:
         >>> x, pos, index = grid_set(torch.rand(2, 512, 7, 7))
         >>> x.shape, pos.shape
         (torch.Size([98, 512]), torch.Size([98, 2]))

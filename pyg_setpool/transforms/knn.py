@@ -39,7 +39,7 @@ def knn_graph(
         num_workers: Ignored: the search follows ``torch.set_num_threads``.
         batch_size: The number of clouds, if known.
 
-    Example:
+    Examples:
         >>> knn_graph(torch.tensor([[0.0], [1.0], [3.0]]), k=1)
         tensor([[1, 0, 1],
                 [0, 1, 2]])
@@ -103,12 +103,12 @@ def _directions(pos: Tensor) -> Tensor:
 
 
 class KNNGraph(BaseTransform):
-    """Sets ``edge_index`` to the :func:`knn_graph` of ``pos``, in a ``Data`` or a ``Batch``.
+    """Sets ``edge_index`` to the ``knn_graph`` of ``pos``, in a ``Data`` or a ``Batch``.
 
     As PyG's ``KNNGraph``, it removes ``edge_attr``, and ``force_undirected`` adds the reverse of
-    each edge. The other arguments are those of :func:`knn_graph`.
+    each edge. The other arguments are those of ``knn_graph``.
 
-    Example:
+    Examples:
         >>> KNNGraph(k=2)(Data(pos=torch.randn(5, 3)))
         Data(pos=[5, 3], edge_index=[2, 10])
     """
