@@ -2,6 +2,7 @@ site_name: pyg_setpool
 nav:
   - Library:
       - Using the operators: index.md
+      - Which pool to choose: choosing.md
       - Operators: operators.md
       - Backends, GPUs and compilers: backends.md
       - Streaming: streaming.md
@@ -17,6 +18,7 @@ nav:
       - Amortised clustering: clustering.md
       - Graph formats: data.md
       - Point cloud and image formats: clouds-and-images.md
+  - Results: results.md
   - Speed:
       - Method: speed.md
       - Sort pooling: sort-speed.md
