@@ -1,23 +1,165 @@
-"""The manual's code runs."""
+"""The manual's Python runs, its commands parse, and what it names exists."""
 
+import inspect
 import re
+import shlex
+import sys
+from importlib import import_module
 
 import pytest
+import torch.distributed as dist
+import typer
 
+from pyg_setpool.bench.cli import app
+from pyg_setpool.bench.options import gather
+from pyg_setpool.bench.pools import POOLS, make_pool
+from pyg_setpool.bench.specs import parse
 from tests.helpers import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-CODE = {
-    page.name: blocks
-    for page in PAGES
-    if (blocks := re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
+PAGES = {
+    page.name: page.read_text("utf-8")
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 }
+COMMANDS = typer.main.get_command(app).commands
+PUBLIC = ["pyg_setpool", "pyg_setpool.transforms", "pyg_setpool.testing", "pyg_setpool.bench"]
 
 
-@pytest.mark.parametrize("page", list(CODE))
-def test_code_in_the_manual_runs_and_has_the_shapes_it_claims(page):
-    code = re.sub(r"(?m)^( *)(\w+)( = .*)  # (\[[\d, ]+\]).*$", _CLAIM, "\n".join(CODE[page]))
-    exec(code, {})
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", PAGES[page], re.DOTALL)
 
 
-_CLAIM = r"\1\2\3; assert list(\2.shape) == \4, \2.shape"
+def pages_with(language):
+    return pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, language)])
+
+
+def inline_code(page):
+    return re.findall(r"`([^`]+)`", re.sub(r"(?s)```.*?```", "", PAGES[page]))
+
+
+@pytest.fixture
+def one_rank(tmp_path, monkeypatch):
+    if sys.platform == "win32":
+        pytest.skip("gloo's loopback interface has no fixed name")
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    dist.init_process_group("gloo", (tmp_path / "store").as_uri(), rank=0, world_size=1)
+    yield
+    dist.destroy_process_group()
+
+
+@pages_with("python")
+def test_python_runs_and_has_the_shapes_it_claims(page, request):
+    code = "\n".join(blocks(page, "python"))
+    if "torch.distributed" in code:
+        request.getfixturevalue("one_rank")
+    claim = r"\1\2\3; assert list(\2.shape) == \4, \2.shape"
+    exec(re.sub(r"(?m)^( *)(\w+)( = .*)  # (\[[\d, ]+\]).*$", claim, code), {})
+
+
+def check_options(config, given):
+    """As far as that goes without the data."""
+    options, grid = gather(config, given)
+    assert options.datasets()
+    assert options.seeds()
+    for pool in {settings.pool for settings in grid}:
+        if not parse(pool).is_users:
+            make_pool(pool, 8, 5)
+
+
+@pages_with("toml")
+def test_configs_are_valid(page, tmp_path):
+    for block in blocks(page, "toml"):
+        (tmp_path / "grid.toml").write_text(block)
+        check_options(tmp_path / "grid.toml", {})
+
+
+def check_command(name, *arguments):
+    context = COMMANDS[name].make_context(name, list(arguments))
+    if name == "bench":
+        given = {
+            key: value
+            for key, value in context.params.items()
+            if context.get_parameter_source(key).name == "COMMANDLINE" and key != "json"
+        }
+        config = given.pop("config", None)
+        ours = config and "benchmarks" in str(config)  # any other stands for the reader's own
+        check_options(ROOT / config if ours else None, given)
+
+
+def check_script(path, arguments):
+    source = (ROOT / path).read_text("utf-8")
+    for flag in re.findall(r"--([\w-]+)", " ".join(arguments)):
+        assert f'"--{flag}"' in source or f'"{flag}"' in source, flag
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_commands_parse(page):
+    lines = "".join(blocks(page, "bash")).replace("\\\n", " ").splitlines()
+    lines += [code for code in inline_code(page) if re.match(r"(make|python|pyg-setpool) ", code)]
+    for line in lines:
+        line = re.sub(r"^(\w+=\S+ )*|\s>.*", "", line)  # variables and redirection
+        match shlex.split(re.sub(r".* -m pyg_setpool ", "pyg-setpool ", line), comments=True):
+            case ["pyg-setpool", name]:
+                assert name in COMMANDS
+            case ["pyg-setpool", *words]:
+                check_command(*words)
+            case ["python", "-m", module, *words] if module.startswith(("benchmarks.", "tests.")):
+                check_script(module.replace(".", "/") + ".py", words)
+            case ["python", script, *words] if script.endswith(".py"):
+                check_script(script, words)
+            case ["make", target, *_]:
+                assert f"\n{target}:" in (ROOT / "Makefile").read_text()
+
+
+def test_the_files_that_are_named_exist():
+    folders = "pyg_setpool", "tests", "benchmarks", "examples", "docs"
+    paths = [
+        f"/{path.relative_to(ROOT).as_posix()}{'/' * path.is_dir()}"
+        for folder in folders
+        for path in [ROOT / folder, *(ROOT / folder).rglob("*")]
+    ]
+    ours = rf"({'|'.join(folders)}|ops|nn|bench)/[\w./-]*|[\w/]+\.py|[\w-]+-(paper|small)\.toml"
+    named = {code for page in PAGES for code in inline_code(page) if re.fullmatch(ours, code)}
+    assert "bench/pools.py" in named
+    assert not {name for name in named if not any(path.endswith(f"/{name}") for path in paths)}
+
+
+def test_the_architecture_page_has_every_package():
+    named = inline_code("architecture.md")
+    packages = {f"{path.parent.name}/" for path in ROOT.glob("pyg_setpool/*/**/__init__.py")}
+    assert not {name for name in packages if not any(name in code for code in named)}
+
+
+def test_every_flag_and_pool_is_described():
+    flags = {flag for option in COMMANDS["bench"].params for flag in option.opts}
+    assert not flags - set(inline_code("command-line.md"))
+    assert not POOLS.keys() - set(inline_code("models.md"))
+
+
+def public_objects():
+    return {
+        f"{name}.{key}": value
+        for name in PUBLIC
+        for key in import_module(name).__all__
+        if not inspect.ismodule(value := getattr(import_module(name), key))
+    }
+
+
+def test_the_api_page_has_exactly_the_public_names():
+    assert sorted(re.findall(r"(?m)^::: (\S+)", PAGES["api.md"])) == sorted(public_objects())
+
+
+@pytest.mark.parametrize("name", public_objects())
+def test_docstrings_are_there_and_hold_no_rest_markup(name):
+    """The API page leaves out whatever has no docstring, and shows reST as it is typed."""
+    value = public_objects()[name]
+    ours = [c for c in getattr(value, "__mro__", ()) if c.__module__.startswith("pyg_setpool")]
+    methods = {
+        key
+        for c in ours
+        for key, member in vars(c).items()
+        if inspect.isroutine(member) and not key.startswith("_")
+    } - {"forward", "reset_parameters", "train"}
+    texts = {name: value.__doc__} | {key: inspect.getdoc(getattr(value, key)) for key in methods}
+    for key, text in texts.items():
+        assert text, key
+        assert not re.search(r":\w+:`|^\s*\.\. \w+::", text, re.MULTILINE), key
