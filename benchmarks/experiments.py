@@ -1,0 +1,141 @@
+"""Runs the configs behind docs/results.md, and keeps their rows in `benchmarks/results`."""
+
+import argparse
+import itertools
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from pyg_setpool.bench import compare
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+CONFIGS, RESULTS = Path(__file__).parent / "configs", Path(__file__).parent / "results"
+EXPERIMENTS = (
+    "graphs-fair",
+    "molecules",
+    "mixtures-small",
+    "images-frozen-small",
+    "images-patches-small",
+    "clouds-pswe-small",
+    "clouds-umbc-small",
+    "clouds-backbones-small",
+    "graphs-paper",
+    "reddit-paper",
+)
+# Times depend on what else the machine did, and the others repeat the settings.
+_LEFT_OUT = "seconds", "epoch_seconds", "problems", "name", "comparison", "optimistic"
+# Not the pictures' parts, which are large and hold points of the dataset.
+_STUDIES = "sizes", "corruptions", "streams", "truth"
+_BINS = "count", "hits", "confidence"
+
+Row = dict[str, Any]
+
+
+class Experiment:
+    """A config, and the rows that were measured with it.
+
+    Rows are kept a comparison at a time: all pools and seeds of one dataset and backbone.
+    """
+
+    def __init__(self, name: str, configs: Path = CONFIGS, results: Path = RESULTS) -> None:
+        self.config, self.path = configs / f"{name}.toml", results / f"{name}.jsonl"
+        self.options = tomllib.loads(self.config.read_text("utf-8"))
+        self.datasets, self.backbones, self.pools = (
+            _listed(self.options[key]) for key in ("dataset", "backbone", "pool")
+        )
+
+    def rows(self) -> list[Row]:
+        lines = self.path.read_text("utf-8").splitlines() if self.path.exists() else []
+        return [json.loads(line) for line in lines]
+
+    def comparison(self, dataset: str, backbone: str) -> list[Row]:
+        """A row for each pool, or none unless all have today's settings."""
+        own = [r for r in self.rows() if (r["dataset"], r["backbone"]) == (dataset, backbone)]
+        current = [row["pool"] for row in own] == self.pools and all(map(self._agrees, own))
+        return own if current else []
+
+    def grid(self) -> list[tuple[str, str]]:
+        return [(d, b) for b, d in itertools.product(self.backbones, self.datasets)]
+
+    def run(self, dataset: str, backbone: str, out: Path, **options: Any) -> None:
+        if "splits" not in self.options:
+            options.pop("splits", None)
+        rows = compare(self.config, dataset=dataset, backbone=backbone, out=out, **options)
+        if unfinished := [row["pool"] for row in rows if row["problems"]]:
+            raise ValueError(f"Folds of {', '.join(unfinished)} are unfinished: see above.")
+        fresh = [_shortened(row, out) for row in rows]
+        if [row["pool"] for row in rows] != self.pools or not all(map(self._agrees, fresh)):
+            raise ValueError(f"Spell the pools and settings of {self.config} as in {out}.")
+        kept = [
+            row
+            for place in self.grid()
+            for row in (fresh if place == (dataset, backbone) else self.comparison(*place))
+        ]
+        self.path.write_text("".join(json.dumps(row) + "\n" for row in kept), "utf-8")
+
+    def _agrees(self, row: Row) -> bool:
+        settings = row["settings"] | {"seed": ",".join(map(str, row["seeds"]))}
+        return all(
+            settings.get(key.replace("-", "_"))
+            == (",".join(map(str, value)) if isinstance(value, list) else value)
+            for key, value in self.options.items()
+            if key not in ("dataset", "backbone", "pool", "splits")
+        )
+
+
+def _listed(value: str | list[str]) -> list[str]:
+    return [value] if isinstance(value, str) else value
+
+
+def _shortened(row: Row, out: Path) -> Row:
+    paths = [
+        out / "folds" / row["name"] / f"seed{seed}-fold{fold}.json"
+        for seed in row["seeds"]
+        for fold in range(row["settings"]["folds"])
+    ]
+    studies = [json.loads(path.read_text("utf-8")).get("study", {}) for path in paths]
+    studies = [{key: study[key] for key in _STUDIES if study.get(key)} for study in studies]
+    row = {key: value for key, value in row.items() if key not in _LEFT_OUT}
+    return _rounded(row | ({"studies": studies} if any(studies) else {}))
+
+
+def _rounded(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _rounded(item) for key, item in value.items() if key not in _BINS}
+    if isinstance(value, list):
+        return [_rounded(item) for item in value]
+    return float(f"{value:.6g}") if isinstance(value, float) else value
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"of {', '.join(EXPERIMENTS)} (default: all)")
+    parser.add_argument("--root", default="data", help="where the datasets are")
+    parser.add_argument("--splits", help="the folds of Errica et al. (default: data/splits)")
+    parser.add_argument("--out", type=Path, default=Path("results"), help="for the folds")
+    parser.add_argument("--jobs", type=int, default=1, help="folds side by side, on a thread each")
+    parser.add_argument("--only", nargs="+", default=[], help="datasets or backbones to run")
+    args = parser.parse_args()
+    if unknown := set(args.names) - set(EXPERIMENTS):
+        parser.error(f"no experiment {unknown.pop()}. Choose from {', '.join(EXPERIMENTS)}")
+    options = {"root": args.root, "jobs": args.jobs, "threads": 1}
+    options |= {"splits": args.splits} if args.splits else {}
+    for name in args.names or EXPERIMENTS:
+        experiment = Experiment(name)
+        for place in experiment.grid():
+            axes = zip(place, (experiment.datasets, experiment.backbones), strict=True)
+            wanted = all(one in args.only or not set(args.only) & set(axis) for one, axis in axes)
+            if wanted and not experiment.comparison(*place):
+                try:
+                    experiment.run(*place, args.out / name, **options)
+                except ValueError as error:
+                    sys.exit(f"{name}: {error}")
+
+
+if __name__ == "__main__":
+    main()
