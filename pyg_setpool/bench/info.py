@@ -42,12 +42,12 @@ def _backends(device: torch.device) -> Iterator[tuple[str, str]]:
     """For each primitive, the backend that "auto" takes, and why."""
     no_numba, no_triton = (obstacle(kernel, device) for kernel in ("numba", "triton"))
     if choose_backend(device) == "numba":
-        sort = sketch = "numba: the CPU kernel can run"
+        sort = others = "numba: the CPU kernel can run"
     else:
-        sort = sketch = f"torch: not numba, since {no_numba}"
+        sort = others = f"torch: not numba, since {no_numba}"
     if device.type == "cuda":
         unproven = 'no GPU has shown it faster yet; use_backend("triton") selects it'
         sort = f"torch: not triton, since {no_triton or unproven}"
     yield "sort", f"{sort} (PSWE, FSPool)"
-    yield "sketch", f"{sketch} (streaming PSWE)"
-    yield "attend", "torch: it is matrix products, and has no kernel (all other operators)"
+    yield "sketch", f"{others} (streaming PSWE)"
+    yield "attend", f"{others} (all other operators; large sets always go to BLAS)"

@@ -28,6 +28,17 @@ class Features:
         np.put_along_axis(x, self.ones[nodes], 1, axis=1)
         return x
 
+    def narrowed(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """`dense` without the one-hot columns that these nodes leave empty, and the columns that
+        are left. Where that would not halve it, it stays whole, and the columns are None."""
+        ones, real = self.ones[nodes], self.values.shape[1]
+        used = np.bincount(ones.ravel(), minlength=self.width) > 0
+        used[:real] = True
+        if not 0 < 2 * used.sum() <= self.width:
+            return self.dense(nodes), None
+        narrow = Features(self.kind, self.values[nodes], (used.cumsum() - 1)[ones], used.sum())
+        return narrow.dense(np.arange(len(nodes))), np.flatnonzero(used)
+
     def standardized(self, nodes: np.ndarray) -> "Features":
         """Give the real columns mean 0 and variance 1 over `nodes`. Constant ones only shift."""
         sample = self.values[nodes].astype(np.float64)

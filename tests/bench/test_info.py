@@ -17,7 +17,7 @@ def info():
 def test_versions_threads_and_backends(set_threads):
     set_threads(3)
     text = info()
-    for part in f"torch {version('torch')}", "Threads torch 3", "on cpu sort numba", "attend torch":
+    for part in f"torch {version('torch')}", "Threads torch 3", "on cpu sort numba", "attend numba":
         assert part in text
 
 

@@ -96,6 +96,23 @@ def test_one_row_a_graph_when_the_last_has_no_nodes(batcher, backbone, pool):
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
 
 
+@pytest.mark.parametrize(
+    ("backbone", "hidden"),
+    [*((name, 4) for name in BACKBONES), ("isab", 300), ("torch_geometric.nn:SAGEConv", 4)],
+)
+def test_leaving_out_unused_degrees_changes_nothing(batcher, backbone, hidden):
+    graphs = batcher.graphs
+    batch = Batcher(graphs, choose_features(graphs, "degree"), "cpu").collate(np.array([2, 0]))
+    assert batch.x.shape == (7, 4)
+    whole = batch._replace(x=torch.eye(300)[[1, 0, 1, 2, 2, 3, 1]], columns=None)
+    model = Network(Settings(backbone, "mean", hidden=hidden, layers=1), 300, TASK, set_size=3)
+    results = [
+        [out, *torch.autograd.grad(out.square().sum(), [*model.parameters()])]
+        for out in map(model, (batch, whole))
+    ]
+    torch.testing.assert_close(*results, atol=1e-5, rtol=1e-4)
+
+
 def test_every_pool_starts_from_the_same_backbone():
     starts = []
     for pool in POOLS:

@@ -73,5 +73,6 @@ def test_a_read_only_install_caches_in_the_users_folder(monkeypatch, tmp_path):
 def test_narrower_vectors(cpu, features):
     command = (
         "-m pytest -q -p no:cacheprovider tests/ops/test_sort.py tests/ops/test_sort_properties.py"
+        " tests/ops/test_products.py"
     )
     run_python(*command.split(), NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES=features)

@@ -46,6 +46,8 @@ class _SymmetricProduct(torch.autograd.Function):
 class GCNLayer(nn.Module):
     """`GCNConv` (Kipf and Welling, 2017)."""
 
+    input_weight = "lin.weight"
+
     def __init__(self, in_channels: int, out_channels: int) -> None:
         super().__init__()
         self.lin = nn.Linear(in_channels, out_channels)
@@ -58,6 +60,8 @@ class GCNLayer(nn.Module):
 
 class GATLayer(nn.Module):
     """`GATConv` with one head (Veličković et al., 2018)."""
+
+    input_weight = "weight"
 
     def __init__(self, in_channels: int, out_channels: int) -> None:
         super().__init__()
@@ -77,6 +81,8 @@ class GATLayer(nn.Module):
 
 class GINLayer(nn.Module):
     """`GINConv` with epsilon 0 (Xu et al., 2019), and the PSWE paper's hidden width."""
+
+    input_weight = "mlp.0.weight"
 
     def __init__(self, in_channels: int, out_channels: int) -> None:
         super().__init__()
@@ -105,6 +111,8 @@ class BondGINLayer(GINLayer):
 class MLPLayer(nn.Module):
     """A linear map of each node by itself. It ignores the edges."""
 
+    input_weight = "lin.weight"
+
     def __init__(self, in_channels: int, out_channels: int) -> None:
         super().__init__()
         self.lin = nn.Linear(in_channels, out_channels)
@@ -120,6 +128,7 @@ class ISABLayer(nn.Module):
         super().__init__()
         same = in_channels == out_channels
         self.lin = nn.Identity() if same else nn.Linear(in_channels, out_channels)
+        self.input_weight = None if same else "lin.weight"
         self.isab = ISAB(out_channels, num_inducing_points=16, heads=math.gcd(4, out_channels))
 
     def forward(self, x: Tensor, batch: Batch) -> Tensor:
@@ -141,6 +150,7 @@ class UsersLayer(nn.Module):
 
 
 # Each takes the input and the output width, and makes a layer called as `layer(x, batch)`.
+# Its `input_weight` names the matrix through which alone it sees the columns of `x`, if any.
 BACKBONES: dict[str, Callable[[int, int], nn.Module]] = {
     "gcn": GCNLayer,
     "gat": GATLayer,

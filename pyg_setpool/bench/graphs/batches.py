@@ -22,6 +22,7 @@ class Batch(NamedTuple):
     norm: Tensor  # [entries], GCN's weights: 1 / sqrt(degree of row x degree of column)
     bonds: Tensor | None  # [edges, 3], in the order of `edge_index`
     filled: Tensor | None  # [B], whether a graph has nodes; None if all do
+    columns: Tensor | None = None  # the features that x holds, if it leaves out some that are 0
 
     def rows(self) -> Tensor:
         return torch.repeat_interleave(self.rowptr.diff(), output_size=len(self.col))
@@ -48,7 +49,7 @@ class Batcher:
         entries, rowptr = gather_ranges(self.rowptr, nodes)
         graph = np.arange(len(ids)).repeat(np.diff(ptr))
         col = np.arange(len(nodes)).repeat(np.diff(rowptr)) + self.hop[entries]
-        x, y = self.features.dense(nodes), self.graphs.y[ids]
+        (x, columns), y = self.features.narrowed(nodes), self.graphs.y[ids]
         bonds, filled = self.graphs.bonds, np.diff(ptr) > 0
         if bonds is not None:
             bonds = bonds[gather_ranges(self.graphs.adjacency.indptr, nodes)[0]]
@@ -61,6 +62,7 @@ class Batcher:
             self.norm[entries],
             bonds,
             None if all(filled) else filled,
+            columns,
         )
         tensors: list[Any] = [
             a if a is None else torch.from_numpy(a).to(self.device) for a in arrays

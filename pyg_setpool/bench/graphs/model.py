@@ -1,6 +1,7 @@
 """The network in which the pools are compared."""
 
 from torch import Tensor, nn
+from torch.func import functional_call
 
 from pyg_setpool.bench.graphs.backbones import choose_layer
 from pyg_setpool.bench.graphs.batches import Batch
@@ -17,6 +18,7 @@ class Network(nn.Module):
         super().__init__()
         hidden, molecules = settings.hidden, settings.features == "atoms"
         layer = choose_layer(settings.backbone, bonds=molecules)
+        self.in_channels = in_channels
         self.encoder = atom_encoder(hidden) if molecules else nn.Identity()
         widths = [hidden if molecules else in_channels] + [hidden] * (settings.layers - 1)
         # Built before the pool, so that one seed gives every pool the same backbone.
@@ -25,10 +27,21 @@ class Network(nn.Module):
         self.head = task.head(self.width)
 
     def encode(self, batch: Batch) -> Tensor:
-        x = self.encoder(batch.x)
-        for depth, layer in enumerate(self.layers):
-            x = layer(x.relu() if depth else x, batch)
+        x = self._first_layer(batch)
+        for layer in list(self.layers)[1:]:
+            x = layer(x.relu(), batch)
         return x
+
+    def _first_layer(self, batch: Batch) -> Tensor:
+        """A batch uses few of the one-hot degrees, so most of the first product can be left out."""
+        layer, x = self.layers[0], batch.x
+        if batch.columns is None:
+            return layer(self.encoder(x), batch)
+        if not isinstance(name := getattr(layer, "input_weight", None), str):
+            whole = x.new_zeros(len(x), self.in_channels).index_copy_(1, batch.columns, x)
+            return layer(whole, batch)
+        weight = layer.get_parameter(name).index_select(1, batch.columns)
+        return functional_call(layer, {name: weight}, (x, batch))
 
     def forward(self, batch: Batch) -> Tensor:
         x = self.encode(batch)

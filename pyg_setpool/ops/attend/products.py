@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pyg_setpool.ops.attend import launch
 from pyg_setpool.ops.attend.tiles import Tiles
 from pyg_setpool.ops.gradients import save_inputs
 from pyg_setpool.ops.precision import without_autocast
@@ -37,6 +38,8 @@ def _records() -> bool:
 
 
 def _weighted_sums(weights: Tensor, values: Tensor, tiles: Tiles) -> Tensor:
+    if tiles.by_kernel and launch.can_take(weights, values):
+        return launch.weighted_sums(weights, values, tiles.ptr)
     with without_autocast(values):
         if tiles.spans is not None:
             left, right = weights.permute(1, 2, 0), values.transpose(0, 1)
@@ -50,6 +53,8 @@ def _weighted_sums(weights: Tensor, values: Tensor, tiles: Tiles) -> Tensor:
 
 
 def _set_products(x: Tensor, matrices: Tensor, tiles: Tiles) -> Tensor:
+    if tiles.by_kernel and launch.can_take(x, matrices):
+        return launch.set_products(x, matrices, tiles.ptr)
     with without_autocast(x):
         if tiles.spans is None:
             if not tiles.even:

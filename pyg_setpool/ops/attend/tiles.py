@@ -2,8 +2,8 @@
 
 The reference cuts the sets into tiles of one length, at most their mean size, so that one batched
 product serves them all. Only a set's last tile has spare rows. Equally large sets are their own
-tiles, and large sets on the CPU go to BLAS one by one; neither copies anything. Compiled
-code for the CPU leaves that choice to run time.
+tiles. On the CPU, small sets go to a Numba kernel and large ones to BLAS, one by one, and nothing
+is copied. Compiled code for the CPU leaves that choice to run time.
 """
 
 from itertools import pairwise
@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from pyg_setpool.ops.backend import reference_is_requested
+from pyg_setpool.ops.backend import choose_backend, reference_is_requested
 from pyg_setpool.ops.precision import sum_sets
 from pyg_setpool.segments import Segments, values_are_readable
 
@@ -47,6 +47,8 @@ class Tiles:
             torch.compiler.is_compiling() and self.ptr.is_cpu and not reference_is_requested()
         )
         self.spans, readable = None, may_read_sizes(segments)
+        large = goes_set_by_set(segments, num_rows)
+        self.by_kernel = readable and not large and choose_backend(self.ptr.device) == "numba"
         # An exported program may be given no rows, and an even layout has no maximum of none.
         single = statically_known_true(self.num_sets == 1) and not torch.compiler.is_exporting()
         if single or statically_known_true(num_rows == 0):
@@ -61,7 +63,7 @@ class Tiles:
         self.index, place = segments.locate(num_rows)
         if self.deferred:
             return
-        if goes_set_by_set(segments, num_rows):
+        if large or self.by_kernel:  # whatever the kernel cannot take goes set by set too
             self.spans = [slice(*span) for span in pairwise(segments.ptr.tolist())]
             return
 

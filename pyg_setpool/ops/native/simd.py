@@ -224,3 +224,18 @@ def add(_: Any, left: Any, right: Any) -> Any:
 def mul(_: Any, left: Any, right: Any) -> Any:
     """A vector times a vector or a scalar."""
     return _arithmetic("fmul", left, right)
+
+
+@intrinsic
+def add_product(_: Any, total: Any, vector: Any, scalar: Any) -> Any:
+    """``total + vector * scalar``, in one instruction where the CPU has it."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = args[0].type
+        name = f"llvm.fmuladd.v{kind.count}{kind.element.intrinsic_name}"
+        function = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(kind, [kind] * 3), name
+        )
+        return builder.call(function, [args[1], splat(builder, args[2], kind.count), args[0]])
+
+    return total(total, total, total.dtype), emit

@@ -1,0 +1,103 @@
+"""The Numba kernel of the two products. It spares small sets the copies into tiles and back."""
+
+from typing import Any
+
+import numpy as np
+
+from pyg_setpool.ops.native.jit import helper, inline, kernel
+from pyg_setpool.ops.native.simd import (
+    add,
+    add_product,
+    keep_alive,
+    lanes,
+    load,
+    load_part,
+    pointer,
+    shift,
+    store_part,
+    zeros,
+)
+
+_DEPTH = 256  # terms that are summed at a time, which bounds both rounding and the cache in use
+
+
+@inline
+def _put(c: Any, offset: int, width: int, value: Any, more: bool) -> None:
+    store_part(c, offset, width, add(value, load_part(c, offset, width)) if more else value)
+
+
+@helper
+def _block(a: Any, b: Any, c: Any, shape: Any, steps: Any, more: bool) -> None:
+    """Up to four rows of the product, two vectors at a time. Missing rows repeat the last."""
+    (rows, depth, columns), (a_row, a_term, b_term, c_row), width = shape, steps, lanes(c)
+    i1, i2, i3 = min(1, rows - 1), min(2, rows - 1), rows - 1
+    a1, a2, a3 = shift(a, i1 * a_row), shift(a, i2 * a_row), shift(a, i3 * a_row)
+    j = 0
+    while j < columns:
+        s0 = s1 = s2 = s3 = t0 = t1 = t2 = t3 = zeros(c)
+        pair, part = columns - j >= 2 * width, min(width, columns - j)
+        if pair:
+            for k in range(depth):
+                u, v, at = load(b, k * b_term + j), load(b, k * b_term + j + width), k * a_term
+                s0, t0 = add_product(s0, u, a[at]), add_product(t0, v, a[at])
+                s1, t1 = add_product(s1, u, a1[at]), add_product(t1, v, a1[at])
+                s2, t2 = add_product(s2, u, a2[at]), add_product(t2, v, a2[at])
+                s3, t3 = add_product(s3, u, a3[at]), add_product(t3, v, a3[at])
+        else:
+            for k in range(depth):
+                u, at = load_part(b, k * b_term + j, part), k * a_term
+                s0, s1 = add_product(s0, u, a[at]), add_product(s1, u, a1[at])
+                s2, s3 = add_product(s2, u, a2[at]), add_product(s3, u, a3[at])
+        for _ in range(1 + pair):
+            _put(c, j, part, s0, more)
+            if rows > 1:
+                _put(c, c_row + j, part, s1, more)
+            if rows > 2:
+                _put(c, 2 * c_row + j, part, s2, more)
+            if rows > 3:
+                _put(c, 3 * c_row + j, part, s3, more)
+            s0, s1, s2, s3, j = t0, t1, t2, t3, j + width
+
+
+@helper
+def _multiply(a: Any, b: Any, c: Any, shape: Any, steps: Any, b_column: int, room: Any) -> None:
+    """``c = a @ b``. The columns of ``c`` are adjacent; those of ``b`` are made so, in ``room``."""
+    (rows, depth, columns), (a_row, a_term, b_term, c_row) = shape, steps
+    for start in range(0, max(depth, 1), _DEPTH):
+        terms, right, step = min(_DEPTH, depth - start), shift(b, start * b_term), b_term
+        if b_column != 1:
+            for j in range(columns):
+                for k in range(terms):
+                    room[k * columns + j] = right[k * b_term + j * b_column]
+            right, step = room, columns
+        for i in range(0, rows, 4):
+            left, out = shift(a, i * a_row + start * a_term), shift(c, i * c_row)
+            block = min(4, rows - i), terms, columns
+            _block(left, right, out, block, (a_row, a_term, step, c_row), start > 0)
+
+
+@kernel
+def multiply_sets(
+    a: Any, b: Any, c: Any, steps: Any, sizes: Any, ptr: Any, sums: bool, first: int, last: int
+) -> None:
+    """A product for each group of the sets from ``first`` up to ``last``.
+
+    The arrays give only their addresses, and ``steps`` their strides. With ``sums``, the operands
+    are those of ``weighted_sums``, and otherwise those of ``set_products``.
+    """
+    (p, q, r), (groups, slots, width) = steps, sizes
+    room = np.empty(_DEPTH * max(slots, width), c.dtype)
+    for s in range(first, last):
+        start, rows = ptr[s], ptr[s + 1] - ptr[s]
+        if sums:
+            at_b, at_c, shape = start, s, (slots, rows, width)
+            strides = p[2], p[0], q[0], r[2]
+        else:
+            at_b, at_c, shape = s, start, (rows, width, slots)
+            strides = p[0], p[2], q[3], r[0]
+        for g in range(groups if sums or rows else 0):
+            left = shift(pointer(a), start * p[0] + g * p[1])
+            right = shift(pointer(b), at_b * q[0] + g * q[1])
+            out = shift(pointer(c), at_c * r[0] + g * r[1])
+            _multiply(left, right, out, shape, strides, q[2], pointer(room))
+    keep_alive(room)
