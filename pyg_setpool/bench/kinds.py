@@ -15,7 +15,7 @@ from pyg_setpool.bench.problem import Problem
 from pyg_setpool.bench.rows import group_records
 from pyg_setpool.bench.settings import Settings
 from pyg_setpool.bench.store import Record, Row
-from pyg_setpool.bench.tables import Table, comparable, make_tables
+from pyg_setpool.bench.tables import Table, comparable, explain_spread, make_tables
 
 KINDS = {kind.name: kind for kind in (ClusteringKind(), CloudKind(), ImageKind(), GraphKind())}
 
@@ -39,7 +39,7 @@ def make_problems(
 def all_tables(rows: list[Row], records: list[Record]) -> list[Table]:
     tables = make_tables(rows)
     for kind, title, group, folds in by_kind(rows, records):
-        tables += kind.tables(title, group, folds)
+        tables += [explain_spread(table, group) for table in kind.tables(title, group, folds)]
     return tables
 
 

@@ -3,6 +3,8 @@
 from collections import Counter, defaultdict
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from pyg_setpool.bench.metrics import METRICS
 from pyg_setpool.bench.store import Row
 
@@ -18,7 +20,23 @@ class Table(NamedTuple):
 
 
 def make_tables(rows: list[Row]) -> list[Table]:
-    return [_table(title, group) for title, group in comparable(rows)]
+    return [explain_spread(_table(title, group), group) for title, group in comparable(rows)]
+
+
+def spread(metric: str, scores: Any) -> str:
+    """The mean of one score a fold, with their standard deviation if there are several."""
+    show = METRICS[metric].show
+    return show(np.mean(scores)) + f" ± {show(np.std(scores))}" * (len(scores) > 1)
+
+
+def explain_spread(table: Table, rows: list[Row]) -> Table:
+    """Notes what ± means, if the table of these `rows` shows any."""
+    if not any("±" in cell for line in table.lines for cell in line[table.names :]):
+        return table
+    over = ["folds"] * (rows[0]["settings"]["folds"] > 1)
+    over += ["seeds"] * any(len(row["seeds"]) > 1 for row in rows)
+    note = f"± is the standard deviation over {' and '.join(over)}."
+    return table._replace(notes=[*table.notes, note])
 
 
 def comparable(rows: list[Row]) -> list[tuple[str, list[Row]]]:
@@ -107,8 +125,7 @@ def _score(row: Row) -> str:
     if row["mean"] is None:
         counts = Counter(problem["status"] for problem in row["problems"])
         return ", ".join(f"{count} fold(s) {status}" for status, count in counts.items())
-    show = METRICS[row["metric"]].show
-    return show(row["mean"]) + (f" ± {show(row['std'])}" if len(row["scores"]) > 1 else "")
+    return spread(row["metric"], row["scores"])
 
 
 def _difference(row: Row) -> str:

@@ -139,3 +139,11 @@ def test_tensorboard_has_each_epoch_once_after_resuming(run, tmp_path, monkeypat
         (content,) = log.PluginTagToContent("hparams").values()
         settings = parse_session_start_info_plugin_data(content).hparams
         assert (settings["lr"].number_value, settings["dataset"].string_value) == (0.02, "PATHS")
+
+
+@pytest.mark.parametrize(("seed", "over"), [("0", "folds"), ("0,1", "folds and seeds")])
+def test_tables_say_what_the_spread_is(run, tmp_path, seed, over):
+    run(epochs=1, seed=seed, out=tmp_path)
+    note = f"± is the standard deviation over {over}."
+    assert note in command(tmp_path, "--no-plots").stdout
+    assert note in (tmp_path / "report/results.md").read_text("utf-8")

@@ -8,7 +8,7 @@ from pyg_setpool.bench.clouds.studies import SCORES, Model, gather, having
 from pyg_setpool.bench.kind import Folds
 from pyg_setpool.bench.metrics import METRICS
 from pyg_setpool.bench.store import Row
-from pyg_setpool.bench.tables import Table
+from pyg_setpool.bench.tables import Table, spread
 
 _HEADINGS = [METRICS[key].heading for key in SCORES]
 
@@ -26,10 +26,10 @@ def study_tables(title: str, rows: list[Row], folds: Folds) -> Iterator[Table]:
 
     if corrupted := having("corruptions", models):
         lines = [
-            [model.label, str(severity or "clean"), *cells]
+            [model.label, str(severity or "clean")]
+            + [_cell(key, model.by_severity(key)[severity]) for key in SCORES]
             for model in corrupted
             for severity in model.by_severity("nll")
-            for cells in [[_cell(key, model.by_severity(key)[severity]) for key in SCORES]]
         ]
         headings, note = ["Model", "Severity", *_HEADINGS], "Means over the corruptions."
         yield Table(f"{title}: by severity", headings, 1, lines, [note, *notes])
@@ -63,6 +63,4 @@ def _cells(model: Model, part: str, **where: object) -> list[str]:
 
 
 def _cell(key: str, values: np.ndarray) -> str:
-    """The mean and the deviation over folds."""
-    show, means = METRICS[key].show, values.mean(axis=1)
-    return show(means.mean()) + (f" ± {show(means.std())}" if len(means) > 1 else "")
+    return spread(key, values.mean(axis=1))

@@ -1,6 +1,7 @@
 """What each fold's study found, as tables."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from pyg_setpool.bench.kind import Folds
 from pyg_setpool.bench.metrics import METRICS
 from pyg_setpool.bench.store import Row
-from pyg_setpool.bench.tables import Table, labels
+from pyg_setpool.bench.tables import Table, labels, spread
 from pyg_setpool.data.mixtures import STREAMS
 
 TRUTHS = {"generated": "the true mixtures", "classes": "the classes' own Gaussians"}
@@ -60,8 +61,7 @@ def _numbers(lines: list[tuple[str, Cells]]) -> list[str]:
 
 
 def _spread(score: str) -> Callable[[Any], str]:
-    show = METRICS[score].show
-    return lambda values: show(values.mean()) + f" ± {show(values.std())}" * (len(values) > 1)
+    return partial(spread, score)
 
 
 def _table(
