@@ -12,6 +12,13 @@ MISSING = {"", "NA", "N/A", "n/a", "#N/A", "nan", "NaN", "NULL", "null", "?"}  #
 _TRUTH = {"true": 1.0, "false": 0.0}
 
 
+class _Written(float):
+    """A number that may be a code, which a float would lose: section 1.10 is not section 1.1."""
+
+    __slots__ = ("text",)
+    text: str
+
+
 def parse(value: Any, decimal_comma: bool = False) -> float | str:
     """A number, NaN for a missing value, or else text."""
     if isinstance(value, numbers.Real | np.bool_):
@@ -20,11 +27,14 @@ def parse(value: Any, decimal_comma: bool = False) -> float | str:
     if value is None or text in MISSING:
         return np.nan
     number = text.replace("\N{MINUS SIGN}", "-")
+    if "_" in text:  # Python alone would read the name 1_2 as twelve
+        return text
     try:
-        # Python alone would read the name 1_2 as twelve.
-        return text if "_" in text else float(number.replace(",", ".") if decimal_comma else number)
+        cell = _Written(number.replace(",", ".") if decimal_comma else number)
     except ValueError:
         return _TRUTH.get(text.lower(), text)
+    cell.text = text
+    return float(cell) if cell.is_integer() and abs(cell) < 1e15 else cell
 
 
 def find_name(wanted: str, names: Collection[str]) -> str | None:
@@ -40,4 +50,17 @@ def is_text(cells: np.ndarray) -> np.ndarray:
 
 
 def spell(cell: float | str) -> str:
-    return cell if isinstance(cell, str) else f"{cell:.15g}"
+    if isinstance(cell, _Written):
+        return cell.text
+    return cell if isinstance(cell, str) else f"{cell + 0:.15g}"  # -0 is 0
+
+
+def categories(column: np.ndarray) -> tuple[tuple[str, ...], np.ndarray]:
+    """The distinct cells, spelled and sorted, and each cell's place among them.
+
+    Whole numbers are compared as numbers, so 1 is 1.0. All else is compared as it was written.
+    """
+    numeric = not is_text(column).any()
+    keys = [(cell if numeric else 0, spell(cell)) for cell in column.tolist()]
+    places = {key: place for place, key in enumerate(sorted(set(keys)))}
+    return tuple(name for _, name in places), np.array([places[key] for key in keys], np.int64)

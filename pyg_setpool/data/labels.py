@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pyg_setpool.data.cells import FLOAT32_MAX, find_name, is_text, spell
+from pyg_setpool.data.cells import FLOAT32_MAX, categories, find_name, is_text, spell
 from pyg_setpool.data.errors import DataError, quote, quote_all
 
 Blame = Callable[[int, str], DataError]  # the error for a row, with its place
@@ -79,12 +79,10 @@ def read_labels(cells: np.ndarray, task: str | None, blame: Blame) -> dict[str, 
 
     if not single:
         raise blame(0, f"expected one class, found {cells.shape[1]} labels. Keep one of them.")
-    column = np.array([spell(cell) for cell in cells[:, 0]], object) if text.any() else values[:, 0]
-    distinct, y = np.unique(column, return_inverse=True)
-    classes = tuple(map(spell, distinct))
+    classes, y = categories(cells[:, 0])
     if task is None:
         _check_plausible(classes, y, blame)
-    return {"task": chosen, "y": y.astype(np.int64), "classes": classes}
+    return {"task": chosen, "y": y, "classes": classes}
 
 
 def _check_plausible(classes: tuple[str, ...], y: np.ndarray, blame: Blame) -> None:

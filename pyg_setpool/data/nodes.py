@@ -8,7 +8,7 @@ from typing import Any
 import networkx as nx
 import numpy as np
 
-from pyg_setpool.data.cells import FLOAT32_MAX, is_text, parse, spell
+from pyg_setpool.data.cells import FLOAT32_MAX, categories, is_text, parse, spell
 from pyg_setpool.data.errors import DataError, quote, quote_all
 from pyg_setpool.data.graphs import sizes_to_ptr, undirected_adjacency
 from pyg_setpool.data.labels import Blame
@@ -105,7 +105,6 @@ def _column(key: Hashable, values: list[Any], blame: Blame) -> tuple[str, np.nda
     if str(key).lower() not in _CATEGORIES and text.mean() < 0.5:
         require(~text, ", where other nodes have numbers. Correct it.")
         return "attributes", numbers.astype(np.float32)
-    columns = np.vectorize(spell, otypes=[object])(cells) if text.any() else numbers
-    codes = np.stack([np.unique(c, return_inverse=True)[1] for c in columns.T], axis=1)
+    codes = np.stack([categories(column)[1] for column in cells.T], axis=1)
     # A value that never repeats names its node. As a feature, it would be one column a node.
     return ("ignored", None) if codes.max() + 1 == len(codes) > 1 else ("labels", codes)

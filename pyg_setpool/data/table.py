@@ -84,11 +84,12 @@ class Table:
         )
         return cells
 
-    def parsed(self) -> np.ndarray:
-        """The cells [rows, columns], each as `parse` gives it."""
-        if self._plain is not None:
+    def parsed(self, spelled: bool = False) -> np.ndarray:
+        """The cells [rows, columns], as `parse` gives them. Only `spelled` ones can be classes
+        such as 1.1 and 1.10: the quick ways give bare numbers."""
+        if self._plain is not None and not spelled:
             return self._plain
-        if self._delimiter == ",":  # ogbg-molpcba has 56 million cells, many of them empty
+        if self._delimiter == "," and not spelled:  # ogbg-molpcba has 56 million cells, many empty
             rows = [f",{row},".replace(",,", ",nan,").replace(",,", ",nan,") for row in self._rows]
             with suppress(ValueError):
                 return np.loadtxt(

@@ -31,7 +31,7 @@ def read_tu(path: Path, task: str | None = None) -> Graphs:
     labels = labels.with_gaps(graph.max())
     if labels.path.lower().endswith("_graph_attributes.txt"):
         task = task or "regression"
-    targets = read_labels(labels.parsed(), task, labels.error)
+    targets = read_labels(labels.parsed(spelled=task == "classification"), task, labels.error)
     indicator.require(
         graph <= len(labels),
         f"graph {{}} has no label: {labels.path} has {len(labels)} rows. Give it one row a graph.",

@@ -6,7 +6,7 @@ import pytest
 from pyg_setpool.data.datasets import load_dataset
 from pyg_setpool.data.errors import DataError
 from pyg_setpool.data.graphs import Fold
-from tests.data.samples import paths, write_tu
+from tests.data.samples import paths, toy_networkx, write_folder, write_tu
 
 
 def load(folder, labels, task=None):
@@ -72,3 +72,36 @@ def test_the_digest_covers_each_field(tmp_path):
         {"bonds": ids},
     ]
     assert len({replace(graphs, **change).digest() for change in changes}) == len(changes)
+
+
+@pytest.mark.parametrize("source", ["tu", "csv", "networkx"])
+@pytest.mark.parametrize(
+    ("labels", "classes", "y"),
+    [
+        (["1.10", "1.1", "10.5"], ("1.1", "1.10", "10.5"), [1, 0, 2]),
+        (["1.10", "1.1", "other"], ("1.1", "1.10", "other"), [1, 0, 2]),
+        (["10", "2.0", "2"], ("2", "10"), [1, 0, 0]),
+        (["-0", "0", "1"], ("0", "1"), [0, 0, 1]),
+        ([f"{10**17}", f"{10**17 + 1}", "1"], ("1", f"{10**17}", f"{10**17 + 1}"), [1, 2, 0]),
+    ],
+)
+def test_only_whole_numbers_have_several_spellings(tmp_path, source, labels, classes, y):
+    data = toy_networkx()
+    for graph, label in zip(data, labels, strict=True):
+        graph.graph["label"] = label
+    if source == "tu":
+        data = write_tu(tmp_path, graph_labels="\n".join(labels))
+    elif source == "csv":
+        data = write_folder(tmp_path, labels="file,label\ng1,{}\ng2,{}\ng10,{}".format(*labels))
+    graphs = load_dataset(data, task="classification")
+    assert (graphs.classes, graphs.y.tolist()) == (classes, y)
+
+
+def test_codes_on_nodes_stay_apart():
+    data = toy_networkx()
+    for graph in data:
+        for node in graph:
+            graph.nodes[node]["element"] = graph.nodes[node]["type"] = ("1.1", "1.10", "2")[node]
+    graphs = load_dataset(data)
+    assert graphs.node_labels.T.tolist() == [[0, 1, 2, 0, 1, 0, 1]]
+    assert graphs.attributes[:3, 2].tolist() == pytest.approx([1.1, 1.1, 2])
