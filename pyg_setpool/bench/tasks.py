@@ -20,6 +20,7 @@ class Task:
 
     def __init__(self, y_train: np.ndarray, classes: tuple[str, ...]) -> None:
         self.classes, self.outputs = classes, len(classes) or y_train.shape[1]
+        self.targets: tuple[str, ...] = ()  # the names of several outputs; without, their numbers
 
     def head(self, width: int) -> nn.Module:
         return nn.Linear(width, self.outputs)
@@ -75,7 +76,7 @@ class Binary(Task):
         return {"rocauc": float(np.mean(areas)), "nll": self.loss(out, y).item(), "ece": ece}
 
     def columns(self, out: Tensor, y: Tensor) -> Columns:
-        return _by_task(label=y, probability=out.sigmoid())
+        return _by_task(self.targets, label=y, probability=out.sigmoid())
 
 
 class Regression(Task):
@@ -101,7 +102,7 @@ class Regression(Task):
         return {"rmse": rmse.item(), "mae": error.abs().mean().item()}
 
     def columns(self, out: Tensor, y: Tensor) -> Columns:
-        return _by_task(label=y, prediction=out)
+        return _by_task(self.targets, label=y, prediction=out)
 
 
 TASKS: dict[str, type[Task]] = {
@@ -129,11 +130,11 @@ class _ScaledLinear(nn.Linear):
         return super().forward(x) * self.scale + self.shift
 
 
-def _by_task(**tables: Tensor) -> Columns:
+def _by_task(targets: tuple[str, ...], **tables: Tensor) -> Columns:
     return {
         name if table.size(1) == 1 else f"{name}_{task}": _numbers(column)
         for name, table in tables.items()
-        for task, column in enumerate(table.T)
+        for task, column in zip(targets or range(table.size(1)), table.T, strict=True)
     }
 
 

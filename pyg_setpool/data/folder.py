@@ -40,14 +40,15 @@ def read_folder(
     columns = sheet.by_graph(names, "label")
     chosen = choose_target(list(columns), target, sheet.path)
     cells = np.array([[sheet.parse(cell) for cell in columns[key]] for key in chosen], object).T
-    targets = read_labels(cells, task, sheet.error)
+    labels = read_labels(cells, task, sheet.error)
     notify(f"{name}: labels from {', '.join(map(repr, chosen))} in {sheet.path}")
     return Graphs(
         name=name,
         names=names,
         columns={key: tuple(column) for key, column in columns.items()},
+        targets=tuple(chosen),
         **flatten(name, list(sources.values()), notify),
-        **targets,
+        **labels,
     )
 
 

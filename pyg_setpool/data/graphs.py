@@ -43,6 +43,7 @@ class Graphs:
     atoms: np.ndarray | None = None  # [N, 9], int64, for `ogb.atom_encoder`
     bonds: np.ndarray | None = None  # [entries, 3], int64, in the order of `adjacency.indices`
     columns: dict[str, tuple[str, ...]] = field(default_factory=dict)  # for `read_groups`
+    targets: tuple[str, ...] = ()  # what the user calls the columns of `y`, if each has a name
 
     def __post_init__(self) -> None:
         if not self.names:
@@ -65,7 +66,7 @@ class Graphs:
         return gather_ranges(self.ptr, ids)[0]
 
     def digest(self) -> str:
-        """A hash of all but `name` and `columns`. Whoever uses groups hashes the folds too."""
+        """A hash of all but `name`, `columns` and `targets`. Groups are hashed with the folds."""
         edges = self.adjacency.indptr.astype(np.int64), self.adjacency.indices.astype(np.int64)
         features = self.attributes, self.node_labels, self.atoms, self.bonds
         sha = hashlib.sha256(ascii((self.task, self.classes, self.names, self.ogb_name)).encode())

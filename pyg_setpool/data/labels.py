@@ -23,7 +23,7 @@ def choose_target(names: Sequence[str], target: Sequence[str], place: str) -> li
             raise DataError(
                 f"{place} has no {quote_all(unknown)}. Choose --target from {quote_all(names)}."
             )
-        return [find_name(name, names) or name for name in target]
+        return list(dict.fromkeys(find_name(name, names) or name for name in target))
     endings = {name: match[1] for name in names if (match := LABEL.fullmatch(name))}
     plain = [name for name, ending in endings.items() if not ending]  # label, beside label_text
     if endings and len(plain) < 2:

@@ -64,6 +64,7 @@ def read_objects(
     return Graphs(
         name=name,
         columns={key: tuple(column) for key, column in columns.items() if any(column)},
+        targets=tuple(chosen) if all(part.shape[1] == 1 for part in cells) else (),
         **fields,
         **read_labels(np.hstack(cells), task, blame),
     )

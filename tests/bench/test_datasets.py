@@ -79,6 +79,23 @@ def test_two_tasks_with_missing_labels(run, tmp_path):
     assert row["scores"][0] == pytest.approx(np.mean(areas), abs=1e-3)
 
 
+@pytest.mark.parametrize("source", ["networkx", "folder"])
+def test_saved_columns_have_the_users_names(run, tmp_path, source):
+    data = [nx.path_graph(2 + i) for i in range(9)]
+    lines, own = ["file,mass,charge"], tmp_path / "own"
+    own.mkdir()
+    for i, graph in enumerate(data):
+        graph.graph |= {"mass": i + 0.5, "charge": -i - 0.25}
+        nx.write_gml(graph, own / f"g{i}.gml")
+        lines.append(f"g{i},{i + 0.5},{-i - 0.25}")
+    (own / "labels.csv").write_text("\n".join(lines))
+    data = own if source == "folder" else data
+    run(dataset=data, target="charge,mass", epochs=1, out=tmp_path / "out", save=True)
+    first = predictions(tmp_path / "out")[0]
+    assert list(first)[2:] == ["label_charge", "label_mass", "prediction_charge", "prediction_mass"]
+    assert (first["label_charge"], first["label_mass"]) == ("-0.25", "0.5")
+
+
 def test_an_undefined_roc_auc_is_refused_before_training(run, epochs):
     with pytest.raises(BenchError, match="ROC-AUC is undefined"):
         run(dataset=points(lambda centre: (centre > 0).float(), 9))

@@ -80,7 +80,9 @@ class GraphProblem:
         return splits
 
     def fold(self, split: Split, device: str) -> GraphFold:
-        return GraphFold(self.graphs, self.features, self.settings, split, device)
+        fold = GraphFold(self.graphs, self.features, self.settings, split, device)
+        fold.task.targets = self.graphs.targets
+        return fold
 
     def cost(self) -> int:
         return int(self.graphs.ptr[-1]) + 1
