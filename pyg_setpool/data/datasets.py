@@ -70,13 +70,10 @@ def load_dataset(
 def holds_graphs(path: Path) -> bool:
     """Whether `path` is a whole dataset of graphs, going by file names."""
     try:
-        files = _list(path)
+        # A download of images or meshes often has a JSON file or two, beside a table.
+        return _holds_data(_list(path), graph_count=3)
     except DataError:
         return False
-    # A download of images or meshes often has a JSON file or two, beside a table.
-    several = sum(name.suffix.lower() in graph_files.SUFFIXES for name in files.names) > 2
-    labelled = several and folder.holds_labels(files)
-    return holds_tu(files) or molecules.holds_molecules(files) or labelled
 
 
 def _find(
@@ -117,6 +114,8 @@ def _list(path: Path) -> Files:
     return Files(path, (".txt", *molecules.SUFFIXES, *folder.SUFFIXES))
 
 
-def _holds_data(files: Files) -> bool:
-    labelled = folder.holds_graph_files(files) and folder.holds_labels(files)
+def _holds_data(files: Files, graph_count: int = 1) -> bool:
+    """Graph files count if there are at least `graph_count`, and labels."""
+    enough = len(files.having(*graph_files.SUFFIXES)) >= graph_count
+    labelled = enough and folder.holds_labels(files)
     return holds_tu(files) or molecules.holds_molecules(files) or labelled

@@ -57,6 +57,13 @@ class Files:
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_opened": {}}
 
+    @property
+    def title(self) -> str:
+        return normalize(self.path.resolve().name if self.path.is_dir() else self.path.stem)
+
+    def having(self, *suffixes: str) -> list[PurePosixPath]:
+        return [name for name in self.names if name.suffix.lower() in suffixes]
+
     def locate(self, name: PurePosixPath) -> str:
         return f"{self.path}/{name}"
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from pyg_setpool.data import graph_files
 from pyg_setpool.data.errors import DataError
-from pyg_setpool.data.files import Files, normalize
+from pyg_setpool.data.files import Files
 from pyg_setpool.data.graphs import Graphs
 from pyg_setpool.data.labels import choose_target, read_labels
 from pyg_setpool.data.nodes import Source, flatten
@@ -21,11 +21,11 @@ SUFFIXES = (*graph_files.SUFFIXES, *_SHEETS)
 
 
 def holds_graph_files(files: Files) -> bool:
-    return any(name.suffix.lower() in graph_files.SUFFIXES for name in files.names)
+    return bool(files.having(*graph_files.SUFFIXES))
 
 
 def holds_labels(files: Files) -> bool:
-    return any(name.suffix.lower() in _SHEETS for name in files.names)
+    return bool(files.having(*_SHEETS))
 
 
 def read_folder(
@@ -33,8 +33,7 @@ def read_folder(
 ) -> Graphs:
     """The graphs come in the order of their names, with numbers in order of size."""
     files = Files(path, SUFFIXES)
-    name = normalize(path.resolve().name if path.is_dir() else path.stem)
-    sheet = _labels_file(files)
+    name, sheet = files.title, _labels_file(files)
     sources = _sources(files)
     names = tuple(sources)
     columns = sheet.by_graph(names, "label")
@@ -53,7 +52,7 @@ def read_folder(
 
 
 def _labels_file(files: Files) -> Sheet:
-    sheets = sorted(name for name in files.names if name.suffix.lower() in _SHEETS)
+    sheets = sorted(files.having(*_SHEETS))
     found = [name for name in sheets if name.stem.lower() == "labels"] or sheets
     if not found:
         raise DataError(
@@ -70,7 +69,7 @@ def _labels_file(files: Files) -> Sheet:
 
 def _sources(files: Files) -> dict[str, Source]:
     found: dict[PurePosixPath, Source] = {}
-    for file in sorted(name for name in files.names if name.suffix.lower() not in _SHEETS):
+    for file in sorted(files.having(*graph_files.SUFFIXES)):
         place, read = files.locate(file), partial(files.read, file)
         if source := graph_files.read_graph(place, file.suffix, read):
             found[file] = source

@@ -27,13 +27,6 @@ class Tree(Files):
             if name.suffix.lower() in suffixes and not any(map(_is_hidden, name.parts))
         }
 
-    @property
-    def title(self) -> str:
-        return normalize(self.path.resolve().name if self.path.is_dir() else self.path.stem)
-
-    def having(self, *suffixes: str) -> list[PurePosixPath]:
-        return [name for name in self.names if name.suffix.lower() in suffixes]
-
     def digest(self, names: Iterable[PurePosixPath]) -> str:
         """A hash of the bytes of these files, in this order."""
         sha = hashlib.sha256()

@@ -1,7 +1,6 @@
 """Small meshes and folders, written by the tests that read them."""
 
 import io
-import os
 import shutil
 from pathlib import Path
 
@@ -35,10 +34,3 @@ def encode(pixels, format="PNG", mode=None, **options):
 
 def grey(level, height=8, width=8):
     return encode(np.full((height, width), level, np.uint8))
-
-
-def real(name):
-    path = Path(os.environ.get("PYG_SETPOOL_DATA", ""), name)
-    if "PYG_SETPOOL_DATA" not in os.environ or not path.exists():
-        pytest.skip(f"set PYG_SETPOOL_DATA to a folder that holds {name}")
-    return path

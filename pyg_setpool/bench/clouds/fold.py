@@ -16,6 +16,7 @@ from pyg_setpool.bench.labelled import LabelledFold
 from pyg_setpool.bench.metrics import reliability
 from pyg_setpool.bench.problem import Scores, Split
 from pyg_setpool.bench.settings import Settings
+from pyg_setpool.bench.slot_dropout import drops_slots
 from pyg_setpool.bench.tasks import Classification
 from pyg_setpool.data.clouds import AUGMENTATIONS, Clouds, fixed_sample, subsample
 
@@ -63,7 +64,7 @@ class CloudFold(LabelledFold):
             confidence, predicted = out.softmax(1).max(1)
             bins = reliability(confidence.numpy(), predicted.numpy() == y)
             study["sizes"].append({"points": size, **self._scores(out, y), **bins})
-            if model.drops_slots:
+            if drops_slots(model.pool):
                 study["dropout"] += self._dropout(model, points, y, size)
         corrupted = self.corruptions.tests(self.clouds, self.split.test, self.points)
         for name, severity, points, y in corrupted:

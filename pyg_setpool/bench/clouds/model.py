@@ -11,13 +11,13 @@ from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.graphs.batches import Batch
 from pyg_setpool.bench.graphs.model import Network
 from pyg_setpool.bench.settings import Settings
+from pyg_setpool.bench.slot_dropout import SAMPLES, drops_slots, sample_slots
 from pyg_setpool.bench.specs import parse
 from pyg_setpool.bench.tasks import Task
 from pyg_setpool.streaming.state import State
 from pyg_setpool.transforms import knn_graph
 
 NEIGHBOURS = 16
-SAMPLES = 10
 _GNNS = ("gcn", "gat", "gin")
 
 
@@ -30,7 +30,6 @@ class CloudNetwork(Network):
         wants_edges = "edge_index" in getattr(self.layers[0], "wanted", ())
         self.k = k if settings.backbone in _GNNS or wants_edges else None
         self.samples = settings.samples or SAMPLES
-        self.drops_slots = isinstance(self.pool, UMBCAggregation) and self.pool.slot_dropout > 0
 
     def elements(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """What the pool is given: `x` and `index`."""
@@ -38,7 +37,7 @@ class CloudNetwork(Network):
         return self.encode(batch), batch.graph
 
     def forward(self, points: Tensor) -> Tensor:  # type: ignore[override]
-        if self.drops_slots and not self.training:
+        if drops_slots(self.pool) and not self.training:
             return average(self.sample(self.state(points), self.umbc.slot_dropout, self.samples))
         return self.head(self.pool(*self.elements(points), dim_size=len(points)))
 
@@ -51,13 +50,10 @@ class CloudNetwork(Network):
         return self.umbc.update(self.umbc.init_state(len(points)), *self.elements(points))
 
     def sample(self, state: State, rate: float, count: int) -> Tensor:
-        """Logits `[count, B, classes]`. Each call drops the same slots, so that a cloud's
-        prediction does not depend on its batch."""
+        """Logits `[count, B, classes]`, with slots dropped at `rate`."""
         trained, self.umbc.slot_dropout = self.umbc.slot_dropout, rate
         try:
-            with torch.random.fork_rng(devices=[]):
-                torch.default_generator.manual_seed(0)
-                return self.head(self.umbc.sample(state, count))
+            return self.head(sample_slots(self.umbc, state, count))
         finally:
             self.umbc.slot_dropout = trained
 

@@ -14,6 +14,7 @@ from pyg_setpool.bench.clustering.scores import score_tasks
 from pyg_setpool.bench.clustering.sources import TASKS, Source
 from pyg_setpool.bench.problem import Scores, Split
 from pyg_setpool.bench.settings import Settings
+from pyg_setpool.bench.slot_dropout import drops_slots
 from pyg_setpool.data.mixtures import STREAMS, Mixture, Tasks
 
 PARTITIONS, CHUNK_SIZES = 100, (2, 4, 8, 16, 32, 64)  # appendix C
@@ -59,7 +60,7 @@ class ClusteringFold:
             "sizes": {str(size): self._score(_streamed(model), size) for size in sizes},
             "truth": {str(size): self._score(_truth, size) for size in sizes},
             "variance": self._variances(model),
-            "dropout": self._dropouts(model) if model.drops_slots else {},
+            "dropout": self._dropouts(model) if drops_slots(model.pool) else {},
         }
         return study | ({"example": self._example(model)} if self.source.width == 2 else {})
 

@@ -3,7 +3,6 @@
 import math
 from typing import cast
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch_geometric.nn import MLP, aggr
@@ -13,6 +12,7 @@ from pyg_setpool.bench.clustering.chunks import pool_in_chunks, set_index, strea
 from pyg_setpool.bench.clustering.sources import Units
 from pyg_setpool.bench.pools import make_pool
 from pyg_setpool.bench.settings import Settings
+from pyg_setpool.bench.slot_dropout import drops_slots, sample_slots
 from pyg_setpool.data.mixtures import Mixture
 
 _LEAST_DEVIATION = 0.01  # in `Units`: on a repeated element, the likelihood would have no bound
@@ -40,10 +40,6 @@ class Clusterer(nn.Module):
         outputs = components * (1 + 2 * channels) // self.parts
         self.head = MLP([width // self.parts, hidden, hidden, outputs], norm=None)
 
-    @property
-    def drops_slots(self) -> bool:
-        return isinstance(self.pool, UMBCAggregation) and self.pool.slot_dropout > 0
-
     def forward(self, x: Tensor, chunk: Tensor | None = None) -> Mixture:
         """Of the sets `x` `[B, N, D]`, seen whole or in chunks. Samples are averaged."""
         pooled = self.pooled(x, chunk)
@@ -60,10 +56,8 @@ class Clusterer(nn.Module):
     def pooled(self, x: Tensor, chunk: Tensor | None = None) -> Tensor:
         """`[samples, B, width]`, with one sample unless slot dropout is being tested."""
         h = self.encoder((x - self.centre) / self.scale)
-        if isinstance(self.pool, UMBCAggregation) and self.drops_slots and not self.training:
-            with torch.random.fork_rng(devices=[]):  # every stream drops the same slots
-                torch.default_generator.manual_seed(0)
-                return self.pool.sample(stream_state(self.pool, h, chunk), self.samples)
+        if drops_slots(self.pool) and not self.training:
+            return sample_slots(self.pool, stream_state(self.pool, h, chunk), self.samples)
         if chunk is None:
             return self.pool(h.flatten(0, 1), set_index(h), dim_size=len(h))[None]
         return pool_in_chunks(self.pool, h, chunk)[None]

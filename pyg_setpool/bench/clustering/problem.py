@@ -8,8 +8,9 @@ from pyg_setpool.bench.clustering.sources import TASKS, Source
 from pyg_setpool.bench.problem import Split
 from pyg_setpool.bench.protocols import PROTOCOLS
 from pyg_setpool.bench.settings import Settings
+from pyg_setpool.bench.slot_dropout import SAMPLES
 
-POINTS, STEPS, SAMPLES = 128, 100, 10
+POINTS, STEPS = 128, 100
 
 
 class ClusteringProblem:

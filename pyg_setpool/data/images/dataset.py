@@ -27,12 +27,8 @@ class Images:
     def __len__(self) -> int:
         return len(self.y)
 
-    def image(self, i: int, size: int | None = None) -> Tensor:
-        """RGB from 0 to 1, `[3, H, W]`. With `size`, the central square, scaled to that side."""
-        return self._decode(i, size) / 255
-
     def batch(self, ids: Iterable[int], size: int) -> Tensor:
-        """The images `ids`, `[B, 3, size, size]`, from 0 to 1."""
+        """The central squares of the images `ids`, `[B, 3, size, size]`, as RGB from 0 to 1."""
         return torch.stack(self.pixels(ids, size)) / 255
 
     def pixels(self, ids: Iterable[int], size: int) -> list[Tensor]:
@@ -49,7 +45,7 @@ class Images:
         """A hash of the files' bytes, labels and split. The first call reads every file."""
         return self._digest
 
-    def _decode(self, i: int, size: int | None) -> Tensor:
+    def _decode(self, i: int, size: int) -> Tensor:
         file = self.files[i]
         pixels = decode(self.tree.locate(file), self.tree.read(file), size)
         return torch.from_numpy(pixels).contiguous()

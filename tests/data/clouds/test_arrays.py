@@ -5,7 +5,8 @@ import pytest
 
 from pyg_setpool.data.clouds import read_clouds, read_modelnet_c
 from pyg_setpool.data.errors import DataError
-from tests.data.media import real, write, zipped
+from tests.data.media import write, zipped
+from tests.data.samples import real_data
 
 POINTS = np.arange(60, dtype=np.float32).reshape(4, 5, 3)
 
@@ -118,6 +119,6 @@ def test_modelnet_c(tmp_path):
 
 
 def test_real_modelnet10():
-    clouds = read_clouds(real("pointclouds/modelnet10_1024.npz"))
+    clouds = read_clouds(real_data("pointclouds/modelnet10_1024.npz"))
     assert (clouds.points.shape, clouds.is_train.sum()) == ((4899, 1024, 3), 3991)
     assert [clouds.classes[y] for y in clouds.y] == [name[:-5] for name in clouds.names]

@@ -4,7 +4,8 @@ import pytest
 from pyg_setpool.data.clouds import holds_clouds, meshes, read_clouds
 from pyg_setpool.data.clouds.off import parse_off
 from pyg_setpool.data.errors import DataError
-from tests.data.media import TETRAHEDRON, real, write, zipped
+from tests.data.media import TETRAHEDRON, write, zipped
+from tests.data.samples import real_data
 
 MESHES = {
     f"{label}/{split}/{label}_{split}.off": TETRAHEDRON
@@ -128,7 +129,7 @@ def test_paths_without_clouds(tmp_path):
 
 
 def test_real_meshes_are_read_as_trimesh_reads_them():
-    folder, trimesh = real("pointclouds/modelnet_off"), pytest.importorskip("trimesh")
+    folder, trimesh = real_data("pointclouds/modelnet_off"), pytest.importorskip("trimesh")
     assert read_clouds(folder).is_train.sum() == 4
     for file in folder.rglob("*.off"):
         vertices, triangles = parse_off("", file.read_bytes())

@@ -7,7 +7,8 @@ import torch
 from pyg_setpool.data.errors import DataError
 from pyg_setpool.data.images import holds_images, read_images
 from pyg_setpool.data.images.decode import decode
-from tests.data.media import encode, grey, real, write, zipped
+from tests.data.media import encode, grey, write, zipped
+from tests.data.samples import real_data
 
 LEVELS = np.uint8([[0, 51, 102], [153, 204, 255]]).repeat(8, 0).repeat(8, 1)
 COLOURS = np.stack([LEVELS, 255 - LEVELS, LEVELS[::-1]], axis=2)
@@ -60,7 +61,6 @@ def test_a_folder_and_its_zip_with_mixed_sizes_and_strays(tmp_path):
         assert holds_images(path)
         images = pickle.loads(pickle.dumps(read_images(path)))
         assert (images.name, listed(images)) == ("pets", {"a": ("cat", None), "b": ("dog", None)})
-        assert images.image(0).shape == (3, 9, 30)
         expected = torch.tensor([0.4, 0.2]).view(2, 1, 1, 1).expand(2, 3, 5, 5)
         torch.testing.assert_close(images.batch(np.array([1, 0]), 5), expected)
     assert read_images(folder).digest() == images.digest()
@@ -109,7 +109,7 @@ def test_a_corrupt_image_is_named_when_it_is_decoded(tmp_path, format, kept):
     content = encode(np.random.default_rng(0).integers(256, size=(64, 64), dtype=np.uint8), format)
     files = {"cat/a.png": content, "dog/b.png": content[: int(kept * len(content))]}
     images = read_images(write(tmp_path, files))
-    assert images.image(0).shape == (3, 64, 64)
+    assert images.batch([0], 64).shape == (1, 3, 64, 64)
     for call in images.check, lambda: images.batch([0, 1], 8):
         with pytest.raises(DataError, match=r"dog/b\.png.*Replace or remove"):
             call()
@@ -190,7 +190,7 @@ def test_forked_workers_share_a_zip(tmp_path):
 
 def test_real_uc_merced():
     pytest.importorskip("PIL")
-    images = read_images(real("images/UCMerced_LandUse.zip"))
+    images = read_images(real_data("images/UCMerced_LandUse.zip"))
     assert np.bincount(images.y).tolist() == [100] * 21
     assert (images.classes[1], images.is_train) == ("airplane", None)
     assert torch.equal(*images.batch([101, 102], 64))  # airplane01 and 02 are one picture
