@@ -1,6 +1,6 @@
 """The kinds of data, in the order in which they are asked whether a dataset is theirs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from pyg_setpool.bench.options import Options
 from pyg_setpool.bench.problem import Problem
 from pyg_setpool.bench.rows import group_records
 from pyg_setpool.bench.settings import Settings
+from pyg_setpool.bench.specs import parse
 from pyg_setpool.bench.store import Record, Row
 from pyg_setpool.bench.tables import Table, comparable, explain_spread, make_tables
 
@@ -24,16 +25,24 @@ def make_problems(
     source: Any, options: Options, grid: list[Settings], say: Callable[[str], None]
 ) -> list[Problem]:
     kind = next(kind for kind in KINDS.values() if kind.claims(source, options))
-    given = vars(options) | vars(grid[0])
-    for name, value in given.items():
-        users = [other.name for other in KINDS.values() if name in other.uses]
-        if users and value is not None and kind.name not in users:
-            raise BenchError(
-                f"--{name.replace('_', '-')} is for {' and '.join(users)}, but this dataset is "
-                f"taken for {kind.name}. Leave the flag out, or check --dataset and --root."
-            )
+    for name, value in (vars(options) | vars(grid[0])).items():
+        if value is not None:
+            users = [other for other in KINDS.values() if name in other.uses]
+            _check_use(f"--{name.replace('_', '-')}", users, kind)
     grid = [replace(one, backbone=one.backbone or kind.backbones[0]) for one in grid]
+    if isinstance(kind, GraphKind):  # which takes any name that is not found, and would download it
+        for name in (parse(one.backbone).name for one in grid):
+            users = [other for other in KINDS.values() if name in other.backbones]
+            _check_use(f"--backbone {name}", users, kind)
     return kind.problems(source, options, grid, say)
+
+
+def _check_use(flag: str, users: Sequence[Kind], kind: Kind) -> None:
+    if users and kind not in users:
+        raise BenchError(
+            f"{flag} is for {' and '.join(user.name for user in users)}, but this dataset is "
+            f"taken for {kind.name}. Leave the flag out, or check --dataset and --root."
+        )
 
 
 def all_tables(rows: list[Row], records: list[Record]) -> list[Table]:

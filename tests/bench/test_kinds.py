@@ -71,3 +71,9 @@ def test_stray_files_leave_graphs_graphs(run, folder):
     (folder / "weights.h5").touch()
     (folder / "logo.png").touch()
     assert run(epochs=1)[0]["num_graphs"] == 30
+
+
+def test_missing_images_are_not_looked_for_among_graphs(run, tmp_path, collection):
+    with pytest.raises(ValueError, match=r"resnet18 is for .*images.* check --dataset and --root"):
+        run(dataset="UCMerced_LandUse", root=tmp_path, backbone="resnet18(weights=frozen)")
+    assert collection.requests == []
