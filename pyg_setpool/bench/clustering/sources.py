@@ -105,8 +105,11 @@ Source = Mixtures | Classes
 
 
 def project(features: np.ndarray, width: int) -> np.ndarray:
-    """By one fixed random matrix with orthonormal columns, if `features` are wider than that."""
-    if features.shape[1] <= width:
-        return np.asarray(features)
-    matrix = np.linalg.qr(np.random.default_rng(0).normal(size=(features.shape[1], width)))[0]
+    """To at most `width` channels, by one fixed random matrix with orthonormal columns.
+
+    Narrower features are rotated too. After a ReLU, a channel may be all but constant in the
+    training classes, and any other value in a held-out class would then swamp the likelihood.
+    """
+    shape = features.shape[1], min(width, features.shape[1])
+    matrix = np.linalg.qr(np.random.default_rng(0).normal(size=shape))[0]
     return features @ matrix.astype(np.float32)

@@ -87,7 +87,15 @@ def test_the_projection_is_orthogonal_and_fixed():
     assert matrix.T @ matrix == pytest.approx(np.eye(10), abs=1e-6)
     x = np.random.default_rng(0).random((3, 40), np.float32)
     assert project(x, 10) == pytest.approx(x @ matrix, abs=1e-6)
-    assert np.array_equal(project(x, 40), x)
+
+
+@pytest.mark.parametrize("width", [40, 64])
+def test_narrow_features_keep_their_distances_and_lose_their_dead_channels(width):
+    x = np.random.default_rng(0).random((30, 40), np.float32)
+    x[:, :10] = 0
+    turned = project(x, width)
+    assert turned @ turned.T == pytest.approx(x @ x.T, abs=1e-4)
+    assert turned.std(0).min() > 0.1
 
 
 def test_an_image_folder(run, photos, tmp_path):
