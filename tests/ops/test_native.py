@@ -6,7 +6,7 @@ import torch
 from numba.core import caching
 
 from pyg_setpool import FSPoolAggregation
-from pyg_setpool.ops.native import jit, threads
+from pyg_setpool.ops.native import buffers, jit, threads
 from tests.helpers import run_python
 
 
@@ -32,6 +32,20 @@ def test_an_error_in_any_task_reaches_the_caller(run_tasks, error):
 
     with pytest.raises(error):
         run_tasks(task, 3)
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_gradient_on_huge_pages_is_an_ordinary_tensor(count, set_threads):
+    set_threads(count)
+    pool, row = FSPoolAggregation(2**14, 1), torch.randn(2**14)
+    x = torch.arange(512.0)[:, None].add(row).requires_grad_()
+    assert x.nbytes >= buffers.FRESH_BYTES
+    pool(x).sum().backward()
+    assert x.grad.data_ptr() % 64 == 0
+    assert x.grad.untyped_storage().nbytes() == x.nbytes
+    largest, smallest = pool.weight.detach().T
+    expected = smallest.lerp(largest, torch.linspace(0, 1, 512)[:, None])
+    assert (x.grad - expected).abs().max() < 1e-5
 
 
 def test_a_later_process_compiles_nothing():

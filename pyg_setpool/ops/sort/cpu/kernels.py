@@ -1,7 +1,7 @@
 """The forward and backward kernels. Each call works through one thread's share of the plan.
 
 The sets of a run share a table of one weight a rank. Scratch space is a few planes, each with one
-vector for every row of a set, and one vector for every knot of each block that the thread meets.
+vector for every row of a set, and one vector for every knot of each block that the thread keeps.
 """
 
 from typing import Any
@@ -30,7 +30,7 @@ from pyg_setpool.ops.native.simd import (
 from pyg_setpool.ops.sort.cpu.bitonic import buffer_rows, place, sort_rows
 from pyg_setpool.ops.sort.cpu.keys import as_keys, load_keys, store_keys
 from pyg_setpool.ops.sort.cpu.plan import make_plan
-from pyg_setpool.ops.sort.cpu.taps import FSPOOL, fill_taps, knots_to_ranks, ranks_to_knots
+from pyg_setpool.ops.sort.cpu.taps import FSPOOL, clear, fill_taps, knots_to_ranks, ranks_to_knots
 
 _SHORT_SUM = 32  # this many terms are added in the input's precision, and their sums in float64
 
@@ -42,7 +42,8 @@ def forward(
     (channels, knots), step = weight.shape, lanes(pointer(x))
     blocks = (channels + step - 1) // step
     sets, all_rows, runs, begin, end, largest = make_plan(ptr, order, blocks, thread, threads)
-    scratch, table, weights, taps = _prepare(weight, 2 * buffer_rows(largest), largest, begin, end)
+    slots = _count_slots(end - begin, blocks)
+    scratch, table, weights, taps = _prepare(weight, 2 * buffer_rows(largest), largest, slots)
     sign = -1.0 if rule == FSPOOL else 1.0
 
     for item in range(begin, end):
@@ -50,14 +51,19 @@ def forward(
         n, count, width = runs[run, 0], runs[run, 1], min(step, channels - column)
         if item == begin or (column == 0 and n != runs[run - 1, 0]):
             fill_taps(taps, rule, n, knots)
-        knots_to_ranks(
-            taps, rule, n, knots, shift(weights, (item - begin) % blocks * knots * step), table
-        )
+        slot = (item - begin) % slots * knots * step
+        if item < begin + blocks:
+            _load_knots(shift(pointer(weight), column * knots), knots, width, shift(weights, slot))
+        knots_to_ranks(taps, rule, n, knots, shift(weights, slot), table)
         source, values = shift(pointer(x), column), shift(table, n * step)
-        skip, onward = _next_item(runs, run, len(order), column, step, channels)
+        last = column + step >= channels
+        onward, members = -column if last else step, shift(pointer(sets), runs[run, 2])
+        skip = _ahead(runs[run, 3], n * count, len(order), last)
+        hop = _ahead(runs[run, 2], count, len(sets), last)
 
         for member in range(count):
             rows = shift(pointer(all_rows), runs[run, 3] + member * n)
+            prefetch(pointer(out), members[member + hop] * channels + column + onward)
             for j in range(n):
                 prefetch(source, rows[j + skip] * channels + onward)
                 value = load_part(source, rows[j] * channels, width)
@@ -72,9 +78,9 @@ def forward(
                     value = load(values, place(values, j) * step)
                     part = add(part, mul(value, load(table, j * step)))
                 total = add(total, widen(part))
-            at = sets[runs[run, 2] + member] * channels + column
+            at = members[member] * channels + column
             store_part(pointer(out), at, width, mul(narrow(total, values), sign))
-    keep_alive((scratch, all_rows))
+    keep_alive((scratch, sets, all_rows))
 
 
 @kernel
@@ -93,8 +99,9 @@ def backward(
     (channels, knots), step = weight.shape, lanes(pointer(x))
     blocks = (channels + step - 1) // step
     sets, all_rows, runs, begin, end, largest = make_plan(ptr, order, blocks, thread, threads)
-    scratch, table, weights, taps = _prepare(weight, 4 * buffer_rows(largest), largest, begin, end)
-    sums = np.zeros((min(end - begin, blocks) * knots + 1) * step, x.dtype)
+    slots = _count_slots(end - begin, blocks)
+    scratch, table, weights, taps = _prepare(weight, 4 * buffer_rows(largest), largest, slots)
+    sums = np.empty((slots * knots + 1) * step, x.dtype)
     places = np.empty((largest + 2) * step, np.uint32)
     grad_weights, origins = align(pointer(sums)), align(pointer(places))
     descending = rule == FSPOOL
@@ -104,77 +111,73 @@ def backward(
         n, count, width = runs[run, 0], runs[run, 1], min(step, channels - column)
         if item == begin or (column == 0 and n != runs[run - 1, 0]):
             fill_taps(taps, rule, n, knots)
-        slot = (item - begin) % blocks * knots * step
+        slot = (item - begin) % slots * knots * step
+        if item < begin + blocks:
+            _load_knots(shift(pointer(weight), column * knots), knots, width, shift(weights, slot))
+            clear(shift(grad_weights, slot), knots)
         knots_to_ranks(taps, rule, n, knots, shift(weights, slot), table)
         source, target = shift(pointer(x), column), shift(pointer(grad_x), column)
         grad_table, by_row = shift(table, n * step), shift(table, 2 * n * step)
         keys = as_keys(by_row)  # they are spent by the time that by_row is written
         gap = place(keys, n)
-        skip, onward = _next_item(runs, run, len(order), column, step, channels)
+        last = column + step >= channels
+        onward, members = -column if last else step, shift(pointer(sets), runs[run, 2])
+        skip = _ahead(runs[run, 3], n * count, len(order), last)
+        hop = _ahead(runs[run, 2], count, len(sets), last)
 
         for member in range(count):
             rows = shift(pointer(all_rows), runs[run, 3] + member * n)
-            at = sets[runs[run, 2] + member] * channels + column
-            upstream = load_part(pointer(grad), at, width)
+            prefetch(pointer(grad), members[member + hop] * channels + column + onward)
+            upstream = load_part(pointer(grad), members[member] * channels + column, width)
             for j in range(n):
                 value = load_part(source, rows[j] * channels, width)
                 store_keys(keys, gap, place(keys, j), descending, j, value)
             for half in range(step // lanes(keys)):
                 sort_rows(shift(keys, half * gap * lanes(keys)), n)
             for j in range(n):
-                prefetch(source, rows[j + skip] * channels + onward)
                 value = load_keys(keys, gap, place(keys, j), descending, shift(origins, j * step))
                 earlier = load(grad_table, j * step) if member > 0 else zeros(table)
                 store(grad_table, j * step, add(earlier, mul(value, upstream)))
 
             # Undo the sort in scratch space, where scattered writes hit the cache.
             for j in range(n):
+                prefetch(source, rows[j + skip] * channels + onward)
                 prefetch(target, rows[j + skip] * channels + onward)
                 for lane in range(step):
                     as_bits(by_row)[origins[j * step + lane]] = as_bits(table)[j * step + lane]
             for j in range(n):
                 store_part(target, rows[j] * channels, width, mul(load(by_row, j * step), upstream))
         ranks_to_knots(taps, rule, n, knots, grad_table, shift(grad_weights, slot))
-
-    for slot in range(min(end - begin, blocks)):
-        column = (begin + slot) % blocks * step
-        block = shift(grad_weights, slot * knots * step)
-        _transpose(
-            block,
-            step,
-            shift(pointer(grad_weight), column * knots),
-            knots,
-            knots,
-            min(step, channels - column),
-        )
-    keep_alive((scratch, all_rows, sums, places))
+        if item + blocks >= end:
+            gradients = shift(pointer(grad_weight), column * knots)
+            _transpose(shift(grad_weights, slot), step, gradients, knots, knots, width)
+    keep_alive((scratch, sets, all_rows, sums, places))
 
 
 @helper
-def _prepare(weight: Any, rows: int, largest: int, begin: int, end: int) -> Any:
+def _count_slots(items: int, blocks: int) -> int:
+    """How many blocks' knots a thread keeps: all if it comes back to them, and otherwise one."""
+    return blocks if items > blocks else 1
+
+
+@helper
+def _prepare(weight: Any, rows: int, largest: int, slots: int) -> Any:
     """Allocates scratch space. Returns the arrays that own it, then pointers to ``rows`` spare
-    vectors, to the weights of items ``begin`` on as ``[blocks, knots, lanes]``, and to taps."""
-    (channels, knots), step = weight.shape, lanes(pointer(weight))
-    blocks, num_taps = (channels + step - 1) // step, max(largest, knots)
-    slots = min(end - begin, blocks)
+    vectors, to room for weights as ``[slots, knots, lanes]``, and to taps."""
+    knots, step = weight.shape[1], lanes(pointer(weight))
+    num_taps = max(largest, knots)
     floats = np.empty((rows + slots * knots + 1) * step + 2 * num_taps, weight.dtype)
-    left = np.zeros(num_taps, np.int64)
+    left = np.empty(num_taps, np.int64)
     spare = align(pointer(floats))
     weights, low = shift(spare, rows * step), shift(spare, (rows + slots * knots) * step)
-    for slot in range(slots):
-        column, block = (begin + slot) % blocks * step, shift(weights, slot * knots * step)
-        if column + step > channels:  # stray subnormal numbers in unused lanes would be slow
-            for k in range(knots):
-                store(block, k * step, zeros(block))
-        _transpose(
-            shift(pointer(weight), column * knots),
-            knots,
-            block,
-            step,
-            min(step, channels - column),
-            knots,
-        )
     return (floats, left), spare, weights, (pointer(left), low, shift(low, num_taps))
+
+
+@helper
+def _load_knots(source: Any, knots: int, width: int, block: Any) -> None:
+    if width < lanes(block):  # stray subnormal numbers in unused lanes would be slow
+        clear(block, knots)
+    _transpose(source, knots, block, lanes(block), width, knots)
 
 
 @helper
@@ -189,9 +192,6 @@ def _transpose(
 
 
 @helper
-def _next_item(runs: Any, run: int, num_rows: int, column: int, step: int, channels: int) -> Any:
-    """How many rows and channels further on the next item lies, for prefetching."""
-    if column + step < channels:
-        return 0, step
-    length = runs[run, 0] * runs[run, 1]
-    return min(length, num_rows - runs[run, 3] - length), -column
+def _ahead(first: int, count: int, total: int, last_block: bool) -> int:
+    """How far on the next item's rows, or sets, lie from those of this one, for prefetching."""
+    return min(count, total - first - count) if last_block else 0

@@ -7,10 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pyg_setpool.ops.native.buffers import FRESH_BYTES, empty_like
 from pyg_setpool.ops.native.threads import count_threads, run_tasks
 from pyg_setpool.ops.sort.cpu import kernels
-
-_FRESH_BYTES = 2**25  # allocators recycle smaller blocks
 
 
 def forward(x: Tensor, weight: Tensor, ptr: Tensor, order: Tensor | None, rule: int) -> Tensor:
@@ -29,20 +28,21 @@ def backward(
     upstream = _array(grad)
     if upstream.shape != (len(bounds) - 1, values.shape[1]) or upstream.dtype != values.dtype:
         raise ValueError(f"Expected a gradient like the output, got {grad.dtype} {grad.shape}")
-    if threads == 1:
-        grad_x, grad_weight = x.new_empty(values.shape), np.zeros(knots.shape, knots.dtype)
-        kernels.backward(*inputs, 0, 1, upstream, grad_x.numpy(), grad_weight)
-        return grad_x, torch.from_numpy(grad_weight)
-
-    # Threads that split a set's channels would all wait for the same fresh pages, unless torch's
-    # threads have touched them, each its own.
-    split = len(upstream) < threads and x.nbytes >= _FRESH_BYTES
-    grad_x = x.new_zeros(x.shape) if split else x.new_empty(x.shape)
+    grad_x = empty_like(x)
+    if len(upstream) < threads and x.nbytes >= FRESH_BYTES:
+        # Threads that split a set's channels would all wait for the same fresh pages, unless
+        # torch's threads have touched them, each its own.
+        grad_x.zero_()
     # The threads of a single set have different channels, so they can write to one buffer.
-    parts = x.new_zeros(threads if len(upstream) > 1 else 1, *knots.shape)
-    outputs = [(grad_x.numpy(), parts[i % len(parts)].numpy()) for i in range(threads)]
-    run_tasks(lambda i: kernels.backward(*inputs, i, threads, upstream, *outputs[i]), threads)
-    return grad_x, parts.sum(0) if len(parts) > 1 else parts[0].detach()
+    copies = threads if len(upstream) > 1 else 1
+    target, parts = grad_x.numpy(), [np.zeros(knots.shape, knots.dtype) for _ in range(copies)]
+    run_tasks(
+        lambda i: kernels.backward(*inputs, i, threads, upstream, target, parts[i % copies]),
+        threads,
+    )
+    for part in parts[1:]:
+        parts[0] += part
+    return grad_x, torch.from_numpy(parts[0])
 
 
 def _prepare(

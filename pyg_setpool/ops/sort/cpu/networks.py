@@ -1,9 +1,7 @@
 """Emits small sorting networks that run wholly in registers.
 
 A row is one vector of float32 or float64, or, behind an int64 pointer, a vector of keys followed by
-a vector of tie-breakers. Every comparator sends the smaller key to the earlier row, so rows past
-the end of a set would act as infinity and never move. Their comparators are left out: there is a
-network for each count of rows, and nothing is padded.
+a vector of tie-breakers. There is a network for each count of rows, so nothing is padded.
 """
 
 from collections.abc import Callable, Iterator
@@ -15,6 +13,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from pyg_setpool.ops.native.simd import (
+    I32,
     I64,
     NUM_REGISTERS,
     VECTOR_BYTES,
@@ -55,7 +54,7 @@ class _Emitter:
 
     def network(self, rows: list[Any], network: Network) -> None:
         offsets = [I64(part * self.vector.count) for part in range(self.parts)]
-        pairs = [(i, j) for i, j in network if j < len(rows)]
+        pairs = list(network)
         last_use = {row: step for step, pair in enumerate(pairs) for row in pair}
         held: dict[int, list[Any]] = {}
         for step, (i, j) in enumerate(pairs):  # load late and store early, to spare registers
@@ -71,29 +70,35 @@ class _Emitter:
                         emit_store(self.builder, rows[row], at, value)
 
     def _exchange(self, a: list[Any], b: list[Any]) -> tuple[list[Any], list[Any]]:
+        """The smaller row and the larger. A NaN upsets the order but is never lost."""
         builder = self.builder
-        if self.parts == 1:
-            # A select on this is x86's min or max. A NaN upsets the order but is never lost.
-            keep = builder.fcmp_ordered("<", a[0], b[0])
-        else:
+        if self.parts == 2:
             tie = builder.and_(
                 builder.icmp_signed("==", a[0], b[0]), builder.icmp_signed("<", a[1], b[1])
             )
             keep = builder.or_(builder.icmp_signed("<", a[0], b[0]), tie)
+        elif VECTOR_BYTES == 64:
+            return self._exchange_avx512(a[0], b[0])
+        else:
+            keep = builder.fcmp_ordered("<", a[0], b[0])  # a select on this is x86's min or max
         low = [builder.select(keep, u, v) for u, v in zip(a, b, strict=True)]
-        if self.parts == 1 and VECTOR_BYTES == 64:
-            return low, [self._xor3(a[0], b[0], low[0])]
         return low, [builder.select(keep, v, u) for u, v in zip(a, b, strict=True)]
 
-    def _xor3(self, *values: Any) -> Any:
-        """``a ^ b ^ min`` is the max, in one AVX-512 instruction that more ports can run."""
+    def _exchange_avx512(self, a: Any, b: Any) -> tuple[list[Any], list[Any]]:
+        """``a ^ b ^ min`` is the max, in one instruction that more ports can run.
+
+        The min is named, since LLVM turns a select next to integer code into a compare and a blend.
+        """
         builder, bits = self.builder, ir.VectorType(I64, 8)
-        args = [*(builder.bitcast(value, bits) for value in values), ir.IntType(32)(0x96)]
-        kind = ir.FunctionType(bits, [arg.type for arg in args])
-        ternary = cgutils.get_or_insert_function(
-            builder.module, kind, "llvm.x86.avx512.pternlog.q.512"
-        )
-        return builder.bitcast(builder.call(ternary, args), self.vector)
+
+        def call(name: str, *args: Any) -> Any:
+            kind = ir.FunctionType(args[0].type, [arg.type for arg in args])
+            name = f"llvm.x86.avx512.{name}.512"
+            return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+        low = call("min.ps" if self.vector.count == 16 else "min.pd", a, b, I32(4))  # 4: no flags
+        high = call("pternlog.q", *(builder.bitcast(v, bits) for v in (a, b, low)), I32(0x96))
+        return [low], [builder.bitcast(high, self.vector)]
 
 
 def _capacities(keys: Any) -> tuple[int, int]:
@@ -136,7 +141,7 @@ def sort_leaf(_: Any, keys: Any, first: Any, count: Any) -> Any:
 
     def sort_leaf(emit: _Emitter, first: Any, count: Any) -> None:
         for k in emit.cases(count, range(2, emit.leaf + 1)):
-            emit.network(emit.rows(first, I64(1), k), sort_network(emit.leaf))
+            emit.network(emit.rows(first, I64(1), k), sort_network(k))
 
     return _out_of_line(keys, 2, sort_leaf)
 
@@ -159,7 +164,7 @@ def clean_columns(_: Any, keys: Any, first: Any, stride: Any, count: Any, repeat
         for k in emit.cases(count, range(2, emit.ways + 1)):
             with cgutils.for_range(emit.builder, repeats) as loop:
                 rows = emit.rows(emit.builder.add(first, loop.index), stride, k)
-                emit.network(rows, clean_network(emit.ways))
+                emit.network(rows, clean_network(k))
 
     return _out_of_line(keys, 4, clean_columns)
 
@@ -180,6 +185,6 @@ def merge_columns(
             with cgutils.for_range(builder, repeats) as loop:
                 rows = emit.rows(builder.sub(low, loop.index), stride, lower)
                 rows += emit.rows(builder.add(high, loop.index), stride, total - lower)
-                emit.network(rows, merge_network(2 * lower))
+                emit.network(rows, merge_network(lower, total - lower))
 
     return _out_of_line(keys, 6, merge_columns)

@@ -41,8 +41,7 @@ def knots_to_ranks(taps: Any, rule: int, n: int, knots: int, weight: Any, table:
     if _by_rank(rule, n, knots):
         _interpolate(taps, weight, knots, table, n, False)
     else:
-        for j in range(n):
-            store(table, j * lanes(table), zeros(table))
+        clear(table, n)
         _spread(taps, weight, knots, table, n)
 
 
@@ -53,6 +52,12 @@ def ranks_to_knots(taps: Any, rule: int, n: int, knots: int, table: Any, weight:
         _spread(taps, table, n, weight, knots)
     else:
         _interpolate(taps, table, n, weight, knots, True)
+
+
+@helper
+def clear(target: Any, rows: int) -> None:
+    for j in range(rows):
+        store(target, j * lanes(target), zeros(target))
 
 
 @helper
