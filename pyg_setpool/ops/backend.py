@@ -36,8 +36,8 @@ def use_backend(name: str) -> Iterator[None]:
         name: ``"torch"`` is the reference, for any device. ``"numba"`` is the CPU kernel and
             ``"triton"`` the CUDA kernel; each raises where it cannot run. ``"auto"``, the default,
             takes Numba on the CPU and the reference elsewhere; if Numba is unusable it warns once
-            and takes the reference. Attention has no kernel: unless ``"torch"`` is named, large
-            sets on the CPU go to BLAS set by set.
+            and takes the reference. Unless ``"torch"`` is named, attention sends large sets on the
+            CPU to BLAS, set by set.
     """
     if name not in BACKENDS:
         raise ValueError(f"Unknown backend {name!r}. Choose one of {', '.join(BACKENDS)}")
