@@ -132,10 +132,11 @@ class _Counter(TorchDispatchMode):
         return function(*args, **kwargs or {})
 
 
-@pytest.mark.parametrize("shape", [(3, 1), (5, 40), (9, 70_000)])
-def test_sorting_order_is_the_stable_argsort(shape, set_threads):
+@pytest.mark.parametrize("shape", [(3, 1), (5, 40), (35, 129), (17, 40_000)])
+def test_sorting_order_is_the_stable_argsort(backend, shape, set_threads):
     set_threads(2)
     matrix = torch.randn(shape).round(decimals=1)  # with ties, and zeros of both signs
+    matrix[0] = matrix[0].sort().values
     order = sorting_order(matrix)
     assert order is None if shape[1] == 1 else torch.equal(order, matrix.argsort(stable=True))
     assert sorting_order(matrix.sort().values) is None

@@ -26,17 +26,17 @@ torch.library.define(
 
 
 @functools.cache
-def _launcher(backend: str) -> Any:
+def launcher(backend: str) -> Any:
     package = {"numba": "cpu", "triton": "gpu"}[backend]
     return importlib.import_module(f"pyg_setpool.ops.sort.{package}.launch")  # loads the compiler
 
 
 def _forward(*arguments: Any) -> Tensor:
-    return _launcher(arguments[-1]).forward(*arguments[:-1])
+    return launcher(arguments[-1]).forward(*arguments[:-1])
 
 
 def _backward(*arguments: Any) -> tuple[Tensor, Tensor]:
-    return _launcher(arguments[-1]).backward(*arguments[:-1])
+    return launcher(arguments[-1]).backward(*arguments[:-1])
 
 
 @torch.library.impl("pyg_setpool::sort_pool", "default")

@@ -1,4 +1,4 @@
-"""The forward and backward kernels. Each call works through one thread's share of the plan.
+"""The kernels. Each call does one thread's share of the work.
 
 The sets of a run share a table of one weight a rank. Scratch space is a few planes, each with one
 vector for every row of a set, and one vector for every knot of each block that the thread keeps.
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pyg_setpool.ops.native.jit import helper, kernel
+from pyg_setpool.ops.native.jit import helper, inline, kernel
 from pyg_setpool.ops.native.simd import (
     add,
     align,
@@ -32,6 +32,7 @@ from pyg_setpool.ops.sort.cpu.keys import as_keys, load_keys, store_keys
 from pyg_setpool.ops.sort.cpu.plan import make_plan
 from pyg_setpool.ops.sort.cpu.taps import FSPOOL, clear, fill_taps, knots_to_ranks, ranks_to_knots
 
+_TILE = 64  # rows that are transposed at a time, since either side may be long
 _SHORT_SUM = 32  # this many terms are added in the input's precision, and their sums in float64
 
 
@@ -132,8 +133,7 @@ def backward(
             for j in range(n):
                 value = load_part(source, rows[j] * channels, width)
                 store_keys(keys, gap, place(keys, j), descending, j, value)
-            for half in range(step // lanes(keys)):
-                sort_rows(shift(keys, half * gap * lanes(keys)), n)
+            _sort_keys(keys, gap, n, step)
             for j in range(n):
                 value = load_keys(keys, gap, place(keys, j), descending, shift(origins, j * step))
                 earlier = load(grad_table, j * step) if member > 0 else zeros(table)
@@ -152,6 +152,47 @@ def backward(
             gradients = shift(pointer(grad_weight), column * knots)
             _transpose(shift(grad_weights, slot), step, gradients, knots, knots, width)
     keep_alive((scratch, sets, all_rows, sums, places))
+
+
+@kernel
+def argsort(matrix: Any, thread: int, threads: int, order: Any) -> None:
+    """Sorts along the rows of ``matrix``, so a block is a vector's width of them."""
+    (count, n), step = matrix.shape, lanes(pointer(matrix))
+    blocks = (count + step - 1) // step
+    scratch = np.empty((_TILE + 2 * buffer_rows(n) + 1) * step, matrix.dtype)
+    places = np.empty((_TILE + 1) * step, np.uint32)
+    tile, origins = align(pointer(scratch)), align(pointer(places))
+    keys = as_keys(shift(tile, _TILE * step))
+    gap = place(keys, n)
+    clear(tile, _TILE)
+
+    for block in range(blocks * thread // threads, blocks * (thread + 1) // threads):
+        width = min(step, count - block * step)
+        for first in range(0, n, _TILE):
+            length = min(_TILE, n - first)
+            _transpose(
+                shift(pointer(matrix), block * step * n + first), n, tile, step, width, length
+            )
+            for j in range(length):
+                store_keys(
+                    keys, gap, place(keys, first + j), False, first + j, load(tile, j * step)
+                )
+        _sort_keys(keys, gap, n, step)
+        for first in range(0, n, _TILE):
+            length = min(_TILE, n - first)
+            for j in range(length):
+                load_keys(keys, gap, place(keys, first + j), False, shift(origins, j * step))
+            for lane in range(width):
+                target = shift(pointer(order), (block * step + lane) * n + first)
+                for j in range(length):
+                    target[j] = origins[j * step + lane] // step
+    keep_alive((scratch, places))
+
+
+@inline
+def _sort_keys(keys: Any, gap: int, n: int, step: int) -> None:
+    for half in range(step // lanes(keys)):
+        sort_rows(shift(keys, half * gap * lanes(keys)), n)
 
 
 @helper
@@ -184,10 +225,10 @@ def _load_knots(source: Any, knots: int, width: int, block: Any) -> None:
 def _transpose(
     source: Any, source_pitch: int, target: Any, target_pitch: int, rows: int, columns: int
 ) -> None:
-    for top in range(0, rows, 64):  # in tiles, since either side may be long
-        for first in range(0, columns, 64):
-            for i in range(top, min(top + 64, rows)):
-                for j in range(first, min(first + 64, columns)):
+    for top in range(0, rows, _TILE):
+        for first in range(0, columns, _TILE):
+            for i in range(top, min(top + _TILE, rows)):
+                for j in range(first, min(first + _TILE, columns)):
                     target[j * target_pitch + i] = source[i * source_pitch + j]
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from pyg_setpool.ops.native.buffers import FRESH_BYTES, empty_like
 from pyg_setpool.ops.native.threads import count_threads, run_tasks
 from pyg_setpool.ops.sort.cpu import kernels
+from pyg_setpool.ops.sort.cpu.plan import LONGEST_SET
 
 
 def forward(x: Tensor, weight: Tensor, ptr: Tensor, order: Tensor | None, rule: int) -> Tensor:
@@ -43,6 +44,16 @@ def backward(
     for part in parts[1:]:
         parts[0] += part
     return grad_x, torch.from_numpy(parts[0])
+
+
+def argsort(matrix: Tensor) -> Tensor:
+    """The stable argsort of each row."""
+    if matrix.size(1) > LONGEST_SET:
+        return matrix.argsort(dim=1, stable=True)
+    order, threads = empty_like(matrix, torch.long), count_threads(matrix.numel())
+    values, target = _array(matrix), order.numpy()
+    run_tasks(lambda i: kernels.argsort(values, i, threads, target), threads)
+    return order
 
 
 def _prepare(

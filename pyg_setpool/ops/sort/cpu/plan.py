@@ -12,7 +12,7 @@ import numpy as np
 from pyg_setpool.ops.native.jit import helper
 
 _RUN_ROWS = 256  # sets join a run up to this many rows, which stay cached from block to block
-_LONGEST_SET = 2**28  # the backward kernel numbers a set's rows times 16 lanes in 32 bits
+LONGEST_SET = 2**28  # the backward kernel numbers a set's rows times 16 lanes in 32 bits
 
 
 @helper
@@ -83,6 +83,6 @@ def _check(ptr: Any, order: Any) -> int:
         sound &= (order[j] >= 0) & (order[j] < len(order))
     if not sound:
         raise ValueError("The sets reach outside of 'x'. Check 'index', 'ptr' and 'dim_size'")
-    if longest > _LONGEST_SET:
+    if longest > LONGEST_SET:
         raise ValueError('The kernel takes sets of up to 2**28 elements: use_backend("torch")')
     return longest
