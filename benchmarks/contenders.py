@@ -83,6 +83,13 @@ def attention_contenders(workload: Workload) -> dict[str, Contender]:
     return contenders
 
 
+def latency_contenders(workload: Workload) -> dict[str, Contender]:
+    """Mean pooling and three of ours, each with a padded version to check it."""
+    known = sort_contenders(workload) | attention_contenders(workload)
+    names = (name + version for name in ("FSPool", "PSWE", "PMA") for version in ("", ", padded"))
+    return {name: known[name] for name in ("mean", *names)}
+
+
 def streaming_pools(channels: int) -> dict[str, torch.nn.Module]:
     pools = PMAAggregation(channels, heads=4), SSEAggregation(channels), UMBCAggregation(channels)
     return {name: pool.eval() for name, pool in zip(("PMA", "SSE", "UMBC"), pools, strict=True)}

@@ -21,6 +21,8 @@ from benchmarks.workloads import Batch, Workload
 # Of a tensor's largest entry. Float32 sums of 100,000 terms differ by about 1e-4.
 TOLERANCE = {torch.float32: 1e-3, torch.float64: 1e-9}
 CHUNK = 4096
+FLOOR = "floor"
+_BURST = 20  # calls that are timed together, where one is too short
 
 
 class DisagreementError(Exception):
@@ -33,10 +35,7 @@ class Measurement:
     megabytes: dict[str, float]
 
     def on(self, threads: int) -> dict[str, np.ndarray]:
-        seconds = self.seconds
-        return {
-            name: seconds[name, threads] for name in self.megabytes if (name, threads) in seconds
-        }
+        return {name: times for (name, count), times in self.seconds.items() if count == threads}
 
 
 def make_step(contender: Contender, batch: Batch) -> Callable[[], list[Tensor]]:
@@ -51,6 +50,12 @@ def make_step(contender: Contender, batch: Batch) -> Callable[[], list[Tensor]]:
         return [out.detach(), *torch.autograd.grad(out, inputs, upstream)]
 
     return step
+
+
+def make_floor(batch: Batch) -> Callable[[], list[Tensor]]:
+    """What no pool can avoid: reading the input, and writing as much to pages that it has."""
+    gradient, x = torch.zeros_like(batch.x), batch.x.clone()
+    return lambda: [x.sum(), gradient.fill_(1)]
 
 
 def _wait_for_cuda() -> None:
@@ -97,8 +102,18 @@ def measure(
     threads: list[int],
     rounds: int,
     check_in: torch.dtype,
+    threaded_rounds: int,
 ) -> Measurement:
-    """In each round the contenders get one fresh batch, and take their turns in a fresh order."""
+    """In each round the contenders get one fresh batch, and take their turns in a fresh order.
+
+    Only the first ``threaded_rounds`` are also run on more than one thread.
+    """
+
+    def joins(name: str, turn: int, count: int) -> bool:
+        if name != FLOOR and contenders[name].slow:
+            return turn < (workload.slow_rounds if count == 1 else 1)
+        return count == 1 or turn < threaded_rounds
+
     rng = np.random.default_rng(0)
     batch = workload.draw(rng)
     check_agreement(contenders, replace(batch, x=batch.x.to(check_in)), threads)
@@ -106,17 +121,34 @@ def measure(
         name: peak_megabytes(make_step(c, batch), workload.device) for name, c in contenders.items()
     }
 
-    seconds = defaultdict(list)
+    makers = {FLOOR: make_floor} | {name: partial(make_step, c) for name, c in contenders.items()}
+    seconds = {(name, count): [] for name in makers for count in threads}
     for turn in range(rounds):
         batch = workload.draw(rng)
-        names = [
-            name for name, c in contenders.items() if turn < workload.slow_rounds or not c.slow
-        ]
         for count in rng.permutation(threads).tolist():
             torch.set_num_threads(count)
-            for name in rng.permutation(names).tolist():
-                seconds[name, count].append(time_call(make_step(contenders[name], batch)))
+            for name in rng.permutation([n for n in makers if joins(n, turn, count)]).tolist():
+                seconds[name, count].append(time_call(makers[name](batch)))
     return Measurement({key: np.array(times) for key, times in seconds.items()}, megabytes)
+
+
+def measure_latency(
+    workload: Workload, contenders: dict[str, Contender], rounds: int
+) -> dict[str, np.ndarray]:
+    """Seconds for a call without gradients, on one thread. Baselines only check the results."""
+
+    @torch.no_grad()
+    def burst(contender: Contender, batches: list[Batch]) -> list[Tensor]:
+        return [contender.pool(batch.x, batch.index, batch.num_sets) for batch in batches]
+
+    rng = np.random.default_rng(0)
+    check_agreement(contenders, workload.draw(rng), [1])
+    seconds = {name: [] for name, c in contenders.items() if c.agrees_with is None}
+    for _ in range(rounds):
+        batches = [workload.draw(rng) for _ in range(_BURST)]
+        for name in rng.permutation(list(seconds)).tolist():
+            seconds[name].append(time_call(partial(burst, contenders[name], batches)) / _BURST)
+    return {name: np.array(times) for name, times in seconds.items()}
 
 
 @torch.no_grad()
@@ -166,7 +198,9 @@ x = torch.randn(100, 16, requires_grad=True)
 start = time.perf_counter()
 with pyg_setpool.use_backend("numba"):
     pyg_setpool.FSPoolAggregation(16)(x).sum().backward()
-    pyg_setpool.PSWEAggregation(16)(x).sum().backward()
+    pswe = pyg_setpool.PSWEAggregation(16)
+    torch.nn.init.normal_(pswe.reference)  # out of order, it needs a kernel of its own
+    pswe(x).sum().backward()
 print(time.perf_counter() - start)
 """
 

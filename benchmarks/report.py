@@ -2,7 +2,7 @@
 
 import platform
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
@@ -14,7 +14,11 @@ from benchmarks.targets import Figure
 
 
 def render(
-    suite: str, measurements: dict[str, Measurement], figures: list[Figure], device: str = "cpu"
+    suite: str,
+    measurements: dict[str, Measurement],
+    figures: list[Figure],
+    device: str = "cpu",
+    latency: Sequence[Figure] = (),
 ) -> str:
     machine = processor_name() if device == "cpu" else torch.cuda.get_device_name()
     packages = ", ".join(
@@ -24,13 +28,15 @@ def render(
         f"# Speed of {suite} pooling",
         f"Written by `make speed` on {machine}, with {packages}.\n"
         "[Speed](speed.md) gives the method. Targets stand in brackets.",
-        format_table("Ratios", ((f.row, f.column, format_figure(f)) for f in figures)),
     ]
+    for title, table in ("Ratios", figures), ("One set of 30, without gradients", latency):
+        if table:
+            parts.append(format_table(title, ((f.row, f.column, format_figure(f)) for f in table)))
     for count in sorted({threads for m in measurements.values() for _, threads in m.seconds}):
         cells = (
-            (name, workload, _milliseconds(m.seconds[name, count]))
+            (name, workload, _milliseconds(seconds))
             for workload, m in measurements.items()
-            for name in m.megabytes
+            for name, seconds in m.on(count).items()
         )
         where = f"{count} thread{'s' * (count > 1)}" if device == "cpu" else "the GPU"
         parts.append(format_table(f"Milliseconds on {where}: median (quartiles)", cells))
@@ -62,7 +68,7 @@ def _milliseconds(seconds: np.ndarray) -> str:
     low, median, high = (
         format_number(1e3 * value) for value in np.percentile(seconds, [25, 50, 75])
     )
-    return f"{median} ({low}-{high})"
+    return f"{median} ({low}-{high})" if len(seconds) > 1 else median
 
 
 def format_number(value: float) -> str:

@@ -8,46 +8,67 @@ import importlib.util
 import sys
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
 from benchmarks import report
-from benchmarks.contenders import attention_contenders, sort_contenders, streaming_pools
+from benchmarks.contenders import (
+    attention_contenders,
+    latency_contenders,
+    sort_contenders,
+    streaming_pools,
+)
 from benchmarks.measure import (
     DisagreementError,
     Measurement,
     measure,
     measure_growth,
+    measure_latency,
     measure_start,
     measure_stream,
 )
-from benchmarks.targets import OVER_PYG, SORTERS, Figure, attention_ratios, sort_ratios
-from benchmarks.workloads import WORKLOADS, Workload
+from benchmarks.targets import (
+    OVER_PYG,
+    SORTERS,
+    Figure,
+    attention_ratios,
+    latency_ratios,
+    sort_ratios,
+)
+from benchmarks.workloads import ONE_SET, WORKLOADS, Workload
 from pyg_setpool import use_backend
 
 GROWN = ("molecules", "proteins", "threads", "neighbours")
-Results = tuple[dict[str, Measurement], list[Figure]]
+
+
+class Results(NamedTuple):
+    measurements: dict[str, Measurement]
+    figures: list[Figure]
+    latency: list[Figure]
 
 
 def time_sort(
     workloads: dict[str, Workload], threads: list[int], rounds: int | None, quick: bool
 ) -> Results:
-    measurements, figures = {}, []
+    measurements, figures, latency = {}, [], []
     for name, workload in workloads.items():
         print(f"Timing sort pooling on {name}", file=sys.stderr)
         triton = workload.device != "cpu" and importlib.util.find_spec("triton") is not None
         contenders, count = sort_contenders(workload, triton), rounds or workload.rounds
-        measurements[name] = measure(workload, contenders, threads, count, torch.float32)
+        measurements[name] = measure(workload, contenders, threads, count, torch.float32, count)
         figures += sort_ratios(name, measurements[name])
         for pool in SORTERS if name in GROWN and not quick else ():
             growth = measure_growth(workload, contenders[pool], count // 3 + 1)
             for what, factor in zip(("time", "memory"), growth, strict=True):
                 figures.append(Figure(f"{pool}, {what} of ten times the sets", name, factor, 12))
     if not quick:
+        seconds = measure_latency(ONE_SET, latency_contenders(ONE_SET), rounds or ONE_SET.rounds)
+        latency += latency_ratios(seconds)
         cold, warm = measure_start()
         figures.append(Figure("First call, compiling (s)", "any", cold, 20))
         figures.append(Figure("First call, cached (s)", "any", warm, 2))
-    return measurements, figures
+    return Results(measurements, figures, latency)
 
 
 def time_attention(
@@ -60,16 +81,23 @@ def time_attention(
             print(f"Timing attention on {name}", file=sys.stderr)
             # In float32 rounding flips a few ReLUs, and with them single rows of a gradient.
             contenders = attention_contenders(workload)
-            measurements[name] = measure(workload, contenders, threads, count, torch.float64)
+            measurements[name] = measure(workload, contenders, threads, count, torch.float64, 3)
             figures += attention_ratios(name, measurements[name])
         elif name == "slide":
             for label, pool in streaming_pools(workload.channels).items():
                 ratio = measure_stream(workload, pool, rounds or 15)
                 figures.append(Figure(f"{label}, streamed / one-shot forward", name, ratio, 1.2))
-    return measurements, figures
+    return Results(measurements, figures, [])
 
 
 SUITES = {"sort": time_sort, "attention": time_attention}
+
+
+def write_plot(measured: dict[str, dict[str, Measurement]], path: Path) -> None:
+    if importlib.util.find_spec("matplotlib") is None:
+        print(f"{path} is not written, since matplotlib is not installed", file=sys.stderr)
+    else:
+        importlib.import_module("benchmarks.plot").draw(measured, path)
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -77,9 +105,9 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("workloads", nargs="*", help=f"of {', '.join(WORKLOADS)} (default: all)")
     parser.add_argument("--suite", choices=list(SUITES), help="default: both")
     parser.add_argument("--rounds", type=int, help="timed rounds (default: 5 to 101, by workload)")
-    parser.add_argument("--quick", action="store_true", help="one thread; no growth or first call")
+    parser.add_argument("--quick", action="store_true", help="one thread; the workloads alone")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="cuda: no targets")
-    parser.add_argument("--out", type=Path, help="a folder that also gets SUITE-speed[-cuda].md")
+    parser.add_argument("--out", type=Path, help="a folder for the pages and the plot")
     args = parser.parse_args(argv)
     if unknown := [name for name in args.workloads if name not in WORKLOADS]:
         parser.error(f"unknown workload {unknown[0]!r}; choose from {', '.join(WORKLOADS)}")
@@ -94,23 +122,28 @@ def main(argv: list[str] | None = None) -> int:
     most, missed = 1 if quick else torch.get_num_threads(), False
     threads, names = sorted({1, min(2, most), most}), args.workloads or WORKLOADS
     workloads = {name: replace(WORKLOADS[name], device=args.device) for name in names}
+    measured = {}
     for suite in [args.suite] if args.suite else SUITES:
         torch.manual_seed(0)
         try:
             with use_backend("torch" if on_gpu else "numba"):  # never time a fallback
-                measurements, figures = SUITES[suite](workloads, threads, args.rounds, quick)
+                results = SUITES[suite](workloads, threads, args.rounds, quick)
         except DisagreementError as error:
             print(f"{error}. No time is reported.", file=sys.stderr)
             return 2
+        measurements, figures, latency = results
+        if measurements:
+            measured[suite] = measurements
         if on_gpu:
             figures = [Figure(*figure[:3]) for figure in figures if "budget" not in figure.row]
         if figures:
-            missed |= any(figure.missed for figure in figures)
-            print(page := report.render(suite, measurements, figures, args.device), flush=True)
+            missed |= any(figure.missed for figure in figures + latency)
+            page = report.render(suite, measurements, figures, args.device, latency)
+            print(page, flush=True)
             if args.out:
-                (args.out / f"{suite}-speed{'-cuda' * on_gpu}.md").write_text(
-                    page, encoding="utf-8"
-                )
+                (args.out / f"{suite}-speed{'-cuda' * on_gpu}.md").write_text(page, "utf-8")
+    if args.out and measured and not on_gpu:
+        write_plot(measured, args.out / "speed.png")
     return int(missed)
 
 

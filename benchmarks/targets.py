@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.contenders import PLAIN
-from benchmarks.measure import Measurement
+from benchmarks.measure import FLOOR, Measurement
 
 SORTERS = ("FSPool", "PSWE")
 BUDGET = {"molecules": 0.5, "proteins": 0.5, "threads": 1.0, "clouds": 0.6}  # of max pooling's time
+OVER_MEAN = {"molecules": 4, "proteins": 4, "threads": 8, "clouds": 4}
 OVER_PYG = {"molecules": 3, "proteins": 5, "threads": 10, "clouds": 2.5}
 OVER_PADDED = {"threads": 2, "clouds": 0.9}
 
@@ -31,34 +32,54 @@ def _median(row: str, workload: str, ratios: np.ndarray, **target: float) -> Fig
     return Figure(row, workload, float(np.median(ratios)), **target)
 
 
+def rival_of(name: str, seconds: dict[str, np.ndarray]) -> str:
+    """The fastest of the plain-torch versions of ``name``."""
+    versions = (key for label in PLAIN if (key := f"{name}, {label}") in seconds)
+    return min(versions, key=lambda key: np.median(seconds[key]))
+
+
+def speed_up(name: str, seconds: dict[str, np.ndarray]) -> np.ndarray:
+    """The time of its rival over that of ``name``, in each round that both joined."""
+    rival = seconds[rival_of(name, seconds)]
+    return rival / seconds[name][: len(rival)]
+
+
 def sort_ratios(workload: str, measurement: Measurement) -> Iterator[Figure]:
     one, two, budget = measurement.on(1), measurement.on(2), BUDGET.get(workload, np.inf)
+    limit = OVER_MEAN.get(workload, np.inf)
+    yield _median("FSPool / mean", workload, one["FSPool"] / one["mean"], at_most=limit)
     yield _median("FSPool / max", workload, one["FSPool"] / one["max"], at_most=budget)
+    yield _median("PSWE / mean", workload, one["PSWE"] / one["mean"])
+    yield _median("PSWE / slicing product", workload, one["PSWE"] / one["slicing product"])
     if workload in BUDGET:
         ratios = one["PSWE"] / (budget * one["max"] + one["slicing product"])
         yield _median("PSWE / (FSPool's budget + slicing product)", workload, ratios, at_most=1.2)
+    for name in "mean", *SORTERS:
+        yield _median(f"{name} / floor", workload, one[name] / one[FLOOR])
     for name in SORTERS:
-        yield _median(f"{name} / mean", workload, one[name] / one["mean"])
-        if plain := [one[key] for label in PLAIN if (key := f"{name}, {label}") in one]:
-            fastest, least = min(plain, key=np.median), -np.inf if workload in BUDGET else 1
-            ratios = fastest / one[name][: len(fastest)]
-            yield _median(f"Fastest plain torch / {name}", workload, ratios, at_least=least)
+        least = -np.inf if workload in BUDGET else 1
+        yield _median(
+            f"Fastest plain torch / {name}", workload, speed_up(name, one), at_least=least
+        )
         if (kernel := f"{name}, Triton") in one:
             yield _median(f"{name}, reference / Triton", workload, one[name] / one[kernel])
-        if two:
-            ratios, least = (
-                one[name] / two[name],
-                1.5 if workload in ("clouds", "slide") else -np.inf,
-            )
-            yield _median(f"{name}, one thread / two", workload, ratios, at_least=least)
-    if "slicing product" in two:  # what the machine's second core gives to BLAS
-        ratios = one["slicing product"] / two["slicing product"]
-        yield _median("Slicing product, one thread / two", workload, ratios)
+    for name in (*SORTERS, "slicing product") if two else ():  # the last shows what a core can give
+        least = 1.5 if name in SORTERS and workload in ("clouds", "slide") else -np.inf
+        yield _median(f"{name}, one thread / two", workload, one[name] / two[name], at_least=least)
+
+
+def latency_ratios(seconds: dict[str, np.ndarray]) -> Iterator[Figure]:
+    for name, times in seconds.items():
+        yield _median(name, "Microseconds", 1e6 * times)
+        if name != "mean":
+            limit = 3 if name == "FSPool" else np.inf
+            yield _median(name, "Over mean", times / seconds["mean"], at_most=limit)
 
 
 def attention_ratios(workload: str, measurement: Measurement) -> Iterator[Figure]:
     one = measurement.on(1)
     for name in (name for name in one if f"{name}, padded" in one):
         row, targets = ("PyG's padded", OVER_PYG) if name == "PMA" else ("Padded", OVER_PADDED)
-        ratios, least = one[f"{name}, padded"] / one[name], targets.get(workload, -np.inf)
-        yield _median(f"{row} / {name}", workload, ratios, at_least=least)
+        least = targets.get(workload, -np.inf)
+        yield _median(f"{row} / {name}", workload, speed_up(name, one), at_least=least)
+    yield _median("PMA / floor", workload, one["PMA"] / one[FLOOR])

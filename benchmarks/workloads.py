@@ -51,3 +51,4 @@ WORKLOADS = {
         shuffled=True,
     ),
 }
+ONE_SET = Workload(lambda _: np.array([30]), 30, rounds=101)  # for latency, without gradients

@@ -1,6 +1,8 @@
 """The speed benchmark's machinery, on a tiny workload. No test depends on a time."""
 
 import dataclasses
+import gc
+import sys
 
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ import torch
 from benchmarks import sort_baselines, speed
 from benchmarks.measure import Measurement
 from benchmarks.memory import MEASURABLE
-from benchmarks.targets import sort_ratios
+from benchmarks.targets import latency_ratios, sort_ratios
 from benchmarks.workloads import WORKLOADS, Workload
 from tests.helpers import run_python
 
@@ -24,6 +26,9 @@ def _tiny(monkeypatch, set_threads):
         monkeypatch.setitem(
             WORKLOADS, name, Workload(lambda _, s=sizes: np.array(s), 5, 1, channels=8)
         )
+    gc.freeze()  # each reading of the peak memory collects garbage, which would be most of the time
+    yield
+    gc.unfreeze()
 
 
 def test_the_attention_baselines_agree_and_are_written_out(tmp_path):
@@ -37,8 +42,26 @@ def test_the_attention_baselines_agree_and_are_written_out(tmp_path):
 def test_every_contender_agrees_and_is_reported(capsys):
     assert speed.main(ARGUMENTS) in (0, 1)
     report = capsys.readouterr().out
-    for row in "max", "SortAggregation", "FSPool, padded", "PSWE, set by set", "PSWE / mean":
+    for row in "max", "SortAggregation", "FSPool, padded", "PSWE, set by set", "PSWE / floor":
         assert f"| {row} |" in report
+
+
+def test_a_full_run_adds_latency_threads_and_the_plot(monkeypatch, tmp_path, set_threads):
+    pytest.importorskip("matplotlib", reason="it comes with the [bench] extra")
+    set_threads(2)
+    monkeypatch.setattr(speed, "measure_start", lambda: (1, 1))  # it compiles the kernels afresh
+    assert speed.main(["clouds", "--rounds", "2", "--out", str(tmp_path)]) in (0, 1)
+    report = (tmp_path / "sort-speed.md").read_text("utf-8")
+    for text in "| Microseconds | Over mean |", "| PMA |", "| FSPool, one thread / two |":
+        assert text in report
+    assert (tmp_path / "speed.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_pages_are_written_without_matplotlib(monkeypatch, tmp_path, capsys):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    assert speed.main([*ARGUMENTS, "--out", str(tmp_path)]) in (0, 1)
+    assert [path.name for path in tmp_path.iterdir()] == ["sort-speed.md"]
+    assert "matplotlib is not installed" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -55,13 +78,21 @@ def test_no_time_is_reported_when_results_differ(monkeypatch, capsys, spoil, wha
 
 
 def test_targets_are_held_against_ratios():
-    times = {"mean": 1, "max": 10, "slicing product": 4, "FSPool": 7, "PSWE": 11}
+    times = {"floor": 0.5, "mean": 1, "max": 10, "slicing product": 4, "FSPool": 7, "PSWE": 11}
+    times |= {"FSPool, padded": 70, "FSPool, set by set": 21, "PSWE, padded": 22}
     seconds = {(name, 1): np.array([time]) for name, time in times.items()}
-    seconds |= {("FSPool", 2): np.array([4]), ("PSWE", 2): np.array([8])}
-    missed = {
-        f.row: f.value for f in sort_ratios("clouds", Measurement(seconds, times)) if f.missed
-    }
-    assert missed == {"FSPool / max": 0.7, "PSWE, one thread / two": 1.375}
+    threaded = {"FSPool": 4, "PSWE": 8, "slicing product": 4}
+    seconds |= {(name, 2): np.array([time]) for name, time in threaded.items()}
+    figures = {f.row: f for f in sort_ratios("clouds", Measurement(seconds, times))}
+    missed = {row: f.value for row, f in figures.items() if f.missed}
+    assert missed == {"FSPool / mean": 7, "FSPool / max": 0.7, "PSWE, one thread / two": 1.375}
+    assert figures["FSPool / floor"].value == 14
+    assert figures["Fastest plain torch / FSPool"].value == 3
+
+
+def test_latency_is_held_against_mean_pooling():
+    seconds = {"mean": np.array([2.0]), "FSPool": np.array([7.0]), "PMA": np.array([40.0])}
+    assert [f[:3] for f in latency_ratios(seconds) if f.missed] == [("FSPool", "Over mean", 3.5)]
 
 
 PEAKS = """
