@@ -1,0 +1,38 @@
+import hashlib
+import tarfile
+
+import pytest
+
+from tests.bench.conftest import epochs  # noqa: F401
+from tests.data.media import write
+from tests.stored.write import FOLDER
+
+# Oldest first, each with the start of its SHA-256. `write.py` says how to add one.
+ARCHIVES = {
+    "0.1.0": "7dc589eaa376e305",
+}
+
+
+@pytest.fixture
+def unpack(tmp_path, monkeypatch):
+    def unpack(name):
+        path = FOLDER / f"{name}.tar.xz"
+        digest = hashlib.sha256(path.read_bytes()).hexdigest()[:16]
+        assert digest == ARCHIVES[name], f"Restore {path.name}, and add a new archive instead"
+        with tarfile.open(path) as tar:
+            write(tmp_path, {entry.name: tar.extractfile(entry).read() for entry in tar})
+        monkeypatch.chdir(tmp_path)
+        return tmp_path
+
+    return unpack
+
+
+@pytest.fixture(params=list(ARCHIVES))
+def archive(request, unpack):
+    """Each archive in turn, as the working directory."""
+    return unpack(request.param)
+
+
+@pytest.fixture
+def newest(unpack):
+    return unpack(list(ARCHIVES)[-1])

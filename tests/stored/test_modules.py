@@ -1,0 +1,66 @@
+"""Stored state_dicts and stream states keep opening, and keep their meaning."""
+
+import pytest
+import torch
+
+import pyg_setpool
+from pyg_setpool.streaming.state import FORMAT_VERSION
+from tests.stored.write import build
+
+
+def load(name):
+    stored = torch.load(name, weights_only=True)
+    return stored["x"], stored["index"], stored["cases"]
+
+
+def restore(call, modules):
+    module = build(call)
+    module.load_state_dict(modules[call]["state_dict"])
+    return module.eval()
+
+
+def assert_as_stored(found, cases):
+    expected = {call: case["out"] for call, case in cases.items()}
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
+
+
+def test_state_dicts_give_the_same_values(archive, backend):
+    x, index, modules = load("modules.pt")
+    assert_as_stored({call: restore(call, modules)(x, index) for call in modules}, modules)
+
+
+def test_streams_go_on_to_the_same_values(archive, backend):
+    modules, (x, index, streams) = load("modules.pt")[2], load("streams.pt")
+    found = {}
+    for call, case in streams.items():
+        pool = restore(call, modules)
+        found[call] = pool.finalize(pool.update(case["state"], x, index))
+    assert_as_stored(found, streams)
+
+
+def test_the_newest_archive_has_every_module_and_todays_format(newest):
+    exported = [getattr(pyg_setpool, name) for name in pyg_setpool.__all__]
+    classes = {c for c in exported if isinstance(c, type) and issubclass(c, torch.nn.Module)}
+    assert {type(build(call)) for call in load("modules.pt")[2]} == classes
+    streaming = {c for c in classes if hasattr(c, "init_state")}
+    assert {type(build(call)) for call in load("streams.pt")[2]} == streaming
+    assert torch.load("streams.pt", weights_only=True)["format"] == FORMAT_VERSION
+
+
+def test_values_on_the_edges_of_bins_keep_their_side(backend):
+    pool = pyg_setpool.StreamingPSWEAggregation(1, 1, 2, num_bins=6)
+    values = {"theta": [[3.0]], "reference": [[0.0, 0]], "weight": [[1.0, 10]]}
+    values |= {"centre": [1.0], "scale": [8.0]}
+    pool.load_state_dict({key: torch.tensor(value) for key, value in values.items()})
+    # The edges lie at the centre, and 20 1/3 and 425 2/3 from it.
+    x = torch.tensor([[-425.0, -20, -19, 1, 21, 22, 425, 427]]).T
+    state = pool.update(pool.init_state(), x)
+    assert state.total.tolist() == [[[-425, -20, -19, 22, 447, 427]]]
+    assert state.bin_count.tolist() == [[[1, 1, 1, 2, 2, 1]]]
+    assert pool.finalize(state).item() == -(-453 + 10 * 885) / 4
+
+
+def test_a_state_of_a_later_format_is_refused():
+    state = pyg_setpool.StreamingPSWEAggregation(1).init_state()
+    with pytest.raises(ValueError, match=rf"got format {FORMAT_VERSION + 1}\. Upgrade"):
+        state.__setstate__(state.__getstate__() | {"format_version": FORMAT_VERSION + 1})

@@ -1,0 +1,176 @@
+"""Writes an archive of what this version stores: `python -m tests.stored.write 0.2.0`.
+
+The tests beside it hold every later version to every archive here, so an archive is never written
+twice or deleted. When a format changes, or an operator or a kind of data is added, extend the
+tables below, write an archive under a new name, and add the line that is printed to `ARCHIVES` in
+`conftest.py`. An archive says how its modules are built and its runs are started, so the tables
+may change freely.
+"""
+
+import argparse
+import contextlib
+import hashlib
+import json
+import os
+import tarfile
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import torch
+
+import pyg_setpool
+from pyg_setpool.bench import compare
+from pyg_setpool.bench.training import Trainer
+from pyg_setpool.ops.attend import ACTIVATIONS
+from pyg_setpool.streaming.state import FORMAT_VERSION
+from tests.bench.helpers import write_splits
+from tests.data.media import encode, write
+from tests.data.samples import paths, write_tu
+from tests.helpers import scramble
+
+FOLDER = Path(__file__).resolve().parent
+
+# Each with its defaults, which a state_dict relies on, and in each other shape that it can take.
+MODULES = [
+    "PSWEAggregation(4)",
+    "PSWEAggregation(-1, 3, 5, quantiles='barycentric', freeze=True)",
+    "PSWEAggregation(4, 3, 5, slicer=torch.nn.Linear(4, 3))",
+    "StreamingPSWEAggregation(4)",
+    "StreamingPSWEAggregation(4, 3, 5, num_bins=6)",
+    "FSPoolAggregation(4)",
+    "FSPoolAggregation(4, 3, reduce='mean')",
+    "PMAAggregation(4)",
+    "PMAAggregation(4, 3, 2, readout='weighted')",
+    "PMAAggregation(4, 2, 2, layer_norm=False)",
+    "PMAAggregation(4, 2, readout='mean')",
+    "SSEAggregation(4)",
+    "SSEAggregation(4, 3, [3, 2], slot_type='deterministic', reduce='sum', readout='max')",
+    "UMBCAggregation(4)",
+    "UMBCAggregation(4, 4, 2, 2, num_parallel=2, slot_encoder=FSPoolAggregation(4, 2))",
+    *(
+        f"UMBCAggregation(4, 2, 2, 1, activation={activation!r}, slot_type='deterministic', "
+        "embedder=False, slot_norm=False, layer_norm=False, residual=False)"
+        for activation in ACTIVATIONS
+    ),
+    "DiffEMAggregation(4)",
+    "DiffEMAggregation(4, 2, heads=2, num_steps=2, tau=0.5)",
+    "SAB(4)",
+    "SAB(4, 2, layer_norm=False)",
+    "ISAB(4)",
+    "ISAB(4, 3, 2, layer_norm=False)",
+]
+
+# No split is drawn, the graphs fit one batch, and a cloud is tested whole. So what the tests repeat
+# does not depend on the random numbers, which other versions of torch or NumPy may draw otherwise.
+SHARED = {"hidden": 4, "layers": 2, "epochs": 2, "lr": 0.02, "threads": 1, "device": "cpu"}
+RUNS = {
+    "graphs": {"dataset": "PATHS", "splits": "splits.json", "pool": "mean,pswe", "epochs": 3},
+    "clouds": {
+        "dataset": "rods.npz",
+        "pool": "pswe(ref_points=4),umbc(slots=2,heads=1,dropout=0.5)",
+        "protocol": "paper",
+        "test_points": 4,
+        "corruptions": "gaussian",
+    },
+    "images": {
+        "dataset": "SHADES",
+        "backbone": "patches(size=2)",
+        "pool": "fspool",
+        "protocol": "paper",
+        "image_size": 4,
+    },
+    "clustering": {
+        "dataset": "mixtures",
+        "pool": "sse(slots=2)",
+        "points": 8,
+        "test_points": 4,
+        "steps": 2,
+    },
+}
+
+
+def build(call):
+    return eval(call, {"torch": torch, **vars(pyg_setpool)})
+
+
+@torch.no_grad()
+def write_modules():
+    torch.manual_seed(0)
+    index = torch.tensor([0] * 3 + [2] * 40)[torch.randperm(43)]  # set 1 is empty
+    x, seen, modules, streams = torch.randn(43, 4), 25, {}, {}
+    for call in MODULES:
+        module = build(call)
+        module(x, index)  # for those that wait for their width
+        for parameter in scramble(module).parameters():
+            parameter.copy_((32 * parameter).round() / 32)  # which compresses well
+        if hasattr(module, "calibrate"):
+            module.calibrate(x)
+        if hasattr(module, "init_state"):  # in training mode, so that the state has random slots
+            state = module.update(module.init_state(3), x[:seen], index[:seen])
+            out = module.eval().finalize(module.update(state, x[seen:], index[seen:]))
+            streams[call] = {"state": state, "out": out}
+        modules[call] = {"state_dict": module.state_dict(), "out": module.eval()(x, index)}
+    torch.save({"x": x, "index": index, "cases": modules}, "modules.pt")
+    rest = {"x": x[seen:], "index": index[seen:]}
+    torch.save(rest | {"cases": streams, "format": FORMAT_VERSION}, "streams.pt")
+
+
+def write_data():
+    rng, labels = np.random.default_rng(0), np.arange(8) % 2
+    write_tu(Path("PATHS"), "PATHS", paths([0, 1] * 9))
+    write_splits(Path("splits.json"), 18)
+    points = rng.normal(size=(8, 8, 3)) * np.array([[0.1, 0.1, 1], [1, 0.1, 0.1]])[labels, None]
+    np.savez("rods.npz", points=points.astype(np.float32), labels=labels, is_train=np.arange(8) < 4)
+    for i, label in enumerate(labels):
+        name = f"{'train' if i < 4 else 'test'}/{('dark', 'light')[label]}/{i}.png"
+        pixels = 100 * label + rng.integers(150, size=(4, 4, 3))
+        write(Path("SHADES"), {name: encode(pixels.astype(np.uint8))})
+
+
+def write_results():
+    runs = {kind: SHARED | options for kind, options in RUNS.items()}
+    Path("runs.json").write_text(json.dumps(runs, indent=2))
+    for kind, options in runs.items():
+        rows = compare(**options, out=kind, save=True, quiet=True)
+        assert not any(row["problems"] for row in rows), rows
+    for path in Path("clustering").glob("folds/*/*.csv"):  # long, and of tasks that are drawn
+        path.unlink()
+
+    def one_epoch(trainer, run_epoch=Trainer.run_epoch):
+        if trainer.epoch == 1:
+            raise KeyboardInterrupt
+        run_epoch(trainer)
+
+    with mock.patch.object(Trainer, "run_epoch", one_epoch), contextlib.suppress(KeyboardInterrupt):
+        compare(**runs["graphs"] | {"pool": "pswe"}, out="interrupted", quiet=True)
+
+
+def pack(archive):
+    with tarfile.open(archive, "x:xz") as tar:
+        for path in sorted(filter(Path.is_file, Path().rglob("*"))):
+            entry = tarfile.TarInfo(path.as_posix())  # with no owner or time
+            entry.size = path.stat().st_size
+            with path.open("rb") as file:
+                tar.addfile(entry, file)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("name", help="of the new archive, such as the package's version")
+    name = parser.parse_args().name
+    if (archive := FOLDER / f"{name}.tar.xz").exists():
+        parser.error(f"{archive.name} stands for files that users have. Choose another name")
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(scratch)
+        write_modules()
+        write_data()
+        write_results()
+        pack(archive)
+        os.chdir(FOLDER)
+    print(f'"{name}": "{hashlib.sha256(archive.read_bytes()).hexdigest()[:16]}",')
+
+
+if __name__ == "__main__":
+    main()
