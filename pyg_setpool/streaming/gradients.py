@@ -20,7 +20,7 @@ from pyg_setpool.streaming.ranks import merge_across_ranks, raising_together
 from pyg_setpool.streaming.state import BaseState, S
 
 
-@torch._disable_dynamo  # torch.compiler.disable, without importing the compiler
+@torch._disable_dynamo  # torch.compiler.disable, which would hide the types from checkers
 def pool_chunks(
     pool: Aggregation,
     chunks: Iterable[Any],

@@ -63,13 +63,10 @@ class Tape:
         needs no record. Dropout alone therefore costs one record, however many chunks come."""
         before = [source.get() for source in self._sources]
         yield
-        self.drew = False
-        for source, state in zip(self._sources, before, strict=True):
-            if source.get() != state:
-                self.drew = True
-                if source not in self._in_step:
-                    self._saved.setdefault(step, []).append((source, state))
-                (self._in_step.add if repeats else self._in_step.discard)(source)
+        for source, state in self._drawn_since(before):
+            if source not in self._in_step:
+                self._saved.setdefault(step, []).append((source, state))
+            (self._in_step.add if repeats else self._in_step.discard)(source)
 
     def rewind(self, step: Hashable) -> None:
         for source, state in self._saved.get(step, ()):
@@ -82,8 +79,12 @@ class Tape:
         try:
             yield
         finally:
-            self.drew = False
-            for source, state in zip(self._sources, before, strict=True):
-                if source.get() != state:
-                    self.drew = True
-                    source.set(state)
+            for source, state in self._drawn_since(before):
+                source.set(state)
+
+    def _drawn_since(self, before: list[bytes]) -> list[tuple[_Source, bytes]]:
+        """The generators that have moved on, each with its state ``before``. Sets ``drew``."""
+        pairs = zip(self._sources, before, strict=True)
+        drawn = [(source, state) for source, state in pairs if source.get() != state]
+        self.drew = bool(drawn)
+        return drawn

@@ -13,7 +13,7 @@ from pyg_setpool.transforms.neighbours import FEW_AXES, search_blocks, search_tr
 FLOWS = ("source_to_target", "target_to_source")
 
 
-@torch.compiler.disable
+@torch._disable_dynamo
 def knn_graph(
     pos: Tensor,
     k: int,
