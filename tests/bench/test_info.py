@@ -1,7 +1,9 @@
 from importlib.metadata import version
 from types import SimpleNamespace
 
+import pytest
 import torch
+from rich.text import Text
 from typer.testing import CliRunner
 
 from pyg_setpool.bench.cli import app
@@ -34,3 +36,12 @@ def test_a_gpu_is_listed_with_its_backends(monkeypatch):
     text = info()
     assert "cuda:1 H100, sm_90, 80 GiB" in text
     assert "Backends on cuda sort torch: not triton, since" in text
+
+
+@pytest.mark.parametrize(
+    ("command", "word"), [([], "report"), (["bench"], "--pool"), (["report"], "--no-plots")]
+)
+def test_help(command, word):
+    result = CliRunner().invoke(app, [*command, "--help"], catch_exceptions=False)
+    assert result.exit_code == 0
+    assert word in Text.from_ansi(result.stdout).plain
