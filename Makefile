@@ -8,7 +8,7 @@ BENCH := --hidden 64 --lr 0.01 --batch-size 64 --epochs 15
 # Test files run side by side, each on one thread unless a test asks for more.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: bench test test-all test-scatter lint speed docs
+.PHONY: bench test test-all test-wheel test-oldest test-scatter lint speed docs
 
 bench: $(VENV)/.base
 	@$(BIN)/pyg-setpool bench $(BENCH) $(ARGS)
@@ -19,9 +19,30 @@ test: $(VENV)/.dev
 test-all: $(VENV)/.dev
 	$(PYTEST) $(ARGS)
 
+TORCH ?= torch==2.13.0
+
+# A wheel, with the base dependencies alone, in a new environment outside the checkout. It must hold
+# the whole package, and its command must train both sort pools on the Numba kernel.
+test-wheel:
+	set -e; unset PYTHONPATH; away=$$(mktemp -d); trap 'rm -rf "$$away"' EXIT; \
+	$(PYTHON) -m venv "$$away/env"; cd "$$away"; \
+	env/bin/pip wheel --quiet --no-deps "$(CURDIR)"; \
+	env/bin/pip install --quiet --no-compile "$(TORCH)" *.whl; \
+	diff -r -x __pycache__ "$(CURDIR)/pyg_setpool" env/lib/python*/site-packages/pyg_setpool; \
+	env/bin/pyg-setpool bench --pool fspool,pswe --hidden 16 --epochs 1 --folds 2 --json >rows.json; \
+	env/bin/python -c "import json; used = [row['backend'] for row in json.load(open('rows.json'))]; \
+	assert used == ['numba', 'numba'], used"
+
+# The suite with each base dependency at its lower bound. For the oldest Python: PYTHON=python3.10.
+OLDEST = $(shell sed -n '/^dependencies/,/^]/s/.*"\([a-z-]*\)>=\([0-9.]*\).*/\1==\2/p' pyproject.toml)
+OLDEST_VENV ?= $(VENV)/oldest
+test-oldest:
+	$(PYTHON) -m venv --clear $(OLDEST_VENV)
+	$(OLDEST_VENV)/bin/pip install $(OLDEST) --editable ".[dev]"
+	$(MAKE) test VENV=$(OLDEST_VENV) --assume-old=$(OLDEST_VENV)/.dev
+
 # The contract suite with torch-scatter, which is compiled against the torch installed before it.
 # Without the import, a build that does not load would pass: PyG falls back to plain torch.
-TORCH ?= torch==2.13.0
 SCATTER_VENV ?= $(VENV)/scatter
 test-scatter:
 	$(PYTHON) -m venv --clear $(SCATTER_VENV)
