@@ -1,7 +1,8 @@
 """Turns PyG's ``index`` / ``ptr`` / ``dim`` arguments into one checked description of the sets."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +13,8 @@ _INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 _MPS_ASSERTS = torch._C._dispatch_has_kernel_for_dispatch_key("aten::_assert_async.msg", "MPS")
 
 
-class Segments(NamedTuple):
+@dataclass(frozen=True, eq=False)  # torch 2.10 cannot compile the properties of a NamedTuple
+class Segments:
     """Set ``s`` holds the rows ``order[ptr[s]:ptr[s + 1]]``, in input order."""
 
     ptr: Tensor  # [sets + 1], int64

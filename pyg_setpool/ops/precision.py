@@ -14,7 +14,12 @@ def widen(x: Tensor) -> Tensor:
 
 def autocast_is_on(x: Tensor) -> bool:
     device = x.device.type
-    return torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+    return _has_autocast(device) and torch.is_autocast_enabled(device)
+
+
+@torch.compiler.assume_constant_result  # torch 2.10 cannot compile the call
+def _has_autocast(device: str) -> bool:
+    return torch.amp.is_autocast_available(device)
 
 
 def without_autocast(x: Tensor) -> AbstractContextManager:

@@ -16,7 +16,7 @@ CPU = torch.device("cpu")
 
 
 def runs_kernel():
-    return "KernelSortPool" in FSPoolAggregation(2)(torch.randn(3, 2)).grad_fn.name()
+    return "KernelSortPool" in type(FSPoolAggregation(2)(torch.randn(3, 2)).grad_fn).__name__
 
 
 def test_blocks_nest_and_restore():

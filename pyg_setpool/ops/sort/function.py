@@ -97,4 +97,4 @@ _apply = super(torch.autograd.Function, KernelSortPool).apply  # type: ignore[mi
 def sort_pool(x: Tensor, segments: Segments, weight: Tensor, rule: Rule, backend: str) -> Tensor:
     """``reference.sort_pool`` on the kernels. Backward sorts again, so no ranks are stored."""
     run = _apply if values_are_readable(x) else torch.ops.pyg_setpool.sort_pool.default
-    return run(x, weight, *segments, int(rule), backend)
+    return run(x, weight, segments.ptr, segments.order, int(rule), backend)

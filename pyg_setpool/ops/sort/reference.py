@@ -63,8 +63,10 @@ def _distinct_sizes(segments: Segments, num_rows: int) -> tuple[Segments, Tensor
     sizes, by_size = segments.sizes.sort()
     stand_in = (sizes.diff(prepend=sizes[:1]) != 0).cumsum(0)
     if torch.compiler.is_compiling() or isinstance(num_rows, torch.SymInt):
-        # A looser bound, since a saved program cannot hold a square root.
-        most = torch.sym_min(segments.num_sets, 128 + num_rows // 128)
+        # A looser bound, since a saved program cannot hold a square root. Dynamo makes min
+        # symbolic by itself, and in torch 2.10 refuses sym_min of plain integers.
+        least = min if torch.compiler.is_dynamo_compiling() else torch.sym_min
+        most = least(segments.num_sets, 128 + num_rows // 128)
     else:
         most = min(segments.num_sets, math.isqrt(2 * num_rows) + 1)
     ends = sizes.new_zeros(most).scatter(0, stand_in, sizes).cumsum(0)
