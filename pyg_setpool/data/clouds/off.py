@@ -1,6 +1,7 @@
 """The OFF mesh format, with ModelNet's malformed headers."""
 
 import re
+import warnings
 from contextlib import suppress
 from itertools import islice
 
@@ -61,7 +62,9 @@ class _Lines:
     def numbers(self, rows: np.ndarray, count: int, dtype: type, expected: str) -> np.ndarray:
         """The first `count` numbers of each of `rows`."""
         chosen = [self.rows[row] or "?" for row in rows.tolist()]
-        with suppress(ValueError):
+        with suppress(ValueError), warnings.catch_warnings():
+            # Older NumPy only warns when it wraps -1 or cuts 1.5 to fit an integer.
+            warnings.filterwarnings("error", "loadtxt", DeprecationWarning)
             return np.loadtxt(chosen, dtype, usecols=range(count), ndmin=2)
         if len(rows) == 1:
             raise self.error(rows[0], expected)

@@ -54,6 +54,7 @@ def test_polygons_become_fans_and_edges_are_dropped():
         (TETRAHEDRON.replace("0 2 0", "0 nan 0"), ", line 5: expected finite"),
         (TETRAHEDRON.replace("3 0 2 3", "3 0 2 4"), ", line 9: .* from 0 to 3"),
         (TETRAHEDRON.replace("3 0 2 3", "3 0 2 -1"), ", line 9: .* from 0 to 3"),
+        (TETRAHEDRON.replace("3 0 2 3", "3 0 2 1.5"), ", line 9: .* from 0 to 3"),
         (TETRAHEDRON.replace("0 2 0", "2 0 0").replace("0 0 -3", "3 0 0"), " has no area"),
     ],
 )
