@@ -223,7 +223,7 @@ def test_mistakes_stop_the_run_before_training(run, epochs, options, message):
 @pytest.mark.parametrize(
     ("name", "count"),
     [
-        ("pswe-small", 2),
+        ("pswe-small", 4),
         ("umbc-small", 2),
         ("pswe-paper", 18),
         pytest.param("umbc-paper", 8, marks=pytest.mark.slow),
