@@ -1,0 +1,68 @@
+"""The tables in the docs are those of the committed rows, and the rows those of the configs."""
+
+import json
+import re
+
+import pytest
+
+from benchmarks import experiments, tables
+from benchmarks.experiments import EXPERIMENTS, Experiment
+from pyg_setpool.bench import compare
+from tests.data.samples import paths, write_tu
+
+
+@pytest.mark.parametrize("path", tables.PAGES, ids=lambda path: path.name)
+def test_the_docs_hold_the_committed_results(path):
+    page = path.read_text("utf-8")
+    assert page == tables.rewritten(page), "Run python -m benchmarks.tables"
+    edited = re.sub(r"(?s)(<!-- table: .*?\d\.)\d", r"\1x", page, count=1)
+    assert edited != page == tables.rewritten(edited)
+
+
+def test_every_table_is_shown_once():
+    text = "".join(path.read_text("utf-8") for path in tables.PAGES)
+    assert sorted(re.findall(r"<!-- table: (\S+) -->", text)) == sorted(tables.TABLES)
+
+
+@pytest.mark.parametrize("path", sorted(experiments.RESULTS.glob("*")), ids=lambda path: path.stem)
+def test_the_committed_rows_have_their_configs_settings(path):
+    assert path.stem in EXPERIMENTS
+    experiment = Experiment(path.stem)
+    current = [row for place in experiment.grid() for row in experiment.comparison(*place)]
+    assert current == experiment.rows(), f"Run python -m benchmarks.experiments {path.stem}"
+
+
+@pytest.mark.parametrize(
+    ("metric", "low", "high", "expected"),
+    [
+        ("accuracy", 0.01, 0.2, "60.0 ± 10.0 ▲"),
+        ("accuracy", -0.2, -0.01, "60.0 ± 10.0 ▼"),
+        ("accuracy", -0.01, 0.2, "60.0 ± 10.0"),
+        ("rmse", 0.01, 0.2, "0.600 ± 0.100 ▼"),
+        ("rmse", -0.2, -0.01, "0.600 ± 0.100 ▲"),
+    ],
+)
+def test_a_score_is_marked_by_its_interval(metric, low, high, expected):
+    difference = {"mean": (low + high) / 2, "low": low, "high": high}
+    row = {"scores": [0.5, 0.7], "metric": metric, "difference": difference}
+    assert tables.score(row) == expected
+
+
+def test_a_run_keeps_the_rows_of_the_command_until_its_config_changes(tmp_path):
+    write_tu(tmp_path / "TOY", base=paths([-1, 1] * 12))
+    config, options = tmp_path / "toy.toml", {"root": tmp_path, "threads": 1, "quiet": True}
+    text = 'dataset = "TOY"\nbackbone = ["gcn", "mlp"]\npool = ["mean", "max"]\nseed = [0]\n'
+    config.write_text(text + "hidden = 4\nfolds = 2\nepochs = 2\n")
+    experiment = Experiment("toy", tmp_path, tmp_path)
+    for backbone in "mlp", "gcn":
+        assert not experiment.comparison("TOY", backbone)
+        experiment.run("TOY", backbone, tmp_path / "out", splits="unused", **options)
+
+    kept = [json.loads(line) for line in (tmp_path / "toy.jsonl").read_text().splitlines()]
+    for row, expected in zip(kept, compare(config, **options), strict=True):
+        assert (row["backbone"], row["pool"]) == (expected["backbone"], expected["pool"])
+        assert row["nll"] == pytest.approx(expected["nll"], rel=1e-5)
+        assert row["scores"] == pytest.approx(expected["scores"], rel=1e-5)
+    assert experiment.comparison("TOY", "mlp") == kept[2:]
+    config.write_text(text + "hidden = 4\nfolds = 2\nepochs = 3\n")
+    assert not Experiment("toy", tmp_path, tmp_path).comparison("TOY", "mlp")
