@@ -16,6 +16,7 @@ else:
 
 CONFIGS, RESULTS = Path(__file__).parent / "configs", Path(__file__).parent / "results"
 EXPERIMENTS = (
+    "digits",
     "graphs-fair",
     "molecules",
     "mixtures-small",

@@ -23,6 +23,7 @@ _HEADINGS = {
 }
 _STREAMS = "point", "class", "chunk", "one-each"
 _HEADLINE = {
+    "Digits, GCN": ("digits", "digits", "gcn"),
     "ENZYMES, GCN": ("graphs-fair", "ENZYMES", "gcn"),
     "PROTEINS, GCN": ("graphs-fair", "PROTEINS", "gcn"),
     "ModelNet10, MLP": ("clouds-pswe-small", "ModelNet10", "mlp"),
@@ -163,6 +164,7 @@ def streams(rows: list[Row]) -> str:
 
 TABLES: dict[str, Callable[[], str]] = {
     "headline": headline,
+    "digits": partial(in_detail, "digits"),
     "graphs-fair": partial(in_detail, "graphs-fair"),
     "graphs-paper": paper_grid,
     "molecules": partial(in_detail, "molecules"),

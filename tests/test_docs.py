@@ -163,3 +163,10 @@ def test_docstrings_are_there_and_hold_no_rest_markup(name):
     for key, text in texts.items():
         assert text, key
         assert not re.search(r":\w+:`|^\s*\.\. \w+::", text, re.MULTILINE), key
+
+
+def test_the_readmes_links_lead_to_files():
+    """MkDocs checks those of the other pages."""
+    targets = re.findall(r"\]\((?!https:)([^)#]+)", PAGES["README.md"])
+    assert "docs/results.md" in targets
+    assert not [target for target in targets if not (ROOT / target).is_file()]
