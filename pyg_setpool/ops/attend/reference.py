@@ -1,5 +1,6 @@
 """Attention sums for any activation and device, in differentiable torch."""
 
+import torch
 from torch import Tensor
 
 from pyg_setpool.ops.attend.products import weighted_sums
@@ -24,6 +25,9 @@ def attention_sums(logits: Tensor, values: Tensor, tiles: Tiles, activation: Act
 
 def logits_of(keys: Tensor, query: Tensor) -> Tensor:
     """``keys`` ``[N, G, D]`` and ``query`` ``[G, K, D]`` give ``[N, G, K]``."""
+    if query.shape[:2] == (1, 1) and torch.compiler.is_compiling():
+        # Inductor branches on the size of an outer product, which the gradient of a matmul is here.
+        return (keys * query).sum(2, keepdim=True)
     if keys.size(1) == 1:
         return (keys.squeeze(1) @ query[0].T)[:, None]
     return (keys.transpose(0, 1) @ query.mT).transpose(0, 1)
