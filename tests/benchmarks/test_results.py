@@ -3,6 +3,7 @@
 import json
 import re
 
+import numpy as np
 import pytest
 
 from benchmarks import experiments, tables
@@ -66,3 +67,22 @@ def test_a_run_keeps_the_rows_of_the_command_until_its_config_changes(tmp_path):
     assert experiment.comparison("TOY", "mlp") == kept[2:]
     config.write_text(text + "hidden = 4\nfolds = 2\nepochs = 3\n")
     assert not Experiment("toy", tmp_path, tmp_path).comparison("TOY", "mlp")
+
+
+def test_the_table_of_robustness_is_that_of_the_stored_studies(tmp_path):
+    points = np.random.default_rng(0).normal(size=(8, 400, 3))
+    np.savez(
+        tmp_path / "ModelNet10.npz", points=points, labels=[0, 1] * 4, is_train=[1] * 6 + [0] * 2
+    )
+    text = (experiments.CONFIGS / "clouds-umbc-small.toml").read_text()
+    for key, value in {"hidden": 4, "epochs": 1, "points": 8, "test-points": [4, 8]}.items():
+        text = re.sub(f"(?m)^{key} = .*", f"{key} = {value}", text)
+    (tmp_path / "toy.toml").write_text(text)
+    experiment = Experiment("toy", tmp_path, tmp_path)
+    experiment.run("ModelNet10", "mlp", tmp_path, root=tmp_path, threads=1, quiet=True)
+
+    last = tables.robustness(experiment.rows()).splitlines()[-1].strip("| ").split(" | ")
+    folds = [json.loads(path.read_text()) for path in tmp_path.glob("folds/*umbc*/*.json")]
+    nll = [e["nll"] for fold in folds for e in fold["study"]["corruptions"] if e["severity"] == 5]
+    assert (last[0], len(nll)) == ("Corrupted, severity 5", 2 * 9)
+    assert float(last[5].split()[0]) == pytest.approx(np.mean(nll), abs=6e-4)
