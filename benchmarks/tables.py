@@ -106,7 +106,8 @@ def _by_pool(rows: list[Row]) -> list[str]:
 def paper_grid() -> str:
     comparisons, missing = _comparisons("graphs-paper", "reddit-paper")
     lines = [[r[0]["dataset"], r[0]["backbone"].upper(), *_by_pool(r)] for r in comparisons]
-    return markdown(["Dataset", "Backbone", *_POOLS.values()], lines, 2) + missing
+    table = markdown(["Dataset", "Backbone", *_POOLS.values()], lines, 2) if lines else ""
+    return table + missing
 
 
 def headline() -> str:
