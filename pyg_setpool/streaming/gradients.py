@@ -46,7 +46,8 @@ def pool_chunks(
         element_encoder: A module that maps each element by itself, from ``[N, *]`` to
             ``[N, in_channels]``. It is also tried on a few elements, to check that.
         grad_fraction: Below 1, gradients go through this share of each chunk only, drawn afresh
-            at each call. They are unbiased, and the result stays exact.
+            at each call. The result stays exact. They are unbiased, unless the encoder draws
+            one noise for all elements of a chunk.
         group: The processes that each hold some of the elements, such as
             ``torch.distributed.group.WORLD``: see ``merge_across_ranks``. ``None`` means that
             this process holds them all.
