@@ -21,6 +21,7 @@ EXPERIMENTS = (
     "molecules",
     "mixtures-small",
     "images-frozen-small",
+    "images-frozen-low-rate",
     "images-patches-small",
     "clouds-pswe-small",
     "clouds-umbc-small",
@@ -99,9 +100,17 @@ def _shortened(row: Row, out: Path) -> Row:
         for seed in row["seeds"]
         for fold in range(row["settings"]["folds"])
     ]
-    studies = [json.loads(path.read_text("utf-8")).get("study", {}) for path in paths]
+    folds = [json.loads(path.read_text("utf-8")) for path in paths]
+    studies = [fold.get("study", {}) for fold in folds]
     studies = [{key: study[key] for key in _STUDIES if study.get(key)} for study in studies]
     row = {key: value for key, value in row.items() if key not in _LEFT_OUT}
+    if row["protocol"] == "fair":  # so that a table can choose between settings
+        chosen = list(zip(folds, row["chosen_epochs"], strict=True))
+        row["validation"] = {
+            key: [fold["curves"]["validation"][key][epoch - 1] for fold, epoch in chosen]
+            for key in (row["metric"], "nll")
+            if key in folds[0]["curves"]["validation"]
+        }
     return _rounded(row | ({"studies": studies} if any(studies) else {}))
 
 

@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.experiments import Experiment, Row
+from pyg_setpool.bench.protocols import best_on_validation
+from pyg_setpool.bench.statistics import paired_difference
 
 ROOT = Path(__file__).parent.parent
 PAGES = ROOT / "README.md", ROOT / "docs" / "results.md"
@@ -27,8 +29,8 @@ _HEADLINE = {
     "ENZYMES, GCN": ("graphs-fair", "ENZYMES", "gcn"),
     "PROTEINS, GCN": ("graphs-fair", "PROTEINS", "gcn"),
     "ModelNet10, MLP": ("clouds-pswe-small", "ModelNet10", "mlp"),
-    "UC Merced, ResNet18": ("images-frozen-small", "UCMerced_LandUse", "resnet18(weights=frozen)"),
 }
+_RATES = "images-frozen-low-rate", "images-frozen-small"
 _POOLS = {"mean": "Mean", "pma": "PMA", "fspool": "FSPool", "pswe": "PSWE"}
 
 
@@ -110,8 +112,47 @@ def paper_grid() -> str:
     return table + missing
 
 
+def chosen_on_validation(comparisons: list[list[Row]]) -> list[Row]:
+    """Of one cross-validation under several settings: each pool, with each fold's best setting.
+
+    A fold's own validation split chooses, as it does the epoch. Those of the other folds would
+    overlap its test set. The first pool is the baseline.
+    """
+
+    def test_score(rivals: tuple[Row, ...], fold: int) -> float:
+        keys = rivals[0]["validation"]
+        curves = {"validation": {k: [row["validation"][k][fold] for row in rivals] for k in keys}}
+        return rivals[best_on_validation(curves, rivals[0]["metric"])]["scores"][fold]
+
+    rows: list[Row] = []
+    for rivals in zip(*comparisons, strict=True):
+        first, difference = rivals[0], None
+        scores = np.array([test_score(rivals, fold) for fold in range(len(first["scores"]))])
+        if rows:
+            splits = [str(fold) for fold in range(len(scores))]  # each seed draws its own
+            share = 1 / (first["settings"]["folds"] - 1)
+            difference = paired_difference(list(scores - rows[0]["scores"]), splits, share)
+        shared = {key: first[key] for key in ("pool", "metric")}
+        rows.append(shared | {"scores": scores, "difference": difference})
+    return rows
+
+
+def rates() -> str:
+    comparisons, missing = _comparisons(*_RATES)
+    if missing:
+        return missing
+    lines = [
+        [f"`{best['pool']}`", *map(score, rivals), score(best), against_mean(best)]
+        for best, *rivals in zip(chosen_on_validation(comparisons), *comparisons, strict=True)
+    ]
+    each = [f"Rate {rows[0]['settings']['lr']}" for rows in comparisons]
+    return markdown(["Accuracy (%)", *each, "Chosen on validation", "Against mean"], lines)
+
+
 def headline() -> str:
     found = {title: Experiment(name).comparison(*at) for title, (name, *at) in _HEADLINE.items()}
+    comparisons, missing = _comparisons(*_RATES)
+    found["UC Merced, ResNet18"] = [] if missing else chosen_on_validation(comparisons)
     lines = [[title, *_by_pool(rows)] for title, rows in found.items() if rows]
     return markdown(["Accuracy (%)", *_POOLS.values()], lines)
 
@@ -171,7 +212,8 @@ TABLES: dict[str, Callable[[], str]] = {
     "molecules": partial(in_detail, "molecules"),
     "clouds": partial(in_detail, "clouds-pswe-small", "clouds-backbones-small"),
     "clouds-umbc": partial(_studied, "clouds-umbc-small", robustness),
-    "images": partial(in_detail, "images-frozen-small", "images-patches-small"),
+    "images-frozen": rates,
+    "images-patches": partial(in_detail, "images-patches-small"),
     "mixtures": partial(_studied, "mixtures-small", streams),
 }
 

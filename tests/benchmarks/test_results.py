@@ -49,6 +49,26 @@ def test_a_score_is_marked_by_its_interval(metric, low, high, expected):
     assert tables.score(row) == expected
 
 
+def test_each_fold_chooses_its_setting_on_validation_alone():
+    def row(scores, accuracy, nll):
+        shared = {"pool": "any", "metric": "accuracy", "settings": {"folds": 3}}
+        return shared | {"scores": scores, "validation": {"accuracy": accuracy, "nll": nll}}
+
+    baseline = row([0.5, 0.5, 0.5], [1, 1, 1], [1, 1, 1])
+    low = row([0.6, 0.9, 0.9], [0.8, 0.5, 0.7], [2, 1, 2])
+    high = row([0.9, 0.7, 0.8], [0.7, 0.6, 0.7], [1, 2, 1])
+    chosen = tables.chosen_on_validation([[baseline, low], [baseline, high]])[1]
+    assert list(chosen["scores"]) == [0.6, 0.7, 0.8]
+    half = 4.3027 * 0.1 * (1 / 3 + 1 / 2) ** 0.5  # Student's t with 2 degrees of freedom
+    assert chosen["difference"]["high"] == pytest.approx(0.2 + half, abs=1e-4)
+
+
+def test_a_choice_of_one_setting_has_the_interval_of_the_command():
+    rows = Experiment("images-frozen-small").rows()
+    chosen = tables.chosen_on_validation([rows])
+    assert list(map(tables.against_mean, chosen)) == list(map(tables.against_mean, rows))
+
+
 def test_a_run_keeps_the_rows_of_the_command_until_its_config_changes(tmp_path):
     write_tu(tmp_path / "TOY", base=paths([-1, 1] * 12))
     config, options = tmp_path / "toy.toml", {"root": tmp_path, "threads": 1, "quiet": True}
@@ -64,6 +84,9 @@ def test_a_run_keeps_the_rows_of_the_command_until_its_config_changes(tmp_path):
         assert (row["backbone"], row["pool"]) == (expected["backbone"], expected["pool"])
         assert row["nll"] == pytest.approx(expected["nll"], rel=1e-5)
         assert row["scores"] == pytest.approx(expected["scores"], rel=1e-5)
+    folds = sorted(tmp_path.glob("out/folds/*gcn-max*/*.json"))
+    best = [max(json.loads(path.read_text())["curves"]["validation"]["accuracy"]) for path in folds]
+    assert kept[1]["validation"]["accuracy"] == pytest.approx(best, rel=1e-5)
     assert experiment.comparison("TOY", "mlp") == kept[2:]
     config.write_text(text + "hidden = 4\nfolds = 2\nepochs = 3\n")
     assert not Experiment("toy", tmp_path, tmp_path).comparison("TOY", "mlp")
