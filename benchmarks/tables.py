@@ -29,6 +29,7 @@ _HEADLINE = {
     "ENZYMES, GCN": ("graphs-fair", "ENZYMES", "gcn"),
     "PROTEINS, GCN": ("graphs-fair", "PROTEINS", "gcn"),
     "ModelNet10, MLP": ("clouds-pswe-small", "ModelNet10", "mlp"),
+    "UC Merced, patch MLP": ("images-patches-small", "UCMerced_LandUse", "patches"),
 }
 _RATES = "images-frozen-low-rate", "images-frozen-small"
 _POOLS = {"mean": "Mean", "pma": "PMA", "fspool": "FSPool", "pswe": "PSWE"}
@@ -67,14 +68,14 @@ def markdown(headings: list[str], lines: list[list[str]], names: int = 1) -> str
 
 def _comparisons(*names: str) -> tuple[list[list[Row]], str]:
     """Those that were run, and a sentence on the others."""
-    found = {
-        (dataset, backbone): experiment.comparison(dataset, backbone)
+    found = [
+        (f"{dataset} with `{backbone}`", experiment.comparison(dataset, backbone))
         for experiment in map(Experiment, names)
         for dataset in experiment.datasets
         for backbone in experiment.backbones
-    }
-    missing = "; ".join(f"{d} with `{b}`" for (d, b), rows in found.items() if not rows)
-    return [rows for rows in found.values() if rows], missing and f"\nNot run yet: {missing}.\n"
+    ]
+    missing = "; ".join(title for title, rows in found if not rows)
+    return [rows for _, rows in found if rows], missing and f"\nNot run yet: {missing}.\n"
 
 
 def in_detail(*names: str) -> str:

@@ -69,6 +69,10 @@ def test_a_choice_of_one_setting_has_the_interval_of_the_command():
     assert list(map(tables.against_mean, chosen)) == list(map(tables.against_mean, rows))
 
 
+def test_two_settings_of_one_dataset_and_backbone_are_both_shown():
+    assert tables.rates().startswith("| Accuracy (%) | Rate 0.001 | Rate 0.01 | Chosen")
+
+
 def test_a_run_keeps_the_rows_of_the_command_until_its_config_changes(tmp_path):
     write_tu(tmp_path / "TOY", base=paths([-1, 1] * 12))
     config, options = tmp_path / "toy.toml", {"root": tmp_path, "threads": 1, "quiet": True}
