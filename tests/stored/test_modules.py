@@ -16,7 +16,21 @@ def load(name):
 def restore(call, modules):
     module = build(call)
     module.load_state_dict(modules[call]["state_dict"])
+    if isinstance(module, pyg_setpool.StreamingPSWEAggregation):
+        keep_medians_on_their_edge(module)
     return module.eval()
+
+
+def keep_medians_on_their_edge(pool):
+    """Each centre is the projection of a stored element, and the edge of a bin. Another processor
+    can round that projection to just below it, and so into the other bin."""
+    project = pool._slice
+
+    def snapped(x):
+        z = project(x)
+        return z.where((z - pool.centre).abs() > 1e-6, pool.centre)
+
+    pool._slice = snapped
 
 
 def assert_as_stored(found, cases):
