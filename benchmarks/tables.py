@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.experiments import Experiment, Row
-from pyg_setpool.bench.protocols import best_on_validation
-from pyg_setpool.bench.statistics import paired_difference
+from pyg_setpool.bench.results.protocols import best_on_validation
+from pyg_setpool.bench.results.statistics import paired_difference
 
 ROOT = Path(__file__).parent.parent
 PAGES = ROOT / "README.md", ROOT / "docs" / "results.md"

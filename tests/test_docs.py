@@ -10,9 +10,9 @@ import pytest
 import torch.distributed as dist
 import typer
 
-from pyg_setpool.bench.cli import app
-from pyg_setpool.bench.options import gather
-from pyg_setpool.bench.pools import POOLS, make_pool
+from pyg_setpool.bench.cli.commands import app
+from pyg_setpool.bench.cli.options import gather
+from pyg_setpool.bench.models.pools import POOLS, make_pool
 from pyg_setpool.bench.specs import parse
 from tests.helpers import ROOT
 

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from pyg_setpool.bench.errors import BenchError
-from pyg_setpool.bench.pools import POOLS
-from pyg_setpool.bench.protocols import PROTOCOLS
+from pyg_setpool.bench.models.pools import POOLS
+from pyg_setpool.bench.results.protocols import PROTOCOLS
 from pyg_setpool.bench.specs import parse
 
 

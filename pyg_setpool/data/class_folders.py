@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pyg_setpool.data.errors import DataError
-from pyg_setpool.data.tree import Tree
+from pyg_setpool.data.io.files import Files
 
 SPLITS = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -23,7 +23,7 @@ class Listing(NamedTuple):
     is_train: np.ndarray | None  # [files], bool; None if the data has no split of its own
 
 
-def list_class_folders(tree: Tree, files: Sequence[PurePosixPath], what: str) -> Listing:
+def list_class_folders(tree: Files, files: Sequence[PurePosixPath], what: str) -> Listing:
     """Read `class/file`, `class/split/file` or `split/class/file`, under any wrapping folders.
 
     Files that lie beside the class or split folders are strays.

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Generator, Tensor
 
+from pyg_setpool._checks import check_choice, check_count
 from pyg_setpool.data.draws import uniform
-from pyg_setpool.nn.checks import check_choice, check_count
 
 STREAMS = ("point", "class", "chunk", "one-each")
 CHUNK_SIZE = 8

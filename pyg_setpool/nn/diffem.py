@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.nn.aggr import Aggregation
 
-from pyg_setpool.nn.checks import check_count, check_input
+from pyg_setpool._checks import check_count, check_input
 from pyg_setpool.nn.lazy import LazyWidth
 from pyg_setpool.ops.attend import Tiles, as_divisor, set_products, weighted_sums
 from pyg_setpool.ops.precision import mass_of, widen

@@ -2,7 +2,7 @@ import torch
 from torch import Tensor
 from torch_geometric.nn.aggr import Aggregation
 
-from pyg_setpool.nn.checks import check_choice, check_count, check_input, weight_error
+from pyg_setpool._checks import check_choice, check_count, check_input, weight_error
 from pyg_setpool.nn.lazy import LazyWidth
 from pyg_setpool.ops.sort import Rule, sort_pool
 from pyg_setpool.segments import parse_sets, per_row, restore_layout

@@ -3,7 +3,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.nn.aggr import Aggregation
 
-from pyg_setpool.nn.checks import check_count, check_input
+from pyg_setpool._checks import check_count, check_input
 from pyg_setpool.nn.lazy import LazyWidth
 from pyg_setpool.nn.pswe import project
 from pyg_setpool.ops.precision import magnitude

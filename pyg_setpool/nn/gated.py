@@ -3,7 +3,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from pyg_setpool.nn.checks import check_count
+from pyg_setpool._checks import check_count
 from pyg_setpool.nn.reset import reset
 from pyg_setpool.nn.streaming import StreamingAggregation
 from pyg_setpool.ops.attend import Heads, gated_tanh

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.parameter import UninitializedParameter, is_lazy
 
-from pyg_setpool.nn.checks import check_count
+from pyg_setpool._checks import check_count
 
 _FIRST_INPUT = threading.RLock()  # an operator may hold another
 

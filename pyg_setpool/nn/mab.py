@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pyg_setpool.nn.checks import check_heads
+from pyg_setpool._checks import check_heads
 from pyg_setpool.nn.reset import reset
 from pyg_setpool.ops.attend import Heads, Tiles, planned_shape, set_products
 from pyg_setpool.ops.precision import widen, without_autocast

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch_geometric.nn.aggr.utils import PoolingByMultiheadAttention
 
-from pyg_setpool.nn.checks import check_choice, check_count
+from pyg_setpool._checks import check_choice, check_count
 from pyg_setpool.nn.mab import AttentionBlock
 from pyg_setpool.nn.streaming import StreamingAggregation
 from pyg_setpool.ops.attend import Heads

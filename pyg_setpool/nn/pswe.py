@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn.parameter import UninitializedParameter, is_lazy
 from torch_geometric.nn.aggr import Aggregation
 
-from pyg_setpool.nn.checks import check_choice, check_count, check_input, match_dtype, weight_error
+from pyg_setpool._checks import check_choice, check_count, check_input, match_dtype, weight_error
 from pyg_setpool.nn.lazy import meeting_first_input
 from pyg_setpool.nn.reset import reset
 from pyg_setpool.ops.precision import mass_of

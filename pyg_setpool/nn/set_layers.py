@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from pyg_setpool.nn.checks import check_count, check_input, match_dtype
+from pyg_setpool._checks import check_count, check_input, match_dtype
 from pyg_setpool.nn.mab import AttentionBlock
 from pyg_setpool.ops.attend import Tiles, attend, attend_within
 from pyg_setpool.segments import Segments, flatten_sets, parse_sets

@@ -2,7 +2,7 @@ from collections.abc import Iterable, Sequence
 
 from torch import Tensor
 
-from pyg_setpool.nn.checks import check_choice, check_count, check_hidden
+from pyg_setpool._checks import check_choice, check_count, check_hidden
 from pyg_setpool.nn.reset import reset
 from pyg_setpool.nn.slots import SLOT_TYPES, SlotBlocks
 from pyg_setpool.nn.streaming import StreamingAggregation

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
-from pyg_setpool.nn.checks import check_count, check_input, match_dtype
+from pyg_setpool._checks import check_count, check_input, match_dtype
 from pyg_setpool.nn.lazy import LazyWidth
 from pyg_setpool.ops.attend import (
     ACTIVATIONS,

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from pyg_setpool.nn.checks import check_count, check_input
+from pyg_setpool._checks import check_count, check_input
 from pyg_setpool.nn.lazy import LazyWidth
 from pyg_setpool.nn.pswe import (
     PSWEAggregation,

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torch_geometric.nn.aggr import Aggregation
 
-from pyg_setpool.nn.checks import check_choice, check_count, check_heads, check_hidden
+from pyg_setpool._checks import check_choice, check_count, check_heads, check_hidden
 from pyg_setpool.nn.mab import optional_norm
 from pyg_setpool.nn.reset import reset
 from pyg_setpool.nn.slots import SLOT_TYPES, SlotBlocks

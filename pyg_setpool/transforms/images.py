@@ -3,7 +3,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from pyg_setpool.nn.checks import check_count
+from pyg_setpool._checks import check_count
 
 
 def patch_set(images: Tensor | Sequence[Tensor], patch_size: int) -> tuple[Tensor, Tensor, Tensor]:

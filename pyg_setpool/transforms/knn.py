@@ -5,7 +5,7 @@ from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 from torch_geometric.utils import to_undirected
 
-from pyg_setpool.nn.checks import check_choice, check_count
+from pyg_setpool._checks import check_choice, check_count
 from pyg_setpool.ops.precision import widen
 from pyg_setpool.segments import Segments, parse_sets
 from pyg_setpool.transforms.neighbours import FEW_AXES, search_blocks, search_trees

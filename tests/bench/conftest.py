@@ -2,9 +2,9 @@ import pytest
 from typer.testing import CliRunner
 
 from pyg_setpool.bench import compare
-from pyg_setpool.bench.cli import app
-from pyg_setpool.bench.training import Trainer
-from pyg_setpool.data.tu import read_tu
+from pyg_setpool.bench.cli.commands import app
+from pyg_setpool.bench.run.training import Trainer
+from pyg_setpool.data.graphs.tu import read_tu
 from tests.bench.helpers import QUICK, SMALL
 from tests.data.conftest import collection  # noqa: F401  (no test may reach the real collection)
 from tests.data.samples import paths, write_tu

@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from benchmarks import cloud_times
-from pyg_setpool.bench.clouds.model import CloudNetwork
+from pyg_setpool.bench.kinds.clouds.model import CloudNetwork
+from pyg_setpool.bench.models.tasks import Classification
 from pyg_setpool.bench.settings import Settings
-from pyg_setpool.bench.tasks import Classification
 
 
 @pytest.mark.parametrize(("backbone", "spec"), [("MLP", "mlp"), ("ISAB", "isab(layers=2)")])

@@ -3,7 +3,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from pyg_setpool.data import download
+from pyg_setpool.data.io import download
 
 
 class _Handler(BaseHTTPRequestHandler):

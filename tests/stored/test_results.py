@@ -9,11 +9,11 @@ import pytest
 import torch
 
 from pyg_setpool.bench import compare, report
-from pyg_setpool.bench.display import Display
-from pyg_setpool.bench.jobs import Output
+from pyg_setpool.bench.cli.display import Display
+from pyg_setpool.bench.cli.options import gather
 from pyg_setpool.bench.kinds import KINDS
-from pyg_setpool.bench.options import gather
-from pyg_setpool.bench.planning import plan
+from pyg_setpool.bench.run.jobs import Output
+from pyg_setpool.bench.run.planning import plan
 from tests.bench.helpers import read_csv, stored_folds
 
 

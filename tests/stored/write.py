@@ -22,7 +22,7 @@ import torch
 
 import pyg_setpool
 from pyg_setpool.bench import compare
-from pyg_setpool.bench.training import Trainer
+from pyg_setpool.bench.run.training import Trainer
 from pyg_setpool.ops.attend import ACTIVATIONS
 from pyg_setpool.streaming.state import FORMAT_VERSION
 from tests.bench.helpers import write_splits

@@ -11,9 +11,9 @@ import numpy as np
 from pyg_setpool.data.class_folders import training_mask
 from pyg_setpool.data.clouds.dataset import Clouds
 from pyg_setpool.data.errors import DataError
-from pyg_setpool.data.extras import import_vision
-from pyg_setpool.data.files import check_unpacked_size, decode
-from pyg_setpool.data.tree import Tree
+from pyg_setpool.data.io.extras import require
+from pyg_setpool.data.io.files import Files, check_unpacked_size
+from pyg_setpool.data.io.text import decode
 
 HDF5 = (".h5", ".hdf5")
 _Y_UP = 1  # in ModelNet40's HDF5 files, and so in ModelNet40-C
@@ -42,9 +42,9 @@ def read_npz(path: Path) -> Clouds:
     return Clouds(path.stem, points, y, classes, split, _texts(names))
 
 
-def read_hdf5(tree: Tree, files: list[PurePosixPath]) -> Clouds:
+def read_hdf5(tree: Files, files: list[PurePosixPath]) -> Clouds:
     """Files with `data` and `label`, whose names give their split, and `shape_names.txt`."""
-    h5py = import_vision("h5py", "Reading HDF5 files")
+    h5py = require("h5py", "vision", "Reading HDF5 files")
     if len(folders := sorted({str(file.parent) for file in files})) > 1:
         raise DataError(f"{tree.path} has HDF5 files in {' and '.join(folders)}. Pass one folder.")
     parts, labels, splits, names = [], [], [], []
@@ -82,7 +82,7 @@ def read_modelnet_c(path: Path, clean: Clouds) -> Iterator[tuple[str, int, Cloud
     `clean` is the dataset that the model was trained on. The clouds get its classes and are turned
     to its vertical axis. The folder is checked at once, and each file is read when it is reached.
     """
-    tree = Tree(path, (".npy",))
+    tree = Files(path, (".npy",))
     found = {
         (match[1], int(match[2])): file
         for file in tree.names

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Generator, Tensor
 
+from pyg_setpool._checks import check_choice
 from pyg_setpool.data.clouds.augment import rotate, take
 from pyg_setpool.data.draws import choose, uniform
 from pyg_setpool.data.errors import DataError
-from pyg_setpool.nn.checks import check_choice
 
 
 def corrupt(points: Tensor, name: str, severity: int, generator: Generator) -> Tensor:

@@ -6,17 +6,17 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from pyg_setpool.data.cache import cached
+from pyg_setpool._checks import check_count
 from pyg_setpool.data.class_folders import list_class_folders
 from pyg_setpool.data.clouds.dataset import Clouds
 from pyg_setpool.data.clouds.off import parse_off
 from pyg_setpool.data.errors import DataError
-from pyg_setpool.data.tree import Tree
-from pyg_setpool.nn.checks import check_count
+from pyg_setpool.data.io.cache import cached
+from pyg_setpool.data.io.files import Files
 
 
 def read_meshes(
-    tree: Tree, files: list[PurePosixPath], num_points: int, seed: int, cache: Path | None
+    tree: Files, files: list[PurePosixPath], num_points: int, seed: int, cache: Path | None
 ) -> Clouds:
     """A mesh's points depend on its geometry, its file's name and `seed`, not on other files."""
     num_points, seed = check_count("num_points", num_points), check_count("seed", seed, least=0)

@@ -8,7 +8,7 @@ from itertools import islice
 import numpy as np
 
 from pyg_setpool.data.errors import DataError, quote
-from pyg_setpool.data.files import decode
+from pyg_setpool.data.io.text import decode
 
 _KEYWORD = re.compile(r"(ST)?C?N?OFF", re.IGNORECASE)
 

@@ -6,14 +6,14 @@ from pyg_setpool.data.clouds.arrays import HDF5, read_hdf5, read_npz
 from pyg_setpool.data.clouds.dataset import Clouds
 from pyg_setpool.data.clouds.meshes import read_meshes
 from pyg_setpool.data.errors import DataError
-from pyg_setpool.data.tree import Tree
+from pyg_setpool.data.io.files import Files
 
 
 def holds_clouds(path: Path) -> bool:
     """Whether `path` is for `read_clouds`, going by file names."""
     if path.suffix.lower() in (".npz", *HDF5):
         return True
-    return path.exists() and bool(Tree(path, (".off", *HDF5)).names)
+    return path.exists() and bool(Files(path, (".off", *HDF5)).names)
 
 
 def read_clouds(
@@ -27,7 +27,7 @@ def read_clouds(
         return read_npz(path)
     if path.suffix.lower() in HDF5 and path.is_file():  # one of several: they belong together
         path = path.parent
-    tree = Tree(path, (".off", ".txt", *HDF5))
+    tree = Files(path, (".off", ".txt", *HDF5))
     if meshes := tree.having(".off"):
         return read_meshes(tree, meshes, num_points, seed, cache)
     if arrays := tree.having(*HDF5):

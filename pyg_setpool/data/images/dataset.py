@@ -12,13 +12,13 @@ import torch
 from torch import Tensor
 
 from pyg_setpool.data.images.decode import decode
-from pyg_setpool.data.tree import Tree
+from pyg_setpool.data.io.files import Files
 
 
 @dataclass(frozen=True, eq=False)
 class Images:
     name: str
-    tree: Tree
+    tree: Files
     files: tuple[PurePosixPath, ...]
     y: np.ndarray  # [images], places in `classes`
     classes: tuple[str, ...]

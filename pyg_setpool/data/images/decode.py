@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pyg_setpool.data.errors import DataError
-from pyg_setpool.data.extras import import_vision
+from pyg_setpool.data.io.extras import require
 
 SUFFIXES = (
     ".jpg",
@@ -26,7 +26,9 @@ _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "PPM")
 
 def decode(place: str, content: bytes, size: int | None = None) -> np.ndarray:
     """`[3, H, W]` uint8. With `size`, the largest central square, scaled to that side."""
-    pil, ops = (import_vision(f"PIL.{name}", "Reading images") for name in ("Image", "ImageOps"))
+    pil, ops = (
+        require(f"PIL.{name}", "vision", "Reading images") for name in ("Image", "ImageOps")
+    )
     try:
         with pil.open(io.BytesIO(content), formats=_FORMATS) as stored:
             image = _to_rgb(ops.exif_transpose(stored), pil)

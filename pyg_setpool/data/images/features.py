@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyg_setpool.data.cache import cached
 from pyg_setpool.data.errors import DataError
-from pyg_setpool.data.extras import import_vision
 from pyg_setpool.data.images.dataset import Images
+from pyg_setpool.data.io.cache import cached
+from pyg_setpool.data.io.extras import require
 
 _BATCH = 16
 
@@ -28,7 +28,7 @@ class Backbone(torch.nn.Module):
 
     def __init__(self, name: str, *, pretrained: bool) -> None:
         super().__init__()
-        timm = import_vision("timm", f"The backbone {name}")
+        timm = require("timm", "vision", f"The backbone {name}")
         name = name.removeprefix("timm/")
         if not timm.is_model(name):
             raise DataError(f"timm has no model {name!r}. Use a name such as resnet18.a1_in1k.")

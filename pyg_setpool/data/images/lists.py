@@ -9,9 +9,9 @@ import numpy as np
 
 from pyg_setpool.data.class_folders import SPLITS, Listing, training_mask
 from pyg_setpool.data.errors import DataError, quote
-from pyg_setpool.data.files import decode
 from pyg_setpool.data.images.decode import SUFFIXES
-from pyg_setpool.data.tree import Tree
+from pyg_setpool.data.io.files import Files
+from pyg_setpool.data.io.text import decode
 
 _IMAGE = rf"(?:{'|'.join(map(re.escape, SUFFIXES))})"
 _LABELLED = re.compile(rf"{_IMAGE}\"?[\s,;]+\S", re.IGNORECASE)
@@ -24,7 +24,7 @@ class _Entry(NamedTuple):
     label: int
 
 
-def read_lists(tree: Tree, images: list[PurePosixPath]) -> Listing | None:
+def read_lists(tree: Files, images: list[PurePosixPath]) -> Listing | None:
     """The images in the labelled lists with train, val or test in their names, if there are any."""
     texts = tree.having(".txt")
     known = {str(image): image for image in images}
@@ -70,7 +70,7 @@ def _split_of(name: str) -> str | None:
     return found.pop() if len(found) == 1 else None
 
 
-def _lines(tree: Tree, file: PurePosixPath) -> list[tuple[str, str]]:
+def _lines(tree: Files, file: PurePosixPath) -> list[tuple[str, str]]:
     lines = (line.strip(" \t,;\xa0\ufeff\x1a") for line in decode(tree.read(file)).splitlines())
     return [
         (f"{tree.locate(file)}, line {n}", line)
@@ -115,7 +115,7 @@ def _find_root(listed: list[_Entry], known: dict[str, PurePosixPath], split: str
 
 
 def _class_names(
-    tree: Tree, texts: list[PurePosixPath], entries: list[_Entry], labels: list[int]
+    tree: Files, texts: list[PurePosixPath], entries: list[_Entry], labels: list[int]
 ) -> tuple[str, ...]:
     """From a `categories*.txt` that has all the labels, else from folders, else the numbers."""
     for text in texts:

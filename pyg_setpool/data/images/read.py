@@ -7,18 +7,18 @@ from pyg_setpool.data.class_folders import list_class_folders
 from pyg_setpool.data.images.dataset import Images
 from pyg_setpool.data.images.decode import SUFFIXES
 from pyg_setpool.data.images.lists import read_lists
-from pyg_setpool.data.tree import Tree
+from pyg_setpool.data.io.files import Files
 
 
 def holds_images(path: Path) -> bool:
     """Whether `path` is for `read_images`, going by file names. Ask the other readers first."""
     root = _root(path)
-    return (root.is_dir() or zipfile.is_zipfile(root)) and bool(Tree(root, SUFFIXES).names)
+    return (root.is_dir() or zipfile.is_zipfile(root)) and bool(Files(root, SUFFIXES).names)
 
 
 def read_images(path: Path) -> Images:
     """List a folder or zip by its list files, or else by its class folders. Nothing is decoded."""
-    tree = Tree(_root(path), (*SUFFIXES, ".txt"))
+    tree = Files(_root(path), (*SUFFIXES, ".txt"))
     images = tree.having(*SUFFIXES)
     listing = read_lists(tree, images) or list_class_folders(tree, images, "images")
     return Images(tree.title, tree, *listing)

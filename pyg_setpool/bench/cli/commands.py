@@ -1,0 +1,187 @@
+"""The flags of `pyg-setpool`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, NoReturn
+
+import typer
+from typer import Argument, Option
+
+from pyg_setpool.bench.cli.display import Display
+from pyg_setpool.bench.cli.info import describe_machine
+from pyg_setpool.bench.cli.options import Options
+from pyg_setpool.bench.errors import BenchError, describe
+from pyg_setpool.bench.kinds import KINDS
+from pyg_setpool.bench.models.pools import POOLS
+from pyg_setpool.bench.models.tasks import TASKS
+from pyg_setpool.bench.results import report as reports
+from pyg_setpool.bench.results.text import to_json
+from pyg_setpool.bench.run.ranks import whereabouts
+from pyg_setpool.bench.run.runner import run
+from pyg_setpool.bench.settings import Settings
+from pyg_setpool.data.errors import DataError
+from pyg_setpool.data.graphs.features import KINDS as FEATURES
+from pyg_setpool.ops.backend import BACKENDS, VARIABLE
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+def _panel(title: str) -> Any:
+    return lambda text, *names, **more: Option(*names, help=text, rich_help_panel=title, **more)
+
+
+_grid, _data, _training, _run = map(_panel, ("Grid", "Data", "Training", "Run"))
+_sets = _panel("Point clouds, images and clustering")
+_BACKBONES = " ".join(f"For {k.name}: {', '.join(k.backbones)}." for k in reversed(KINDS.values()))
+
+
+@app.callback()
+def commands() -> None:
+    """Set pooling for PyTorch Geometric."""
+
+
+@app.command()
+def bench(
+    context: typer.Context,
+    config: Annotated[
+        Path | None, _grid("A TOML file with these flags as keys. Flags win over it.")
+    ] = None,
+    dataset: Annotated[
+        str, _grid("digits, mixtures, a TU or ogbg-mol* name, a folder, zip or .npz. Takes a list.")
+    ] = Options.dataset,
+    backbone: Annotated[
+        str | None, _grid(f"{_BACKBONES} Or module:Class. Takes a list.", show_default="the first")
+    ] = None,
+    pool: Annotated[
+        str,
+        _grid(
+            f"{', '.join(POOLS)} or module:Class. Takes a list, and options: "
+            "'mean,pswe(slices=16|64,quantiles=barycentric)'."
+        ),
+    ] = Options.pool,
+    seed: Annotated[str, _grid("Seed of folds, weights and batches. Takes a list.")] = "0",
+    root: Annotated[Path, _data("Where names are found, or downloaded.")] = Options.root,
+    task: Annotated[
+        str | None, _data(f"{', '.join(TASKS)}, clustering.", show_default="told from the labels")
+    ] = None,
+    target: Annotated[str | None, _data("The labels' column. Takes a list.")] = None,
+    features: Annotated[
+        str | None, _data(f"{', '.join(FEATURES)}.", show_default="the first that the data has")
+    ] = None,
+    standardize: Annotated[
+        bool | None,
+        _data(
+            "Scale attributes by the training graphs' mean and deviation.",
+            "--standardize/--no-standardize",
+            show_default="on under fair, off under paper",
+        ),
+    ] = None,
+    folds: Annotated[
+        int, _data("Stratified folds, unless the data or --splits brings its own.")
+    ] = Settings.folds,
+    splits: Annotated[
+        Path | None, _data("Folds in the JSON of Errica et al., or a folder of NAME_splits.json.")
+    ] = None,
+    groups: Annotated[
+        str | None, _data("A column or file of groups, such as patients, each kept in one fold.")
+    ] = None,
+    protocol: Annotated[
+        str,
+        _training(
+            "fair chooses the epoch on a validation split. "
+            "paper chooses it on the test folds, which is optimistic."
+        ),
+    ] = Settings.protocol,
+    epochs: Annotated[int, _training("Epochs a fold.")] = Settings.epochs,
+    hidden: Annotated[int, _training("Width of the layers and the pool.")] = Settings.hidden,
+    layers: Annotated[int, _training("Backbone layers.")] = Settings.layers,
+    batch_size: Annotated[int, _training("Sets a batch.")] = Settings.batch_size,
+    lr: Annotated[float, _training("Adam's learning rate.")] = Settings.lr,
+    lr_step: Annotated[int | None, _training("Halve the rate every so many epochs.")] = None,
+    weight_decay: Annotated[float | None, _training("Adam's L2 penalty.")] = None,
+    points: Annotated[str | None, _sets("Elements of a training set. Takes a list.")] = None,
+    test_points: Annotated[str | None, _sets("Other set sizes to test at, as a list.")] = None,
+    augment: Annotated[
+        str | None,
+        _sets("none. For clouds: pswe or umbc. For images: any of crop,flip,vflip,cutout."),
+    ] = None,
+    corruptions: Annotated[
+        str | None,
+        _sets("Also test on corrupted clouds: all, a list of names, or ModelNet40-C's folder."),
+    ] = None,
+    samples: Annotated[
+        int | None, _sets("Monte Carlo samples of UMBC's slot dropout.", show_default="10")
+    ] = None,
+    image_size: Annotated[int | None, _sets("The side of an image, in pixels.")] = None,
+    steps: Annotated[int | None, _sets("Batches of clustering tasks an epoch.")] = None,
+    out: Annotated[
+        Path | None, _run("A folder, or a .json file, for results. A repeated run resumes from it.")
+    ] = None,
+    save: Annotated[bool, _run("Keep each fold's weights and predictions.")] = False,
+    tensorboard: Annotated[bool, _run("Log curves and hyperparameters.")] = False,
+    jobs: Annotated[int, _run("Folds to run side by side.")] = Options.jobs,
+    threads: Annotated[
+        int | None, _run("Threads a fold.", show_default="torch's, shared among the jobs")
+    ] = None,
+    device: Annotated[str, _run("auto, cpu, cuda, cuda:1, ...")] = Options.device,
+    backend: Annotated[
+        str | None, _run(f"{', '.join(BACKENDS)}.", show_default=f"${VARIABLE}, or else auto")
+    ] = None,
+    json: Annotated[
+        bool, _run("Print the rows as JSON, and all else to standard error.", "--json")
+    ] = False,
+) -> None:
+    """Compare pools by cross-validation. Lists are comma-separated."""
+    given = {
+        name: value
+        for name, value in context.params.items()
+        if name not in ("config", "json")
+        and getattr(context.get_parameter_source(name), "name", None) == "COMMANDLINE"
+    }
+    with _one_message():
+        try:
+            rows = run(config, given, Display(stderr=json))
+        except KeyboardInterrupt:
+            _fail("Interrupted. If the run has an --out, the same command goes on from here.", 130)
+    if whereabouts()[0] > 0:  # the first rank speaks for all
+        return
+    if json:
+        typer.echo(to_json(rows))
+    if count := sum(len(row["problems"]) for row in rows):
+        _fail(f"Error: {count} fold(s) failed or diverged, so their rows have no mean.")
+
+
+@app.command()
+def report(
+    results: Annotated[list[Path], Argument(help="The --out of one or more runs.")],
+    out: Annotated[
+        Path | None, Option(help="The folder to write to.", show_default="RESULTS/report")
+    ] = None,
+    plots: Annotated[bool, Option(help="Draw learning curves and score against time.")] = True,
+) -> None:
+    """Turn stored results into Markdown, CSV and LaTeX tables, and plots."""
+    with _one_message():
+        _, tables = reports.write_report(results, out, plots)
+    Display(stderr=False).results(tables, out or reports.default_folder(results[0]))
+
+
+@app.command()
+def info() -> None:
+    """Print versions, devices, threads, and which backend serves each primitive and why."""
+    typer.echo(describe_machine())
+
+
+@contextmanager
+def _one_message() -> Iterator[None]:
+    try:
+        yield
+    except (BenchError, DataError) as error:
+        _fail(f"Error: {error}")
+    except MemoryError as error:
+        _fail(f"Error: {describe(error)}")
+
+
+def _fail(message: str, status: int = 1) -> NoReturn:
+    Display(stderr=True).say(message, style="red")
+    raise typer.Exit(status)

@@ -1,0 +1,65 @@
+"""What `pyg-setpool info` prints: versions, devices, threads and backends."""
+
+import platform
+from collections.abc import Iterator
+
+import torch
+
+from pyg_setpool.bench.run.versions import versions
+from pyg_setpool.ops.backend import KERNELS, VARIABLE, obstacle, requested_backend
+
+_PACKAGES = ("torch", "torch-geometric", "numba", "triton", "torch-scatter")
+# What each primitive serves, and the backends that have kernels for it.
+_PRIMITIVES = {
+    "sort": ("learned quantiles, PSWE, FSPool, FSW, sort_sets", ("numba", "triton")),
+    "attend": ("gated attention, PMA, SSE, UMBC", ("numba", "triton")),
+    "sketch": ("streaming PSWE", ("numba",)),
+}
+
+
+def describe_machine() -> str:
+    devices = dict(_devices())
+    sections = {
+        "Versions": list(versions(*_PACKAGES).items()),
+        "Devices": list(devices.items()),
+        "Threads": [("torch", f"{torch.get_num_threads()}, which the Numba kernels share")],
+    }
+    for name in devices:
+        sections[f"Backends on {name}"] = list(_backends(torch.device(name)))
+    return "\n\n".join(
+        "\n".join([title, *(f"  {name:<16} {text}" for name, text in rows)])
+        for title, rows in sections.items()
+    )
+
+
+def _devices() -> Iterator[tuple[str, str]]:
+    yield "cpu", f"{platform.machine()}, {torch.backends.cpu.get_cpu_capability()}"
+    for number in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
+        gpu = torch.cuda.get_device_properties(number)
+        yield (
+            f"cuda:{number}",
+            f"{gpu.name}, sm_{gpu.major}{gpu.minor}, {gpu.total_memory >> 30} GiB",
+        )
+    if torch.backends.mps.is_available():
+        yield "mps", "Apple GPU"
+
+
+def _backends(device: torch.device) -> Iterator[tuple[str, str]]:
+    """For each primitive, the backend that serves it, and why. Triton's kernels are tried out."""
+    try:
+        name = requested_backend()
+    except ValueError as error:
+        yield "none", str(error)
+        return
+    kernel = KERNELS.get(device.type, "torch") if name == "auto" else name
+    yield "requested", f"{name}; {VARIABLE} chooses it"
+    for primitive, (serves, kernels) in _PRIMITIVES.items():
+        if kernel not in kernels:
+            verdict = "torch: as requested" if name == "torch" else "torch: it has no kernel here"
+        elif reason := obstacle(kernel, device, primitive):
+            verdict = f"{'torch' if name == 'auto' else 'none'}: not {kernel}, since {reason}"
+        elif kernel == "triton":
+            verdict = "triton: its kernels match the reference on a trial"
+        else:
+            verdict = "numba: the CPU kernel can run"
+        yield primitive, f"{verdict} ({serves})"

@@ -1,0 +1,110 @@
+"""Training on one split of a dataset of clouds, and what is measured once it ends."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pyg_setpool import PSWEAggregation
+from pyg_setpool.bench.errors import DivergenceError
+from pyg_setpool.bench.kinds.clouds.model import CloudNetwork, average
+from pyg_setpool.bench.kinds.clouds.robustness import Corruptions
+from pyg_setpool.bench.kinds.clouds.shapes import choose_shapes
+from pyg_setpool.bench.kinds.labelled import LabelledFold
+from pyg_setpool.bench.kinds.problem import Scores, Split
+from pyg_setpool.bench.models.slot_dropout import drops_slots
+from pyg_setpool.bench.models.tasks import Classification
+from pyg_setpool.bench.results.metrics import reliability
+from pyg_setpool.bench.settings import Settings
+from pyg_setpool.data.clouds import AUGMENTATIONS, Clouds, fixed_sample, subsample
+
+RATES = (0.0, 0.1, 0.25, 0.5, 0.75, 0.9)
+COUNTS = (1, 2, 5, 10, 20)
+
+
+class CloudFold(LabelledFold):
+    """Training draws fresh points each epoch. Validation and test always see the same ones."""
+
+    noun = "cloud"
+
+    def __init__(
+        self,
+        clouds: Clouds,
+        corruptions: Corruptions,
+        settings: Settings,
+        split: Split,
+        device: str,
+    ) -> None:
+        assert settings.points is not None
+        assert settings.augment is not None
+        task = Classification(clouds.y[split.train], clouds.classes)
+        super().__init__(clouds.names, clouds.y, task, settings, split, device)
+        self.clouds, self.corruptions = clouds, corruptions
+        self.points, self.augment = settings.points, AUGMENTATIONS[settings.augment]
+
+    def model(self) -> nn.Module:
+        return CloudNetwork(self.settings, self.task, self.points).to(self.device)
+
+    def forward(self, model: nn.Module, ids: np.ndarray, rng: np.random.Generator | None) -> Tensor:
+        points = self.clouds.batch(ids)
+        if rng is None:
+            return model(fixed_sample(points, self.points).to(self.device))
+        generator = torch.Generator().manual_seed(int(rng.integers(2**63)))
+        points = subsample(points, self.points, generator).to(self.device)
+        return model(self.augment(points, generator, self.clouds.up))
+
+    def study(self, model: CloudNetwork) -> dict[str, Any]:
+        """Lists of flat entries, which docs/point-clouds.md describes."""
+        points, y = self.clouds.batch(self.split.test), self.y[self.split.test]
+        study: dict[str, Any] = {"sizes": [], "dropout": [], "corruptions": []}
+        for size in sorted({self.points, *self.settings.test_sizes()}):
+            out = self._logits(model, points, size)
+            confidence, predicted = out.softmax(1).max(1)
+            bins = reliability(confidence.numpy(), predicted.numpy() == y)
+            study["sizes"].append({"points": size, **self._scores(out, y), **bins})
+            if drops_slots(model.pool):
+                study["dropout"] += self._dropout(model, points, y, size)
+        corrupted = self.corruptions.tests(self.clouds, self.split.test, self.points)
+        for name, severity, points, y in corrupted:
+            scores = self._scores(self._logits(model, points, self.points), y)
+            study["corruptions"].append({"corruption": name, "severity": severity, **scores})
+        if isinstance(model.pool, PSWEAggregation):
+            distances = self._distances(model, model.pool)
+            study["shapes"] = choose_shapes(self.clouds, self.split.train, distances)
+        return study
+
+    def _dropout(
+        self, model: CloudNetwork, points: Tensor, y: np.ndarray, size: int
+    ) -> Iterator[dict[str, Any]]:
+        """The points are pooled once, and fewer samples are the first of more."""
+        states = [model.state(batch) for batch in self._fixed(points, size)]
+        counts = sorted({*COUNTS, model.samples})
+        for rate in sorted({*RATES, model.umbc.slot_dropout}):
+            most = counts[-1] if rate else 1
+            logits = torch.cat([model.sample(state, rate, most) for state in states], dim=1)
+            for count in counts:
+                scores = self._scores(average(logits[:count]).cpu().double(), y)
+                yield {"points": size, "rate": rate, "samples": count, **scores}
+
+    def _distances(self, model: CloudNetwork, pool: PSWEAggregation) -> np.ndarray:
+        """Each training cloud's sliced 2-Wasserstein distance to the reference."""
+        squares = [
+            pool.embed(*model.elements(batch), dim_size=len(batch)).square().mean((1, 2))
+            for batch in self._fixed(self.clouds.batch(self.split.train), self.points)
+        ]
+        return torch.cat(squares).sqrt().cpu().numpy()
+
+    def _fixed(self, points: Tensor, size: int) -> Iterator[Tensor]:
+        for batch in points.split(self.settings.batch_size):
+            yield fixed_sample(batch, size).to(self.device)
+
+    def _logits(self, model: CloudNetwork, points: Tensor, size: int) -> Tensor:
+        return torch.cat([model(batch) for batch in self._fixed(points, size)]).cpu().double()
+
+    def _scores(self, out: Tensor, y: np.ndarray) -> Scores:
+        if not out.isfinite().all():
+            raise DivergenceError
+        scores = self.score(out, torch.from_numpy(y))
+        return {name: round(value, 6) for name, value in scores.items()}

@@ -1,0 +1,91 @@
+"""The graphs' network, on clouds: as kNN graphs, or as plain sets if no layer reads edges."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+from torch_geometric.utils import cumsum, to_undirected
+
+from pyg_setpool import UMBCAggregation
+from pyg_setpool.bench.errors import BenchError
+from pyg_setpool.bench.kinds.graphs.batches import Batch
+from pyg_setpool.bench.models.network import Network
+from pyg_setpool.bench.models.slot_dropout import SAMPLES, drops_slots, sample_slots
+from pyg_setpool.bench.models.tasks import Task
+from pyg_setpool.bench.settings import Settings
+from pyg_setpool.bench.specs import parse
+from pyg_setpool.streaming.state import State
+from pyg_setpool.transforms import knn_graph
+
+NEIGHBOURS = 16
+_GNNS = ("gcn", "gat", "gin")
+
+
+class CloudNetwork(Network):
+    """Takes `[B, P, 3]`. In eval mode, a UMBC with slot dropout averages several predictions."""
+
+    def __init__(self, settings: Settings, task: Task, set_size: int) -> None:
+        settings, k = _read_backbone(settings)
+        super().__init__(settings, 3, task, set_size)
+        wants_edges = "edge_index" in getattr(self.layers[0], "wanted", ())
+        self.k = k if settings.backbone in _GNNS or wants_edges else None
+        self.samples = settings.samples or SAMPLES
+
+    def elements(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """What the pool is given: `x` and `index`."""
+        batch = as_batch(points, self.k)
+        return self.encode(batch), batch.graph
+
+    def forward(self, points: Tensor) -> Tensor:  # type: ignore[override]
+        if drops_slots(self.pool) and not self.training:
+            return average(self.sample(self.state(points), self.umbc.slot_dropout, self.samples))
+        return self.head(self.pool(*self.elements(points), dim_size=len(points)))
+
+    @property
+    def umbc(self) -> UMBCAggregation:
+        assert isinstance(self.pool, UMBCAggregation)
+        return self.pool
+
+    def state(self, points: Tensor) -> State:
+        return self.umbc.update(self.umbc.init_state(len(points)), *self.elements(points))
+
+    def sample(self, state: State, rate: float, count: int) -> Tensor:
+        """Logits `[count, B, classes]`, with slots dropped at `rate`."""
+        trained, self.umbc.slot_dropout = self.umbc.slot_dropout, rate
+        try:
+            return self.head(sample_slots(self.umbc, state, count))
+        finally:
+            self.umbc.slot_dropout = trained
+
+
+def average(logits: Tensor) -> Tensor:
+    """Logits of the mean of the samples' probabilities."""
+    return logits.log_softmax(-1).logsumexp(0)
+
+
+def as_batch(points: Tensor, k: int | None) -> Batch:
+    """Two points are joined if either is among the `k` nearest to the other."""
+    x, sets = points.flatten(0, 1), torch.arange(len(points), device=points.device)
+    index = sets.repeat_interleave(points.size(1))
+    if k is None:
+        return Batch(x, sets, index, sets[:0], sets[:0], x[:0, 0], None, None)
+    row, col = to_undirected(knn_graph(x, k + 1, index, loop=True), num_nodes=len(x))
+    degree = row.bincount(minlength=len(x))
+    norm = (degree[row] * degree[col]).to(x.dtype).rsqrt()
+    return Batch(x, sets, index, cumsum(degree), col, norm, None, None)
+
+
+def _read_backbone(settings: Settings) -> tuple[Settings, int]:
+    """The settings as the graphs' network takes them, and k."""
+    spec = parse(settings.backbone)
+    if spec.is_users:
+        return settings, NEIGHBOURS
+    known = {"layers": settings.layers} | ({"k": NEIGHBOURS} if spec.name in _GNNS else {})
+    for key, value in spec.options.items():
+        if key not in known or type(value) is not int or value < 1:
+            raise BenchError(
+                f"Cannot read {key} in {spec}. It takes {' and '.join(known)}, as a whole number "
+                f"from 1: {spec.name}(layers=2)."
+            )
+    options = known | spec.options
+    return replace(settings, backbone=spec.name, layers=options["layers"]), options.get("k", 0)

@@ -1,0 +1,76 @@
+"""What `--corruptions` names: generated corruptions, or ModelNet40-C's files."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyg_setpool.bench.errors import BenchError
+from pyg_setpool.bench.kinds.problem import digest
+from pyg_setpool.data.clouds import CORRUPTIONS, Clouds, corrupt, read_modelnet_c, subsample
+from pyg_setpool.data.errors import DataError
+
+SEVERITIES = range(1, 6)
+
+
+@dataclass(frozen=True)
+class Corruptions:
+    setting: str | None = None  # as it is stored: names, or a hash of the files
+    names: tuple[str, ...] = ()
+    folder: Path | None = None
+
+    def tests(
+        self, clouds: Clouds, ids: np.ndarray, size: int
+    ) -> Iterator[tuple[str, int, Tensor, np.ndarray]]:
+        """Name, severity, at most `size` points a cloud, and labels. Every model meets the same."""
+        for name, severity, points, y in self._whole(clouds, ids):
+            # Added points come last, so one draw for all clouds could miss them in all.
+            generator = torch.Generator().manual_seed(1)
+            yield name, severity, subsample(points, min(size, points.size(1)), generator), y
+
+    def _whole(
+        self, clouds: Clouds, ids: np.ndarray
+    ) -> Iterator[tuple[str, int, Tensor, np.ndarray]]:
+        if self.folder:
+            for name, severity, test in read_modelnet_c(self.folder, clouds):
+                yield name, severity, torch.from_numpy(test.points), test.y
+        for name in self.names:
+            for severity in SEVERITIES:
+                points = corrupt(
+                    clouds.batch(ids), name, severity, torch.Generator().manual_seed(0)
+                )
+                yield name, severity, points, clouds.y[ids]
+
+
+def choose_corruptions(text: str | None, clouds: Clouds) -> Corruptions:
+    """Tries every file and name, so that none fails after training."""
+    if text is None or text == "none":
+        return Corruptions()
+    words = set(CORRUPTIONS) if text == "all" else {word.strip() for word in text.split(",")}
+    if words <= set(CORRUPTIONS):
+        names = tuple(name for name in CORRUPTIONS if name in words)
+        for name in names:
+            try:
+                corrupt(clouds.batch(np.arange(1)), name, max(SEVERITIES), torch.Generator())
+            except DataError as error:
+                raise BenchError(
+                    f"{clouds.name} has {clouds.points.shape[1]} points a cloud, too few for "
+                    f"{name}. List the other --corruptions by name."
+                ) from error
+        return Corruptions("all" if len(names) == len(CORRUPTIONS) else ",".join(names), names)
+    if not os.path.exists(folder := Path(os.path.expanduser(text))):
+        raise BenchError(
+            f"Unknown --corruptions {text!r}. Give all, a list from {', '.join(CORRUPTIONS)}, "
+            "or the path of ModelNet40-C."
+        )
+    if clouds.is_train is None:
+        raise BenchError(
+            f"{clouds.name} has no split of its own, so the shapes in {text} may be trained on. "
+            "Give it its split, or use --corruptions all."
+        )
+    files = [(*key, test.digest()) for *key, test in read_modelnet_c(folder, clouds)]
+    return Corruptions(f"files-{digest(files)}", folder=folder.resolve())

@@ -1,0 +1,74 @@
+"""What `--backbone` names for images."""
+
+import copy
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from pyg_setpool.bench.errors import BenchError
+from pyg_setpool.bench.kinds.images.model import Grid, Patches
+from pyg_setpool.bench.models import plugins
+from pyg_setpool.bench.settings import Settings, check_name
+from pyg_setpool.bench.specs import Spec, parse
+from pyg_setpool.data.images import Backbone
+from pyg_setpool.data.io.extras import require
+
+NETWORKS = {"resnet18": "resnet18.a1_in1k", "resnet50": "resnet50.a1_in1k"}  # timm's names
+BACKBONES = ("patches", *NETWORKS)
+WEIGHTS = ("scratch", "pretrained", "frozen")
+
+
+@functools.cache
+def pretrained(name: str) -> Backbone:
+    """One copy a process, on the CPU. Loading it leaves the generator as it was."""
+    with torch.random.fork_rng(devices=[]):
+        return Backbone(NETWORKS[name], pretrained=True)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A checked backbone. Its spec omits defaults, so that two spellings share their results."""
+
+    spec: Spec
+
+    @property
+    def weights(self) -> str:
+        known = self.spec.name in NETWORKS
+        return self.spec.options.get("weights", "scratch") if known else "scratch"
+
+    @property
+    def patch(self) -> int | None:
+        return self.spec.options.get("size", 16) if self.spec.name == "patches" else None
+
+    def encoder(self, settings: Settings) -> nn.Module:
+        """The part that is trained. It takes images, or a frozen network's feature maps."""
+        name, options = self.spec
+        if self.patch:
+            return Patches(self.patch, settings.hidden, settings.layers)
+        if self.spec.is_users:
+            return Grid(plugins.load(name)(3, settings.hidden, **options))
+        if self.weights == "scratch":
+            return Grid(Backbone(NETWORKS[name], pretrained=False))
+        return Grid(nn.Identity() if self.weights == "frozen" else copy.deepcopy(pretrained(name)))
+
+
+def choose_backbone(text: str) -> Choice:
+    spec = parse(text)
+    if spec.is_users:
+        return Choice(spec)
+    check_name("backbone", spec.name, [*BACKBONES, "module:Class"])
+    default: Any
+    key, default = ("size", 16) if spec.name == "patches" else ("weights", "scratch")
+    if unknown := sorted(spec.options.keys() - {key}):
+        raise BenchError(f"The backbone {spec.name} has no option {unknown[0]!r}. It takes {key}.")
+    value = spec.options.get(key, default)
+    if key == "weights" and value not in WEIGHTS:
+        raise BenchError(f"Unknown weights in {text}. Choose from {', '.join(WEIGHTS)}.")
+    if key == "size" and (type(value) is not int or value < 1):
+        raise BenchError(f"The size in {text} must be a whole number of pixels, such as 16.")
+    if spec.name in NETWORKS:
+        require("timm", "vision", f"The backbone {spec.name}")
+    return Choice(Spec(spec.name, {} if value == default else {key: value}))

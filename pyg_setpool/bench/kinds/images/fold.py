@@ -1,0 +1,74 @@
+"""The augmented batches and the model of one split of an image dataset."""
+
+import copy
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pyg_setpool.bench.errors import BenchError
+from pyg_setpool.bench.kinds.images.backbones import choose_backbone, pretrained
+from pyg_setpool.bench.kinds.images.inputs import Maps, Pixels
+from pyg_setpool.bench.kinds.images.model import Network
+from pyg_setpool.bench.kinds.labelled import LabelledFold
+from pyg_setpool.bench.kinds.problem import Split
+from pyg_setpool.bench.models.tasks import Classification
+from pyg_setpool.bench.settings import Settings, check_name
+from pyg_setpool.data.images import Images, cutout, flip, random_crop
+
+# In the order in which they apply.
+AUGMENTATIONS: dict[str, Callable[..., Tensor]] = {
+    "crop": random_crop,
+    "flip": flip,
+    "vflip": partial(flip, vertical=True),
+    "cutout": cutout,
+}
+
+
+def choose_augmentations(text: str) -> list[str]:
+    words = {word.strip().lower() for word in text.split(",")} - {""}
+    for word in sorted(words):
+        check_name("augment", word, ["none", *AUGMENTATIONS])
+    if not words or ("none" in words and len(words) > 1):
+        raise BenchError(f"--augment takes none, or a list such as flip,cutout, not {text!r}.")
+    return [name for name in AUGMENTATIONS if name in words]
+
+
+class ImageFold(LabelledFold):
+    """With `maps`, the network is frozen and no part of the model. It runs only on augmented
+    images, since the others' feature maps are stored."""
+
+    noun = "image"
+
+    def __init__(
+        self, images: Images, maps: Maps | None, settings: Settings, split: Split, device: str
+    ) -> None:
+        assert settings.augment
+        assert settings.image_size
+        task = Classification(images.y[split.train], images.classes)
+        super().__init__(
+            [str(file) for file in images.files], images.y, task, settings, split, device
+        )
+        self.backbone = choose_backbone(settings.backbone)
+        self.augmentations = choose_augmentations(settings.augment)
+        self.pixels = Pixels(images, settings.image_size)
+        self.plain, self.frozen = maps or self.pixels, None
+        if maps and self.augmentations:
+            net = copy.deepcopy(pretrained(self.backbone.spec.name))
+            self.frozen = net.requires_grad_(False).eval().to(device)
+
+    def model(self) -> nn.Module:
+        # Built before the pool, so that one seed gives every pool the same encoder.
+        encoder = self.backbone.encoder(self.settings)
+        example = self.plain.batch(self.split.train[:1], "cpu")
+        return Network(encoder, self.settings.pool, self.task, example).to(self.device)
+
+    def forward(self, model: nn.Module, ids: np.ndarray, rng: np.random.Generator | None) -> Tensor:
+        if rng is None or not self.augmentations:
+            return model(self.plain.batch(ids, self.device))
+        generator = torch.Generator().manual_seed(int(rng.integers(2**63)))
+        changes = [partial(AUGMENTATIONS[name], generator=generator) for name in self.augmentations]
+        batch = self.pixels.batch(ids, self.device, changes)
+        return model(batch if self.frozen is None else self.frozen(batch))

@@ -1,0 +1,1 @@
+"""Pools, backbones, heads and users' classes."""

@@ -1,0 +1,170 @@
+"""The layers that `--backbone` names. The GNNs equal PyG's. Only bonds need a row an edge."""
+
+import functools
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch_geometric.utils import softmax
+
+from pyg_setpool import ISAB
+from pyg_setpool.bench.errors import BenchError
+from pyg_setpool.bench.kinds.graphs.batches import Batch
+from pyg_setpool.bench.models import plugins
+from pyg_setpool.bench.settings import check_name
+from pyg_setpool.bench.specs import parse
+from pyg_setpool.data.graphs.ogb import bond_encoder
+
+
+def _product(x: Tensor, batch: Batch, values: Tensor | None) -> Tensor:
+    """The batch's CSR matrix, holding `values` or else ones, times x.
+
+    `embedding_bag` is that product, and unlike sparse tensors it runs on every device.
+    """
+    return F.embedding_bag(
+        batch.col, x, batch.rowptr, mode="sum", per_sample_weights=values, include_last_offset=True
+    )
+
+
+class _SymmetricProduct(torch.autograd.Function):
+    """`_product` with a constant symmetric matrix, whose backward pass needs no transpose."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, batch: Batch, values: Tensor | None) -> Tensor:
+        ctx.matrix = batch, values
+        return _product(x.detach(), batch, values)  # detached: skips bookkeeping for autograd
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        return _product(grad.contiguous(), *ctx.matrix), None, None
+
+
+class GCNLayer(nn.Module):
+    """`GCNConv` (Kipf and Welling, 2017)."""
+
+    input_weight = "lin.weight"
+
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__()
+        self.lin = nn.Linear(in_channels, out_channels)
+        nn.init.xavier_uniform_(self.lin.weight)
+        nn.init.zeros_(self.lin.bias)
+
+    def forward(self, x: Tensor, batch: Batch) -> Tensor:
+        return self.lin(_SymmetricProduct.apply(x, batch, batch.norm))
+
+
+class GATLayer(nn.Module):
+    """`GATConv` with one head (Veličković et al., 2018)."""
+
+    input_weight = "weight"
+
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(nn.init.xavier_uniform_(torch.empty(out_channels, in_channels)))
+        self.attention = nn.Parameter(torch.empty(2, out_channels))  # for sources, for targets
+        self.bias = nn.Parameter(torch.zeros(out_channels))
+        for vector in self.attention.data.split(1):
+            nn.init.xavier_uniform_(vector)
+
+    def forward(self, x: Tensor, batch: Batch) -> Tensor:
+        x = F.linear(x, self.weight)
+        source, target = self.attention @ x.T  # [n] each
+        row = batch.rows()
+        logits = F.leaky_relu(source.index_select(0, batch.col) + target.index_select(0, row), 0.2)
+        return _product(x, batch, softmax(logits, row, num_nodes=len(x))) + self.bias
+
+
+class GINLayer(nn.Module):
+    """`GINConv` with epsilon 0 (Xu et al., 2019), and the PSWE paper's hidden width."""
+
+    input_weight = "mlp.0.weight"
+
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__()
+        hidden = in_channels + out_channels
+        self.mlp = nn.Sequential(
+            nn.Linear(in_channels, hidden), nn.ReLU(), nn.Linear(hidden, out_channels)
+        )
+
+    def forward(self, x: Tensor, batch: Batch) -> Tensor:
+        return self.mlp(_SymmetricProduct.apply(x, batch, None))
+
+
+class BondGINLayer(GINLayer):
+    """`GINEConv` (Hu et al., 2020) on ogb's bond encoder: each edge sends relu(source + bond)."""
+
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__(in_channels, out_channels)
+        self.bonds = bond_encoder(in_channels)
+
+    def forward(self, x: Tensor, batch: Batch) -> Tensor:
+        source, target = batch.edge_index()
+        messages = (x.index_select(0, source) + self.bonds(batch.bonds)).relu()
+        return self.mlp(x.index_add(0, target, messages))
+
+
+class MLPLayer(nn.Module):
+    """A linear map of each node by itself. It ignores the edges."""
+
+    input_weight = "lin.weight"
+
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__()
+        self.lin = nn.Linear(in_channels, out_channels)
+
+    def forward(self, x: Tensor, batch: Batch) -> Tensor:
+        return self.lin(x)
+
+
+class ISABLayer(nn.Module):
+    """ISAB (Lee et al., 2019) over each graph's nodes. It ignores the edges."""
+
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__()
+        same = in_channels == out_channels
+        self.lin = nn.Identity() if same else nn.Linear(in_channels, out_channels)
+        self.input_weight = None if same else "lin.weight"
+        self.isab = ISAB(out_channels, num_inducing_points=16, heads=math.gcd(4, out_channels))
+
+    def forward(self, x: Tensor, batch: Batch) -> Tensor:
+        return self.isab(self.lin(x), batch.graph, dim_size=len(batch.y))
+
+
+class UsersLayer(nn.Module):
+    """A layer in PyG's style. It gets those of `edge_index` and `batch` that it has names for."""
+
+    def __init__(self, text: str, in_channels: int, out_channels: int) -> None:
+        super().__init__()
+        spec = parse(text)
+        self.layer = plugins.load(spec.name)(in_channels, out_channels, **spec.options)
+        self.wanted = set(inspect.signature(self.layer.forward).parameters)
+
+    def forward(self, x: Tensor, batch: Batch) -> Tensor:
+        inputs = {"edge_index": batch.edge_index(), "batch": batch.graph}
+        return self.layer(x, **{name: inputs[name] for name in inputs.keys() & self.wanted})
+
+
+# Each takes the input and the output width, and makes a layer called as `layer(x, batch)`.
+# Its `input_weight` names the matrix through which alone it sees the columns of `x`, if any.
+BACKBONES: dict[str, Callable[[int, int], nn.Module]] = {
+    "gcn": GCNLayer,
+    "gat": GATLayer,
+    "gin": GINLayer,
+    "mlp": MLPLayer,
+    "isab": ISABLayer,
+}
+
+
+def choose_layer(text: str, bonds: bool) -> Callable[[int, int], nn.Module]:
+    spec = parse(text)
+    if spec.is_users:
+        return functools.partial(UsersLayer, text)
+    check_name("backbone", spec.name, [*BACKBONES, "module:Class"])
+    if spec.options:
+        raise BenchError(f"The backbone {spec.name} takes no options. Use --hidden and --layers.")
+    return BondGINLayer if bonds and spec.name == "gin" else BACKBONES[spec.name]

@@ -1,0 +1,113 @@
+"""From the records of folds to rows of results. docs/runs.md lists their keys."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from pyg_setpool.bench.kinds.problem import digest
+from pyg_setpool.bench.results.protocols import PROTOCOLS
+from pyg_setpool.bench.results.statistics import paired_difference
+from pyg_setpool.bench.results.store import FORMAT_VERSION, Record, Row, row_name
+
+BASELINE = "mean"
+_Place = tuple[int, int]  # seed, fold
+
+
+def group_records(records: list[Record]) -> dict[str, dict[_Place, Record]]:
+    groups: dict[str, dict[_Place, Record]] = defaultdict(dict)
+    for record in records:
+        groups[row_name(record)][record["seed"], record["fold"]] = record
+    return groups
+
+
+def summarize(records: list[Record]) -> list[Row]:
+    """One row for each dataset and settings, in the order of `records`."""
+    groups = group_records(records)
+    rows = [_row(name, folds) for name, folds in groups.items()]
+    baselines = {row["comparison"]: row for row in rows if row["pool"] == BASELINE}
+    for row in rows:
+        baseline = baselines.get(row["comparison"], row)
+        if baseline is not row and None not in (row["mean"], baseline["mean"]):
+            row["difference"] = _difference(row, baseline, groups)
+    return rows
+
+
+def _places(seeds: list[int], folds: int) -> list[_Place]:
+    return [(seed, fold) for seed in seeds for fold in range(folds)]
+
+
+def _row(name: str, folds: dict[_Place, Record]) -> Row:
+    first = next(iter(folds.values()))
+    data, settings = first["data"], first["settings"]
+    metric, protocol = data["metric"], PROTOCOLS[settings["protocol"]]
+    seeds = sorted({seed for seed, _ in folds})
+    places = _places(seeds, settings["folds"])
+    sound = {p: folds[p] for p in places if p in folds and folds[p]["status"] == "finished"}
+    epochs: dict[_Place, int] = {}
+    for seed in seeds:
+        if own := [place for place in sound if place[0] == seed]:
+            chosen = protocol.choose_epochs([sound[place]["curves"] for place in own], metric)
+            epochs.update(zip(own, chosen, strict=True))
+    test = {
+        place: {key: values[epochs[place]] for key, values in record["curves"]["test"].items()}
+        for place, record in sound.items()
+    }
+
+    def over_folds(reduce: Any, key: str) -> float | None:
+        """Only of a complete row: a mean of the survivors would flatter."""
+        values = [scores[key] for scores in test.values() if key in scores]
+        return float(reduce(values)) if len(values) == len(places) else None
+
+    seconds = [s for record in sound.values() for s in record["curves"]["train"]["seconds"]]
+    parameters = [record["parameters"] for record in sound.values()]
+    others = {key: value for key, value in settings.items() if key not in ("pool", "pool_code")}
+    ran = next(iter(sound.values()), first)
+    return {
+        "format_version": FORMAT_VERSION,
+        "name": name,
+        "comparison": digest([data, others]),
+        **data,
+        **{key: settings[key] for key in ("backbone", "pool", "protocol")},
+        "optimistic": not protocol.validate,
+        "mean": over_folds(np.mean, metric),
+        "std": over_folds(np.std, metric),
+        "difference": None,
+        "nll": over_folds(np.mean, "nll"),
+        "ece": over_folds(np.mean, "ece"),
+        "ari": over_folds(np.mean, "ari"),
+        "parameters": round(float(np.mean(parameters))) if sound else None,
+        "epoch_seconds": float(np.median(seconds)) if sound else None,
+        "seconds": round(sum(record["seconds"] for record in folds.values()), 2),
+        "seeds": seeds,
+        "scores": [test[place][metric] if place in sound else None for place in places],
+        "chosen_epochs": [epochs[place] + 1 if place in sound else None for place in places],
+        "problems": [_problem(place, folds) for place in places if place not in sound],
+        "settings": settings,
+        **{key: ran.get(key) for key in ("device", "backend", "threads", "versions")},
+    }
+
+
+def _problem(place: _Place, folds: dict[_Place, Record]) -> dict[str, Any]:
+    record = folds.get(place, {"status": "missing", "error": None})
+    return {"seed": place[0], "fold": place[1]} | {key: record[key] for key in ("status", "error")}
+
+
+def _difference(
+    row: Row, baseline: Row, groups: dict[str, dict[_Place, Record]]
+) -> dict[str, Any] | None:
+    def by_split(row: Row) -> dict[tuple[_Place, str], float]:
+        places, folds = _places(row["seeds"], row["settings"]["folds"]), groups[row["name"]]
+        pairs = zip(places, row["scores"], strict=True)
+        return {(place, folds[place]["split_hash"]): score for place, score in pairs}
+
+    ours, theirs = by_split(row), by_split(baseline)
+    if not (shared := [key for key in ours if key in theirs]):
+        return None
+    sizes = [groups[row["name"]][place]["sizes"] for place, _ in shared]
+    share = sum(s["test"] for s in sizes) / sum(s["train"] + s["validation"] for s in sizes)
+    differences = [ours[key] - theirs[key] for key in shared]
+    # Seeds may validate on different parts of an own split, but its test set is one.
+    tests = ["own" if row["split"] == "own" else split for _, split in shared]
+    interval = paired_difference(differences, tests, share)
+    return interval | {"pairs": len(shared)}

@@ -1,0 +1,159 @@
+"""Rows as tables of plain text, which the terminal and every report format share."""
+
+from collections import Counter, defaultdict
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pyg_setpool.bench.results.metrics import METRICS
+from pyg_setpool.bench.results.store import Row
+
+_SPLITS = {"own": "its own split", "generated": "generated tasks", "classes": "held-out classes"}
+
+
+class Table(NamedTuple):
+    title: str
+    headings: list[str]
+    names: int  # the first columns hold names, the others numbers
+    lines: list[list[str]]
+    notes: list[str]
+
+
+def make_tables(rows: list[Row]) -> list[Table]:
+    return [explain_spread(_table(title, group), group) for title, group in comparable(rows)]
+
+
+def spread(metric: str, scores: Any) -> str:
+    """The mean of one score a fold, with their standard deviation if there are several."""
+    show = METRICS[metric].show
+    return show(np.mean(scores)) + f" ± {show(np.std(scores))}" * (len(scores) > 1)
+
+
+def explain_spread(table: Table, rows: list[Row]) -> Table:
+    """Notes what ± means, if the table of these `rows` shows any."""
+    if not any("±" in cell for line in table.lines for cell in line[table.names :]):
+        return table
+    over = ["folds"] * (rows[0]["settings"]["folds"] > 1)
+    over += ["seeds"] * any(len(row["seeds"]) > 1 for row in rows)
+    note = f"± is the standard deviation over {' and '.join(over)}."
+    return table._replace(notes=[*table.notes, note])
+
+
+def comparable(rows: list[Row]) -> list[tuple[str, list[Row]]]:
+    """The rows that share data, folds and protocol, under a title."""
+    groups = defaultdict(list)
+    for row in rows:
+        key = row["dataset"], row["data_hash"], row["split"], row["settings"]["folds"]
+        groups[key, row["protocol"]].append(row)
+    counts = Counter(_title(group[0]) for group in groups.values())
+    titled = []
+    for group in groups.values():
+        title, first = _title(group[0]), group[0]
+        if counts[title] > 1:
+            title += f" (data {first['data_hash'][:8]}, split {first['split']})"
+        titled.append((title, group))
+    return titled
+
+
+def distinctions(rows: list[Row]) -> list[str]:
+    """For each row, the settings in which the rows differ, other than backbone and pool."""
+
+    def varies(key: str, row: Row) -> bool:
+        kind = key.removesuffix("_code")  # tells apart only the edits of one class
+        peers = rows if kind == key else [other for other in rows if other[kind] == row[kind]]
+        return any(other["settings"].get(key) != row["settings"][key] for other in peers)
+
+    return [
+        ", ".join(
+            f"{key}={value}"
+            for key, value in row["settings"].items()
+            if key not in ("backbone", "pool") and varies(key, row)
+        )
+        for row in rows
+    ]
+
+
+def labels(rows: list[Row]) -> list[str]:
+    """What tells each row from the others."""
+    several = len({row["backbone"] for row in rows}) > 1
+    return [
+        ", ".join(filter(None, [row["backbone"] * several, row["pool"], extra]))
+        for row, extra in zip(rows, distinctions(rows), strict=True)
+    ]
+
+
+def _title(row: Row) -> str:
+    kind, folds = row["split"].split("-")[0], row["settings"]["folds"]
+    split = _SPLITS.get(kind, f"{folds} {kind} fold{'s' * (folds > 1)}")
+    return f"{row['dataset']}, {split}, protocol {row['protocol']}"
+
+
+def _table(title: str, rows: list[Row]) -> Table:
+    metric = METRICS[rows[0]["metric"]]
+    seeds = [str(len(row["seeds"])) for row in rows]
+    names = {
+        "Backbone": [row["backbone"] for row in rows],
+        "Pool": [row["pool"] for row in rows],
+        "Settings": distinctions(rows),
+    }
+    numbers = {
+        metric.heading: [_score(row) for row in rows],
+        "Against mean": [_difference(row) for row in rows],
+        **{
+            METRICS[key].heading: [_optional(METRICS[key].show, row.get(key)) for row in rows]
+            for key in ("nll", "ece", "ari")
+            if key != rows[0]["metric"]
+        },
+        "Params": [_optional("{:,}".format, row["parameters"]) for row in rows],
+        "Epoch (s)": [_optional("{:.3f}".format, row["epoch_seconds"]) for row in rows],
+        "Seeds": seeds if len(set(seeds)) > 1 else [],
+    }
+    if len(set(names["Backbone"])) == 1:
+        title += f", backbone {names.pop('Backbone')[0]}"
+    if set(seeds) != {"1"} and not numbers["Seeds"]:
+        title += f", {seeds[0]} seeds"
+    columns = {heading: cells for heading, cells in (names | numbers).items() if any(cells)}
+    lines = [list(line) for line in zip(*columns.values(), strict=True)]
+    return Table(title, list(columns), len(names.keys() & columns), lines, _notes(rows))
+
+
+def _optional(show: Any, value: float | None) -> str:
+    return "" if value is None else show(value)
+
+
+def _score(row: Row) -> str:
+    if row["mean"] is None:
+        counts = Counter(problem["status"] for problem in row["problems"])
+        return ", ".join(f"{count} fold(s) {status}" for status, count in counts.items())
+    return spread(row["metric"], row["scores"])
+
+
+def _difference(row: Row) -> str:
+    if not (difference := row["difference"]):
+        return ""
+    show = METRICS[row["metric"]].show
+    mean, low, high = (difference[key] for key in ("mean", "low", "high"))
+    return show(mean, "+") + ("" if low is None else f" [{show(low, '+')}, {show(high, '+')}]")
+
+
+def _notes(rows: list[Row]) -> list[str]:
+    notes = [
+        "Scores are optimistic: the epoch is chosen on the test folds."
+        if rows[0]["optimistic"]
+        else "The epoch is chosen on a validation split."
+    ]
+    intervals = [d for row in rows if (d := row["difference"]) and d["low"] is not None]
+    if intervals:
+        how = (
+            "corrected for overlapping training sets"
+            if intervals[0]["corrected"]
+            else "over seeds, on this one split"
+        )
+        notes.append(f"Differences from mean pooling are paired, with 95% intervals {how}.")
+    for row in rows:
+        errors = Counter((p["status"], p["error"]) for p in row["problems"] if p["error"])
+        notes += [
+            f"{row['backbone']} {row['pool']}: {count} fold(s) {status}. {error}"
+            for (status, error), count in errors.items()
+        ]
+    return notes

@@ -1,0 +1,53 @@
+"""A fold's curves and hyperparameters, for TensorBoard."""
+
+import io
+import time
+from pathlib import Path
+from typing import Any
+
+from pyg_setpool.bench.results.store import Record
+from pyg_setpool.bench.results.text import writing
+from pyg_setpool.bench.run.training import count_epochs
+
+
+class Board:
+    """Starts its log afresh, so that a resumed fold shows each epoch once.
+
+    TensorBoard's own writer runs in a thread, where a full disk is no error that we could report.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.logged = folder, 0
+        self.path = folder / f"events.out.tfevents.{time.time_ns()}"
+
+    def log(self, record: Record) -> None:
+        """Adds the epochs that are new."""
+        from tensorboard.compat.proto.event_pb2 import Event
+        from tensorboard.summary.writer.record_writer import RecordWriter
+        from torch.utils.tensorboard.summary import hparams, scalar
+
+        series = {
+            f"{part}/{name}": values
+            for part, scores in record["curves"].items()
+            for name, values in scores.items()
+        }
+        events: list[dict[str, Any]] = []
+        if not self.logged:
+            settings = {"dataset": record["data"]["dataset"], **record["settings"]}
+            settings |= {"seed": record["seed"], "fold": record["fold"]}
+            _, session, _ = hparams(settings, dict.fromkeys(series, 0))
+            events += [{"file_version": "brain.Event:2"}, {"summary": session}]
+        for epoch in range(self.logged, count_epochs(record["curves"])):
+            events += [{"step": epoch + 1, "summary": scalar(t, series[t][epoch])} for t in series]
+        buffer = io.BytesIO()
+        for event in events:
+            RecordWriter(buffer).write(Event(wall_time=time.time(), **event).SerializeToString())
+
+        with writing(self.folder):
+            if not self.logged:
+                self.folder.mkdir(parents=True, exist_ok=True)
+                for old in self.folder.glob("events.out.tfevents.*"):
+                    old.unlink()
+            with self.path.open("ab") as file:
+                file.write(buffer.getvalue())
+        self.logged = count_epochs(record["curves"])

@@ -1,0 +1,96 @@
+"""A whole comparison: check everything, train the folds that are not stored, and sum up."""
+
+import os
+from contextlib import closing
+from typing import Any
+
+import torch
+
+from pyg_setpool.bench.cli.display import Display
+from pyg_setpool.bench.cli.options import gather
+from pyg_setpool.bench.errors import BenchError
+from pyg_setpool.bench.kinds import all_tables
+from pyg_setpool.bench.kinds.problem import digest
+from pyg_setpool.bench.results.rows import summarize
+from pyg_setpool.bench.results.store import Record, Row, Store, fold_name
+from pyg_setpool.bench.run.board import Board
+from pyg_setpool.bench.run.jobs import Job, Output
+from pyg_setpool.bench.run.planning import plan
+from pyg_setpool.bench.run.ranks import Ranks, check_backend, choose_devices
+from pyg_setpool.bench.run.workers import run_jobs
+from pyg_setpool.ops.backend import use_backend
+
+
+def compare(
+    config: str | os.PathLike[str] | None = None, *, quiet: bool = False, **options: Any
+) -> list[Row]:
+    """Runs what ``pyg-setpool bench`` runs, and returns the rows that its ``--json`` prints.
+
+    Args:
+        config: A TOML file of options.
+        quiet: Print nothing. Otherwise the progress and the table go to standard error.
+        **options: The command's flags, with underscores for hyphens. They win over ``config``.
+            ``dataset``, ``backbone``, ``pool`` and ``seed`` also take lists. ``dataset`` may be a
+            list of networkx graphs or a PyG dataset, a pool or backbone may be a class, and
+            ``groups`` may hold one value for each graph.
+
+    Raises:
+        ValueError: For a mistake in the options or the data, or if results cannot be stored. A
+            fold that fails or diverges raises nothing: it is in its row's ``"problems"``.
+    """
+    return run(config, options, Display(stderr=True, quiet=quiet))
+
+
+def run(config: Any, given: dict[str, Any], display: Display) -> list[Row]:
+    options, grid = gather(config, given)
+    devices, ranks = choose_devices(options.device, options.jobs), Ranks()
+    backend = check_backend(options.backend, devices[0])
+    threads = options.threads or max(1, torch.get_num_threads() // options.jobs)
+    display.console.quiet |= ranks.rank > 0
+    store = Store(options.out) if options.out else None
+    jobs = plan(options, grid, Output(store, options.save, options.tensorboard), display)
+    if store:
+        store.check_writable()
+    if len(set(ranks.exchange("plan", digest([job.planned for job in jobs.values()])))) > 1:
+        raise BenchError("The ranks differ in settings or data. Give each machine the same.")
+
+    local = {name: record for name, job in jobs.items() if (record := job.stored())}
+    records = _merge(ranks.exchange("stored", local))
+    if store and options.tensorboard and ranks.rank == 0:
+        for record in records.values():  # which may have been trained without the flag
+            Board(store.board(record)).log(record)
+    pending = [job for name, job in jobs.items() if name not in records]
+    with use_backend(backend):
+        display.start(devices, threads, ranks.count, options.out, len(records), len(jobs))
+        fresh = _train(pending, devices[: len(pending)], threads, ranks, display)
+    records |= _merge(ranks.exchange("fresh", fresh))
+
+    ordered = [records[name] for name in jobs]
+    rows = summarize(ordered)
+    if store and ranks.rank == 0:
+        for name in records.keys() - local.keys() - fresh.keys():  # perhaps from another machine
+            store.add(records[name])
+        store.add_rows(rows)
+    display.results(all_tables(rows, ordered), options.out)
+    return rows
+
+
+def _train(
+    pending: list[Job], devices: list[str], threads: int, ranks: Ranks, display: Display
+) -> dict[str, Record]:
+    records: dict[str, Record] = {}
+    if pending:
+        with (
+            display.progress(pending, ranks.count) as reached,
+            closing(run_jobs(ranks.claim(pending), devices, threads, reached)) as results,
+        ):
+            for job, record in results:
+                records[fold_name(record)] = record
+                reached(job, job.problem.settings.epochs)
+                if record["error"]:
+                    display.problem(record)
+    return records
+
+
+def _merge(parts: list[dict[str, Record]]) -> dict[str, Record]:
+    return {name: record for part in parts for name, record in part.items()}

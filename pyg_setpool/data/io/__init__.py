@@ -1,0 +1,1 @@
+"""Folders and zips, their limits, caches, downloads, atomic writes and optional imports."""

@@ -1,0 +1,15 @@
+"""Imports of the packages that only an extra installs."""
+
+import importlib
+from typing import Any
+
+from pyg_setpool.data.errors import DataError
+
+
+def require(module: str, extra: str, purpose: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise DataError(
+            f'{purpose} needs {module.partition(".")[0]}: pip install "pyg-setpool[{extra}]"'
+        ) from error

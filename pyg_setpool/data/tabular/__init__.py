@@ -1,0 +1,1 @@
+"""Tables, and the labels, groups and folds that they hold."""

@@ -1,0 +1,141 @@
+import json
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from pyg_setpool.bench.run.training import Trainer
+from tests.bench.helpers import QUICK, timeless
+from tests.data.samples import paths, write_tu
+
+
+def test_the_defaults_as_a_process(tmp_path):
+    command = [sys.executable, "-m", "pyg_setpool", "bench", *QUICK, "--json"]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, check=True)
+    rows = json.loads(result.stdout)
+    assert [row["pool"] for row in rows] == ["mean", "fspool", "pswe"]
+    for row in rows:
+        assert (row["dataset"], row["backbone"], row["protocol"]) == ("digits", "gcn", "fair")
+        assert (row["num_graphs"], row["metric"], len(row["scores"])) == (1797, "accuracy", 3)
+        assert f"{100 * row['mean']:.1f}" in result.stderr
+    for text in ("1797 graphs", "attributes, 3 wide, standardized", "Backend: numba", "left"):
+        assert text in result.stderr
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_every_backbone_and_pool_learns_and_repeats(bench):
+    flags = "--epochs", "12", "--lr", "0.02", "--folds", "2", "--protocol", "paper", "--json"
+    grid = "--backbone", "gcn, gat,gin", "--pool", "mean,sum,max,fspool,PSWE,mean"
+    rows = json.loads(bench(*flags, "--standardize", *grid).stdout)
+    assert len({(row["backbone"], row["pool"]) for row in rows}) == len(rows) == 15
+    assert min(row["mean"] for row in rows) > 0.8
+    (alone,) = json.loads(
+        bench(*flags, "--standardize", "--backbone", "gin", "--pool", "pswe").stdout
+    )
+    assert timeless(alone) | {"difference": 0} == timeless(rows[-1]) | {"difference": 0}
+
+
+def test_the_set_backbones_and_the_other_pools_learn(bench):
+    flags = "--epochs", "12", "--lr", "0.02", "--folds", "2", "--protocol", "paper", "--json"
+    flags += "--standardize", "--layers", "2"
+    others = "softmax,attentional,set2set,sort,set-transformer,gmt,streaming-pswe(bins=32)"
+    rows = json.loads(bench(*flags, "--backbone", "isab", "--pool", "pma").stdout)
+    rows += json.loads(
+        bench(*flags, "--backbone", "mlp", "--pool", f"sse,umbc,diffem,{others}").stdout
+    )
+    assert len(rows) == 11
+    assert min(row["mean"] for row in rows) > 0.8
+
+
+def test_running_out_of_memory_is_one_message(bench, monkeypatch):
+    monkeypatch.setattr(Trainer, "run_epoch", lambda *args: torch.empty(2**58))
+    result = bench()
+    assert result.exit_code == 1
+    assert "Out of memory. Lower --hidden" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("flags", "standardize", "optimistic"),
+    [
+        ([], True, False),
+        (["--no-standardize"], False, False),
+        (["--protocol", "paper"], False, True),
+        (["--protocol", "paper", "--standardize"], True, True),
+    ],
+)
+def test_protocol_defaults_and_labels(bench, tmp_path, flags, standardize, optimistic):
+    result = bench(*flags, "--out", "new/rows.json")
+    (row,) = json.loads((tmp_path / "new/rows.json").read_text())
+    assert row["settings"]["standardize"] == ("standardized" in result.stdout) == standardize
+    assert row["optimistic"] == ("optimistic" in result.stdout) == optimistic
+
+
+def test_other_settings_or_data_never_overwrite_a_result(bench, tmp_path):
+    write_tu(tmp_path / "other", "PATHS", paths([1, 0] * 15))
+    printed = []
+    for flags in ([], ["--seed", "1"], ["--features", "degree"], ["--dataset", "other"]):
+        printed += json.loads(bench("--out", "out", "--json", *flags).stdout)
+    stored = [json.loads(path.read_text()) for path in tmp_path.glob("out/*.json")]
+    assert sorted(stored, key=str) == sorted(printed, key=str)
+    assert (printed[2]["settings"]["features"], printed[2]["num_features"]) == ("degree", 300)
+    assert printed[0]["format_version"] == 1
+    assert "torch" in printed[0]["versions"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--pool", "mean,psew"], "Unknown --pool 'psew'. Choose from mean, sum"),
+        (["--pool", "pswe(slice=4)"], "no option 'slice'. Choose from slices, ref_points"),
+        (["--pool", "mean(slices=4)"], "It takes none"),
+        (["--pool", "pswe(slices=4"], "brackets"),
+        (["--pool", "pswe(slices)"], "as in slices=16|64"),
+        (["--pool", "pswe(slices=1,slices=2)"], "each option once"),
+        (["--pool", "pswe(slices=1+)"], "Cannot read the value"),
+        (["--pool", "pswe(slices=4|0)"], "Cannot build gcn with pswe(slices=0)"),
+        (["--pool", "pswe(quantiles=cubic)"], "barycentric"),
+        (["--pool", "nowhere:Pool"], "Cannot load nowhere:Pool"),
+        (["--pool", "tests.bench.own:Flat"], "must return [sets, width]"),
+        (["--backbone", "gcn(heads=2)"], "takes no options"),
+        (["--seed", "0,-1"], "--seed takes whole numbers"),
+        (["--jobs", "0"], "--jobs must be at least 1"),
+        (["--config", "absent.toml"], "Cannot read absent.toml"),
+        (["--pool", ","], "--pool is empty"),
+        (["--backbone", "gcn,sage"], "Unknown --backbone 'sage'"),
+        (["--protocol", "best"], "Choose from fair, paper"),
+        (["--features", "colour"], "Unknown --features 'colour'"),
+        (["--features", "labels"], "PATHS has no node labels"),
+        (["--dataset", "PATHS,NOPE"], "Unknown dataset 'NOPE'"),
+        (["--dataset", "PATHS,[/b].zip"], "[/b].zip does not exist"),
+        (["--dataset", "PATHS,broken"], "TOY_A.txt, line 1"),
+        (["--folds", "31"], "--folds 30 or fewer"),
+        (["--folds", "1"], "--folds must be at least 2"),
+        (["--batch-size", "0"], "--batch-size must be at least 1"),
+        (["--lr", "nan"], "--lr must be a positive number"),
+        (["--device", "cuda:99"], "--device auto"),
+        (["--device", "gpu"], "--device auto"),
+        (["--device", "meta"], "--device auto"),
+        (["--out", "broken/TOY_A.txt"], "Cannot write to"),
+        (["--out", "rows.csv"], "Results are JSON"),
+        (["--out", "folder.json"], "it is a folder"),
+    ],
+)
+def test_mistakes_give_one_message_before_training(bench, tmp_path, monkeypatch, flags, message):
+    write_tu(tmp_path / "broken", A="1, 99\n")
+    (tmp_path / "folder.json").mkdir()
+    monkeypatch.setattr(Trainer, "run_epoch", lambda *args: pytest.fail("training began"))
+    result = bench("--json", "--out", "out", *flags)
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert message in result.stderr.splitlines()[-1]
+    assert not (tmp_path / "out").exists()
+
+
+def test_three_graphs_with_an_awkward_name(bench, tmp_path):
+    name = "[bold]é, x"
+    write_tu(tmp_path / name, name, A="")
+    result = bench("--dataset", name, "--pool", "pswe", "--out", "out")
+    assert result.exit_code == 0
+    assert result.stdout.count(name) == 3  # in the summary, the progress bar and the table
+    assert "fewer graphs than folds" in result.stdout
+    assert "no edges" in result.stdout

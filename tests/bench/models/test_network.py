@@ -1,0 +1,145 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch_geometric.nn import GATConv, GCNConv, GINConv, GINEConv
+
+from pyg_setpool.bench.kinds.graphs.batches import Batcher
+from pyg_setpool.bench.models.backbones import BACKBONES, choose_layer
+from pyg_setpool.bench.models.network import Network
+from pyg_setpool.bench.models.pools import POOLS, make_pool
+from pyg_setpool.bench.models.tasks import Classification
+from pyg_setpool.bench.settings import Settings
+from pyg_setpool.data.graphs.features import choose_features
+from pyg_setpool.data.graphs.tu import read_tu
+from tests.bench.helpers import need_ogb
+from tests.data.samples import write_tu
+
+TASK = Classification(None, ("a", "b"))
+
+
+@pytest.fixture
+def batcher(tmp_path):
+    """Graph 0 is a triangle with a tail, graph 1 has no nodes, graph 2 is a pair and a loner."""
+    files = {"A": "1,2\n2,3\n3,1\n3,4\n5,7\n", "graph_indicator": "1\n1\n1\n1\n3\n3\n3\n"}
+    graphs = read_tu(write_tu(tmp_path, **files))
+    return Batcher(graphs, choose_features(graphs), "cpu")
+
+
+def pyg_layer(name, ours):
+    """PyG's layer as a function that runs on the parameters of ours."""
+    if name == "gcn":
+        layer, shared = GCNConv(2, 5), {"lin.weight": ours.lin.weight, "bias": ours.lin.bias}
+    elif name == "gat":
+        source, target = ours.attention.view(2, 1, 1, 5)
+        layer = GATConv(2, 5)
+        shared = {"lin.weight": ours.weight, "bias": ours.bias}
+        shared |= {"att_src": source, "att_dst": target}
+    else:
+        layer = GINConv(nn.Sequential(nn.Linear(2, 7), nn.ReLU(), nn.Linear(7, 5)))
+        shared = {f"nn.{key}": value for key, value in ours.mlp.named_parameters()}
+    return lambda *inputs: torch.func.functional_call(layer, shared, inputs)
+
+
+@pytest.mark.parametrize("name", ["gcn", "gat", "gin"])
+def test_layers_equal_pygs_in_values_and_gradients(batcher, name):
+    torch.manual_seed(0)
+    ours = BACKBONES[name](2, 5)
+    for parameter in ours.parameters():
+        nn.init.normal_(parameter)
+    x, grad = torch.randn(7, 2, requires_grad=True), torch.randn(7, 5)
+    edges = torch.tensor([[0, 3, 4, 5, 5], [2, 4, 5, 3, 6]])  # of graph 2, then graph 0
+
+    results = []
+    for out in (
+        ours(x, batcher.collate(np.array([2, 1, 0]))),
+        pyg_layer(name, ours)(x, torch.cat([edges, edges.flip(0)], dim=1)),
+    ):
+        results.append([out, *torch.autograd.grad(out, [x, *ours.parameters()], grad)])
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
+
+
+def test_gin_with_bonds_equals_pygs_gine(batcher):
+    need_ogb()
+    graphs = batcher.graphs
+    row, col = graphs.adjacency.nonzero()
+    bonds = np.stack([(row + col) % 5, row * col % 6, np.abs(row - col) % 2], axis=1).astype(int)
+    batch = Batcher(replace(graphs, bonds=bonds), batcher.features, "cpu").collate(np.array([2, 0]))
+    ours, x = choose_layer("gin", bonds=True)(4, 5), torch.randn(7, 4)
+    theirs = GINEConv(nn.Identity())
+    edges = (torch.tensor(np.stack([row, col])).long() + 3) % 7  # graph 2 now comes first
+    expected = ours.mlp(theirs(x, edges, ours.bonds(torch.tensor(bonds))))
+    torch.testing.assert_close(ours(x, batch), expected)
+
+
+def test_a_users_layer_gets_pygs_edges(batcher):
+    theirs = choose_layer("torch_geometric.nn:GCNConv(bias=false)", bonds=False)(2, 5)
+    ours, x, batch = BACKBONES["gcn"](2, 5), torch.randn(7, 2), batcher.collate(np.array([2, 0]))
+    ours.lin.weight = theirs.layer.lin.weight
+    assert theirs.layer.bias is None
+    torch.testing.assert_close(theirs(x, batch), ours(x, batch))
+
+
+@pytest.mark.parametrize(
+    ("backbone", "pool"),
+    [*(("gcn", pool) for pool in POOLS), *((backbone, "pswe") for backbone in BACKBONES)],
+)
+def test_one_row_a_graph_when_the_last_has_no_nodes(batcher, backbone, pool):
+    model = Network(Settings(backbone, pool, hidden=4), 2, TASK, set_size=3).eval()
+    together = model(batcher.collate(np.array([2, 0, 1])))
+    alone = torch.cat([model(batcher.collate(np.array([g]))) for g in (2, 0, 1)])
+    torch.testing.assert_close(together, alone, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(together[2], model.head.bias)
+    (together.sum() + alone.sum()).backward()
+    assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
+
+
+@pytest.mark.parametrize(
+    ("backbone", "hidden"),
+    [*((name, 4) for name in BACKBONES), ("isab", 300), ("torch_geometric.nn:SAGEConv", 4)],
+)
+def test_leaving_out_unused_degrees_changes_nothing(batcher, backbone, hidden):
+    graphs = batcher.graphs
+    batch = Batcher(graphs, choose_features(graphs, "degree"), "cpu").collate(np.array([2, 0]))
+    assert batch.x.shape == (7, 4)
+    whole = batch._replace(x=torch.eye(300)[[1, 0, 1, 2, 2, 3, 1]], columns=None)
+    model = Network(Settings(backbone, "mean", hidden=hidden, layers=1), 300, TASK, set_size=3)
+    results = [
+        [out, *torch.autograd.grad(out.square().sum(), [*model.parameters()])]
+        for out in map(model, (batch, whole))
+    ]
+    torch.testing.assert_close(*results, atol=1e-5, rtol=1e-4)
+
+
+def test_every_pool_starts_from_the_same_backbone():
+    starts = []
+    for pool in POOLS:
+        torch.manual_seed(0)
+        starts.append(Network(Settings(pool=pool, hidden=4), 2, TASK, 3).layers.state_dict())
+    torch.testing.assert_close(starts[1:], starts[:-1], atol=0, rtol=0)
+
+
+def test_fspool_has_xavier_knots():
+    weight = make_pool("fspool", 64, 31)[0].weight
+    assert weight.shape == (64, 32)
+    assert 0.2 < weight.abs().max() <= (6 / (64 + 32)) ** 0.5
+
+
+@pytest.mark.parametrize(
+    ("text", "width", "parameters"),
+    [
+        ("quantile(bands=3)", 4, 4 * (3 + 3)),
+        ("fsw(slices=6)", 6, 6 * (4 + 1)),
+        ("gated(hidden_channels=5,heads=2)", 8, 2 * 5 * (4 + 1) + 2 * 5),
+    ],
+)
+def test_options_reach_the_pool(text, width, parameters):
+    pool, found = make_pool(text, 4, 3)
+    assert (found, sum(p.numel() for p in pool.parameters())) == (width, parameters)
+
+
+def test_multi_joins_mean_sum_and_max():
+    x, index = torch.tensor([[-1.0], [-3.0]]), torch.tensor([0, 0])
+    assert make_pool("multi", 1, 2)[0](x, index, dim_size=2).tolist() == [[-2, -4, -1], [0, 0, 0]]

@@ -1,0 +1,149 @@
+"""Tables, plots and TensorBoard logs."""
+
+import re
+import sys
+
+import pytest
+from markdown_it import MarkdownIt  # comes with rich
+from typer.testing import CliRunner
+
+from pyg_setpool.bench import report
+from pyg_setpool.bench.cli.commands import app
+from pyg_setpool.bench.results.store import Store
+from tests.bench.helpers import read_csv
+from tests.bench.own import Noisy
+
+NAME = r"=SUM(1)|<b>*x*</b> [a](b) `c` $\nosuch{$ 50%_#&~^ [/bold] ../é" + "\n\x1b"
+SHOWN = NAME[:-2] + r"\n\x1b"
+
+
+def command(*arguments):
+    return CliRunner().invoke(app, ["report", *map(str, arguments)], catch_exceptions=False)
+
+
+@pytest.fixture
+def hostile(run, tmp_path):
+    """Results in which the dataset and a pool have `NAME`."""
+    run(pool="mean,sum", epochs=2, out=tmp_path / "plain")
+    for record in Store(tmp_path / "plain").records():
+        record["data"]["dataset"] = NAME
+        record["settings"]["pool"] = record["settings"]["pool"].replace("sum", f"_{NAME}")
+        Store(tmp_path / "out").add(record)
+    return tmp_path / "out"
+
+
+def test_every_format_has_the_rows_numbers(run, tmp_path):
+    rows = run(pool="mean,pswe(slices=2|16)", seed="0,1", epochs=2, out=tmp_path / "out")
+    assert report(tmp_path / "out", plots=False) == rows
+    markdown, latex = (
+        (tmp_path / f"out/report/results.{end}").read_text("utf-8") for end in ("md", "tex")
+    )
+    for row, line in zip(rows, read_csv(tmp_path / "out/report/results.csv"), strict=True):
+        for key in ("mean", "std", "nll", "ece", "parameters", "epoch_seconds"):
+            assert float(line[key]) == row[key]
+        score = f"{100 * row['mean']:.1f} ± {100 * row['std']:.1f}"
+        assert f"| {row['pool']} | {score} |" in markdown
+        assert f"{row['pool']} & {score} &".replace("±", r"$\pm$") in latex
+    mean, low, high = (100 * row["difference"][key] for key in ("mean", "low", "high"))
+    assert f"| {mean:+.1f} [{low:+.1f}, {high:+.1f}] |" in markdown
+    assert float(line["difference_low"]) == row["difference"]["low"]
+
+
+def test_runs_are_merged_and_told_apart(run, tmp_path):
+    run(epochs=1, out=tmp_path / "a")
+    run(epochs=1, pool="max", out=tmp_path / "b.json")
+    run(epochs=1, pool="max", lr=0.5, out=tmp_path / "a")
+    run(epochs=1, protocol="paper", out=tmp_path / "a")
+    next(tmp_path.glob("a/folds/*paper*/*fold1.json")).unlink()
+    result = command(tmp_path / "a", tmp_path / "b.json", "--out", tmp_path / "new", "--no-plots")
+    assert result.exit_code == 0
+    text = (tmp_path / "new/results.md").read_text("utf-8")
+    assert re.search(r"\| max \| lr=0.02 \| \S+ ± \S+ \| \S+ \[", text)
+    assert re.search(r"\| max \| lr=0.5 \| \S+ ± \S+ \|  \|", text)
+    assert re.search(r"(?s)protocol paper.*1 fold\(s\) missing.*optimistic", text)
+
+
+def test_names_stay_text(hostile):
+    result = command(hostile, "--no-plots")
+    assert (result.stdout.count(SHOWN), "\x1b" in result.stdout) == (2, False)
+    for path in hostile.rglob("*"):
+        assert re.fullmatch(r"\w[\w-]*(\.\w+)?", path.name, re.ASCII)
+
+    tokens = MarkdownIt().enable("table").parse((hostile / "report/results.md").read_text("utf-8"))
+    parts = [part for token in tokens for part in token.children or []]
+    assert {part.type for part in parts} == {"text"}
+    assert parts[0].content.startswith(f"{SHOWN}, 3 stratified folds")
+    assert f"_{SHOWN}" in [part.content for part in parts]
+
+    lines = read_csv(hostile / "report/results.csv")
+    assert [line["dataset"] for line in lines] == [f"'{SHOWN}"] * 2
+
+    assert (
+        r"\_=SUM(1)\textbar{}\textless{}b\textgreater{}{*}x{*}\textless{}/b\textgreater{}"
+        r" {[}a{]}(b)"
+        r" `c` \$\textbackslash{}nosuch\{\$ 50\%\_\#\&\textasciitilde{}\textasciicircum{} "
+    ) in (hostile / "report/results.tex").read_text("utf-8")
+
+
+def test_plots_show_the_rows_under_their_names(hostile, monkeypatch):
+    figure_module = pytest.importorskip("matplotlib.figure")
+    figures, save = [], figure_module.Figure.savefig
+    monkeypatch.setattr(
+        figure_module.Figure, "savefig", lambda f, *a, **k: figures.append(f) or save(f, *a, **k)
+    )
+    mean, _ = report(hostile)  # as mathtext, the name would raise
+    assert [path.read_bytes()[1:4] for path in hostile.glob("report/*.png")] == [b"PNG"] * 2
+    against_time, curves = figures
+    point = against_time.axes[0].lines[0].get_xydata()[0]
+    assert list(point) == pytest.approx([mean["epoch_seconds"], 100 * mean["mean"]])
+    folds = [r for r in Store(hostile).records() if r["settings"]["pool"] == "mean"]
+    last = sum(fold["curves"]["test"]["accuracy"][-1] for fold in folds) / 3
+    assert curves.axes[2].lines[0].get_xydata()[-1].tolist() == pytest.approx([2, 100 * last])
+    labels = [text.get_text().split() for text in curves.axes[2].get_legend().get_texts()]
+    assert labels == [["mean"], f"_{SHOWN}".split()]
+
+
+def test_missing_extras_are_named(bench, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    monkeypatch.setitem(sys.modules, "tensorboard", None)
+    bench("--out", "out")
+    for result in (command("out"), bench("--out", "out", "--tensorboard")):
+        assert result.exit_code == 1
+        assert result.stderr.count("\n") == result.stderr.count('"pyg-setpool[bench]"') == 1
+    assert (tmp_path / "out/report/results.md").exists()
+
+
+def test_nothing_to_report(bench, tmp_path):
+    assert "holds no folds" in command("absent").stderr
+    bench("--out", "out")
+    next(tmp_path.glob("out/folds/*/*fold1.json")).write_text("[]")
+    assert "fold1.json is damaged" in command("out").stderr
+
+
+def test_tensorboard_has_each_epoch_once_after_resuming(run, tmp_path, monkeypatch):
+    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
+
+    monkeypatch.setattr(Noisy, "steps", 0)
+    monkeypatch.setenv("TRIP", "interrupt 20")
+    with pytest.raises(KeyboardInterrupt):
+        run(pool=Noisy, out=tmp_path, tensorboard=True)
+    assert len(list(tmp_path.glob("tensorboard/*/*/*"))) == 2  # also of the fold in progress
+    run(pool=Noisy, out=tmp_path, tensorboard=True)
+    folders = sorted(tmp_path.glob("tensorboard/*/*"))
+    for record, folder in zip(Store(tmp_path).records(), folders, strict=True):
+        log = events.EventAccumulator(str(folder), purge_orphaned_data=False).Reload()
+        scalars = log.Scalars("validation/nll")
+        assert [event.step for event in scalars] == [1, 2, 3, 4]
+        assert [e.value for e in scalars] == pytest.approx(record["curves"]["validation"]["nll"])
+        (content,) = log.PluginTagToContent("hparams").values()
+        settings = parse_session_start_info_plugin_data(content).hparams
+        assert (settings["lr"].number_value, settings["dataset"].string_value) == (0.02, "PATHS")
+
+
+@pytest.mark.parametrize(("seed", "over"), [("0", "folds"), ("0,1", "folds and seeds")])
+def test_tables_say_what_the_spread_is(run, tmp_path, seed, over):
+    run(epochs=1, seed=seed, out=tmp_path)
+    note = f"± is the standard deviation over {over}."
+    assert note in command(tmp_path, "--no-plots").stdout
+    assert note in (tmp_path / "report/results.md").read_text("utf-8")

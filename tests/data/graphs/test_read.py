@@ -1,0 +1,58 @@
+import pytest
+
+from pyg_setpool.data.errors import DataError
+from pyg_setpool.data.graphs.read import load_dataset
+from tests.data.samples import write_tu, write_zip
+
+OK = b"HTTP/1.0 200 OK\r\n\r\n"
+
+
+@pytest.fixture
+def root(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "root").mkdir()
+    return tmp_path / "root"
+
+
+@pytest.mark.parametrize("place", ["root/TOY", "root/TOY/raw", "root/TOY.zip", "TOY"])
+def test_a_name_is_found_without_a_download(root, collection, place):
+    (root / "TOY" / "raw").mkdir(parents=True)  # as PyG leaves it after a failed download
+    (write_zip if place.endswith(".zip") else write_tu)(root.parent / place)
+    assert len(load_dataset("TOY", root)) == 3
+    assert collection.requests == []
+
+
+@pytest.mark.parametrize("source", ["TOY.zip", "./TOY", "my data", "../TOY"])
+def test_a_missing_path_is_not_downloaded(root, collection, source):
+    with pytest.raises(DataError, match="does not exist"):
+        load_dataset(source, root)
+    assert collection.requests == []
+
+
+@pytest.mark.parametrize(
+    ("reply", "message"),
+    [
+        (b"HTTP/1.0 404 Not Found\r\n\r\n", "Unknown dataset 'TOY'"),
+        (b"HTTP/1.0 503 Busy\r\n\r\n", r"Cannot download .*Busy.*save that file as .*TOY\.zip"),
+        (b"", "Cannot download"),
+        (b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\nff\r\nPK", "Cannot download"),
+        (b"HTTP/1.0 200 OK\r\nContent-Length: 999\r\n\r\nPK\3\4", "not usable"),
+        (OK + b"<html>Please sign in</html>", r"not usable.*http://127.*TOY\.zip as a zip"),
+    ],
+)
+def test_a_failed_download_leaves_nothing_and_the_next_is_kept(root, collection, reply, message):
+    collection.replies["/TOY.zip"] = reply
+    with pytest.raises(DataError, match=message):
+        load_dataset("TOY", root)
+    assert list(root.iterdir()) == []
+
+    collection.replies["/TOY.zip"] = OK + write_zip(root.parent / "served.zip").read_bytes()
+    assert len(load_dataset("TOY", root)) == len(load_dataset("TOY", root)) == 3
+    assert list(root.iterdir()) == [root / "TOY.zip"]
+    assert len(collection.requests) == 2
+
+
+def test_a_root_that_cannot_be_written(root):
+    (root / "file").touch()
+    with pytest.raises(DataError, match="writable folder as --root"):
+        load_dataset("TOY", root / "file")

@@ -1,0 +1,88 @@
+import gzip
+import pickle
+import struct
+import tracemalloc
+import zipfile
+from pathlib import PurePosixPath
+
+import pytest
+
+from pyg_setpool.data.errors import DataError
+from pyg_setpool.data.graphs.read import load_dataset
+from pyg_setpool.data.io.files import LIMIT_VARIABLE, Files
+from tests.data.samples import assert_toy, write_zip
+
+NAME, BIG = PurePosixPath("a.txt"), 64 * 10**6
+
+
+def restate_size(path, size):
+    """Change the unpacked size that the zip's directory gives for its last member."""
+    content = bytearray(path.read_bytes())
+    struct.pack_into("<I", content, content.rindex(b"PK\1\2") + 24, size)
+    path.write_bytes(content)
+    return path
+
+
+def peak_of_refusal(read, message):
+    tracemalloc.start()
+    try:
+        with pytest.raises(DataError, match=message):
+            read()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("prefix", ["../", "a/../../", "{}/"])
+def test_a_zip_writes_nowhere(tmp_path, prefix):
+    (tmp_path / "in").mkdir()
+    path = write_zip(tmp_path / "in" / "TOY.zip", prefix.format(tmp_path))
+    assert_toy(load_dataset(path, tmp_path / "in"))
+    assert sorted(tmp_path.rglob("*")) == [path.parent, path]
+
+
+def test_a_zip_beyond_the_limit_is_refused_until_it_is_raised(tmp_path, monkeypatch):
+    monkeypatch.delenv(LIMIT_VARIABLE, raising=False)
+    path = restate_size(write_zip(tmp_path / "TOY.zip"), 3 * 10**9)
+    with pytest.raises(DataError, match=rf"TOY\.zip unpacks beyond .* 2 GB.*{LIMIT_VARIABLE}"):
+        load_dataset(path)
+    monkeypatch.setenv(LIMIT_VARIABLE, "3.5")
+    assert_toy(load_dataset(path))
+    monkeypatch.setenv(LIMIT_VARIABLE, "lots")
+    with pytest.raises(DataError, match=r"'lots'\. Set it to a number"):
+        load_dataset(path)
+
+
+def test_a_header_that_understates_the_size(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr(str(NAME), bytes(BIG))
+    files = Files(restate_size(tmp_path / "a.zip", 10), (".txt",))
+    assert peak_of_refusal(lambda: files.read(NAME), "Bad CRC") < BIG / 10
+
+
+def test_gzip_files_share_the_limit_whatever_their_trailers_say(tmp_path, monkeypatch):
+    monkeypatch.setenv(LIMIT_VARIABLE, "0.0015")
+    million = gzip.compress(bytes(10**6))
+    for name, content in {
+        "a": million,
+        "b": million,
+        "c": million * 64 + gzip.compress(b""),
+    }.items():
+        (tmp_path / f"{name}.gz").write_bytes(content)
+    files = Files(tmp_path, (".gz",))
+    assert peak_of_refusal(lambda: files.gunzip(PurePosixPath("c.gz")), "beyond") < BIG / 10
+    assert files.gunzip(PurePosixPath("a.gz")) == bytes(10**6)
+    with pytest.raises(DataError, match=r"b\.gz unpacks beyond"):
+        files.gunzip(PurePosixPath("b.gz"))
+
+
+def test_lzma_is_read_and_bzip2_is_refused(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.writestr("a.txt", b"12" * 5000, zipfile.ZIP_LZMA)
+        archive.writestr("b.txt", b"12", zipfile.ZIP_BZIP2)
+    files = pickle.loads(
+        pickle.dumps(Files(tmp_path / "a.zip", (".txt",)))
+    )  # as a worker would get it
+    assert files.read(NAME) == b"12" * 5000
+    with pytest.raises(DataError, match=r"bzip2.*pass the folder"):
+        files.read(PurePosixPath("b.txt"))
