@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pyg_setpool.data.dataset import Split
 from pyg_setpool.data.errors import DataError
 from pyg_setpool.data.io.files import Files
 
@@ -20,7 +21,7 @@ class Listing(NamedTuple):
     files: tuple[PurePosixPath, ...]
     y: np.ndarray  # [files], places in `classes`
     classes: tuple[str, ...]
-    is_train: np.ndarray | None  # [files], bool; None if the data has no split of its own
+    split: Split | None
 
 
 def list_class_folders(tree: Files, files: Sequence[PurePosixPath], what: str) -> Listing:
@@ -57,10 +58,17 @@ def list_class_folders(tree: Files, files: Sequence[PurePosixPath], what: str) -
             f"{tree.locate(files[splits.index(None)])} is in neither a train nor a test folder, "
             "though other files are. Move it into one."
         )
-    return Listing(tuple(files), y, tuple(map(str, classes)), training_mask(splits))
+    return Listing(tuple(files), y, tuple(map(str, classes)), own_split(splits))
 
 
-def training_mask(splits: Sequence[str | None]) -> np.ndarray | None:
+def own_split(splits: Sequence[str | None]) -> Split | None:
     """The test part is `test`, or else `val`. All the rest is for training."""
-    is_train = np.array(splits, dtype=object) != ("test" if "test" in splits else "val")
-    return is_train if 0 < is_train.sum() < len(is_train) else None
+    is_test = np.array(splits, dtype=object) == ("test" if "test" in splits else "val")
+    train, test = np.flatnonzero(~is_test), np.flatnonzero(is_test)
+    return Split(train, test[:0], test) if len(train) and len(test) else None
+
+
+def label_bytes(y: np.ndarray, split: Split | None) -> bytes:
+    """The labels and the split, in the form that the hashes of stored runs were made from."""
+    is_train = b"none" if split is None else np.isin(np.arange(len(y)), split.train).tobytes()
+    return y.astype(np.int64).tobytes() + is_train

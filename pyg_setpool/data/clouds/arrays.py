@@ -4,12 +4,14 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from pyg_setpool.data.class_folders import training_mask
+from pyg_setpool.data.class_folders import own_split
 from pyg_setpool.data.clouds.dataset import Clouds
+from pyg_setpool.data.dataset import Split
 from pyg_setpool.data.errors import DataError
 from pyg_setpool.data.io.extras import require
 from pyg_setpool.data.io.files import Files, check_unpacked_size
@@ -38,8 +40,10 @@ def read_npz(path: Path) -> Clouds:
     if not np.isin(is_train, [0, 1]).all():
         raise DataError(f"{path}: 'is_train' is not all true or false. Save it as booleans.")
     y, classes = _classes(path, labels, arrays.get("class_names", np.empty(0)).ravel())
-    split = training_mask(np.where(is_train, "train", "test").tolist())
-    return Clouds(path.stem, points, y, classes, split, _texts(names))
+    split = own_split(np.where(is_train, "train", "test").tolist())
+    return Clouds(
+        name=path.stem, points=points, y=y, classes=classes, split=split, names=_texts(names)
+    )
 
 
 def read_hdf5(tree: Files, files: list[PurePosixPath]) -> Clouds:
@@ -72,8 +76,15 @@ def read_hdf5(tree: Files, files: list[PurePosixPath]) -> Clouds:
     text = decode(tree.read(listed)) if listed in tree.names else ""
     class_names = [line.strip() for line in text.splitlines() if line.strip()]
     y, classes = _classes(tree.path, np.concatenate(labels), class_names)
-    points = np.concatenate(parts)
-    return Clouds(tree.title, points, y, classes, training_mask(splits), tuple(names), _Y_UP)
+    return Clouds(
+        name=tree.title,
+        points=np.concatenate(parts),
+        y=y,
+        classes=classes,
+        split=own_split(splits),
+        names=tuple(names),
+        up=_Y_UP,
+    )
 
 
 def read_modelnet_c(path: Path, clean: Clouds) -> Iterator[tuple[str, int, Clouds]]:
@@ -112,8 +123,8 @@ def read_modelnet_c(path: Path, clean: Clouds) -> Iterator[tuple[str, int, Cloud
         y = _column(tree.locate(file), "label", labels, len(points)).astype(np.int64)
         if clean.up != _Y_UP:  # a quarter turn about x
             points = points[..., [0, 2, 1]] * np.array([1, -1, 1], np.float32)
-        names = _texts(np.arange(len(y)))
-        return Clouds(file.stem, points, y, clean.classes, np.zeros(len(y), bool), names, clean.up)
+        split = Split(np.arange(0), np.arange(0), np.arange(len(y)))
+        return replace(clean, name=file.stem, points=points, y=y, split=split, names=())
 
     return ((*key, read(file)) for key, file in sorted(found.items()))
 

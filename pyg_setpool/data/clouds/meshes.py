@@ -6,7 +6,6 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from pyg_setpool._checks import check_count
 from pyg_setpool.data.class_folders import list_class_folders
 from pyg_setpool.data.clouds.dataset import Clouds
 from pyg_setpool.data.clouds.off import parse_off
@@ -14,25 +13,24 @@ from pyg_setpool.data.errors import DataError
 from pyg_setpool.data.io.cache import cached
 from pyg_setpool.data.io.files import Files
 
+_POINTS, _SEED = 2048, 0
 
-def read_meshes(
-    tree: Files, files: list[PurePosixPath], num_points: int, seed: int, cache: Path | None
-) -> Clouds:
-    """A mesh's points depend on its geometry, its file's name and `seed`, not on other files."""
-    num_points, seed = check_count("num_points", num_points), check_count("seed", seed, least=0)
-    listing = list_class_folders(tree, files, "OFF meshes")
-    names = tuple(file.stem for file in listing.files)
+
+def read_meshes(tree: Files, meshes: list[PurePosixPath], cache: Path) -> Clouds:
+    """A mesh's points depend on its geometry and its file's name, not on other files."""
+    files, y, classes, split = list_class_folders(tree, meshes, "OFF meshes")
+    names = tuple(file.stem for file in files)
 
     def blocks() -> Iterator[np.ndarray]:
-        for file in listing.files:
+        for file in files:
             place = tree.locate(file)
             vertices, triangles = parse_off(place, tree.read(file))
-            rng = np.random.default_rng([seed, zlib.crc32(ascii(file.stem).encode())])
-            yield _normalise(sample_surface(place, vertices[triangles], num_points, rng))[None]
+            rng = np.random.default_rng([_SEED, zlib.crc32(ascii(file.stem).encode())])
+            yield _normalise(sample_surface(place, vertices[triangles], _POINTS, rng))[None]
 
-    key = ascii(("meshes", num_points, seed, names, cache and tree.digest(listing.files)))
+    key = ascii(("meshes", _POINTS, _SEED, names, tree.digest(files)))
     points = cached(cache, key, len(names), blocks)
-    return Clouds(tree.title, points, listing.y, listing.classes, listing.is_train, names)
+    return Clouds(name=tree.title, points=points, y=y, classes=classes, split=split, names=names)
 
 
 def sample_surface(

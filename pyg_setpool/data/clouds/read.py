@@ -5,6 +5,7 @@ from pathlib import Path
 from pyg_setpool.data.clouds.arrays import HDF5, read_hdf5, read_npz
 from pyg_setpool.data.clouds.dataset import Clouds
 from pyg_setpool.data.clouds.meshes import read_meshes
+from pyg_setpool.data.dataset import Source
 from pyg_setpool.data.errors import DataError
 from pyg_setpool.data.io.files import Files
 
@@ -16,20 +17,16 @@ def holds_clouds(path: Path) -> bool:
     return path.exists() and bool(Files(path, (".off", *HDF5)).names)
 
 
-def read_clouds(
-    path: Path, *, num_points: int = 2048, seed: int = 0, cache: Path | None = None
-) -> Clouds:
-    """Read an `.npz` file, or a folder or zip of OFF meshes or of ModelNet40's HDF5 files.
-
-    The options are for meshes: each gives `num_points` points, kept in the folder `cache`.
-    """
+def read_clouds(source: Source) -> Clouds:
+    """Read an `.npz` file, or a folder or zip of OFF meshes or of ModelNet40's HDF5 files."""
+    path = source.locate() or Path(source.dataset)
     if path.suffix.lower() == ".npz":
         return read_npz(path)
     if path.suffix.lower() in HDF5 and path.is_file():  # one of several: they belong together
         path = path.parent
     tree = Files(path, (".off", ".txt", *HDF5))
     if meshes := tree.having(".off"):
-        return read_meshes(tree, meshes, num_points, seed, cache)
+        return read_meshes(tree, meshes, source.cache)
     if arrays := tree.having(*HDF5):
         return read_hdf5(tree, arrays)
     raise DataError(

@@ -7,25 +7,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePosixPath
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from pyg_setpool.data.class_folders import label_bytes
+from pyg_setpool.data.dataset import Labelled
 from pyg_setpool.data.images.decode import decode
 from pyg_setpool.data.io.files import Files
 
 
-@dataclass(frozen=True, eq=False)
-class Images:
-    name: str
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Images(Labelled):
     tree: Files
     files: tuple[PurePosixPath, ...]
-    y: np.ndarray  # [images], places in `classes`
-    classes: tuple[str, ...]
-    is_train: np.ndarray | None  # [images], bool; None if the data has no split of its own
-
-    def __len__(self) -> int:
-        return len(self.y)
 
     def batch(self, ids: Iterable[int], size: int) -> Tensor:
         """The central squares of the images `ids`, `[B, 3, size, size]`, as RGB from 0 to 1."""
@@ -52,6 +46,5 @@ class Images:
 
     @cached_property
     def _digest(self) -> str:
-        split = b"none" if self.is_train is None else self.is_train.tobytes()
         content = self.tree.digest(self.files).encode()
-        return hashlib.sha256(content + self.y.astype(np.int64).tobytes() + split).hexdigest()
+        return hashlib.sha256(content + label_bytes(self.y, self.split)).hexdigest()

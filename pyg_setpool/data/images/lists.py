@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyg_setpool.data.class_folders import SPLITS, Listing, training_mask
+from pyg_setpool.data.class_folders import SPLITS, Listing, own_split
 from pyg_setpool.data.errors import DataError, quote
 from pyg_setpool.data.images.decode import SUFFIXES
 from pyg_setpool.data.io.files import Files
@@ -62,7 +62,7 @@ def read_lists(tree: Files, images: list[PurePosixPath]) -> Listing | None:
 
     labels, y = np.unique([entry.label for entry in entries.values()], return_inverse=True)
     classes = _class_names(tree, texts, list(entries.values()), labels.tolist())
-    return Listing(tuple(entries), y, classes, training_mask(splits))
+    return Listing(tuple(entries), y, classes, own_split(splits))
 
 
 def _split_of(name: str) -> str | None:

@@ -4,6 +4,7 @@ import zipfile
 from pathlib import Path
 
 from pyg_setpool.data.class_folders import list_class_folders
+from pyg_setpool.data.dataset import Source
 from pyg_setpool.data.images.dataset import Images
 from pyg_setpool.data.images.decode import SUFFIXES
 from pyg_setpool.data.images.lists import read_lists
@@ -16,12 +17,17 @@ def holds_images(path: Path) -> bool:
     return (root.is_dir() or zipfile.is_zipfile(root)) and bool(Files(root, SUFFIXES).names)
 
 
-def read_images(path: Path) -> Images:
+def read_images(source: Source) -> Images:
     """List a folder or zip by its list files, or else by its class folders. Nothing is decoded."""
-    tree = Files(_root(path), (*SUFFIXES, ".txt"))
+    tree = Files(_root(source.locate() or Path(source.dataset)), (*SUFFIXES, ".txt"))
     images = tree.having(*SUFFIXES)
-    listing = read_lists(tree, images) or list_class_folders(tree, images, "images")
-    return Images(tree.title, tree, *listing)
+    files, y, classes, split = read_lists(tree, images) or list_class_folders(
+        tree, images, "images"
+    )
+    names = tuple(map(str, files))
+    return Images(
+        name=tree.title, tree=tree, files=files, y=y, classes=classes, split=split, names=names
+    )
 
 
 def _root(path: Path) -> Path:
