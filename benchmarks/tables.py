@@ -8,10 +8,9 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from scipy import stats
 
 from benchmarks.experiments import Experiment, Row
-from pyg_setpool.bench.results.protocols import best_on_validation
-from pyg_setpool.bench.results.statistics import paired_difference
 
 ROOT = Path(__file__).parent.parent
 PAGES = ROOT / "README.md", ROOT / "docs" / "results.md"
@@ -121,18 +120,20 @@ def chosen_on_validation(comparisons: list[list[Row]]) -> list[Row]:
     """
 
     def test_score(rivals: tuple[Row, ...], fold: int) -> float:
-        keys = rivals[0]["validation"]
-        curves = {"validation": {k: [row["validation"][k][fold] for row in rivals] for k in keys}}
-        return rivals[best_on_validation(curves, rivals[0]["metric"])]["scores"][fold]
+        def merit(row: Row) -> tuple[float, float]:
+            return row["validation"]["accuracy"][fold], -row["validation"]["nll"][fold]
+
+        return max(rivals, key=merit)["scores"][fold]
 
     rows: list[Row] = []
     for rivals in zip(*comparisons, strict=True):
         first, difference = rivals[0], None
         scores = np.array([test_score(rivals, fold) for fold in range(len(first["scores"]))])
-        if rows:
-            splits = [str(fold) for fold in range(len(scores))]  # each seed draws its own
-            share = 1 / (first["settings"]["folds"] - 1)
-            difference = paired_difference(list(scores - rows[0]["scores"]), splits, share)
+        if rows:  # Nadeau and Bengio's interval; each seed draws its own folds
+            gains, share = scores - rows[0]["scores"], 1 / (first["settings"]["folds"] - 1)
+            error = gains.std(ddof=1) * np.sqrt(1 / len(gains) + share)
+            mean, half = gains.mean(), stats.t.ppf(0.975, len(gains) - 1) * error
+            difference = {"mean": mean, "low": mean - half, "high": mean + half}
         shared = {key: first[key] for key in ("pool", "metric")}
         rows.append(shared | {"scores": scores, "difference": difference})
     return rows

@@ -18,7 +18,7 @@ from tests.helpers import ROOT
 
 PAGES = {
     page.name: page.read_text("utf-8")
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for page in [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 }
 COMMANDS = typer.main.get_command(app).commands
 PUBLIC = ["pyg_setpool", "pyg_setpool.transforms", "pyg_setpool.testing", "pyg_setpool.bench"]
@@ -57,9 +57,9 @@ def test_python_runs_and_has_the_shapes_it_claims(page, request):
 
 def check_options(config, given):
     """As far as that goes without the data."""
-    options, grid = gather(config, given)
-    assert options.datasets()
-    assert options.seeds()
+    sources, grid, seeds, _ = gather(config, given)
+    assert sources
+    assert seeds
     for pool in {settings.pool for settings in grid}:
         if not parse(pool).is_users:
             make_pool(pool, 8, 5)
@@ -119,7 +119,7 @@ def test_the_files_that_are_named_exist():
     ]
     ours = rf"({'|'.join(folders)}|ops|nn|bench)/[\w./-]*|[\w/]+\.py|[\w-]+-(paper|small)\.toml"
     named = {code for page in PAGES for code in inline_code(page) if re.fullmatch(ours, code)}
-    assert "bench/pools.py" in named
+    assert "bench/models/pools.py" in named
     assert not {name for name in named if not any(path.endswith(f"/{name}") for path in paths)}
 
 
@@ -165,8 +165,9 @@ def test_docstrings_are_there_and_hold_no_rest_markup(name):
         assert not re.search(r":\w+:`|^\s*\.\. \w+::", text, re.MULTILINE), key
 
 
-def test_the_readmes_links_lead_to_files():
+@pytest.mark.parametrize("page", ["README.md", "CONTRIBUTING.md"])
+def test_links_lead_to_files(page):
     """MkDocs checks those of the other pages."""
-    targets = re.findall(r"\]\((?!https:)([^)#]+)", PAGES["README.md"])
-    assert "docs/results.md" in targets
+    targets = re.findall(r"\]\((?!https:)([^)#]+)", PAGES[page])
+    assert "docs/architecture.md" in targets
     assert not [target for target in targets if not (ROOT / target).is_file()]

@@ -1,6 +1,5 @@
 """What stops a run, and what stops only a fold."""
 
-import importlib
 import re
 
 from torch import OutOfMemoryError
@@ -24,10 +23,3 @@ def describe(error: BaseException) -> str:
         return "Out of memory. Lower --hidden or --batch-size."
     text = re.sub(r"""(?<![^\s'"(])(?:[A-Z]:)?(?:[/\\][^/\\\s'"]+)+[/\\]""", "", str(error))
     return f"{type(error).__name__}: {' '.join(text.split())[:300]}"
-
-
-def require_extra(module: str, purpose: str) -> None:
-    try:
-        importlib.import_module(module)
-    except ImportError as error:
-        raise BenchError(f'{purpose} needs {module}: pip install "pyg-setpool[bench]"') from error

@@ -1,18 +1,18 @@
-"""What decides one row of results, beside the data."""
+"""What a comparison is asked for."""
 
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
 
 from pyg_setpool.bench.errors import BenchError
-from pyg_setpool.bench.models.pools import POOLS
-from pyg_setpool.bench.results.protocols import PROTOCOLS
-from pyg_setpool.bench.specs import parse
+from pyg_setpool.data.dataset import Source
 
 
 @dataclass(frozen=True)
 class Settings:
-    """The model and training defaults are those of the PSWE paper's graph experiments.
+    """What decides one row of results, beside the data. The defaults are the PSWE paper's.
 
     Fields that are None are not stored. So a new one that defaults to None keeps old folds valid.
     """
@@ -40,9 +40,6 @@ class Settings:
     steps: int | None = None
 
     def __post_init__(self) -> None:
-        if not (pool := parse(self.pool)).is_users:
-            check_name("pool", pool.name, [*POOLS, "module:Class"])
-        check_name("protocol", self.protocol, PROTOCOLS)
         for name, value in vars(self).items():
             if type(value) is int and name not in ("lr", "weight_decay"):
                 check_least(name, value, 1)
@@ -53,6 +50,35 @@ class Settings:
 
     def test_sizes(self) -> list[int]:
         return [int(size) for size in self.test_points.split(",")] if self.test_points else []
+
+
+@dataclass(frozen=True)
+class Options:
+    """Where and how the folds run. None of this identifies a fold."""
+
+    out: Path | None = None
+    save: bool = False
+    tensorboard: bool = False
+    jobs: int = 1
+    threads: int | None = None
+    device: str = "auto"
+    backend: str | None = None  # the caller's
+
+    def __post_init__(self) -> None:
+        check_least("jobs", self.jobs, 1)
+        check_least("threads", 1 if self.threads is None else self.threads, 1)
+        for name in ("save", "tensorboard"):
+            if getattr(self, name) and self.out is None:
+                raise BenchError(f"--{name} needs a place for its files. Pass a folder as --out.")
+
+
+class Comparison(NamedTuple):
+    """One row for each source and settings, over all the seeds."""
+
+    sources: list[Source]
+    grid: list[Settings]
+    seeds: list[int]
+    options: Options
 
 
 def check_name(flag: str, name: str, known: Collection[str]) -> None:

@@ -4,8 +4,7 @@ from typer.testing import CliRunner
 from pyg_setpool.bench import compare
 from pyg_setpool.bench.cli.commands import app
 from pyg_setpool.bench.run.training import Trainer
-from pyg_setpool.data.graphs.tu import read_tu
-from tests.bench.helpers import QUICK, SMALL
+from tests.bench.helpers import QUICK, SMALL, read
 from tests.data.conftest import collection  # noqa: F401  (no test may reach the real collection)
 from tests.data.samples import paths, write_tu
 
@@ -18,7 +17,7 @@ def folder(tmp_path):
 
 @pytest.fixture
 def graphs(folder):
-    return read_tu(folder)
+    return read(folder)
 
 
 @pytest.fixture

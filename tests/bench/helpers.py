@@ -5,9 +5,21 @@ from pathlib import Path
 
 import pytest
 
+from pyg_setpool.bench.kinds.graphs import GraphProblem
+from pyg_setpool.data.dataset import Source
+from pyg_setpool.data.graphs import read_graphs
+
 QUICK = ["--hidden", "8", "--epochs", "1", "--folds", "3", "--device", "cpu"]
 SMALL = {"pool": "mean", "hidden": 8, "epochs": 4, "folds": 3, "batch_size": 8, "lr": 0.02}
 SMALL |= {"layers": 2, "threads": 1, "device": "cpu", "quiet": True}
+
+
+def read(path):
+    return read_graphs(Source(path))
+
+
+def graph_problem(graphs, settings):
+    return GraphProblem(graphs, settings, Source(graphs))
 
 
 def need_ogb():

@@ -9,10 +9,8 @@ import pytest
 import torch
 
 from pyg_setpool.bench import compare, report
-from pyg_setpool.bench.cli.display import Display
 from pyg_setpool.bench.cli.options import gather
 from pyg_setpool.bench.kinds import KINDS
-from pyg_setpool.bench.run.jobs import Output
 from pyg_setpool.bench.run.planning import plan
 from tests.bench.helpers import read_csv, stored_folds
 
@@ -93,7 +91,7 @@ def test_a_checkpoint_goes_on_to_the_same_curves(archive, epochs):
 
 @torch.no_grad()
 def test_saved_weights_give_the_same_predictions(kind, options):
-    jobs = plan(*gather(None, options), Output(), Display(stderr=True, quiet=True))
+    jobs = plan(gather(None, options), "cpu", print)
     assert len(jobs) == len(stored_folds(kind))
     for name, job in jobs.items():
         fold, stem = job.problem.fold(job.split, "cpu"), f"{kind}/folds/{name}"

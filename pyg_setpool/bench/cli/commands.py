@@ -8,9 +8,10 @@ from typing import Annotated, Any, NoReturn
 import typer
 from typer import Argument, Option
 
+from pyg_setpool.bench.cli.api import run
 from pyg_setpool.bench.cli.display import Display
 from pyg_setpool.bench.cli.info import describe_machine
-from pyg_setpool.bench.cli.options import Options
+from pyg_setpool.bench.cli.options import LISTS
 from pyg_setpool.bench.errors import BenchError, describe
 from pyg_setpool.bench.kinds import KINDS
 from pyg_setpool.bench.models.pools import POOLS
@@ -18,8 +19,8 @@ from pyg_setpool.bench.models.tasks import TASKS
 from pyg_setpool.bench.results import report as reports
 from pyg_setpool.bench.results.text import to_json
 from pyg_setpool.bench.run.ranks import whereabouts
-from pyg_setpool.bench.run.runner import run
-from pyg_setpool.bench.settings import Settings
+from pyg_setpool.bench.settings import Options, Settings
+from pyg_setpool.data.dataset import Source
 from pyg_setpool.data.errors import DataError
 from pyg_setpool.data.graphs.features import KINDS as FEATURES
 from pyg_setpool.ops.backend import BACKENDS, VARIABLE
@@ -33,7 +34,7 @@ def _panel(title: str) -> Any:
 
 _grid, _data, _training, _run = map(_panel, ("Grid", "Data", "Training", "Run"))
 _sets = _panel("Point clouds, images and clustering")
-_BACKBONES = " ".join(f"For {k.name}: {', '.join(k.backbones)}." for k in reversed(KINDS.values()))
+_BACKBONES = " ".join(f"For {k}: {', '.join(KINDS[k].backbones)}." for k in reversed(KINDS))
 
 
 @app.callback()
@@ -49,7 +50,7 @@ def bench(
     ] = None,
     dataset: Annotated[
         str, _grid("digits, mixtures, a TU or ogbg-mol* name, a folder, zip or .npz. Takes a list.")
-    ] = Options.dataset,
+    ] = LISTS["dataset"],
     backbone: Annotated[
         str | None, _grid(f"{_BACKBONES} Or module:Class. Takes a list.", show_default="the first")
     ] = None,
@@ -59,9 +60,9 @@ def bench(
             f"{', '.join(POOLS)} or module:Class. Takes a list, and options: "
             "'mean,pswe(slices=16|64,quantiles=barycentric)'."
         ),
-    ] = Options.pool,
+    ] = LISTS["pool"],
     seed: Annotated[str, _grid("Seed of folds, weights and batches. Takes a list.")] = "0",
-    root: Annotated[Path, _data("Where names are found, or downloaded.")] = Options.root,
+    root: Annotated[Path, _data("Where names are found, or downloaded.")] = Source.root,
     task: Annotated[
         str | None, _data(f"{', '.join(TASKS)}, clustering.", show_default="told from the labels")
     ] = None,
@@ -162,7 +163,7 @@ def report(
 ) -> None:
     """Turn stored results into Markdown, CSV and LaTeX tables, and plots."""
     with _one_message():
-        _, tables = reports.write_report(results, out, plots)
+        _, tables = reports.write_report(results, out, plots, KINDS)
     Display(stderr=False).results(tables, out or reports.default_folder(results[0]))
 
 

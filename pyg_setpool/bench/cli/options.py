@@ -1,10 +1,11 @@
-"""What a comparison is asked for, whether by flags, a TOML file or Python."""
+"""From flags, a TOML file or Python's arguments to a `Comparison`."""
 
 import difflib
 import os
 import re
 import sys
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Iterator
+from dataclasses import fields
 from numbers import Integral, Real
 from pathlib import Path
 from types import UnionType
@@ -15,14 +16,25 @@ from torch_geometric.data.data import BaseData
 
 from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.models import plugins
-from pyg_setpool.bench.settings import Settings, check_least
-from pyg_setpool.bench.specs import expand
+from pyg_setpool.bench.models.pools import POOLS
+from pyg_setpool.bench.results.protocols import PROTOCOLS
+from pyg_setpool.bench.settings import Comparison, Options, Settings, check_name
+from pyg_setpool.bench.specs import expand, parse
+from pyg_setpool.data.dataset import Source
 
 if sys.version_info >= (3, 11):
     import tomllib
 else:
     import tomli as tomllib
 
+# The options that take lists, with their defaults. Each kind of data has its own backbone.
+LISTS: dict[str, Any] = {"dataset": "digits", "pool": "mean,fspool,pswe", "seed": "0"}
+LISTS |= dict.fromkeys(["backbone", "points", "test_points", "target"])
+_TYPES = {
+    field.name: field.type
+    for field in (*fields(Settings), *fields(Source), *fields(Options))
+    if field.name != "notify"
+} | dict.fromkeys(LISTS, Any)
 _NOUNS = {
     bool: "true or false",
     int: "a whole number",
@@ -34,75 +46,56 @@ _PATHS = ("root", "out", "splits")
 _NAMES_OR_PATHS = ("dataset", "groups", "corruptions")
 
 
-@dataclass(frozen=True)
-class Options:
-    """Those that are not `Settings`, or that list several values of one."""
-
-    dataset: Any = "digits"
-    backbone: Any = None  # the default of each kind of data
-    pool: Any = "mean,fspool,pswe"
-    seed: Any = 0
-    points: Any = None
-    test_points: Any = None
-    task: str | None = None
-    target: Any = None
-    splits: Path | None = None
-    groups: Any = None
-    root: Path = Path("data")
-    out: Path | None = None
-    save: bool = False
-    tensorboard: bool = False
-    jobs: int = 1
-    threads: int | None = None
-    device: str = "auto"
-    backend: str | None = None  # the caller's
-
-    def __post_init__(self) -> None:
-        check_least("jobs", self.jobs, 1)
-        check_least("threads", 1 if self.threads is None else self.threads, 1)
-        for name in ("save", "tensorboard"):
-            if getattr(self, name) and self.out is None:
-                raise BenchError(f"--{name} needs a place for its files. Pass a folder as --out.")
-
-    def datasets(self) -> list[Any]:
-        """Names, paths, and datasets in memory. A list of graphs is one dataset."""
-        source = self.dataset
-        if isinstance(source, str):  # a path may have commas of its own
-            return [source] if os.path.exists(source) else _names("dataset", source)
-        sources = _listed(source)
-        if any(isinstance(item, Graph | BaseData) for item in sources):
-            return [source]
-        return _not_empty("dataset", sources)
-
-    def seeds(self) -> list[int]:
-        return _numbers("seed", self.seed, 0, "0,1,2")
-
-    def targets(self) -> Any:
-        return _names("target", self.target) if isinstance(self.target, str) else self.target
-
-
-def gather(config: Any, given: dict[str, Any]) -> tuple[Options, list[Settings]]:
-    """The options, and the settings of each row. What is `given` wins over the file."""
-    values = (_read_config(_expand(config)) if config else {}) | given
-    kinds = {field.name: field.type for field in (*fields(Settings), *fields(Options))}
+def gather(config: Any, given: dict[str, Any], notify: Callable[[str], None] = print) -> Comparison:
+    """What is `given` wins over the file."""
+    values = LISTS | (_read_config(_expand(config)) if config else {}) | given
     for name, value in values.items():
-        if name not in kinds:
-            close = difflib.get_close_matches(name, kinds, n=1)
-            remedy = f"Did you mean {close[0]!r}?" if close else f"Choose from {', '.join(kinds)}."
+        if name not in _TYPES:
+            close = difflib.get_close_matches(name, _TYPES, n=1)
+            remedy = f"Did you mean {close[0]!r}?" if close else f"Choose from {', '.join(_TYPES)}."
             raise BenchError(f"Unknown option {name!r}. {remedy}")
-        values[name] = _convert(name, value, kinds[name])
-    own = [field.name for field in fields(Options)]
-    options = Options(**{name: values.pop(name) for name in own if name in values})
-    if options.test_points is not None:
-        tested = _numbers("test-points", options.test_points, 1, "100,1000")
-        values["test_points"] = ",".join(map(str, tested))
-    sizes = [None] if options.points is None else _numbers("points", options.points, 1, "256,512")
-    return options, [
-        Settings(backbone=backbone, pool=pool, points=points, **values)
+        values[name] = _convert(name, value, _TYPES[name])
+    lists = {name: values.pop(name) for name in LISTS}
+
+    def own(cls: Any) -> dict[str, Any]:
+        return {field.name: values[field.name] for field in fields(cls) if field.name in values}
+
+    options = Options(**own(Options))
+    if (target := lists["target"]) is not None:
+        values["target"] = tuple(_names("target", target) if isinstance(target, str) else target)
+    if isinstance(values.get("groups"), Iterator):  # each row reads them
+        values["groups"] = list(values["groups"])
+    sources = [Source(one, notify=notify, **own(Source)) for one in _datasets(lists["dataset"])]
+    seeds = _numbers("seed", lists["seed"], 0, "0,1,2")
+    return Comparison(sources, _grid(lists, own(Settings)), seeds, options)
+
+
+def _grid(lists: dict[str, Any], shared: dict[str, Any]) -> list[Settings]:
+    if lists["test_points"] is not None:
+        tested = _numbers("test-points", lists["test_points"], 1, "100,1000")
+        shared["test_points"] = ",".join(map(str, tested))
+    sizes = [None] if lists["points"] is None else _numbers("points", lists["points"], 1, "256,512")
+    backbones = [""] if lists["backbone"] is None else _specs("backbone", lists["backbone"])
+    pools = _specs("pool", lists["pool"])
+    for pool in map(parse, pools):
+        if not pool.is_users:
+            check_name("pool", pool.name, [*POOLS, "module:Class"])
+    check_name("protocol", shared.get("protocol", Settings.protocol), PROTOCOLS)
+    return [
+        Settings(backbone=backbone, pool=pool, points=points, **shared)
         for points in sizes
-        for backbone in ([""] if options.backbone is None else _specs("backbone", options.backbone))
-        for pool in _specs("pool", options.pool)
+        for backbone in backbones
+        for pool in pools
     ]
+
+
+def _datasets(value: Any) -> list[Any]:
+    """Names, paths, and datasets in memory. A list of graphs is one dataset."""
+    if isinstance(value, str):  # a path may have commas of its own
+        return [value] if os.path.exists(value) else _names("dataset", value)
+    if any(isinstance(item, Graph | BaseData) for item in _listed(value)):
+        return [value]
+    return _not_empty("dataset", _listed(value))
 
 
 def _read_config(path: Path) -> dict[str, Any]:

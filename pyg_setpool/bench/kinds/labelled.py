@@ -1,38 +1,84 @@
-"""The part of a `Fold` that every dataset of labelled examples shares."""
+"""What all kinds of labelled examples share: folds, the training step, scores and predictions."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pyg_setpool.bench.errors import DivergenceError
-from pyg_setpool.bench.kinds.problem import Scores, Split
-from pyg_setpool.bench.models.tasks import Task
+from pyg_setpool.bench.errors import BenchError, DivergenceError
+from pyg_setpool.bench.kinds.problem import Fold, Problem
+from pyg_setpool.bench.kinds.splits import Folding
+from pyg_setpool.bench.models.tasks import TASKS
+from pyg_setpool.bench.results.metrics import Scores
 from pyg_setpool.bench.settings import Settings
+from pyg_setpool.data.dataset import Labelled, Source, Split
+from pyg_setpool.data.graphs import holds_graphs
 
 
-class LabelledFold:
-    """A subclass adds `model`, `forward` and `noun`."""
+def holds(source: Source, test: Callable[[Path], bool]) -> bool:
+    """A stray picture or mesh must not turn graphs into another kind."""
+    path = source.locate()
+    return path is not None and not holds_graphs(path) and test(path)
 
-    noun: str  # heads the column of names among the predictions
 
-    def __init__(
-        self,
-        names: Sequence[str],
-        y: np.ndarray,
-        task: Task,
-        settings: Settings,
-        split: Split,
-        device: str,
-    ) -> None:
-        self.names, self.y, self.task = names, y, task
+class LabelledProblem(Problem):
+    kind: ClassVar[str]  # also the word for its examples
+
+    def __init__(self, data: Labelled, settings: Settings, source: Source) -> None:
+        if source.task not in (None, data.task):
+            raise BenchError(
+                f"The task of {data.name} is {data.task}. Leave out --task {source.task}."
+            )
+        if data.task == "classification" and len(data.classes) < 2:
+            raise BenchError(f"{data.name} has only one class. Give it at least two labels.")
+        self.data, self.folding = data, Folding(data, settings, source)
+        self.settings = replace(settings, folds=self.folding.count)
+
+    @abstractmethod
+    def describe(self) -> tuple[str, str, list[str]]:
+        """For `summary`: the size of an example, how it is prepared, and notes."""
+
+    def facts(self) -> dict[str, Any]:
+        data = self.data
+        return ({} if self.kind == "graphs" else {"kind": self.kind}) | {
+            "dataset": data.name,
+            "data_hash": data.digest(),
+            "task": data.task,
+            "metric": TASKS[data.task].metric,
+            "split": self.folding.stored_name(),
+            f"num_{self.kind}": len(data),
+            "num_outputs": data.num_outputs,
+        }
+
+    def splits(self, seed: int) -> list[Split]:
+        return self.folding.splits(seed)
+
+    def summary(self) -> list[str]:
+        data, (size, prepared, notes) = self.data, self.describe()
+        outputs = "classes" if data.classes else f"{data.task} task(s)"
+        return [
+            f"{data.name}: {len(data)} {self.kind}, {data.num_outputs} {outputs}{size}",
+            f"{prepared}. Folds: {self.folding.describe(self.kind)}",
+            *(f"Note: {note}" for note in (*notes, *self.folding.notes(self.kind))),
+        ]
+
+
+class LabelledFold(Fold):
+    noun: ClassVar[str]  # heads the column of names among the predictions
+
+    def __init__(self, data: Labelled, settings: Settings, split: Split, device: str) -> None:
+        self.names, self.y = data.names, data.y
+        self.task = TASKS[data.task](data.y[split.train], data.classes, data.targets)
         self.settings, self.split, self.device = settings, split, device
 
+    @abstractmethod
     def forward(self, model: nn.Module, ids: np.ndarray, rng: np.random.Generator | None) -> Tensor:
         """The model's outputs for one batch. Only training passes `rng`, for augmentation."""
-        raise NotImplementedError
 
     def losses(self, model: nn.Module, rng: np.random.Generator) -> Iterator[Tensor]:
         for ids in self.batches(rng.permutation(self.split.train)):
@@ -65,3 +111,7 @@ class LabelledFold:
     def batches(self, ids: np.ndarray) -> list[np.ndarray]:
         size = self.settings.batch_size
         return [ids[start : start + size] for start in range(0, len(ids), size)]
+
+
+def torch_generator(rng: np.random.Generator) -> torch.Generator:
+    return torch.Generator().manual_seed(int(rng.integers(2**63)))

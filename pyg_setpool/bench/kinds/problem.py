@@ -1,64 +1,65 @@
-"""All that training, storage and reports know of a kind of data. Each kind implements it."""
+"""All that training, storage and reports know of a kind of data."""
 
-import hashlib
-import json
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 from torch import Tensor, nn
 
+from pyg_setpool.bench.results.metrics import Scores
+from pyg_setpool.bench.results.tables import Studies
 from pyg_setpool.bench.settings import Settings
-
-Scores = dict[str, float]  # by the names of `metrics.METRICS`
-
-
-@dataclass(frozen=True, eq=False)
-class Split:
-    train: np.ndarray
-    validation: np.ndarray  # empty under a protocol that does not validate
-    test: np.ndarray
-
-    def parts(self) -> dict[str, np.ndarray]:
-        return {"train": self.train, "validation": self.validation, "test": self.test}
-
-    def digest(self) -> str:
-        return digest([ids.tolist() for ids in self.parts().values()])
+from pyg_setpool.data.dataset import Source, Split
 
 
-class Fold(Protocol):
+class Fold(ABC):
     """One split of a problem, on one device. Whatever is fitted to data is fitted to `train`."""
 
+    @abstractmethod
     def model(self) -> nn.Module:
         """With fresh weights. Its `state_dict` holds all that training changes."""
 
-    def losses(self, model: nn.Module, rng: np.random.Generator) -> Iterator[Tensor]:
+    @abstractmethod
+    def losses(self, model: Any, rng: np.random.Generator) -> Iterator[Tensor]:
         """One epoch, batch by batch. Order and augmentation draw on `rng`, as no pool does."""
 
-    def evaluate(self, model: nn.Module) -> dict[str, Scores]:
-        """Scores on "test", on "validation" if the split has any, and under any other names."""
+    @abstractmethod
+    def evaluate(self, model: Any) -> dict[str, Scores]:
+        """Scores on "test", and on "validation" if the split has any."""
 
-    def predictions(self, model: nn.Module) -> dict[str, list[Any]]:
+    @abstractmethod
+    def predictions(self, model: Any) -> dict[str, list[Any]]:
         """The columns of a table with one line for each example."""
 
-
-@runtime_checkable
-class Studied(Protocol):
-    """A fold that has more to measure than is worth an epoch's time."""
-
-    def study(self, model: nn.Module) -> dict[str, Any]:
-        """Runs once, on the kept weights. The record holds it as "study", so it is plain JSON."""
+    def study(self, model: Any) -> dict[str, Any]:
+        """What is too slow to measure each epoch, as plain JSON. Runs once, on the kept weights."""
+        return {}
 
 
-class Problem(Protocol):
-    """A dataset with the settings of one row. It is pickled for worker processes."""
+class Problem(Studies, ABC):
+    """The class is a kind of data. An instance is one dataset under the settings of one row, and
+    is pickled for worker processes."""
 
-    @property
-    def settings(self) -> Settings:
-        """With no choice left open."""
+    backbones: ClassVar[tuple[str, ...]]
+    uses: ClassVar[tuple[str, ...]]  # the options that it takes, of those that not every kind does
+    settings: Settings  # with no choice left open
 
-    @property
+    @classmethod
+    @abstractmethod
+    def claims(cls, source: Source) -> bool:
+        """Whether the dataset is of this kind."""
+
+    @classmethod
+    def default_backbone(cls, source: Source) -> str:
+        return cls.backbones[0]
+
+    @classmethod
+    @abstractmethod
+    def load(cls, source: Source, grid: list[Settings], device: str) -> Sequence["Problem"]:
+        """Reads the data once, for all of `grid`. It raises for a `--task` that it lacks."""
+
+    @abstractmethod
     def facts(self) -> dict[str, Any]:
         """Stored with each fold. Folds are reused only while these and the settings are equal.
 
@@ -66,17 +67,16 @@ class Problem(Protocol):
         and "kind" unless that is graphs.
         """
 
+    @abstractmethod
     def splits(self, seed: int) -> list[Split]: ...
 
+    @abstractmethod
     def fold(self, split: Split, device: str) -> Fold: ...
 
+    @abstractmethod
     def summary(self) -> list[str]:
         """A headline, then details and notes, for a person."""
 
+    @abstractmethod
     def cost(self) -> int:
         """An epoch's work in any unit, for the progress bar."""
-
-
-def digest(content: Any) -> str:
-    """A short hash of lists, dicts, numbers and text."""
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12]

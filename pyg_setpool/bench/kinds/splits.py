@@ -1,13 +1,80 @@
-"""Stratified folds. They depend on the labels, the groups, their number and the seed alone."""
+"""Folds. They depend on the labels, the groups, their number and the seed alone."""
 
 import warnings
 
 import numpy as np
 
 from pyg_setpool.bench.errors import BenchError
-from pyg_setpool.bench.kinds.problem import Split
+from pyg_setpool.bench.models.tasks import has_both_labels
 from pyg_setpool.bench.results.protocols import PROTOCOLS
+from pyg_setpool.bench.results.text import digest
 from pyg_setpool.bench.settings import Settings, check_least
+from pyg_setpool.data.dataset import Labelled, Source, Split
+from pyg_setpool.data.tabular.folds import read_splits
+from pyg_setpool.data.tabular.groups import read_groups
+
+
+class Folding:
+    """The folds of `--splits`, or else made from `--groups`, or else the dataset's own split, or
+    else stratified."""
+
+    def __init__(self, data: Labelled, settings: Settings, source: Source) -> None:
+        self.data, self.validate = data, PROTOCOLS[settings.protocol].validate
+        given = read_splits(source.splits, data) if source.splits else []
+        self.groups = None if source.groups is None else read_groups(source.groups, data)
+        self.how = "given" if given else "stratified" if self.groups is None else "grouped"
+        if self.how == "stratified" and data.split:
+            self.how, given = "own", [data.split]
+        if not self.validate:  # then those examples are trained on too
+            given = [Split(np.union1d(train, held), held[:0], test) for train, held, test in given]
+        if self.groups is not None:
+            _check_groups(given, self.groups)
+        self.given, self.count = given, len(given) or settings.folds
+
+    def stored_name(self) -> str:
+        if self.how == "given":
+            return f"given-{digest([split_digest(split) for split in self.given])}"
+        return self.how if self.groups is None else f"grouped-{digest(self.groups.tolist())}"
+
+    def splits(self, seed: int) -> list[Split]:
+        data, strata = self.data, _strata(self.data)
+        splits = [self._validated(split, strata, seed) for split in self.given] or make_splits(
+            data.name, strata, self.count, seed, self.validate, self.groups
+        )
+        for fold, split in enumerate(splits if data.task == "binary" else []):
+            for part, ids in split.parts().items():
+                if len(ids) and not has_both_labels(data.y[ids]).any():
+                    raise BenchError(
+                        f"In fold {fold} of {data.name}, no task has both labels in the {part} "
+                        "part, so ROC-AUC is undefined. Change --folds or --splits."
+                    )
+        return splits
+
+    def describe(self, noun: str) -> str:
+        if self.how == "own":
+            return f"the dataset's own split, which tests on {len(self.given[0].test)} {noun}"
+        return f"{self.count} {self.how}"
+
+    def notes(self, noun: str) -> list[str]:
+        data, own = self.data, self.how == "own"
+        if not data.classes:
+            return []
+        counted = data.y[self.given[0].train] if own else data.y
+        small = np.count_nonzero(np.bincount(counted, minlength=len(data.classes)) < self.count)
+        fault = f"no training {noun}" if own else f"fewer {noun} than folds"
+        return [f"{small} class(es) have {fault}."] if small else []
+
+    def _validated(self, split: Split, strata: np.ndarray, seed: int) -> Split:
+        """A split that has no validation part gives up a stratified tenth."""
+        if len(split.validation) or not self.validate:
+            return split
+        if len(split.train) < 2:
+            raise BenchError(
+                f"{self.data.name} has one training example, so none to validate on. "
+                "Use --protocol paper."
+            )
+        validation = _tenth(_by_class(split.train, strata, np.random.default_rng(seed)))
+        return Split(np.setdiff1d(split.train, validation), validation, split.test)
 
 
 def make_splits(
@@ -44,34 +111,19 @@ def make_splits(
     return splits
 
 
-def class_splits(
-    name: str, y: np.ndarray, is_train: np.ndarray | None, settings: Settings, seed: int
-) -> list[Split]:
-    """The data's own split, less a stratified tenth to validate on, or else stratified folds."""
-    validate = PROTOCOLS[settings.protocol].validate
-    if is_train is None:
-        return make_splits(name, y, settings.folds, seed, validate)
-    train = _by_class(np.flatnonzero(is_train), y, np.random.default_rng(seed))
-    if validate and len(train) < 2:
-        raise BenchError(
-            f"{name} has one training example, so none to validate on. Use --protocol paper."
-        )
-    validation = _tenth(train) if validate else train[:0]
-    return [Split(np.setdiff1d(train, validation), validation, np.flatnonzero(~is_train))]
+def split_digest(split: Split) -> str:
+    return digest([ids.tolist() for ids in split])
 
 
-def given_split(
-    train: np.ndarray, validation: np.ndarray, test: np.ndarray, validate: bool
-) -> Split:
-    """A protocol that does not validate trains on those examples too."""
-    if validate:
-        return Split(train, validation, test)
-    return Split(np.union1d(train, validation), validation[:0], test)
+def _strata(data: Labelled) -> np.ndarray:
+    if data.task == "binary":  # by the first task, where a missing label is a third class
+        return np.nan_to_num(data.y[:, 0], nan=2).astype(np.int64)
+    return data.y if data.task == "classification" else np.zeros(len(data), dtype=np.int64)
 
 
-def check_groups(splits: list[Split], groups: np.ndarray) -> None:
+def _check_groups(splits: list[Split], groups: np.ndarray) -> None:
     for fold, split in enumerate(splits):
-        members = np.concatenate([np.unique(groups[ids]) for ids in split.parts().values()])
+        members = np.concatenate([np.unique(groups[ids]) for ids in split])
         if shared := len(members) - len(np.unique(members)):
             raise BenchError(
                 f"Fold {fold} of --splits parts {shared} of the --groups. Drop one of the flags."

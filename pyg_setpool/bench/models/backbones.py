@@ -4,7 +4,7 @@ import functools
 import inspect
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,11 +13,32 @@ from torch_geometric.utils import softmax
 
 from pyg_setpool import ISAB
 from pyg_setpool.bench.errors import BenchError
-from pyg_setpool.bench.kinds.graphs.batches import Batch
 from pyg_setpool.bench.models import plugins
 from pyg_setpool.bench.settings import check_name
 from pyg_setpool.bench.specs import parse
 from pyg_setpool.data.graphs.ogb import bond_encoder
+
+
+class Batch(NamedTuple):
+    """B graphs with n nodes, and their adjacency with self-loops, A + I, in CSR form."""
+
+    x: Tensor  # [n, features]
+    y: Tensor  # [B]
+    graph: Tensor  # [n], each node's graph
+    rowptr: Tensor  # [n + 1]
+    col: Tensor  # [entries]
+    norm: Tensor  # [entries], GCN's weights: 1 / sqrt(degree of row x degree of column)
+    bonds: Tensor | None  # [edges, 3], in the order of `edge_index`
+    filled: Tensor | None  # [B], whether a graph has nodes; None if all do
+    columns: Tensor | None = None  # the features that x holds, if it leaves out some that are 0
+
+    def rows(self) -> Tensor:
+        return torch.repeat_interleave(self.rowptr.diff(), output_size=len(self.col))
+
+    def edge_index(self) -> Tensor:
+        """As PyG has it: sources above targets, without self-loops."""
+        edges = torch.stack([self.col, self.rows()])
+        return edges[:, edges[0] != edges[1]]
 
 
 def _product(x: Tensor, batch: Batch, values: Tensor | None) -> Tensor:

@@ -3,8 +3,7 @@
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from pyg_setpool.bench.kinds.graphs.batches import Batch
-from pyg_setpool.bench.models.backbones import choose_layer
+from pyg_setpool.bench.models.backbones import Batch, choose_layer
 from pyg_setpool.bench.models.pools import make_pool
 from pyg_setpool.bench.models.tasks import Task
 from pyg_setpool.bench.settings import Settings

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pyg_setpool.bench.kinds.problem import Scores
-from pyg_setpool.bench.results.metrics import calibration_error
+from pyg_setpool.bench.results.metrics import Scores, calibration_error
 
 Columns = dict[str, list[Any]]
+Names = tuple[str, ...]
 
 
 class Task:
@@ -18,9 +18,9 @@ class Task:
 
     metric: str
 
-    def __init__(self, y_train: np.ndarray, classes: tuple[str, ...]) -> None:
+    def __init__(self, y_train: np.ndarray, classes: Names, targets: Names = ()) -> None:
         self.classes, self.outputs = classes, len(classes) or y_train.shape[1]
-        self.targets: tuple[str, ...] = ()  # the names of several outputs; without, their numbers
+        self.targets = targets  # the names of several outputs; without, their numbers
 
     def head(self, width: int) -> nn.Module:
         return nn.Linear(width, self.outputs)
@@ -84,8 +84,8 @@ class Regression(Task):
 
     metric = "rmse"
 
-    def __init__(self, y_train: np.ndarray, classes: tuple[str, ...]) -> None:
-        super().__init__(y_train, classes)
+    def __init__(self, y_train: np.ndarray, classes: Names, targets: Names = ()) -> None:
+        super().__init__(y_train, classes, targets)
         y = y_train.astype(np.float64)
         self.shift = torch.tensor(y.mean(axis=0)).float()
         self.scale = torch.tensor(np.where(np.ptp(y, axis=0) > 0, y.std(axis=0), 1)).float()
@@ -130,7 +130,7 @@ class _ScaledLinear(nn.Linear):
         return super().forward(x) * self.scale + self.shift
 
 
-def _by_task(targets: tuple[str, ...], **tables: Tensor) -> Columns:
+def _by_task(targets: Names, **tables: Tensor) -> Columns:
     return {
         name if table.size(1) == 1 else f"{name}_{task}": _numbers(column)
         for name, table in tables.items()

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+Scores = dict[str, float]  # by the names of `METRICS`
+
 
 class Metric(NamedTuple):
     label: str

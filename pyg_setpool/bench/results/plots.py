@@ -11,26 +11,24 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
-from pyg_setpool.bench.kinds import by_kind
-from pyg_setpool.bench.kinds.problem import digest
 from pyg_setpool.bench.results.metrics import METRICS
 from pyg_setpool.bench.results.store import Record, Row
 from pyg_setpool.bench.results.style import finish, line_style
-from pyg_setpool.bench.results.tables import distinctions
-from pyg_setpool.bench.results.text import file_name
+from pyg_setpool.bench.results.tables import Kinds, by_kind, distinctions
+from pyg_setpool.bench.results.text import digest, file_name
 
 _PLAIN_TEXT: Any = {"text.parse_math": False, "text.usetex": False}
 _MARKERS = "osD^vP*X"
 
 
-def draw(rows: list[Row], records: list[Record]) -> list[tuple[str, bytes]]:
+def draw(rows: list[Row], records: list[Record], kinds: Kinds) -> list[tuple[str, bytes]]:
     """File names and PNG images. Rows without a score are left out."""
     with matplotlib.rc_context(_PLAIN_TEXT), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        return [(f"{name}.png", _png(figure)) for name, figure in _figures(rows, records)]
+        return [(f"{name}.png", _png(figure)) for name, figure in _figures(rows, records, kinds)]
 
 
-def _figures(rows: list[Row], records: list[Record]) -> Iterator[tuple[str, Figure]]:
+def _figures(rows: list[Row], records: list[Record], kinds: Kinds) -> Iterator[tuple[str, Figure]]:
     for kind, title, group, folds in by_kind(rows, records):
         first = group[0]
         title += " (optimistic)" * first["optimistic"]
@@ -45,7 +43,7 @@ def _figures(rows: list[Row], records: list[Record]) -> Iterator[tuple[str, Figu
             curves = [[record["curves"] for record in folds[row["name"]]] for row in own]
             figure = _curves(f"{title}, backbone {model}", own, curves, colours)
             yield f"curves-{name}-{file_name(own[0]['backbone'])}-{digest(model)[:6]}", figure
-        for prefix, figure in kind.figures(title, group, folds):
+        for prefix, figure in kinds[kind].figures(title, group, folds):
             yield f"{prefix}-{name}", figure
 
 

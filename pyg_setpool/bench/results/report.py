@@ -6,32 +6,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pyg_setpool.bench.errors import BenchError, require_extra
-from pyg_setpool.bench.kinds import all_tables
+from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.results.formats import as_csv, as_latex, as_markdown
 from pyg_setpool.bench.results.rows import BASELINE, summarize
-from pyg_setpool.bench.results.store import Record, Row, Store
-from pyg_setpool.bench.results.tables import Table
-from pyg_setpool.bench.results.text import write_file
+from pyg_setpool.bench.results.store import Record, Row, Store, write_file
+from pyg_setpool.bench.results.tables import Kinds, Table, all_tables
+from pyg_setpool.data.io.extras import require
 
 
-def report(
-    *results: str | os.PathLike[str],
-    out: str | os.PathLike[str] | None = None,
-    plots: bool = True,
-) -> list[Row]:
-    """Writes what ``pyg-setpool report`` writes, and returns the rows.
-
-    Args:
-        *results: What was given as ``out`` to one or more runs, finished or not.
-        out: The folder for ``results.md``, ``results.csv``, ``results.tex`` and the plots.
-            The default is ``report`` inside the first of ``results``.
-        plots: Draw learning curves and score against time. This needs matplotlib.
-    """
-    return write_report(results, out, plots)[0]
-
-
-def write_report(results: Sequence[Any], out: Any, plots: bool) -> tuple[list[Row], list[Table]]:
+def write_report(
+    results: Sequence[Any], out: Any, plots: bool, kinds: Kinds
+) -> tuple[list[Row], list[Table]]:
     stores = [Store(Path(os.path.expanduser(path))) for path in results]
     records = [record for store in stores for record in _records(store)]
     if not records:
@@ -39,15 +24,15 @@ def write_report(results: Sequence[Any], out: Any, plots: bool) -> tuple[list[Ro
     records.sort(key=_order)
     rows = summarize(records)
     folder = Path(os.path.expanduser(out)) if out else default_folder(stores[0].out)
-    tables = all_tables(rows, records)
+    tables = all_tables(rows, records, kinds)
     write_file(folder / "results.md", as_markdown(tables))
     write_file(folder / "results.csv", as_csv(rows))
     write_file(folder / "results.tex", as_latex(tables))
     if plots:
-        require_extra("matplotlib", f"The tables are in {folder}, but plotting")
+        require("matplotlib", "bench", f"The tables are in {folder}, but plotting")
         from pyg_setpool.bench.results.plots import draw
 
-        for name, image in draw(rows, records):
+        for name, image in draw(rows, records, kinds):
             write_file(folder / name, image)
     return rows, tables
 

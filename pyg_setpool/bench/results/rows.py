@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from pyg_setpool.bench.kinds.problem import digest
 from pyg_setpool.bench.results.protocols import PROTOCOLS
 from pyg_setpool.bench.results.statistics import paired_difference
 from pyg_setpool.bench.results.store import FORMAT_VERSION, Record, Row, row_name
+from pyg_setpool.bench.results.text import digest
 
 BASELINE = "mean"
 _Place = tuple[int, int]  # seed, fold

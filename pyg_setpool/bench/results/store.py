@@ -3,14 +3,16 @@
 import io
 import json
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from pyg_setpool.bench.errors import BenchError, StoreError
-from pyg_setpool.bench.kinds.problem import digest
-from pyg_setpool.bench.results.text import file_name, to_csv, to_json, write_file, writing
+from pyg_setpool.bench.results.text import digest, file_name, to_csv, to_json
+from pyg_setpool.data.io.atomic import replacing
 
 FORMAT_VERSION = 1
 
@@ -29,6 +31,22 @@ def row_name(record: Record) -> str:
 
 def fold_name(record: Record) -> str:
     return f"{row_name(record)}/seed{record['seed']}-fold{record['fold']}"
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StoreError(
+            f"Cannot write to {path}: {error.strerror or error}. Mend that and repeat the command, "
+            "which goes on where it stopped, or pass another folder as --out."
+        ) from error
+
+
+def write_file(path: Path, content: bytes | str) -> None:
+    with writing(path), replacing(path) as file:
+        file.write(content.encode() if isinstance(content, str) else content)
 
 
 class Store:

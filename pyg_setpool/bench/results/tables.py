@@ -1,13 +1,16 @@
 """Rows as tables of plain text, which the terminal and every report format share."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pyg_setpool.bench.results.metrics import METRICS
-from pyg_setpool.bench.results.store import Row
+from pyg_setpool.bench.results.rows import group_records
+from pyg_setpool.bench.results.store import Record, Row
 
+Folds = dict[str, list[Record]]  # by the names of their rows
 _SPLITS = {"own": "its own split", "generated": "generated tasks", "classes": "held-out classes"}
 
 
@@ -19,8 +22,34 @@ class Table(NamedTuple):
     notes: list[str]
 
 
-def make_tables(rows: list[Row]) -> list[Table]:
-    return [explain_spread(_table(title, group), group) for title, group in comparable(rows)]
+class Studies:
+    """What a kind of data adds to the results of complete rows that share data and protocol."""
+
+    @staticmethod
+    def tables(title: str, rows: list[Row], folds: Folds) -> Iterable[Table]:
+        return ()
+
+    @staticmethod
+    def figures(title: str, rows: list[Row], folds: Folds) -> Iterable[tuple[str, Any]]:
+        """Matplotlib's figures, each with a name of its own. Import matplotlib here."""
+        return ()
+
+
+Kinds = Mapping[str, type[Studies]]
+
+
+def all_tables(rows: list[Row], records: list[Record], kinds: Kinds) -> list[Table]:
+    tables = [explain_spread(_table(title, group), group) for title, group in comparable(rows)]
+    for kind, title, group, folds in by_kind(rows, records):
+        tables += [explain_spread(own, group) for own in kinds[kind].tables(title, group, folds)]
+    return tables
+
+
+def by_kind(rows: list[Row], records: list[Record]) -> Iterator[tuple[str, str, list[Row], Folds]]:
+    """The complete rows, in groups that can be compared."""
+    folds = {name: list(own.values()) for name, own in group_records(records).items()}
+    for title, group in comparable([row for row in rows if row["mean"] is not None]):
+        yield group[0].get("kind", "graphs"), title, group, folds
 
 
 def spread(metric: str, scores: Any) -> str:

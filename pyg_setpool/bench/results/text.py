@@ -1,42 +1,12 @@
-"""Files that are whole or absent, and users' names made safe to put in them."""
+"""Users' names and results as text that is safe in a file, a terminal or a spreadsheet."""
 
 import csv
+import hashlib
 import io
 import json
-import os
 import re
-import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Iterable
 from typing import Any
-
-from pyg_setpool.bench.errors import StoreError
-
-
-@contextmanager
-def writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise StoreError(
-            f"Cannot write to {path}: {error.strerror or error}. Mend that and repeat the command, "
-            "which goes on where it stopped, or pass another folder as --out."
-        ) from error
-
-
-def write_file(path: Path, content: bytes | str) -> None:
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with partial.open("wb") as file:
-                file.write(content.encode() if isinstance(content, str) else content)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
 
 
 def to_json(content: Any) -> str:
@@ -65,3 +35,8 @@ def printable(text: str) -> str:
 def file_name(*names: str) -> str:
     """Short and plain. Different names may give the same, so add a hash."""
     return "-".join(re.sub(r"[^A-Za-z0-9-]+", "_", name)[:40].strip("_-") or "_" for name in names)
+
+
+def digest(content: Any) -> str:
+    """A short hash of lists, dicts, numbers and text."""
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12]

@@ -5,8 +5,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from pyg_setpool.bench.results.store import Record
-from pyg_setpool.bench.results.text import writing
+from pyg_setpool.bench.results.store import Record, writing
 from pyg_setpool.bench.run.training import count_epochs
 
 

@@ -3,30 +3,23 @@
 import time
 import traceback
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from pyg_setpool.bench.errors import DivergenceError, StoreError, describe
-from pyg_setpool.bench.kinds.problem import Problem, Split
-from pyg_setpool.bench.models import plugins
-from pyg_setpool.bench.results.store import FORMAT_VERSION, Record, Store
+from pyg_setpool.bench.kinds.problem import Problem
+from pyg_setpool.bench.results.store import Record, Store
 from pyg_setpool.bench.run.board import Board
 from pyg_setpool.bench.run.training import Trainer
 from pyg_setpool.bench.run.versions import versions
-from pyg_setpool.bench.specs import parse
+from pyg_setpool.bench.settings import Options
+from pyg_setpool.data.dataset import Split
 from pyg_setpool.ops.backend import choose_backend
 
 _PACKAGES = ("torch", "torch-geometric", "numba", "numpy", "scikit-learn")
-
-
-@dataclass(frozen=True)
-class Output:
-    store: Store | None = None
-    save: bool = False
-    tensorboard: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +27,11 @@ class Job:
     problem: Problem
     split: Split
     planned: Record  # the part of the record that is known beforehand, and identifies the fold
-    output: Output
+    options: Options
+
+    @property
+    def store(self) -> Store | None:
+        return Store(self.options.out) if self.options.out else None
 
     def run(self, device: str, reached: Callable[[int], None]) -> Record:
         """Calls `reached` with the number of finished epochs, whenever that has been stored."""
@@ -56,14 +53,13 @@ class Job:
         return self._keep(self.planned | _blank() | {"status": "failed", "error": error})
 
     def stored(self) -> Record | None:
-        store = self.output.store
-        return store.finished(self.planned, self.output.save) if store else None
+        return self.store.finished(self.planned, self.options.save) if self.store else None
 
     def _train(self, record: Record, device: str, reached: Callable[[int], None]) -> None:
-        settings, store = self.problem.settings, self.output.store
+        settings, store = self.problem.settings, self.store
         fold, seed = self.problem.fold(self.split, device), (record["fold"], record["seed"])
         trainer = Trainer(fold, record["data"]["metric"], settings, seed)
-        board = Board(store.board(record)) if store and self.output.tensorboard else None
+        board = Board(store.board(record)) if store and self.options.tensorboard else None
         if store and (state := store.last_checkpoint(record)):
             trainer.load_state_dict(state)
             record["seconds"] = state["seconds"]
@@ -82,28 +78,13 @@ class Job:
         record["parameters"] = sum(p.numel() for p in trainer.model.parameters() if p.requires_grad)
         if study := trainer.study():
             record["study"] = study
-        if store and self.output.save:
+        if store and self.options.save:
             store.save(record, trainer.kept, trainer.predict())
 
     def _keep(self, record: Record) -> Record:
-        if self.output.store:
-            self.output.store.add(record)
+        if self.store:
+            self.store.add(record)
         return record
-
-
-def plan_jobs(problem: Problem, seeds: list[int], output: Output) -> list[Job]:
-    settings = {key: value for key, value in asdict(problem.settings).items() if value is not None}
-    for kind in ("backbone", "pool"):
-        if (spec := parse(settings[kind])).is_users:
-            settings[f"{kind}_code"] = plugins.code_hash(spec.name)
-    shared = {"format_version": FORMAT_VERSION, "data": problem.facts, "settings": settings}
-    jobs = []
-    for seed in seeds:
-        for fold, split in enumerate(problem.splits(seed)):
-            sizes = {part: len(ids) for part, ids in split.parts().items()}
-            own = {"seed": seed, "fold": fold, "split_hash": split.digest(), "sizes": sizes}
-            jobs.append(Job(problem, split, shared | own, output))
-    return jobs
 
 
 def _blank() -> dict[str, Any]:

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 
 from pyg_setpool.bench.errors import DivergenceError
-from pyg_setpool.bench.kinds.problem import Fold, Scores, Studied
+from pyg_setpool.bench.kinds.problem import Fold
+from pyg_setpool.bench.results.metrics import Scores
 from pyg_setpool.bench.results.protocols import Curves, best_on_validation
 from pyg_setpool.bench.settings import Settings
 from pyg_setpool.ops.backend import use_backend
@@ -61,7 +62,7 @@ class Trainer:
 
     @torch.no_grad()
     def study(self) -> dict[str, Any]:
-        return self.fold.study(self._final_model()) if isinstance(self.fold, Studied) else {}
+        return self.fold.study(self._final_model())
 
     def state_dict(self) -> dict[str, Any]:
         states = {"model": self.model.state_dict(), "optimizer": self.optimizer.state_dict()}

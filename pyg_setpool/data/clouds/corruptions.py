@@ -4,7 +4,7 @@ They have its severities, for clouds in the unit ball, but are not its files poi
 """
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
 
 import torch
 from torch import Generator, Tensor
@@ -59,15 +59,7 @@ def _shear(points: Tensor, amount: float, generator: Generator) -> Tensor:
     return points @ (identity + amount * signs * (1 - identity))
 
 
-def _cutout(points: Tensor, patches: int, generator: Generator) -> Tensor:
-    return _thin(points, patches, 30, 30, generator)
-
-
-def _density(points: Tensor, patches: int, generator: Generator) -> Tensor:
-    return _thin(points, patches, 100, 75, generator)
-
-
-def _thin(points: Tensor, patches: int, size: int, removed: int, generator: Generator) -> Tensor:
+def _thin(points: Tensor, patches: int, generator: Generator, *, size: int, removed: int) -> Tensor:
     """`patches` times, remove some of the `size` points nearest to a random point."""
     if points.size(1) < (least := max(patches * removed + 1, (patches - 1) * removed + size)):
         raise DataError(
@@ -87,7 +79,7 @@ def _signs(*shape: int, generator: Generator, like: Tensor) -> Tensor:
     return (2 * torch.randint(2, shape, generator=generator) - 1).to(like)
 
 
-CORRUPTIONS: dict[str, tuple[Callable[[Tensor, Any, Generator], Tensor], tuple[float, ...]]] = {
+CORRUPTIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
     "uniform": (_uniform, (0.01, 0.02, 0.03, 0.04, 0.05)),
     "gaussian": (_gaussian, (0.01, 0.015, 0.02, 0.025, 0.03)),
     "impulse": (_impulse, (30, 25, 20, 15, 10)),
@@ -95,6 +87,6 @@ CORRUPTIONS: dict[str, tuple[Callable[[Tensor, Any, Generator], Tensor], tuple[f
     "upsampling": (_upsampling, (5, 4, 3, 2, 1)),
     "rotation": (_rotation, (2.5, 5, 7.5, 10, 15)),
     "shear": (_shear, (0.05, 0.1, 0.15, 0.2, 0.25)),
-    "cutout": (_cutout, (2, 3, 5, 7, 10)),
-    "density": (_density, (1, 2, 3, 4, 5)),
+    "cutout": (partial(_thin, size=30, removed=30), (2, 3, 5, 7, 10)),
+    "density": (partial(_thin, size=100, removed=75), (1, 2, 3, 4, 5)),
 }

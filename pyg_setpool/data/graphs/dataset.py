@@ -1,61 +1,25 @@
 """A dataset of labelled graphs, held as flat arrays."""
 
 import hashlib
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse import csr_array
 
-TASKS = ("classification", "binary", "regression")
+from pyg_setpool.data.dataset import Labelled
 
 
-class Fold(NamedTuple):
-    """Three disjoint int64 arrays of graphs, counted from 0."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Graphs(Labelled):
+    """G undirected graphs with N nodes in all. A graph's nodes are consecutive."""
 
-    train: np.ndarray
-    validation: np.ndarray
-    test: np.ndarray
-
-
-@dataclass(frozen=True, eq=False)
-class Graphs:
-    """G undirected graphs with N nodes in all. A graph's nodes are consecutive.
-
-    `task` says what `y` holds:
-
-    - "classification": int64 [G], places in `classes`.
-    - "binary": float32 [G, tasks], 0 or 1, and NaN for a missing label. `classes` is empty.
-    - "regression": float32 [G, tasks], all finite. `classes` is empty.
-    """
-
-    name: str
     ptr: np.ndarray  # [G + 1]: graph g owns the nodes ptr[g] to ptr[g + 1] - 1
     adjacency: csr_array  # [N, N], from `undirected_adjacency`
-    y: np.ndarray
-    classes: tuple[str, ...]
     attributes: np.ndarray | None = None  # [N, A], float32
     node_labels: np.ndarray | None = None  # [N, columns], each column numbered from 0
-    task: str = "classification"
-    names: tuple[str, ...] = ()  # [G]: file stems or numbers; left out, "0", "1" and so on
-    split: Fold | None = None  # the dataset's own
     ogb_name: str | None = None  # such as "ogbg-molbace", for `ogb.evaluator`
     atoms: np.ndarray | None = None  # [N, 9], int64, for `ogb.atom_encoder`
     bonds: np.ndarray | None = None  # [entries, 3], int64, in the order of `adjacency.indices`
-    columns: dict[str, tuple[str, ...]] = field(default_factory=dict)  # for `read_groups`
-    targets: tuple[str, ...] = ()  # what the user calls the columns of `y`, if each has a name
-
-    def __post_init__(self) -> None:
-        if not self.names:
-            object.__setattr__(self, "names", tuple(map(str, range(len(self)))))
-
-    def __len__(self) -> int:
-        return len(self.y)
-
-    @property
-    def num_outputs(self) -> int:
-        """The width of a model's output: the number of classes, or of tasks."""
-        return len(self.classes) if self.task == "classification" else self.y.shape[1]
 
     @property
     def sizes(self) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 from pyg_setpool.data.errors import DataError
 from pyg_setpool.data.graphs import formats as graph_files
 from pyg_setpool.data.graphs.dataset import Graphs
-from pyg_setpool.data.graphs.nodes import Source, flatten
+from pyg_setpool.data.graphs.nodes import Located, flatten
 from pyg_setpool.data.io.files import Files
 from pyg_setpool.data.tabular.labels import choose_target, read_labels
 from pyg_setpool.data.tabular.sheet import Sheet
@@ -67,8 +67,8 @@ def _labels_file(files: Files) -> Sheet:
     return Sheet(files.locate(found[0]), files.read(found[0]))
 
 
-def _sources(files: Files) -> dict[str, Source]:
-    found: dict[PurePosixPath, Source] = {}
+def _sources(files: Files) -> dict[str, Located]:
+    found: dict[PurePosixPath, Located] = {}
     for file in sorted(files.having(*graph_files.SUFFIXES)):
         place, read = files.locate(file), partial(files.read, file)
         if source := graph_files.read_graph(place, file.suffix, read):
@@ -89,7 +89,7 @@ def _sources(files: Files) -> dict[str, Source]:
     return {name: found[named[name]] for name in sorted(named, key=_natural)}
 
 
-def _drop_gml_names(sources: list[Source]) -> None:
+def _drop_gml_names(sources: list[Located]) -> None:
     """GML keeps a node's name in `label`. It is a category only if some graph repeats a value."""
     for source in sources:
         labels = [str(label) for _, label in source.graph.nodes(data="label") if label is not None]

@@ -11,7 +11,7 @@ from xml.parsers import expat
 import networkx as nx
 
 from pyg_setpool.data.errors import DataError, quote
-from pyg_setpool.data.graphs.nodes import Source
+from pyg_setpool.data.graphs.nodes import Located
 from pyg_setpool.data.io.text import decode, parse_json
 
 # What networkx lets through from a file that is not as it expects.
@@ -24,7 +24,7 @@ _NODE_ID = {
 SUFFIXES = tuple(_NODE_ID)
 
 
-def read_graph(place: str, suffix: str, read: Callable[[], bytes]) -> Source | None:
+def read_graph(place: str, suffix: str, read: Callable[[], bytes]) -> Located | None:
     """`None` for a JSON file that holds something else."""
     text, suffix = decode(read()), suffix.lower()
     try:
@@ -44,7 +44,7 @@ def read_graph(place: str, suffix: str, read: Callable[[], bytes]) -> Source | N
         pattern = _NODE_ID[suffix].replace("{}", re.escape(str(node)))
         return f"{_locate(place, decode(read()), pattern)}: node {quote(node)}"
 
-    return None if graph is None else Source(graph, where)
+    return None if graph is None else Located(graph, where)
 
 
 def _locate(place: str, text: str, pattern: str, skip: int = 0) -> str:

@@ -20,14 +20,14 @@ _WRAPPING = re.compile(r"\b(?:np\.\w+|tensor|array)\(|,\s*dtype=[\w.]+|[\[\]()]"
 
 
 @dataclass(frozen=True)
-class Source:
+class Located:
     """A graph, and for each of its nodes the start of a message that gives the node's place."""
 
     graph: nx.Graph
     where: Callable[[Hashable], str]
 
 
-def flatten(name: str, sources: Sequence[Source], notify: Callable[[str], None]) -> dict[str, Any]:
+def flatten(name: str, sources: Sequence[Located], notify: Callable[[str], None]) -> dict[str, Any]:
     """The `ptr`, `adjacency`, `attributes` and `node_labels` of `Graphs`."""
     ptr = sizes_to_ptr(np.array([len(source.graph) for source in sources]))
     if ptr[-1] == 0:

@@ -1,6 +1,6 @@
 """Graphs that are already in memory: networkx graphs, or a PyG dataset."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from torch_geometric.data import Data
 
+from pyg_setpool.data.dataset import Source, Split
 from pyg_setpool.data.errors import DataError, quote
 from pyg_setpool.data.graphs import ogb_files as molecules
-from pyg_setpool.data.graphs.dataset import Fold, Graphs, labelled_adjacency, sizes_to_ptr
-from pyg_setpool.data.graphs.nodes import Source, as_cells, flatten, stack
+from pyg_setpool.data.graphs.dataset import Graphs, labelled_adjacency, sizes_to_ptr
+from pyg_setpool.data.graphs.nodes import Located, as_cells, flatten, stack
 from pyg_setpool.data.tabular.cells import FLOAT32_MAX
 from pyg_setpool.data.tabular.folds import check_fold
 from pyg_setpool.data.tabular.labels import Blame, choose_target, read_labels
@@ -21,9 +22,8 @@ _EXPECTED = "Pass a list of networkx graphs, or a dataset or list of PyG Data ob
 _STRUCTURE = {"x", "pos", "edge_index", "edge_attr", "edge_weight", "num_nodes", "adj_t"}
 
 
-def read_objects(
-    source: Any, notify: Callable[[str], None], task: str | None, target: Sequence[str]
-) -> Graphs:
+def read_objects(options: Source) -> Graphs:
+    source, notify, task, target = options.dataset, options.notify, options.task, options.target
     if hasattr(source, "to_data_list"):
         source = source.to_data_list()
     iterable = isinstance(source, Iterable) or hasattr(source, "__getitem__")
@@ -50,12 +50,12 @@ def read_objects(
             fields |= {"ogb_name": ogb["name"], "split": _own_split(source, name)}
     else:
         records = [{str(key): value for key, value in item.graph.items()} for item in items]
-        sources = [Source(item, partial(_where, name, n)) for n, item in enumerate(items)]
+        sources = [Located(item, partial(_where, name, n)) for n, item in enumerate(items)]
         fields = flatten(name, sources, notify)
 
     keys = list(dict.fromkeys(key for record in records for key in record))
     if kind is Data and "y" in keys:
-        target = target or ["y"]
+        target = target or ("y",)
     chosen = choose_target([key for key in keys if key != "name"], target, name)
     cells = [stack([as_cells(r.get(key)) for r in records], key, blame) for key in chosen]
     if cells[0].shape[1] == 0:
@@ -88,12 +88,12 @@ def _ogb_record(name: str, first: Data) -> dict[str, str] | None:
     return molecules.describe(name) if intact and molecules.NAME.fullmatch(name) else None
 
 
-def _own_split(dataset: Any, name: str) -> Fold | None:
+def _own_split(dataset: Any, name: str) -> Split | None:
     # The split counts the graphs of the whole set, so a slice or a shuffle of it has none.
     if not hasattr(dataset, "get_idx_split") or list(dataset.indices()) != [*range(dataset.len())]:
         return None
     split = dataset.get_idx_split()
-    return check_fold(name, Fold(*(_numpy(split[part]) for part in ("train", "valid", "test"))))
+    return check_fold(name, Split(*(_numpy(split[part]) for part in ("train", "valid", "test"))))
 
 
 def _from_pyg(items: list[Data], blame: Blame, ogb: dict[str, str] | None) -> dict[str, Any]:

@@ -10,8 +10,9 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
+from pyg_setpool.data.dataset import Split
 from pyg_setpool.data.errors import DataError
-from pyg_setpool.data.graphs.dataset import Fold, Graphs, labelled_adjacency, sizes_to_ptr
+from pyg_setpool.data.graphs.dataset import Graphs, labelled_adjacency, sizes_to_ptr
 from pyg_setpool.data.graphs.ogb import import_ogb
 from pyg_setpool.data.io.files import Files
 from pyg_setpool.data.tabular.folds import check_fold
@@ -85,7 +86,7 @@ def read_molecules(path: Path, name: str | None = None) -> Graphs:
             "Name the folder after the set that it holds.",
         )
     parts = (table(f"split/{record['split']}/{part}") for part in ("train", "valid", "test"))
-    fold = Fold(*(_codes(part, [len(sizes)])[:, 0] for part in parts))
+    fold = Split(*(_codes(part, [len(sizes)])[:, 0] for part in parts))
     return Graphs(
         name=record["name"],
         ptr=ptr,

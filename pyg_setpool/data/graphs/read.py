@@ -2,16 +2,16 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
+from pyg_setpool.data.dataset import TASKS, Source
 from pyg_setpool.data.errors import DataError
 from pyg_setpool.data.graphs import folder
 from pyg_setpool.data.graphs import formats as graph_files
 from pyg_setpool.data.graphs import ogb_files as molecules
-from pyg_setpool.data.graphs.dataset import TASKS, Graphs
+from pyg_setpool.data.graphs.dataset import Graphs
 from pyg_setpool.data.graphs.digits import read_digits
 from pyg_setpool.data.graphs.objects import read_objects
 from pyg_setpool.data.graphs.tu import holds_tu, read_tu
@@ -21,34 +21,13 @@ from pyg_setpool.data.io.files import Files
 BUILT_IN: dict[str, Callable[[], Graphs]] = {"digits": read_digits}
 
 
-def load_dataset(
-    source: str | os.PathLike[str] | Iterable[Any],
-    root: str | os.PathLike[str] = "data",
-    notify: Callable[[str], None] = print,
-    *,
-    task: str | None = None,
-    target: str | Sequence[str] | None = None,
-) -> Graphs:
-    """Read a dataset, or raise a `DataError` that gives the place, the cause and the remedy.
-
-    Args:
-        source: "digits"; a TU or `ogbg-mol*` name, found under `root` or downloaded to it; the
-            path of a folder or zip of TU files, OGB files, or GraphML, GML or node-link JSON
-            files with a labels CSV; a list of networkx graphs; a PyG dataset or list of `Data`.
-        root: Where named datasets are kept.
-        notify: Takes each line that the user should see.
-        task: One of `TASKS`. `None` tells it from the labels, and raises if they are ambiguous.
-            The command line's flag is `--task`.
-        target: The columns of the labels CSV, or the graph attributes, that hold the labels.
-            `None` takes those called `label`, `class`, `target` or `y`, or else the only one.
-            Data that has no named labels ignores it.
-            The command line's flag is `--target`.
-    """
+def read_graphs(source: Source) -> Graphs:
+    """Read a dataset, or raise a `DataError` that gives the place, the cause and the remedy."""
+    task, notify, columns = source.task, source.notify, source.target
     if task not in (None, *TASKS):
         raise DataError(f"Unknown task {task!r}. Use {', '.join(TASKS)}.")
-    columns = [target] if isinstance(target, str) else list(target or ())
-    if not isinstance(source, str | os.PathLike):
-        return read_objects(source, notify, task, columns)
+    if not isinstance(source.dataset, str | os.PathLike):
+        return read_objects(source)
 
     def read(path: Path) -> Graphs:
         files = _list(path)
@@ -63,7 +42,7 @@ def load_dataset(
             "GraphML, GML or JSON files. Pass a folder or zip that holds one of these."
         )
 
-    graphs = _find(os.fspath(source), Path(os.path.expanduser(root)), read, notify)
+    graphs = _find(os.fspath(source.dataset), source.root.expanduser(), read, notify)
     if task not in (None, graphs.task):
         raise DataError(f"The task of {graphs.name} is {graphs.task}. Leave out --task {task}.")
     return graphs

@@ -8,20 +8,16 @@ import numpy as np
 from pyg_setpool.data.errors import DataError
 from pyg_setpool.data.io.extras import require
 
-SUFFIXES = (
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".png",
-    ".tif",
-    ".tiff",
-    ".bmp",
-    ".webp",
-    ".gif",
-    ".ppm",
-    ".pgm",
-)
-_FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "PPM")
+_FORMATS = {  # by Pillow's names
+    "JPEG": (".jpg", ".jpeg", ".jfif"),
+    "PNG": (".png",),
+    "TIFF": (".tif", ".tiff"),
+    "BMP": (".bmp",),
+    "WEBP": (".webp",),
+    "GIF": (".gif",),
+    "PPM": (".ppm", ".pgm"),
+}
+SUFFIXES = tuple(suffix for suffixes in _FORMATS.values() for suffix in suffixes)
 
 
 def decode(place: str, content: bytes, size: int | None = None) -> np.ndarray:
@@ -30,7 +26,7 @@ def decode(place: str, content: bytes, size: int | None = None) -> np.ndarray:
         require(f"PIL.{name}", "vision", "Reading images") for name in ("Image", "ImageOps")
     )
     try:
-        with pil.open(io.BytesIO(content), formats=_FORMATS) as stored:
+        with pil.open(io.BytesIO(content), formats=list(_FORMATS)) as stored:
             image = _to_rgb(ops.exif_transpose(stored), pil)
     except Exception as error:  # the decoders report damage through many classes
         cause = "it is not an image" if isinstance(error, pil.UnidentifiedImageError) else error

@@ -79,17 +79,14 @@ def _lines(tree: Files, file: PurePosixPath) -> list[tuple[str, str]]:
     ]
 
 
-def _normalise(path: str) -> str:
-    return "/".join(part for part in re.split(r"[/\\]", path) if part not in ("", "."))
-
-
 def _parse(place: str, line: str) -> _Entry:
     if (match := _LINE.fullmatch(line)) is None:
         raise DataError(
             f"{place}: expected a path and a whole number, found {quote(line)}. "
             "Correct it, or delete the line if it is a heading."
         )
-    return _Entry(place, _normalise(match[1]), int(match[2]))
+    parts = (part for part in re.split(r"[/\\]", match[1]) if part not in ("", "."))
+    return _Entry(place, "/".join(parts), int(match[2]))
 
 
 def _find_root(listed: list[_Entry], known: dict[str, PurePosixPath], split: str) -> str:

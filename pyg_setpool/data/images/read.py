@@ -21,13 +21,9 @@ def read_images(source: Source) -> Images:
     """List a folder or zip by its list files, or else by its class folders. Nothing is decoded."""
     tree = Files(_root(source.locate() or Path(source.dataset)), (*SUFFIXES, ".txt"))
     images = tree.having(*SUFFIXES)
-    files, y, classes, split = read_lists(tree, images) or list_class_folders(
-        tree, images, "images"
-    )
-    names = tuple(map(str, files))
-    return Images(
-        name=tree.title, tree=tree, files=files, y=y, classes=classes, split=split, names=names
-    )
+    listing = read_lists(tree, images) or list_class_folders(tree, images, "images")
+    names = tuple(map(str, listing.files))
+    return Images(name=tree.title, tree=tree, names=names, **listing._asdict())
 
 
 def _root(path: Path) -> Path:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from pyg_setpool.data.dataset import Labelled, Split
 from pyg_setpool.data.errors import DataError, quote
-from pyg_setpool.data.graphs.dataset import Fold, Graphs
 from pyg_setpool.data.io.files import Files, read_file
 from pyg_setpool.data.io.text import decode, parse_json
 from pyg_setpool.data.tabular.cells import parse
@@ -15,42 +15,42 @@ from pyg_setpool.data.tabular.cells import parse
 _FORM = '{"test": [...], "model_selection": [{"train": [...], "validation": [...]}]}'
 
 
-def read_splits(path: str | os.PathLike[str], graphs: Graphs) -> list[Fold]:
+def read_splits(path: str | os.PathLike[str], data: Labelled) -> list[Split]:
     """The folds of a JSON file, checked for range and overlap. No part of a fold is empty.
 
     `path` is the file, or a folder that holds `NAME_splits.json` for the dataset's name.
     """
     file = Path(os.path.expanduser(path))
     if os.path.isdir(file):
-        file = _find(file, graphs.name)
+        file = _find(file, data.name)
     entries = parse_json(str(file), decode(read_file(file)))
     if not isinstance(entries, list) or not entries:
         raise DataError(f"{file} holds no list of folds. Write each fold as {_FORM}.")
-    folds = [_fold(f"{file}, fold {n}", entry, graphs) for n, entry in enumerate(entries, 1)]
+    folds = [_fold(f"{file}, fold {n}", entry, data) for n, entry in enumerate(entries, 1)]
 
-    tested = np.bincount(np.concatenate([fold.test for fold in folds]), minlength=len(graphs))
+    tested = np.bincount(np.concatenate([fold.test for fold in folds]), minlength=len(data))
     if tested.max() > 1:
         raise DataError(
             f"{file}: graph {tested.argmax()} is in the test part of {tested.max()} folds. "
             "Test each graph in one fold at most."
         )
     used = np.unique(np.concatenate([part for fold in folds for part in fold]))
-    if len(used) != len(graphs):
+    if len(used) != len(data):
         raise DataError(
-            f"{file} covers {len(used)} graphs, but {graphs.name} has {len(graphs)}. "
+            f"{file} covers {len(used)} graphs, but {data.name} has {len(data)}. "
             "Pass the file that was made for this dataset."
         )
     return folds
 
 
-def check_fold(place: str, fold: Fold) -> Fold:
+def check_fold(place: str, fold: Split) -> Split:
     """Raise if a part is empty, or a graph is listed twice."""
-    for name, part in zip(Fold._fields, fold, strict=True):
+    for name, part in zip(Split._fields, fold, strict=True):
         if len(part) == 0:
             raise DataError(f"{place}: the {name} part is empty. Give it some graphs.")
     counts = np.bincount(np.concatenate(fold))
     if counts[graph := counts.argmax()] > 1:
-        parts = [name for name, part in zip(Fold._fields, fold, strict=True) if graph in part]
+        parts = [name for name, part in zip(Split._fields, fold, strict=True) if graph in part]
         raise DataError(
             f"{place}: graph {graph} is listed {counts[graph]} times, in {' and '.join(parts)}. "
             "List it once."
@@ -70,7 +70,7 @@ def _find(folder: Path, name: str) -> Path:
     raise DataError(f"{folder} holds no {name}_splits.json. Pass the file of folds itself.")
 
 
-def _fold(place: str, entry: Any, graphs: Graphs) -> Fold:
+def _fold(place: str, entry: Any, data: Labelled) -> Split:
     try:
         (inner,) = entry["model_selection"]
         parts = inner["train"], inner["validation"], entry["test"]
@@ -78,12 +78,12 @@ def _fold(place: str, entry: Any, graphs: Graphs) -> Fold:
             raise TypeError
     except (KeyError, TypeError, ValueError) as error:
         raise DataError(f"{place} has another form. Write it as {_FORM}.") from error
-    for name, part in zip(Fold._fields, parts, strict=True):
+    for name, part in zip(Split._fields, parts, strict=True):
         for n, graph in enumerate(part):
             part[n] = number = "" if isinstance(graph, bool) else parse(graph)
-            if isinstance(number, str) or not 0 <= number < len(graphs) or number % 1:
+            if isinstance(number, str) or not 0 <= number < len(data) or number % 1:
                 raise DataError(
-                    f"{place}: {quote(graph)} in {name} is no graph of {graphs.name}. Use the "
-                    f"numbers 0 to {len(graphs) - 1}, or the file that was made for this dataset."
+                    f"{place}: {quote(graph)} in {name} is no graph of {data.name}. Use the "
+                    f"numbers 0 to {len(data) - 1}, or the file that was made for this dataset."
                 )
-    return check_fold(place, Fold(*(np.array(part, dtype=np.int64) for part in parts)))
+    return check_fold(place, Split(*(np.array(part, dtype=np.int64) for part in parts)))

@@ -7,32 +7,32 @@ from typing import Any
 
 import numpy as np
 
+from pyg_setpool.data.dataset import Labelled
 from pyg_setpool.data.errors import DataError, quote, quote_all
-from pyg_setpool.data.graphs.dataset import Graphs
 from pyg_setpool.data.io.files import read_file
 from pyg_setpool.data.tabular.cells import MISSING, find_name, parse
 from pyg_setpool.data.tabular.labels import GROUP
 from pyg_setpool.data.tabular.sheet import Sheet
 
 
-def read_groups(source: str | os.PathLike[str] | Iterable[Any], graphs: Graphs) -> np.ndarray:
+def read_groups(source: str | os.PathLike[str] | Iterable[Any], data: Labelled) -> np.ndarray:
     """Each graph's group: int64 [G], numbered from 0 in order of appearance.
 
-    `source` is a column of the labels CSV or a graph attribute (see `Graphs.columns`), a file
+    `source` is a column of the labels CSV or a graph attribute (see `Labelled.columns`), a file
     with one group a line, a CSV of graph names and groups, or one value for each graph.
     """
     sheet = None
-    if isinstance(source, str) and (column := find_name(source, graphs.columns)):
-        place, values = f"{graphs.name}, column {quote(column)}", list(graphs.columns[column])
+    if isinstance(source, str) and (column := find_name(source, data.columns)):
+        place, values = f"{data.name}, column {quote(column)}", list(data.columns[column])
     elif isinstance(source, str | os.PathLike):
         if not os.path.exists(path := os.path.expanduser(source)):
-            columns = f", or one of the columns {quote_all(graphs.columns)}"
+            columns = f", or one of the columns {quote_all(data.columns)}"
             raise DataError(
-                f"{source} is neither a file nor a column of {graphs.name}. "
-                f"Pass a file with one group a line{columns if graphs.columns else ''}."
+                f"{source} is neither a file nor a column of {data.name}. "
+                f"Pass a file with one group a line{columns if data.columns else ''}."
             )
         sheet = Sheet(path, read_file(Path(path)))
-        place, values = path, _from_sheet(sheet, graphs)
+        place, values = path, _from_sheet(sheet, data)
     elif isinstance(source, Mapping | Set) or not isinstance(source, Iterable):
         raise DataError(  # a dict's keys would put each graph in a group of its own
             f"The groups are of type {type(source).__name__}. "
@@ -41,9 +41,9 @@ def read_groups(source: str | os.PathLike[str] | Iterable[Any], graphs: Graphs) 
     else:
         listed = source.tolist() if hasattr(source, "tolist") else source
         place, values = "groups", ["" if value is None else str(value) for value in listed]
-        if len(values) != len(graphs):
+        if len(values) != len(data):
             raise DataError(
-                f"There are {len(values)} groups for the {len(graphs)} graphs of {graphs.name}. "
+                f"There are {len(values)} groups for the {len(data)} graphs of {data.name}. "
                 "Give one for each graph."
             )
 
@@ -52,15 +52,15 @@ def read_groups(source: str | os.PathLike[str] | Iterable[Any], graphs: Graphs) 
     codes: dict[str, int] = {}
     for row, value in enumerate(values):
         if value in MISSING:
-            cause = f"graph {quote(graphs.names[row])} has no group. Give it one."
+            cause = f"graph {quote(data.names[row])} has no group. Give it one."
             raise sheet.error(row, cause) if sheet else DataError(f"{place}: {cause}")
         codes.setdefault(value, len(codes))
     return np.array([codes[value] for value in values], dtype=np.int64)
 
 
-def _from_sheet(sheet: Sheet, graphs: Graphs) -> list[str]:
+def _from_sheet(sheet: Sheet, data: Labelled) -> list[str]:
     if len(sheet.rows[0]) > 1:
-        columns = sheet.by_graph(graphs.names, "group")
+        columns = sheet.by_graph(data.names, "group")
         named = [name for name in columns if name.lower() == "group"] or list(columns)
         if len(named) != 1:
             raise DataError(
@@ -71,12 +71,12 @@ def _from_sheet(sheet: Sheet, graphs: Graphs) -> list[str]:
     text = [isinstance(parse(cell), str) for (cell,) in sheet.rows]
     if GROUP.fullmatch(sheet.rows[0][0]) or (text[0] and len(text) > 2 and not any(text[1:])):
         sheet.pop_heading()
-    if (count := len(sheet.rows)) != len(graphs):
+    if (count := len(sheet.rows)) != len(data):
         cause = (
-            f"the file has {count} groups, but {graphs.name} has {len(graphs)} graphs. "
+            f"the file has {count} groups, but {data.name} has {len(data)} graphs. "
             "Give it one line a graph, and no heading but 'group'."
         )
         if count == 0:
             raise DataError(f"{sheet.path}: {cause}")
-        raise sheet.error(min(len(graphs), count - 1), cause)
+        raise sheet.error(min(len(data), count - 1), cause)
     return [cell for (cell,) in sheet.rows]

@@ -5,11 +5,12 @@ import pytest
 import torch
 from torch_geometric.nn import aggr
 
-from pyg_setpool.bench.kinds.splits import class_splits
+from pyg_setpool.bench.kinds.splits import Folding
 from pyg_setpool.bench.models.pools import make_pool
 from pyg_setpool.bench.run.training import Trainer
 from pyg_setpool.bench.settings import Settings
 from pyg_setpool.bench.specs import expand, parse
+from pyg_setpool.data.dataset import Labelled, Source, Split
 
 
 class Slope:
@@ -60,8 +61,9 @@ def test_deep_sets():
 
 
 def test_an_own_split_gives_up_a_stratified_tenth():
-    y, is_train = np.arange(120) % 5, np.arange(120) < 100
-    (split,) = class_splits("data", y, is_train, Settings(), seed=0)
+    y, own = np.arange(120) % 5, Split(*np.split(np.arange(120), [100, 100]))
+    data = Labelled(name="data", y=y, classes=tuple("abcde"), split=own)
+    (split,) = Folding(data, Settings(), Source(data)).splits(seed=0)
     assert np.bincount(y[split.validation]).tolist() == [2] * 5
     assert sorted([*split.train, *split.validation]) == list(range(100))
     assert split.test.tolist() == list(range(100, 120))

@@ -2,10 +2,9 @@ import numpy as np
 import pytest
 
 from pyg_setpool.bench.errors import BenchError
-from pyg_setpool.bench.kinds.graphs.problem import GraphProblem
 from pyg_setpool.bench.kinds.splits import make_splits
 from pyg_setpool.bench.settings import Settings
-from pyg_setpool.data.graphs.tu import read_tu
+from tests.bench.helpers import graph_problem, read
 from tests.data.samples import paths, write_tu
 
 
@@ -46,9 +45,7 @@ def test_the_seed_decides_the_test_folds_and_the_protocol_does_not(graphs):
 )
 def test_too_little_data(tmp_path, labels, folds, message):
     with pytest.raises(BenchError, match=message):
-        GraphProblem(read_tu(write_tu(tmp_path, base=paths(labels))), Settings(folds=folds)).splits(
-            0
-        )
+        graph_problem(read(write_tu(tmp_path, base=paths(labels))), Settings(folds=folds)).splits(0)
 
 
 @pytest.mark.parametrize("seed", range(12))

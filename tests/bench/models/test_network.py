@@ -13,8 +13,7 @@ from pyg_setpool.bench.models.pools import POOLS, make_pool
 from pyg_setpool.bench.models.tasks import Classification
 from pyg_setpool.bench.settings import Settings
 from pyg_setpool.data.graphs.features import choose_features
-from pyg_setpool.data.graphs.tu import read_tu
-from tests.bench.helpers import need_ogb
+from tests.bench.helpers import need_ogb, read
 from tests.data.samples import write_tu
 
 TASK = Classification(None, ("a", "b"))
@@ -24,7 +23,7 @@ TASK = Classification(None, ("a", "b"))
 def batcher(tmp_path):
     """Graph 0 is a triangle with a tail, graph 1 has no nodes, graph 2 is a pair and a loner."""
     files = {"A": "1,2\n2,3\n3,1\n3,4\n5,7\n", "graph_indicator": "1\n1\n1\n1\n3\n3\n3\n"}
-    graphs = read_tu(write_tu(tmp_path, **files))
+    graphs = read(write_tu(tmp_path, **files))
     return Batcher(graphs, choose_features(graphs), "cpu")
 
 

@@ -8,17 +8,16 @@ import torch
 
 from pyg_setpool import StreamingPSWEAggregation
 from pyg_setpool.bench.kinds.graphs.batches import Batcher
-from pyg_setpool.bench.kinds.graphs.problem import GraphProblem
 from pyg_setpool.bench.run.training import Trainer
 from pyg_setpool.bench.settings import Settings
-from tests.bench.helpers import stored_folds, timeless, write_splits
+from tests.bench.helpers import graph_problem, stored_folds, timeless, write_splits
 from tests.data.samples import paths, write_tu
 
 SETTINGS = Settings(pool="mean", hidden=8, folds=3, batch_size=8, lr=0.02)
 
 
 def train(graphs, split, **settings):
-    fold = GraphProblem(graphs, replace(SETTINGS, **settings)).fold(split, "cpu")
+    fold = graph_problem(graphs, replace(SETTINGS, **settings)).fold(split, "cpu")
     trainer = Trainer(fold, "accuracy", replace(SETTINGS, lr=0.02), (0,))
     for _ in range(3):
         trainer.run_epoch()
@@ -27,7 +26,7 @@ def train(graphs, split, **settings):
 
 @pytest.fixture
 def split(graphs):
-    return GraphProblem(graphs, SETTINGS).splits(0)[0]
+    return graph_problem(graphs, SETTINGS).splits(0)[0]
 
 
 @pytest.mark.parametrize("protocol", ["fair", "paper"])
@@ -77,7 +76,7 @@ def test_standardizing_makes_the_units_irrelevant(graphs, split, standardize):
 
 def test_pools_get_the_mean_size_of_the_training_graphs(graphs, split):
     split = replace(split, train=np.flatnonzero(graphs.sizes == 6))
-    model = GraphProblem(graphs, replace(SETTINGS, pool="pswe")).fold(split, "cpu").model()
+    model = graph_problem(graphs, replace(SETTINGS, pool="pswe")).fold(split, "cpu").model()
     assert model.pool.num_ref_points == 6
 
 
@@ -98,5 +97,5 @@ def test_accuracy_is_counted_per_example(graphs, split):
         return torch.tensor([1.0, 0.0]).expand(len(batch.y), 2)
 
     split = replace(split, test=np.array([0, 2, 4, 6, 1]))  # four right, then a batch of one wrong
-    fold = GraphProblem(graphs, replace(SETTINGS, batch_size=4)).fold(split, "cpu")
+    fold = graph_problem(graphs, replace(SETTINGS, batch_size=4)).fold(split, "cpu")
     assert fold.evaluate(always_first_class)["test"]["accuracy"] == 0.8

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from pyg_setpool.data.clouds import read_clouds, read_modelnet_c
+from pyg_setpool.data.dataset import Source
 from pyg_setpool.data.errors import DataError
 from tests.data.media import write, zipped
 from tests.data.samples import real_data
@@ -14,16 +15,17 @@ POINTS = np.arange(60, dtype=np.float32).reshape(4, 5, 3)
 def read_npz(folder, **changes):
     arrays = {"points": POINTS, "labels": [1, 0, 0, 1]} | changes
     np.savez(folder / "toy.npz", **{key: a for key, a in arrays.items() if a is not None})
-    return read_clouds(folder / "toy.npz")
+    return read_clouds(Source("toy", folder))
 
 
 def test_npz(tmp_path):
     plain = read_npz(tmp_path, points=POINTS.astype(np.float16))
     assert plain.points.dtype == np.float32
     assert np.array_equal(plain.points, POINTS)
-    assert (plain.name, plain.is_train, plain.names[3]) == ("toy", None, "3")
+    assert (plain.name, plain.split, plain.names[3]) == ("toy", None, "3")
     split = read_npz(tmp_path, is_train=[1, 1, 0, 1], names=[b"a", b"b", b"c", b"d"])
-    assert (split.is_train.tolist(), split.names) == ([True, True, False, True], tuple("abcd"))
+    assert [part.tolist() for part in split.split] == [[0, 1, 3], [], [2]]
+    assert split.names == tuple("abcd")
     others = [split, read_npz(tmp_path, labels=[0, 0, 0, 1]), read_npz(tmp_path, points=-POINTS)]
     assert len({clouds.digest() for clouds in [plain, *others]}) == 4
     assert read_npz(tmp_path, points=np.asfortranarray(POINTS)).digest() == plain.digest()
@@ -67,39 +69,52 @@ def test_damaged_files_are_named(tmp_path, name, content):
     if name.endswith("h5"):
         pytest.importorskip("h5py")
     with pytest.raises(DataError, match=f"Cannot read .*{name}"):
-        read_clouds(write(tmp_path, {name: content}) / name)
+        read_clouds(Source(write(tmp_path, {name: content}) / name))
+
+
+def write_hdf5(folder, files):
+    h5py = pytest.importorskip("h5py")
+    for name, rows in files.items():
+        with h5py.File(write(folder, {name: ""}) / name, "w") as file:
+            file["data"], file["label"] = POINTS[rows], POINTS[rows][:, :1, 0].astype(np.uint8) % 2
+    return folder
 
 
 def test_hdf5(tmp_path):
-    h5py = pytest.importorskip("h5py")
     folder = write(tmp_path / "net", {"shape_names.txt": "bed\r\nsofa"})
-    for name, rows in {"test0": [0], "train0": [1, 2], "train1": [3]}.items():
-        with h5py.File(folder / f"ply_data_{name}.h5", "w") as file:
-            file["data"], file["label"] = POINTS[rows], np.uint8(rows)[:, None] % 2
-    for path in folder, zipped(folder), folder / "ply_data_train0.h5":
-        clouds = read_clouds(path)
+    write_hdf5(folder, {"a_test0.h5": [0], "a_train0.h5": [1, 2], "a_train1.h5": [3]})
+    for path in folder, zipped(folder), folder / "a_train0.h5":
+        clouds = read_clouds(Source(path))
         assert np.array_equal(clouds.points, POINTS)
         assert (clouds.y.tolist(), clouds.classes, clouds.up) == ([0, 1, 0, 1], ("bed", "sofa"), 1)
-        assert clouds.is_train.tolist() == [False, True, True, True]
-    (folder / "ply_data_test0.h5").rename(folder / "latest.h5")
-    with pytest.raises(DataError, match=r"latest\.h5 has no split"):
-        read_clouds(folder)
+        assert [part.tolist() for part in clouds.split] == [[1, 2, 3], [], [0]]
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [
+        ({"latest.h5": [2]}, r"latest\.h5 has no split"),
+        ({"more/test.h5": [2]}, r"HDF5 files in \. and more"),
+        ({"val.h5": np.s_[:, :2]}, r"val\.h5 has 2 points a cloud, but train\.h5 has 5"),
+    ],
+)
+def test_hdf5_files_that_do_not_belong_together(tmp_path, other, message):
+    with pytest.raises(DataError, match=message):
+        read_clouds(Source(write_hdf5(tmp_path, {"train.h5": [0, 1]} | other)))
 
 
 def test_compressed_arrays_are_held_to_the_size_limit(tmp_path, monkeypatch):
     monkeypatch.setenv("PYG_SETPOOL_MAX_UNPACKED_GB", "1e-7")
     with pytest.raises(DataError, match=r"^\S+toy.npz unpacks beyond"):
         read_npz(tmp_path)
-    with pytest.importorskip("h5py").File(tmp_path / "train.h5", "w") as file:
-        file["data"], file["label"] = POINTS, [0, 1, 0, 1]
     with pytest.raises(DataError, match="unpacks beyond"):
-        read_clouds(tmp_path)
+        read_clouds(Source(write_hdf5(tmp_path, {"train.h5": [0, 1, 2, 3]})))
 
 
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "h5py", None)
     with pytest.raises(DataError, match=r"h5py.*pyg-setpool\[vision\]"):
-        read_clouds(write(tmp_path, {"train.h5": ""}))
+        read_clouds(Source(write(tmp_path, {"train.h5": ""})))
 
 
 def test_modelnet_c(tmp_path):
@@ -119,6 +134,6 @@ def test_modelnet_c(tmp_path):
 
 
 def test_real_modelnet10():
-    clouds = read_clouds(real_data("pointclouds/modelnet10_1024.npz"))
-    assert (clouds.points.shape, clouds.is_train.sum()) == ((4899, 1024, 3), 3991)
+    clouds = read_clouds(Source(real_data("pointclouds/modelnet10_1024.npz")))
+    assert (clouds.points.shape, len(clouds.split.train)) == ((4899, 1024, 3), 3991)
     assert [clouds.classes[y] for y in clouds.y] == [name[:-5] for name in clouds.names]

@@ -4,7 +4,7 @@ from sklearn.preprocessing import StandardScaler
 
 from pyg_setpool.data.errors import DataError
 from pyg_setpool.data.graphs.features import choose_features
-from pyg_setpool.data.graphs.tu import read_tu
+from tests.data.graphs.helpers import load
 from tests.data.samples import real_zip, write_tu
 
 
@@ -18,7 +18,7 @@ from tests.data.samples import real_zip, write_tu
     ],
 )
 def test_the_default_is_the_first_that_the_data_has(tmp_path, absent, kind, width):
-    features = choose_features(read_tu(write_tu(tmp_path, **dict.fromkeys(absent))))
+    features = choose_features(load(write_tu(tmp_path, **dict.fromkeys(absent))))
     assert (features.kind, features.width) == (kind, width)
 
 
@@ -31,7 +31,7 @@ def test_each_choice_on_one_folder(tmp_path):
         "degree": np.eye(300)[[1, 2]].tolist(),
     }
     for kind, rows in expected.items():
-        assert choose_features(read_tu(tmp_path), kind).dense(np.array([3, 2])).tolist() == rows
+        assert choose_features(load(tmp_path), kind).dense(np.array([3, 2])).tolist() == rows
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ def test_each_choice_on_one_folder(tmp_path):
 )
 def test_a_choice_that_the_data_lacks(tmp_path, absent, kind, message):
     with pytest.raises(DataError, match=message):
-        choose_features(read_tu(write_tu(tmp_path, **{absent: None})), kind)
+        choose_features(load(write_tu(tmp_path, **{absent: None})), kind)
 
 
 @pytest.mark.parametrize(("name", "width"), [("IMDB-BINARY", 300), ("REDDIT-BINARY", 500)])
@@ -53,13 +53,13 @@ def test_degrees_are_clipped_and_stored_compactly(tmp_path, name, width):
         "graph_indicator": "1\n" * 700,
         "graph_labels": "0\n",
     }
-    features = choose_features(read_tu(write_tu(tmp_path, name, star)))
+    features = choose_features(load(write_tu(tmp_path, name, star)))
     assert features.dense(np.array([0, 1])).tolist() == np.eye(width)[[-1, 1]].tolist()
     assert features.values.size + features.ones.size == 700
 
 
 def test_standardizing_is_fitted_on_the_given_nodes_and_spares_one_hots(tmp_path):
-    graphs = read_tu(write_tu(tmp_path, node_attributes="1,.1\n2,.1\n6,.1\n" + "90,4\n" * 4))
+    graphs = load(write_tu(tmp_path, node_attributes="1,.1\n2,.1\n6,.1\n" + "90,4\n" * 4))
     x = choose_features(graphs, "both").standardized(np.arange(3)).dense(np.arange(7))
     expected = StandardScaler().fit(graphs.attributes[:3]).transform(graphs.attributes)
     np.testing.assert_allclose(x[:, :2], expected, atol=1e-5)
@@ -67,5 +67,5 @@ def test_standardizing_is_fitted_on_the_given_nodes_and_spares_one_hots(tmp_path
 
 
 def test_enzymes_gets_its_18_attributes():
-    features = choose_features(read_tu(real_zip("ENZYMES")))
+    features = choose_features(load(real_zip("ENZYMES")))
     assert (features.kind, features.width) == ("attributes", 18)

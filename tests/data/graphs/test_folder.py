@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from pyg_setpool.data.errors import DataError
-from pyg_setpool.data.graphs.read import load_dataset
+from tests.data.graphs.helpers import load
 from tests.data.samples import (
     LABELS,
     UNTIDY,
@@ -43,11 +43,11 @@ def line_of(path, text):
 
 def test_each_format_as_a_folder_and_as_a_zip(folder, suffix):
     said = []
-    graphs = load_dataset(write_folder(folder, suffix), notify=said.append)
+    graphs = load(write_folder(folder, suffix), notify=said.append)
     assert_toy(graphs)
     assert (graphs.names, graphs.classes) == (("g1", "g2", "g10"), ("-1", "1"))
     assert said[-1] == "TOY, on the nodes: attributes 'a', 'b'; labels 'element'"
-    assert load_dataset(zip_folder(folder, folder.parent / "a.zip")).digest() == graphs.digest()
+    assert load(zip_folder(folder, folder.parent / "a.zip")).digest() == graphs.digest()
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,7 @@ def test_untidy_graph_files(folder, suffix, change):
     for file in write_folder(folder, suffix).glob("g*"):
         content = UNTIDY[change](file.read_text())
         file.write_bytes(content if isinstance(content, bytes) else content.encode())
-    assert_toy(load_dataset(folder))
+    assert_toy(load(folder))
 
 
 SHEETS = {name: change(LABELS) for name, change in UNTIDY.items() if name != "spaces"} | {
@@ -78,7 +78,7 @@ SHEETS = {name: change(LABELS) for name, change in UNTIDY.items() if name != "sp
 
 @pytest.mark.parametrize("labels", SHEETS.values(), ids=SHEETS)
 def test_untidy_labels(folder, labels):
-    assert_toy(load_dataset(write_folder(folder, labels=labels)))
+    assert_toy(load(write_folder(folder, labels=labels)))
 
 
 def test_accents_spaces_and_strays(tmp_path):
@@ -89,21 +89,21 @@ def test_accents_spaces_and_strays(tmp_path):
         (folder / stray).write_bytes(b"\0\5\26\7")
     (folder / "about.json").write_text('{"version": 2}')
     (folder / "other.csv").write_text("a,b\n")
-    assert_toy(load_dataset(folder), "mes données")
+    assert_toy(load(folder), "mes données")
 
     path = tmp_path / "TOY.zip"
     with zipfile.ZipFile(path, "w") as archive:  # UTF-8 names without the flag, as macOS writes
         for file in folder.glob("[gl]*"):
             archive.write(file, file.name.replace("e\u0301", "???"))
     path.write_bytes(path.read_bytes().replace(b"???", "e\u0301".encode()))
-    assert_toy(load_dataset(path))
+    assert_toy(load(path))
 
 
 @pytest.mark.parametrize("kind", [nx.DiGraph, nx.MultiGraph, nx.MultiDiGraph])
 def test_directions_repeats_and_loops_do_not_matter(folder, suffix, kind):
     graphs = [kind(graph) for graph in toy_networkx()]
     graphs[0].add_edges_from([(0, 1), (2, 2)])
-    assert_toy(load_dataset(write_folder(folder, suffix, graphs=graphs)))
+    assert_toy(load(write_folder(folder, suffix, graphs=graphs)))
 
 
 def test_json_with_edges_for_links_and_graphml_without_a_namespace(folder):
@@ -111,7 +111,7 @@ def test_json_with_edges_for_links_and_graphml_without_a_namespace(folder):
     (folder / "g1.graphml").unlink()
     write_json(toy_networkx()[0], folder / "g1.json", key="edges")
     edit(folder / "g2.graphml", 'xmlns="http://graphml.graphdrawing.org/xmlns"', "")
-    assert_toy(load_dataset(folder))
+    assert_toy(load(folder))
 
 
 def test_graphml_defaults_and_arrays_as_text(folder):
@@ -121,13 +121,13 @@ def test_graphml_defaults_and_arrays_as_text(folder):
         for node in graph.nodes.values():
             node["x"] = str([node.pop("a"), node.pop("b")])
     del graphs[0].nodes[0]["element"]
-    assert_toy(load_dataset(write_folder(folder, graphs=graphs)))
+    assert_toy(load(write_folder(folder, graphs=graphs)))
 
 
 def test_a_gml_label_is_a_category_if_it_repeats(folder):
     write_folder(folder, "gml")
     edit(folder / "g1.gml", 'label "2"', 'label "0"')
-    assert load_dataset(folder).node_labels[:, 1].tolist() == [0, 1, 0, 0, 1, 0, 1]
+    assert load(folder).node_labels[:, 1].tolist() == [0, 1, 0, 0, 1, 0, 1]
 
 
 def test_one_stem_in_two_folders(folder):
@@ -135,7 +135,7 @@ def test_one_stem_in_two_folders(folder):
     for stem, inner in (("g1", "a"), ("g2", "b")):
         (folder / inner).mkdir()
         (folder / f"{stem}.graphml").rename(folder / inner / "1.graphml")
-    assert_toy(load_dataset(folder))
+    assert_toy(load(folder))
 
 
 @pytest.mark.parametrize(
@@ -145,18 +145,18 @@ def test_numbered_files_are_not_matched_to_row_numbers(folder, labels):
     write_folder(folder, "json", labels)
     for number, stem in enumerate(["g1", "g2", "g10"]):
         (folder / f"{stem}.json").rename(folder / f"{number}.json")
-    assert_toy(load_dataset(folder))
+    assert_toy(load(folder))
 
 
 def test_targets_and_tasks(folder):
     write_folder(folder, labels="id;label_a;label_b;logP\ng1;1;;0,5\ng2;;;-2\ng10;0;1;1,25\n")
-    graphs = load_dataset(folder)
+    graphs = load(folder)
     assert graphs.task == "binary"
     np.testing.assert_array_equal(graphs.y, [[1, np.nan], [np.nan, np.nan], [0, 1]])
-    graphs = load_dataset(folder, target="LOGP")
+    graphs = load(folder, target=("LOGP",))
     assert (graphs.task, graphs.y.tolist()) == ("regression", [[0.5], [-2], [1.25]])
     with pytest.raises(DataError, match=r"has no 'logD'.*'label_a', 'label_b', 'logP'"):
-        load_dataset(folder, target="logD")
+        load(folder, target=("logD",))
 
 
 @pytest.mark.parametrize(
@@ -182,7 +182,7 @@ def test_targets_and_tasks(folder):
 )
 def test_broken_labels(folder, labels, message):
     with pytest.raises(DataError, match=rf"labels\.csv{message}"):
-        load_dataset(write_folder(folder, "json", labels))
+        load(write_folder(folder, "json", labels))
 
 
 NODE = {"graphml": '<node id="1"', "gml": "id 1", "json": '"id": 1'}
@@ -198,28 +198,28 @@ def test_a_nan_feature(folder, suffix):
     graphs[1].nodes[1]["a"] = float("nan")
     file = write_folder(folder, suffix, graphs=graphs) / f"g2.{suffix}"
     with fails(file, line_of(file, NODE[suffix]), "node '1' has 'nan' in 'a'"):
-        load_dataset(folder)
+        load(folder)
 
 
 def test_an_edge_that_leaves_its_graph(folder, suffix):
     file = write_folder(folder, suffix) / f"g2.{suffix}"
     line = edit(file, EDGE[suffix], EDGE[suffix].replace("1", "2"))
     with fails(file, line, "an edge leads to node '2'"):
-        load_dataset(folder)
+        load(folder)
 
 
 def test_a_repeated_node(folder, suffix):
     file = write_folder(folder, suffix) / f"g10.{suffix}"
     line = edit(file, NODE[suffix], NODE[suffix].replace("1", "0"))
     with fails(file, line, "node '0' appears twice"):
-        load_dataset(folder)
+        load(folder)
 
 
 def test_a_word_for_a_number(folder, suffix):
     file = write_folder(folder, suffix) / f"g2.{suffix}"
     line = edit(file, "4.5", "4.5 mg;")
     with fails(file, line, ""):
-        load_dataset(folder)
+        load(folder)
 
 
 def test_every_cut_or_dropped_line_is_read_or_refused_by_name(folder, suffix):
@@ -229,7 +229,7 @@ def test_every_cut_or_dropped_line_is_read_or_refused_by_name(folder, suffix):
         for kept in (lines[:n], lines[:n] + lines[n + 1 :]):
             file.write_text("".join(kept))
             try:
-                load_dataset(folder)
+                load(folder)
             except DataError as error:
                 refusals.append(str(error))
     assert len(refusals) >= len(lines)
@@ -242,38 +242,38 @@ def test_xml_entities_are_refused(folder, entity):
     line = edit(file, "<graphml", f"<!DOCTYPE graphml [<!ENTITY e {entity}>]><graphml")
     edit(file, ">C<", ">&e;<")
     with fails(file, line, "XML entities are refused"):
-        load_dataset(folder)
+        load(folder)
 
 
 def test_an_external_dtd_is_not_fetched(folder, collection):
     doctype = f'<!DOCTYPE graphml SYSTEM "http://127.0.0.1:{collection.server_port}/g.dtd">'
     edit(write_folder(folder) / "g1.graphml", "<graphml", doctype + "<graphml")
-    assert_toy(load_dataset(folder))
+    assert_toy(load(folder))
     assert collection.requests == []
 
 
 def test_a_second_graph_in_a_file(folder):
     file = write_folder(folder) / "g1.graphml"
     with fails(file, edit(file, "</graphml>", "<graph/></graphml>"), "a second graph"):
-        load_dataset(folder)
+        load(folder)
 
 
 def test_folders_that_are_not_one_dataset(folder):
     refused = partial(pytest.raises, DataError)
     write_folder(folder)
     with refused(match="is one file of a dataset. Pass its folder"):
-        load_dataset(folder / "labels.csv")
+        load(folder / "labels.csv")
     (folder / "labels.csv").rename(folder / "a.csv")
-    assert_toy(load_dataset(folder))
+    assert_toy(load(folder))
     (folder / "b.csv").touch()
     with refused(match=r"several CSV files: a\.csv, b\.csv"):
-        load_dataset(folder)
+        load(folder)
     with refused(match=r"both g1\.gml and g1\.graphml"):
-        load_dataset(write_folder(folder, "gml"))
+        load(write_folder(folder, "gml"))
     for file in folder.glob("*.csv"):
         file.unlink()
     with refused(match=r"has no labels\.csv"):
-        load_dataset(folder)
+        load(folder)
 
 
 @pytest.mark.parametrize("suffix", ["", ".gml"])
@@ -284,9 +284,9 @@ def test_row_numbers_are_not_taken_for_the_names_of_numbered_graphs(tmp_path, co
     rows = f"0,2{suffix},a\n1,0{suffix},b\n2,1{suffix},c\n"
     (tmp_path / "labels.csv").write_text(f"{counter},scan,label\n{rows}")
     with pytest.raises(DataError, match=f"line 1: either '{counter}' or 'scan' could name"):
-        load_dataset(tmp_path)
+        load(tmp_path)
     (tmp_path / "labels.csv").write_text(f"{counter},file,label\n{rows}")
-    assert load_dataset(tmp_path).y.tolist() == [1, 2, 0]
+    assert load(tmp_path).y.tolist() == [1, 2, 0]
 
 
 @pytest.mark.parametrize(
@@ -302,5 +302,5 @@ def test_row_numbers_are_not_taken_for_the_names_of_numbered_graphs(tmp_path, co
 def test_vectors_as_python_prints_them(tmp_path, text):
     graph = nx.path_graph(2)
     nx.set_node_attributes(graph, text, "x")
-    graphs = load_dataset(write_folder(tmp_path, graphs=[graph] * 3))
+    graphs = load(write_folder(tmp_path, graphs=[graph] * 3))
     assert graphs.attributes.tolist() == [[0.5, 2]] * 6

@@ -6,14 +6,14 @@ from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.datasets import FakeDataset
 
 from pyg_setpool.data.errors import DataError
-from pyg_setpool.data.graphs.read import load_dataset
 from pyg_setpool.data.tabular.groups import read_groups
+from tests.data.graphs.helpers import load
 from tests.data.samples import assert_toy, edges, toy_networkx
 
 
 @pytest.mark.parametrize("wrap", [list, tuple, iter])
 def test_networkx_graphs(wrap):
-    graphs = load_dataset(wrap(toy_networkx()))
+    graphs = load(wrap(toy_networkx()))
     assert_toy(graphs, "graphs")
     assert graphs.names == ("0", "1", "2")
     assert read_groups("patient", graphs).tolist() == [0, 1, 0]
@@ -27,7 +27,7 @@ def test_arrays_integer_categories_and_names(array):
         node["label"] = "CNO".index(node.pop("element")) * 5
         node.update(name="a", uuid=f"u{n}", graphics={"w": 3})
     said = []
-    assert_toy(load_dataset(source, notify=said.append), "graphs")
+    assert_toy(load(source, notify=said.append), "graphs")
     assert said[0].endswith("attributes 'x'; labels 'label'; ignored 'graphics', 'name', 'uuid'")
 
 
@@ -46,13 +46,13 @@ def test_broken_networkx_graphs(change, message):
     source = toy_networkx()
     change(source[1])
     with pytest.raises(DataError, match=f"graphs, graph 1: {message}"):
-        load_dataset(source)
+        load(source)
 
 
 def test_a_pyg_dataset_and_its_batch():
     dataset = FakeDataset(12, avg_num_nodes=6, avg_degree=2, num_channels=3, num_classes=2)
     expected = Batch.from_data_list(list(dataset))
-    for graphs in (load_dataset(dataset), load_dataset(expected)):
+    for graphs in (load(dataset), load(expected)):
         assert graphs.ptr.tolist() == expected.ptr.tolist()
         assert [graphs.classes[c] for c in graphs.y] == [str(c) for c in expected.y.tolist()]
         assert edges(graphs) == expected.edge_index.T.tolist()
@@ -74,7 +74,7 @@ def pair(**changes):
     ],
 )
 def test_pyg_features(changes, attributes, labels):
-    graphs = load_dataset([pair(**changes)])
+    graphs = load([pair(**changes)])
     found = [None if a is None else a.tolist() for a in (graphs.attributes, graphs.node_labels)]
     assert (graphs.ptr.tolist(), found) == ([0, 2], [attributes, labels])
 
@@ -82,10 +82,10 @@ def test_pyg_features(changes, attributes, labels):
 def test_pyg_targets_and_groups():
     ys = torch.tensor([[[1, np.nan]], [[0, 1]]])
     source = [pair(y=y, energy=torch.tensor(0.5), site=torch.tensor([4])) for y in ys]
-    graphs = load_dataset(source)
+    graphs = load(source)
     np.testing.assert_array_equal(graphs.y, ys[:, 0])
     assert (graphs.task, graphs.columns["site"]) == ("binary", ("4", "4"))
-    assert load_dataset(source, target="energy").y.tolist() == [[0.5], [0.5]]
+    assert load(source, target=("energy",)).y.tolist() == [[0.5], [0.5]]
 
 
 @pytest.mark.parametrize(
@@ -102,10 +102,10 @@ def test_pyg_targets_and_groups():
 )
 def test_broken_pyg_graphs(item, message):
     with pytest.raises(DataError, match=f"graphs, graph 1: {message}"):
-        load_dataset([pair(), item])
+        load([pair(), item])
 
 
 @pytest.mark.parametrize("source", [[], 3, nx.path_graph(2), pair(), ["MUTAG"]], ids=str)
 def test_what_is_no_dataset(source):
     with pytest.raises(DataError, match="Pass a list of networkx graphs"):
-        load_dataset(source)
+        load(source)

@@ -17,8 +17,15 @@ from pyg_setpool.data.errors import DataError
 from pyg_setpool.data.graphs import ogb
 from pyg_setpool.data.graphs import ogb_files as molecules
 from pyg_setpool.data.graphs.features import choose_features
-from pyg_setpool.data.graphs.read import load_dataset
-from tests.data.samples import MOLECULES, UNTIDY, edges, real_data, write_ogb, zip_folder
+from tests.data.graphs.helpers import load
+from tests.data.samples import (
+    MOLECULES,
+    UNTIDY,
+    edges,
+    real_data,
+    write_ogb,
+    zip_folder,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -47,17 +54,17 @@ def assert_molecules(graphs):
 
 
 def test_by_name_folder_and_zip(folder, tmp_path):
-    assert_molecules(load_dataset("ogbg-molbace", tmp_path))
-    assert_molecules(load_dataset(folder))
+    assert_molecules(load("ogbg-molbace", tmp_path))
+    assert_molecules(load(folder))
     official = folder.rename(tmp_path / "bace")
-    assert_molecules(load_dataset(zip_folder(official, tmp_path / "ogbg_molbace.zip")))
-    assert_molecules(load_dataset("OGBG_molbace", tmp_path))
+    assert_molecules(load(zip_folder(official, tmp_path / "ogbg_molbace.zip")))
+    assert_molecules(load("OGBG_molbace", tmp_path))
     for file in official.rglob("*.gz"):
         file.with_suffix("").write_bytes(gzip.decompress(file.read_bytes()))
         file.unlink()
-    assert_molecules(load_dataset(official))
+    assert_molecules(load(official))
     with pytest.raises(DataError, match="does not say which set"):
-        load_dataset(official.rename(tmp_path / "mine"))
+        load(official.rename(tmp_path / "mine"))
 
 
 def test_a_download_is_kept(folder, tmp_path, collection, monkeypatch):
@@ -68,14 +75,14 @@ def test_a_download_is_kept(folder, tmp_path, collection, monkeypatch):
     served = zip_folder(folder.rename(tmp_path / "bace"), tmp_path / "served.zip")
     collection.replies["/bace.zip"] = b"HTTP/1.0 200 OK\r\n\r\n" + served.read_bytes()
     for _ in range(2):
-        assert_molecules(load_dataset("ogbg-molbace", tmp_path / "root"))
+        assert_molecules(load("ogbg-molbace", tmp_path / "root"))
     assert collection.requests == ["/bace.zip"]
 
 
 @pytest.mark.parametrize("change", UNTIDY.values(), ids=UNTIDY)
 def test_untidy_files(folder, change):
     untidy = {stem: change(text.replace(",", ", ")) for stem, text in MOLECULES.items()}
-    assert_molecules(load_dataset(write_ogb(folder, untidy)))
+    assert_molecules(load(write_ogb(folder, untidy)))
 
 
 class _Touch:
@@ -95,13 +102,13 @@ def test_caches_are_neither_unpickled_nor_written(folder, tmp_path):
     ):
         (folder / "processed" / cache).write_bytes(pickle.dumps(_Touch(tmp_path / "unpickled")))
     before = set(tmp_path.rglob("*"))
-    assert_molecules(load_dataset("ogbg-molbace", tmp_path))
+    assert_molecules(load("ogbg-molbace", tmp_path))
     assert set(tmp_path.rglob("*")) == before
 
 
 def test_several_tasks_with_missing_labels_and_their_evaluator(tmp_path):
     labels = {"raw/graph-label": "1,0\n,\n0,\n0.0,1.0\n"}
-    graphs = load_dataset(write_ogb(tmp_path / "ogbg_molclintox", labels))
+    graphs = load(write_ogb(tmp_path / "ogbg_molclintox", labels))
     np.testing.assert_array_equal(graphs.y, [[1, 0], [np.nan, np.nan], [0, np.nan], [0, 1]])
     scores = np.array([[2.0, 0], [9, 9], [3, 9], [1, 1]])
     result = ogb.evaluator(graphs.ogb_name).eval({"y_true": graphs.y, "y_pred": scores})
@@ -109,7 +116,7 @@ def test_several_tasks_with_missing_labels_and_their_evaluator(tmp_path):
 
 
 def test_the_encoders_take_the_features(folder):
-    graphs, nodes = load_dataset(folder), np.array([5, 2])
+    graphs, nodes = load(folder), np.array([5, 2])
     x = choose_features(graphs).standardized(nodes).dense(nodes)
     assert x[:, 0].tolist() == [5, 2]
     assert ogb.atom_encoder(4)(torch.from_numpy(x)).shape == (2, 4)
@@ -135,25 +142,25 @@ def test_the_encoders_take_the_features(folder):
 )
 def test_broken_files(tmp_path, stem, content, message):
     with pytest.raises(DataError, match=rf"{stem}\.csv\.gz{message}"):
-        load_dataset(write_ogb(tmp_path / "ogbg_molbace", {stem: content}))
+        load(write_ogb(tmp_path / "ogbg_molbace", {stem: content}))
 
 
 def test_other_mistakes(folder, tmp_path):
     with pytest.raises(DataError, match=r"Unknown OGB dataset 'ogbg-ppa'.*ogbg-molhiv"):
-        load_dataset("ogbg-ppa", tmp_path)
+        load("ogbg-ppa", tmp_path)
     with pytest.raises(DataError, match="The task of ogbg-molbace is binary"):
-        load_dataset(folder, task="regression")
+        load(folder, task="regression")
     with pytest.raises(DataError, match="graph 0 is listed 2 times, in train and test"):
-        load_dataset(write_ogb(folder, {"split/scaffold/test": "0\n"}))
+        load(write_ogb(folder, {"split/scaffold/test": "0\n"}))
     (folder / "raw/edge.csv.gz").write_bytes(gzip.compress(b"2,1\n")[:-9])
     with pytest.raises(DataError, match=r"edge\.csv\.gz as gzip"):
-        load_dataset(folder)
+        load(folder)
 
 
 def test_without_ogb_one_line_names_the_extra(folder, monkeypatch):
     monkeypatch.setitem(sys.modules, "ogb", None)
     with pytest.raises(DataError, match=r'^[^\n]*"pyg-setpool\[bench\]"$'):
-        load_dataset(folder)
+        load(folder)
 
 
 def test_the_version_check_never_starts(monkeypatch):
@@ -174,7 +181,7 @@ def test_the_version_check_never_starts(monkeypatch):
     "name", ["esol", *(pytest.param(name, marks=pytest.mark.slow) for name in ("bace", "bbbp"))]
 )
 def test_real_data_as_ogb_reads_it(tmp_path, name):
-    graphs = load_dataset(path := real_data(f"ogb/ogbg_mol{name}.zip"))
+    graphs = load(path := real_data(f"ogb/ogbg_mol{name}.zip"))
     with zipfile.ZipFile(path) as archive:
         archive.extractall(tmp_path)
     with torch.serialization.safe_globals([DataEdgeAttr, DataTensorAttr, GlobalStorage]):
@@ -192,6 +199,6 @@ def test_real_data_as_ogb_reads_it(tmp_path, name):
     for ours, theirs in zip(graphs.split, dataset.get_idx_split().values(), strict=True):
         np.testing.assert_array_equal(ours, theirs)
 
-    assert load_dataset(dataset).digest() == graphs.digest()
-    assert load_dataset(dataset[:50]).split is None
-    assert load_dataset(graphs.name, tmp_path).digest() == graphs.digest()  # beside ogb's cache
+    assert load(dataset).digest() == graphs.digest()
+    assert load(dataset[:50]).split is None
+    assert load(graphs.name, tmp_path).digest() == graphs.digest()  # beside ogb's cache

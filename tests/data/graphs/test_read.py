@@ -1,7 +1,7 @@
 import pytest
 
 from pyg_setpool.data.errors import DataError
-from pyg_setpool.data.graphs.read import load_dataset
+from tests.data.graphs.helpers import load
 from tests.data.samples import write_tu, write_zip
 
 OK = b"HTTP/1.0 200 OK\r\n\r\n"
@@ -18,14 +18,14 @@ def root(tmp_path, monkeypatch):
 def test_a_name_is_found_without_a_download(root, collection, place):
     (root / "TOY" / "raw").mkdir(parents=True)  # as PyG leaves it after a failed download
     (write_zip if place.endswith(".zip") else write_tu)(root.parent / place)
-    assert len(load_dataset("TOY", root)) == 3
+    assert len(load("TOY", root)) == 3
     assert collection.requests == []
 
 
 @pytest.mark.parametrize("source", ["TOY.zip", "./TOY", "my data", "../TOY"])
 def test_a_missing_path_is_not_downloaded(root, collection, source):
     with pytest.raises(DataError, match="does not exist"):
-        load_dataset(source, root)
+        load(source, root)
     assert collection.requests == []
 
 
@@ -43,11 +43,11 @@ def test_a_missing_path_is_not_downloaded(root, collection, source):
 def test_a_failed_download_leaves_nothing_and_the_next_is_kept(root, collection, reply, message):
     collection.replies["/TOY.zip"] = reply
     with pytest.raises(DataError, match=message):
-        load_dataset("TOY", root)
+        load("TOY", root)
     assert list(root.iterdir()) == []
 
     collection.replies["/TOY.zip"] = OK + write_zip(root.parent / "served.zip").read_bytes()
-    assert len(load_dataset("TOY", root)) == len(load_dataset("TOY", root)) == 3
+    assert len(load("TOY", root)) == len(load("TOY", root)) == 3
     assert list(root.iterdir()) == [root / "TOY.zip"]
     assert len(collection.requests) == 2
 
@@ -55,4 +55,4 @@ def test_a_failed_download_leaves_nothing_and_the_next_is_kept(root, collection,
 def test_a_root_that_cannot_be_written(root):
     (root / "file").touch()
     with pytest.raises(DataError, match="writable folder as --root"):
-        load_dataset("TOY", root / "file")
+        load("TOY", root / "file")

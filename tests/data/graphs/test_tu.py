@@ -7,8 +7,16 @@ from torch_geometric.datasets import TUDataset
 
 from pyg_setpool.data.errors import DataError
 from pyg_setpool.data.graphs.features import choose_features
-from pyg_setpool.data.graphs.tu import read_tu
-from tests.data.samples import TOY, UNTIDY, assert_toy, edges, real_zip, write_tu, write_zip
+from tests.data.graphs.helpers import load
+from tests.data.samples import (
+    TOY,
+    UNTIDY,
+    assert_toy,
+    edges,
+    real_zip,
+    write_tu,
+    write_zip,
+)
 
 SLOW = [
     pytest.param(name, marks=pytest.mark.slow)
@@ -18,7 +26,7 @@ SLOW = [
 
 @pytest.mark.parametrize("change", UNTIDY.values(), ids=UNTIDY)
 def test_untidy_files(tmp_path, change):
-    assert_toy(read_tu(write_tu(tmp_path, **{part: change(text) for part, text in TOY.items()})))
+    assert_toy(load(write_tu(tmp_path, **{part: change(text) for part, text in TOY.items()})))
 
 
 @pytest.mark.parametrize(
@@ -35,7 +43,7 @@ def test_untidy_files(tmp_path, change):
     ids=["duplicates", "one way", "self-loop", "1 and 6", "floats", "text classes", "text labels"],
 )
 def test_other_spellings_of_the_same_graphs(tmp_path, changes):
-    assert_toy(read_tu(write_tu(tmp_path, **changes)))
+    assert_toy(load(write_tu(tmp_path, **changes)))
 
 
 def test_interleaved_nodes(tmp_path):
@@ -46,7 +54,7 @@ def test_interleaved_nodes(tmp_path):
         "node_attributes": "10\n20\n30\n40\n",
         "node_labels": "0\n1\n2\n3\n",
     }
-    graphs = read_tu(write_tu(tmp_path, base=files))
+    graphs = load(write_tu(tmp_path, base=files))
     assert graphs.ptr.tolist() == [0, 1, 4]
     assert graphs.attributes[:, 0].tolist() == [20, 10, 30, 40]
     assert graphs.node_labels[:, 0].tolist() == [1, 0, 2, 3]
@@ -54,7 +62,7 @@ def test_interleaved_nodes(tmp_path):
 
 
 def test_no_edges_and_a_graph_without_nodes(tmp_path):
-    graphs = read_tu(write_tu(tmp_path, A="", graph_indicator="1\n" * 5 + "3\n" * 2))
+    graphs = load(write_tu(tmp_path, A="", graph_indicator="1\n" * 5 + "3\n" * 2))
     assert graphs.sizes.tolist() == [5, 0, 2]
     assert edges(graphs) == []
 
@@ -66,7 +74,7 @@ def test_folder_layouts_and_nothing_is_written(tmp_path, inner):
     (folder / inner / "._TOY_graph_indicator.txt").write_bytes(b"\0\5\26\7")
     write_tu(folder / "raw_cleaned", graph_labels="0\n1\n1\n")
     before = set(tmp_path.rglob("*"))
-    assert_toy(read_tu(folder))
+    assert_toy(load(folder))
     assert set(tmp_path.rglob("*")) == before
 
 
@@ -75,13 +83,13 @@ def test_zip_layouts_and_nothing_is_extracted(tmp_path, prefix):
     path = write_zip(tmp_path / "autre nom é.zip", prefix)
     with zipfile.ZipFile(path, "a") as archive:
         archive.writestr("__MACOSX/TOY/._TOY_graph_indicator.txt", b"\0\5\26\7")
-    assert_toy(read_tu(path))
+    assert_toy(load(path))
     assert list(tmp_path.iterdir()) == [path]
 
 
 def test_an_edit_shows_in_the_next_read(tmp_path):
-    first = read_tu(write_tu(tmp_path))
-    second = read_tu(write_tu(tmp_path, graph_labels="0\n1\n1\n"))
+    first = load(write_tu(tmp_path))
+    second = load(write_tu(tmp_path, graph_labels="0\n1\n1\n"))
     assert second.y.tolist() == [0, 1, 1]
     assert second.digest() != first.digest()
 
@@ -119,15 +127,15 @@ def test_an_edit_shows_in_the_next_read(tmp_path):
 )
 def test_broken_files_give_the_place_and_the_cause(tmp_path, part, content, message):
     with pytest.raises(DataError, match=rf"TOY_{part}\.txt,? {message}"):
-        read_tu(write_tu(tmp_path, **{part: content}))
+        load(write_tu(tmp_path, **{part: content}))
 
 
 def test_no_dataset_or_several(tmp_path):
     with pytest.raises(DataError, match="holds no NAME_graph_indicator"):
-        read_tu(tmp_path)
+        load(tmp_path)
     write_tu(write_tu(tmp_path), "OTHER")
     with pytest.raises(DataError, match=r"several datasets: OTHER.*TOY"):
-        read_tu(tmp_path)
+        load(tmp_path)
 
 
 @pytest.mark.parametrize("damage", [lambda b: b[:200], lambda b: b.replace(b"4, 5", b"4, 4")])
@@ -135,12 +143,12 @@ def test_damaged_zip(tmp_path, damage):
     path = write_zip(tmp_path / "TOY.zip")
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(DataError, match=r"Cannot read .*TOY\.zip.* as a zip"):
-        read_tu(path)
+        load(path)
 
 
 @pytest.mark.parametrize("name", ["MUTAG", "ENZYMES", *SLOW])
 def test_real_data_as_pyg_reads_it(tmp_path, name):
-    graphs = read_tu(real_zip(name))
+    graphs = load(real_zip(name))
     with zipfile.ZipFile(real_zip(name)) as archive:
         archive.extractall(tmp_path / "zip")
     (tmp_path / name).mkdir()
@@ -156,14 +164,14 @@ def test_real_data_as_pyg_reads_it(tmp_path, name):
 
 
 def test_sodium_is_a_label_and_nan_is_not(tmp_path):
-    graphs = read_tu(write_tu(tmp_path, node_labels="#\nC\nNa\nCl\nC\nNa\nCl\nC\n"))
+    graphs = load(write_tu(tmp_path, node_labels="#\nC\nNa\nCl\nC\nNa\nCl\nC\n"))
     assert graphs.node_labels[:, 0].tolist() == [0, 2, 1, 0, 2, 1, 0]
     with pytest.raises(DataError, match="line 3: the label 'nan' marks a missing"):
-        read_tu(write_tu(tmp_path, node_labels="C\nNa\nnan\nC\nNa\nCl\nC\n"))
+        load(write_tu(tmp_path, node_labels="C\nNa\nnan\nC\nNa\nCl\nC\n"))
 
 
 def test_one_column_with_decimal_commas_and_semicolons(tmp_path):
-    graphs = read_tu(write_tu(tmp_path, node_attributes="2;\n" + "1,5;\n" * 6))
+    graphs = load(write_tu(tmp_path, node_attributes="2;\n" + "1,5;\n" * 6))
     assert graphs.attributes.tolist() == [[2]] + [[1.5]] * 6
 
 
@@ -171,21 +179,21 @@ def test_one_column_with_decimal_commas_and_semicolons(tmp_path):
 @pytest.mark.parametrize("part", ["graph_attributes", "graph_labels"])
 def test_regression_targets(tmp_path, part, change):
     files = {"graph_labels": None} | {part: change("0.5, 3\n-1.25, 4\n2, 5\n")}
-    graphs = read_tu(write_tu(tmp_path, **files))
+    graphs = load(write_tu(tmp_path, **files))
     assert (graphs.task, graphs.num_outputs, graphs.names) == ("regression", 2, ("1", "2", "3"))
     assert graphs.y.tolist() == [[0.5, 3], [-1.25, 4], [2, 5]]
 
 
 def test_graph_attributes_are_targets_when_asked_for_or_alone(tmp_path):
     write_tu(tmp_path, graph_attributes="7\n8\n9\n")
-    assert_toy(read_tu(tmp_path))
-    assert read_tu(tmp_path, "regression").y.tolist() == [[7], [8], [9]]
+    assert_toy(load(tmp_path))
+    assert load(tmp_path, task="regression").y.tolist() == [[7], [8], [9]]
     (tmp_path / "TOY_graph_labels.txt").unlink()
-    assert read_tu(tmp_path).y.tolist() == [[7], [8], [9]]
+    assert load(tmp_path).y.tolist() == [[7], [8], [9]]
 
 
 @pytest.mark.parametrize("mark", [",", ", ", ";", "\t"])
 def test_several_tasks_with_missing_labels(tmp_path, mark):
-    graphs = read_tu(write_tu(tmp_path, graph_labels="1,,0\n,,\n0,1,\n".replace(",", mark)))
+    graphs = load(write_tu(tmp_path, graph_labels="1,,0\n,,\n0,1,\n".replace(",", mark)))
     assert graphs.task == "binary"
     np.testing.assert_array_equal(graphs.y, [[1, np.nan, 0], [np.nan] * 3, [0, 1, np.nan]])

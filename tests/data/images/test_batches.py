@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from pyg_setpool.data.dataset import Source
 from pyg_setpool.data.errors import DataError
 from pyg_setpool.data.images import (
     Backbone,
@@ -61,7 +62,7 @@ def test_the_feature_cache_is_used_and_never_stale(folder, tmp_path, monkeypatch
     net = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 2, 2), torch.nn.BatchNorm2d(4))
 
     def check(size=4, pooled=False):
-        images, options = read_images(folder), {"size": size, "pooled": pooled}
+        images, options = read_images(Source(folder)), {"size": size, "pooled": pooled}
         found = frozen_features(images, net, cache=tmp_path / "cache", **options)
         assert net.training
         maps = net.eval()(images.batch(range(20), size)).detach()
@@ -79,12 +80,12 @@ def test_the_feature_cache_is_used_and_never_stale(folder, tmp_path, monkeypatch
     write(folder, {"1/19.png": grey(0)})
     last = check()
     monkeypatch.delattr(Images, "batch")
-    again = frozen_features(read_images(folder), net, size=4, cache=tmp_path / "cache")
+    again = frozen_features(read_images(Source(folder)), net, size=4, cache=tmp_path / "cache")
     assert np.array_equal(again, last)
 
 
 def test_a_failure_leaves_no_cache(folder, tmp_path):
-    images = read_images(write(folder, {"1/19.png": "cut"}))
+    images = read_images(Source(write(folder, {"1/19.png": "cut"})))
     with pytest.raises(DataError, match=r"19\.png"):
         frozen_features(images, torch.nn.Conv2d(3, 4, 2), size=4, cache=tmp_path / "cache")
     assert not list((tmp_path / "cache").iterdir())
@@ -92,7 +93,10 @@ def test_a_failure_leaves_no_cache(folder, tmp_path):
 
 def test_resnet_features_are_timms(folder):
     timm = pytest.importorskip("timm")
-    backbone, images = Backbone("timm/resnet18.a1_in1k", pretrained=False), read_images(folder)
+    backbone, images = (
+        Backbone("timm/resnet18.a1_in1k", pretrained=False),
+        read_images(Source(folder)),
+    )
     assert frozen_features(images, backbone, size=64).shape == (20, backbone.out_channels, 2, 2)
     net = timm.create_model("resnet18", num_classes=0).eval()
     net.load_state_dict(backbone.net.state_dict())

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from pyg_setpool.data.dataset import Source
 from pyg_setpool.data.errors import DataError
 from pyg_setpool.data.images import holds_images, read_images
 from pyg_setpool.data.images.decode import decode
@@ -14,11 +15,20 @@ LEVELS = np.uint8([[0, 51, 102], [153, 204, 255]]).repeat(8, 0).repeat(8, 1)
 COLOURS = np.stack([LEVELS, 255 - LEVELS, LEVELS[::-1]], axis=2)
 
 
+def read(path):
+    return read_images(Source(path))
+
+
+def blanks(stems):
+    return {f"{stem}.png": "" for stem in stems.split()}
+
+
 def listed(images):
     """Each file's class, and whether it is for training."""
-    split = [None] * len(images) if images.is_train is None else images.is_train.tolist()
-    rows = zip(images.files, images.y, split, strict=True)
-    return {file.stem: (images.classes[y], is_train) for file, y, is_train in rows}
+    return {
+        file.stem: (images.classes[images.y[i]], images.split and i in images.split.train)
+        for i, file in enumerate(images.files)
+    }
 
 
 @pytest.mark.parametrize(
@@ -59,19 +69,19 @@ def test_a_folder_and_its_zip_with_mixed_sizes_and_strays(tmp_path):
     folder = write(tmp_path / "pets", files | dict.fromkeys(strays, "?"))
     for path in folder, zipped(folder):
         assert holds_images(path)
-        images = pickle.loads(pickle.dumps(read_images(path)))
+        images = pickle.loads(pickle.dumps(read(path)))
         assert (images.name, listed(images)) == ("pets", {"a": ("cat", None), "b": ("dog", None)})
         expected = torch.tensor([0.4, 0.2]).view(2, 1, 1, 1).expand(2, 3, 5, 5)
         torch.testing.assert_close(images.batch(np.array([1, 0]), 5), expected)
-    assert read_images(folder).digest() == images.digest()
-    assert read_images(write(folder, {"Images/cat/a.JPG": grey(52)})).digest() != images.digest()
+    assert read(folder).digest() == images.digest()
+    assert read(write(folder, {"Images/cat/a.JPG": grey(52)})).digest() != images.digest()
 
 
 def test_linked_folders_are_followed_but_not_in_circles(tmp_path):
     write(tmp_path, {"set/cat/a.png": "", "elsewhere/b.png": ""})
     (tmp_path / "set/dog").symlink_to(tmp_path / "elsewhere")
     (tmp_path / "set/cat/again").symlink_to(tmp_path / "set")
-    assert read_images(tmp_path / "set").y.tolist() == [0, 1]
+    assert read(tmp_path / "set").y.tolist() == [0, 1]
 
 
 @pytest.mark.parametrize(
@@ -84,23 +94,9 @@ def test_linked_folders_are_followed_but_not_in_circles(tmp_path):
     ],
 )
 def test_splits_from_folders(tmp_path, files, split):
-    images = read_images(write(tmp_path, {f"{name}.png": "" for name in files.split()}))
+    images = read(write(tmp_path, blanks(files)))
     expected = zip(["cat", "train", "train"], split, strict=True)
     assert listed(images) == dict(zip("abc", expected, strict=True))
-
-
-@pytest.mark.parametrize(
-    ("files", "message"),
-    [
-        ("a b", "two or more class folders"),
-        ("cat/train/a cat/test/b", "two or more class folders"),
-        ("cat/train/a dog/b", "dog/b.png is in neither"),
-        ("train/cat/a test/dog/b misc/c", "misc/c.png is in neither"),
-    ],
-)
-def test_unclear_folders(tmp_path, files, message):
-    with pytest.raises(DataError, match=message):
-        read_images(write(tmp_path, {f"{name}.png": "" for name in files.split()}))
 
 
 @pytest.mark.parametrize("kept", [0, 0.1, 0.9])
@@ -108,7 +104,7 @@ def test_unclear_folders(tmp_path, files, message):
 def test_a_corrupt_image_is_named_when_it_is_decoded(tmp_path, format, kept):
     content = encode(np.random.default_rng(0).integers(256, size=(64, 64), dtype=np.uint8), format)
     files = {"cat/a.png": content, "dog/b.png": content[: int(kept * len(content))]}
-    images = read_images(write(tmp_path, files))
+    images = read(write(tmp_path, files))
     assert images.batch([0], 64).shape == (1, 3, 64, 64)
     for call in images.check, lambda: images.batch([0, 1], 8):
         with pytest.raises(DataError, match=r"dog/b\.png.*Replace or remove"):
@@ -137,9 +133,11 @@ TRAIN = "/a/abbey/1.jpg 2\n/b/bar/old town/1.jpg 10\n"
 def test_list_files(tmp_path, train):
     folder = write(tmp_path / "places", PLACES | {"imglist_train.txt": train})
     for path in folder, zipped(folder), folder / "imglist_train.txt":
-        images = read_images(path)
+        images = read(path)
         assert list(map(images.tree.read, images.files)) == [b"test 0", b"train 0", b"train 1"]
-        assert (images.y.tolist(), images.is_train.tolist()) == ([0, 0, 1], [False, True, True])
+        assert images.y.tolist() == [0, 0, 1]
+        assert [part.tolist() for part in images.split] == [[1, 2], [], [0]]
+        assert images.names[0].endswith("data/test/a/abbey/1.jpg")
         assert images.classes == ("abbey", "bar/old town")
 
 
@@ -153,30 +151,34 @@ def test_places365_has_flat_validation_images_and_no_test_labels(tmp_path):
         "lists/places365_test.txt": "c.jpg",
         "lists/categories_places365.txt": "/a/abbey 0\n/b/bar 1",
     }
-    assert listed(read_images(write(tmp_path, files))) == {
+    assert listed(read(write(tmp_path, files))) == {
         "a": ("abbey", True),
         "b": ("bar", False),
     }
 
 
 @pytest.mark.parametrize(
-    ("changes", "message"),
+    ("files", "message"),
     [
-        ({"train.txt": TRAIN + "\n/a/gone.jpg 2"}, "line 4: there is no image data/train/a/gone"),
-        ({"train.txt": TRAIN + "/a/abbey/1.jpg two"}, "line 3: expected a path and a whole"),
-        ({"train.txt": "data/test/a/abbey/1.jpg 2"}, "line 1: .* also listed at .*test.txt"),
-        ({"train.txt": "\n"}, "train.txt is empty"),
-        ({"val.txt": "/a/abbey/1.jpg 2"}, "line 1: .* both in data/test/ and in data/train/"),
+        (blanks("a b"), "two or more class folders"),
+        (blanks("cat/train/a cat/test/b"), "two or more class folders"),
+        (blanks("cat/train/a dog/b"), "dog/b.png is in neither"),
+        (blanks("train/cat/a test/dog/b misc/c"), "misc/c.png is in neither"),
+        (PLACES | {"train.txt": TRAIN + "\n/a/x.jpg 2"}, "line 4: .* no image data/train/a/x"),
+        (PLACES | {"train.txt": TRAIN + "/a/abbey/1.jpg two"}, "line 3: expected a path and a"),
+        (PLACES | {"train.txt": "data/test/a/abbey/1.jpg 2"}, "line 1: .* also listed at .*test"),
+        (PLACES | {"train.txt": "\n"}, "train.txt is empty"),
+        (PLACES | {"val.txt": "/a/abbey/1.jpg 2"}, "line 1: .* in data/test/ and in data/train/"),
     ],
 )
-def test_bad_lists(tmp_path, changes, message):
+def test_unclear_folders_and_bad_lists(tmp_path, files, message):
     with pytest.raises(DataError, match=message):
-        read_images(write(tmp_path, PLACES | changes))
+        read(write(tmp_path, files))
 
 
 def test_forked_workers_share_a_zip(tmp_path):
     files = {f"{i % 2}/{i:03}.png": grey(i) for i in range(100)}
-    images = read_images(zipped(write(tmp_path / "set", files)))
+    images = read(zipped(write(tmp_path / "set", files)))
     loader = torch.utils.data.DataLoader(
         range(100),
         10,
@@ -190,7 +192,7 @@ def test_forked_workers_share_a_zip(tmp_path):
 
 def test_real_uc_merced():
     pytest.importorskip("PIL")
-    images = read_images(real_data("images/UCMerced_LandUse.zip"))
+    images = read(real_data("images/UCMerced_LandUse.zip"))
     assert np.bincount(images.y).tolist() == [100] * 21
-    assert (images.classes[1], images.is_train) == ("airplane", None)
+    assert (images.classes[1], images.split) == ("airplane", None)
     assert torch.equal(*images.batch([101, 102], 64))  # airplane01 and 02 are one picture

@@ -8,8 +8,8 @@ from pathlib import PurePosixPath
 import pytest
 
 from pyg_setpool.data.errors import DataError
-from pyg_setpool.data.graphs.read import load_dataset
 from pyg_setpool.data.io.files import LIMIT_VARIABLE, Files
+from tests.data.graphs.helpers import load
 from tests.data.samples import assert_toy, write_zip
 
 NAME, BIG = PurePosixPath("a.txt"), 64 * 10**6
@@ -37,7 +37,7 @@ def peak_of_refusal(read, message):
 def test_a_zip_writes_nowhere(tmp_path, prefix):
     (tmp_path / "in").mkdir()
     path = write_zip(tmp_path / "in" / "TOY.zip", prefix.format(tmp_path))
-    assert_toy(load_dataset(path, tmp_path / "in"))
+    assert_toy(load(path, tmp_path / "in"))
     assert sorted(tmp_path.rglob("*")) == [path.parent, path]
 
 
@@ -45,12 +45,12 @@ def test_a_zip_beyond_the_limit_is_refused_until_it_is_raised(tmp_path, monkeypa
     monkeypatch.delenv(LIMIT_VARIABLE, raising=False)
     path = restate_size(write_zip(tmp_path / "TOY.zip"), 3 * 10**9)
     with pytest.raises(DataError, match=rf"TOY\.zip unpacks beyond .* 2 GB.*{LIMIT_VARIABLE}"):
-        load_dataset(path)
+        load(path)
     monkeypatch.setenv(LIMIT_VARIABLE, "3.5")
-    assert_toy(load_dataset(path))
+    assert_toy(load(path))
     monkeypatch.setenv(LIMIT_VARIABLE, "lots")
     with pytest.raises(DataError, match=r"'lots'\. Set it to a number"):
-        load_dataset(path)
+        load(path)
 
 
 def test_a_header_that_understates_the_size(tmp_path):

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from pyg_setpool.data.errors import DataError
-from pyg_setpool.data.graphs.tu import read_tu
 from pyg_setpool.data.tabular.folds import read_splits
+from tests.data.graphs.helpers import load
 from tests.data.samples import paths, real_data, real_zip, write_tu
 
 
@@ -21,7 +21,7 @@ GOOD = fold([3, 0], [1], [2])
 
 @pytest.fixture
 def graphs(tmp_path):
-    return read_tu(write_tu(tmp_path, base=paths([0, 1, 0, 1])))
+    return load(write_tu(tmp_path, base=paths([0, 1, 0, 1])))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -72,6 +72,6 @@ def test_no_file(tmp_path, graphs):
 def test_the_published_folds():
     folder = real_data("splits")
     expected = json.loads((folder / "CHEMICAL/PROTEINS_full_splits.json").read_text())
-    assert as_json(read_splits(folder, read_tu(real_zip("PROTEINS")))) == expected
+    assert as_json(read_splits(folder, load(real_zip("PROTEINS")))) == expected
     with pytest.raises(DataError, match=r"COLLABORATIVE_1.* and COLLABORATIVE_DEGREE"):
-        read_splits(folder, read_tu(real_zip("IMDB-MULTI")))
+        read_splits(folder, load(real_zip("IMDB-MULTI")))

@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 
 from pyg_setpool.data.errors import DataError
-from pyg_setpool.data.graphs.read import load_dataset
 from pyg_setpool.data.tabular.groups import read_groups
+from tests.data.graphs.helpers import load
 from tests.data.samples import UNTIDY, write_folder, write_tu
 
 
 @pytest.fixture
 def graphs(tmp_path):
-    return load_dataset(write_folder(tmp_path, "json"))
+    return load(write_folder(tmp_path, "json"))
 
 
 def from_file(folder, content, graphs):
@@ -43,7 +43,7 @@ def test_files_however_saved(tmp_path, graphs, content):
 
 
 def test_tu_graphs_are_named_from_1(tmp_path):
-    graphs = load_dataset(write_tu(tmp_path))
+    graphs = load(write_tu(tmp_path))
     assert from_file(tmp_path, "graph,group\n2,1\n1,2\n3,2\n", graphs) == [0, 1, 0]
     with pytest.raises(DataError, match="line 2: there is no graph called '0'"):
         from_file(tmp_path, "graph,group\n0,a\n1,b\n2,a\n", graphs)

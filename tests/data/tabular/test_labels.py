@@ -3,17 +3,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from pyg_setpool.data.dataset import Split
 from pyg_setpool.data.errors import DataError
-from pyg_setpool.data.graphs.dataset import Fold
-from pyg_setpool.data.graphs.read import load_dataset
+from tests.data.graphs.helpers import load
 from tests.data.samples import paths, toy_networkx, write_folder, write_tu
 
 
-def load(folder, labels, task=None):
+def labelled(folder, labels, task=None):
     text = "".join(f"{label}\n" for label in labels)
-    return load_dataset(
-        write_tu(folder, base=paths([0] * len(labels)), graph_labels=text), task=task
-    )
+    return load(write_tu(folder, base=paths([0] * len(labels)), graph_labels=text), task=task)
 
 
 @pytest.mark.parametrize(
@@ -32,7 +30,7 @@ def load(folder, labels, task=None):
     ],
 )
 def test_the_task_follows_from_the_labels_or_the_argument(tmp_path, labels, task, expected, y):
-    graphs = load(tmp_path, labels, task)
+    graphs = labelled(tmp_path, labels, task)
     assert graphs.task == expected
     assert graphs.y.dtype == (np.int64 if expected == "classification" else np.float32)
     np.testing.assert_array_equal(graphs.y, y)
@@ -55,19 +53,19 @@ def test_the_task_follows_from_the_labels_or_the_argument(tmp_path, labels, task
 )
 def test_ambiguous_or_unfit_labels(tmp_path, labels, task, message):
     with pytest.raises(DataError, match=message):
-        load(tmp_path, labels, task)
+        labelled(tmp_path, labels, task)
 
 
 def test_the_digest_covers_each_field(tmp_path):
-    graphs, ids = load_dataset(write_tu(tmp_path)), np.arange(3)[:, None]
+    graphs, ids = load(write_tu(tmp_path)), np.arange(3)[:, None]
     changes = [
         {},
         {"task": "binary"},
         {"classes": ("a", "b")},
         {"names": ("a", "b", "c")},
         {"ogb_name": "ogbg-molbace"},
-        {"split": Fold(*ids)},
-        {"split": Fold(*ids[::-1])},
+        {"split": Split(*ids)},
+        {"split": Split(*ids[::-1])},
         {"atoms": ids},
         {"bonds": ids},
     ]
@@ -93,7 +91,7 @@ def test_only_whole_numbers_have_several_spellings(tmp_path, source, labels, cla
         data = write_tu(tmp_path, graph_labels="\n".join(labels))
     elif source == "csv":
         data = write_folder(tmp_path, labels="file,label\ng1,{}\ng2,{}\ng10,{}".format(*labels))
-    graphs = load_dataset(data, task="classification")
+    graphs = load(data, task="classification")
     assert (graphs.classes, graphs.y.tolist()) == (classes, y)
 
 
@@ -102,6 +100,6 @@ def test_codes_on_nodes_stay_apart():
     for graph in data:
         for node in graph:
             graph.nodes[node]["element"] = graph.nodes[node]["type"] = ("1.1", "1.10", "2")[node]
-    graphs = load_dataset(data)
+    graphs = load(data)
     assert graphs.node_labels.T.tolist() == [[0, 1, 2, 0, 1, 0, 1]]
     assert graphs.attributes[:3, 2].tolist() == pytest.approx([1.1, 1.1, 2])

@@ -1,48 +1,73 @@
-"""Point clouds as a `Problem`."""
+"""Point clouds, as kNN graphs or plain sets."""
 
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
 
-from pyg_setpool.bench.cli.options import Options
 from pyg_setpool.bench.errors import BenchError
-from pyg_setpool.bench.kinds.clouds.problem import CloudProblem
-from pyg_setpool.bench.kinds.clouds.robustness import choose_corruptions
+from pyg_setpool.bench.kinds.clouds.fold import CloudFold
+from pyg_setpool.bench.kinds.clouds.robustness import Corruptions, choose_corruptions
 from pyg_setpool.bench.kinds.clouds.tables import study_tables
-from pyg_setpool.bench.kinds.kind import Folds, Kind, locate
-from pyg_setpool.bench.kinds.problem import Problem
-from pyg_setpool.bench.results.store import Row
-from pyg_setpool.bench.results.tables import Table
-from pyg_setpool.bench.settings import Settings
-from pyg_setpool.data.clouds import holds_clouds, read_clouds
+from pyg_setpool.bench.kinds.labelled import LabelledProblem, holds
+from pyg_setpool.bench.settings import Settings, check_name
+from pyg_setpool.data.clouds import AUGMENTATIONS, Clouds, holds_clouds, read_clouds
+from pyg_setpool.data.dataset import Source, Split
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+POINTS = 1024  # as in the PSWE paper
 
 
-class CloudKind(Kind):
-    name = "clouds"
+class CloudProblem(LabelledProblem):
+    kind = "clouds"
     backbones = ("mlp", "isab", "gcn", "gat", "gin")
     uses = ("points", "test_points", "augment", "corruptions", "samples")
+    data: Clouds
+    tables = staticmethod(study_tables)
 
-    def claims(self, source: Any, options: Options) -> bool:
-        path = locate(source, options.root)
-        return path is not None and holds_clouds(path)
+    @staticmethod
+    def figures(*group: Any) -> Iterable[tuple[str, Any]]:
+        from pyg_setpool.bench.kinds.clouds.figures import study_figures
 
-    def problems(
-        self, source: Any, options: Options, grid: list[Settings], say: Callable[[str], None]
-    ) -> list[Problem]:
-        if options.task not in (None, "classification"):
-            raise BenchError(f"Point clouds are classified. Leave out --task {options.task}.")
-        path = locate(source, options.root)
-        assert path is not None
-        clouds = read_clouds(path, cache=options.root / "cache")
-        data_hash, corruptions = clouds.digest(), choose_corruptions(grid[0].corruptions, clouds)
-        return [CloudProblem(clouds, data_hash, settings, corruptions) for settings in grid]
+        return study_figures(*group)
 
-    def tables(self, title: str, rows: list[Row], folds: Folds) -> Iterable[Table]:
-        return study_tables(title, rows, folds)
+    @classmethod
+    def claims(cls, source: Source) -> bool:
+        return holds(source, holds_clouds)
 
-    def figures(self, title: str, rows: list[Row], folds: Folds) -> Iterable[tuple[str, "Figure"]]:
-        from pyg_setpool.bench.kinds.clouds.pictures import study_figures
+    @classmethod
+    def load(cls, source: Source, grid: list[Settings], device: str) -> list["CloudProblem"]:
+        clouds = read_clouds(source)
+        corruptions = choose_corruptions(grid[0].corruptions, clouds)
+        return [cls(clouds, settings, source, corruptions) for settings in grid]
 
-        return study_figures(title, rows, folds)
+    def __init__(
+        self, clouds: Clouds, settings: Settings, source: Source, corruptions: Corruptions
+    ) -> None:
+        self.corruptions, self.size = corruptions, clouds.points.shape[1]
+        self.points = settings.points or min(POINTS, self.size)
+        if self.points > self.size:
+            raise BenchError(
+                f"{clouds.name} has {self.size} points a cloud, so none has {self.points}. "
+                f"Use --points {self.size} or fewer."
+            )
+        check_name("augment", augment := settings.augment or "pswe", AUGMENTATIONS)
+        self.untested = [size for size in settings.test_sizes() if size > self.size]
+        tested = [size for size in settings.test_sizes() if size <= self.size]
+        settings = replace(
+            settings,
+            points=self.points,
+            test_points=",".join(map(str, tested)) or None,
+            augment=augment,
+            corruptions=corruptions.setting,
+        )
+        super().__init__(clouds, settings, source)
+
+    def fold(self, split: Split, device: str) -> CloudFold:
+        return CloudFold(self.data, self.corruptions, self.settings, split, device)
+
+    def cost(self) -> int:
+        return len(self.data) * self.points
+
+    def describe(self) -> tuple[str, str, list[str]]:
+        sizes = " or ".join(map(str, self.untested))
+        notes = [f"the clouds are too small to be tested at {sizes} points."] if sizes else []
+        return f", {self.size} points each", f"Augmentation: {self.settings.augment}", notes

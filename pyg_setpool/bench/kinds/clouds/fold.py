@@ -12,13 +12,12 @@ from pyg_setpool.bench.errors import DivergenceError
 from pyg_setpool.bench.kinds.clouds.model import CloudNetwork, average
 from pyg_setpool.bench.kinds.clouds.robustness import Corruptions
 from pyg_setpool.bench.kinds.clouds.shapes import choose_shapes
-from pyg_setpool.bench.kinds.labelled import LabelledFold
-from pyg_setpool.bench.kinds.problem import Scores, Split
+from pyg_setpool.bench.kinds.labelled import LabelledFold, torch_generator
 from pyg_setpool.bench.models.slot_dropout import drops_slots
-from pyg_setpool.bench.models.tasks import Classification
-from pyg_setpool.bench.results.metrics import reliability
+from pyg_setpool.bench.results.metrics import Scores, reliability
 from pyg_setpool.bench.settings import Settings
 from pyg_setpool.data.clouds import AUGMENTATIONS, Clouds, fixed_sample, subsample
+from pyg_setpool.data.dataset import Split
 
 RATES = (0.0, 0.1, 0.25, 0.5, 0.75, 0.9)
 COUNTS = (1, 2, 5, 10, 20)
@@ -39,8 +38,7 @@ class CloudFold(LabelledFold):
     ) -> None:
         assert settings.points is not None
         assert settings.augment is not None
-        task = Classification(clouds.y[split.train], clouds.classes)
-        super().__init__(clouds.names, clouds.y, task, settings, split, device)
+        super().__init__(clouds, settings, split, device)
         self.clouds, self.corruptions = clouds, corruptions
         self.points, self.augment = settings.points, AUGMENTATIONS[settings.augment]
 
@@ -51,7 +49,7 @@ class CloudFold(LabelledFold):
         points = self.clouds.batch(ids)
         if rng is None:
             return model(fixed_sample(points, self.points).to(self.device))
-        generator = torch.Generator().manual_seed(int(rng.integers(2**63)))
+        generator = torch_generator(rng)
         points = subsample(points, self.points, generator).to(self.device)
         return model(self.augment(points, generator, self.clouds.up))
 

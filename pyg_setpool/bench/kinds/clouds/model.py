@@ -8,7 +8,7 @@ from torch_geometric.utils import cumsum, to_undirected
 
 from pyg_setpool import UMBCAggregation
 from pyg_setpool.bench.errors import BenchError
-from pyg_setpool.bench.kinds.graphs.batches import Batch
+from pyg_setpool.bench.models.backbones import Batch
 from pyg_setpool.bench.models.network import Network
 from pyg_setpool.bench.models.slot_dropout import SAMPLES, drops_slots, sample_slots
 from pyg_setpool.bench.models.tasks import Task

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from pyg_setpool.bench.errors import BenchError
-from pyg_setpool.bench.kinds.problem import digest
+from pyg_setpool.bench.results.text import digest
 from pyg_setpool.data.clouds import CORRUPTIONS, Clouds, corrupt, read_modelnet_c, subsample
 from pyg_setpool.data.errors import DataError
 
@@ -67,7 +67,7 @@ def choose_corruptions(text: str | None, clouds: Clouds) -> Corruptions:
             f"Unknown --corruptions {text!r}. Give all, a list from {', '.join(CORRUPTIONS)}, "
             "or the path of ModelNet40-C."
         )
-    if clouds.is_train is None:
+    if clouds.split is None:
         raise BenchError(
             f"{clouds.name} has no split of its own, so the shapes in {text} may be trained on. "
             "Give it its split, or use --corruptions all."

@@ -4,9 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pyg_setpool.bench.kinds.kind import Folds
 from pyg_setpool.bench.results.store import Row
-from pyg_setpool.bench.results.tables import labels
+from pyg_setpool.bench.results.tables import Folds, labels
 
 SCORES = ("accuracy", "nll", "ece")
 

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from pyg_setpool.bench.kinds.clouds.studies import SCORES, Model, gather, having
-from pyg_setpool.bench.kinds.kind import Folds
 from pyg_setpool.bench.results.metrics import METRICS
 from pyg_setpool.bench.results.store import Row
-from pyg_setpool.bench.results.tables import Table, spread
+from pyg_setpool.bench.results.tables import Folds, Table, spread
 
 _HEADINGS = [METRICS[key].heading for key in SCORES]
 

@@ -1,48 +1,85 @@
-"""Amortised clustering as a `Problem`."""
+"""Amortised clustering, of generated mixtures or of images."""
 
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
 
-from pyg_setpool.bench.cli.options import Options
 from pyg_setpool.bench.errors import BenchError
-from pyg_setpool.bench.kinds.clustering.choices import (
-    BACKBONES,
-    image_problems,
-    is_mixtures,
-    mixture_problems,
-)
+from pyg_setpool.bench.kinds.clustering.choices import NETWORKS, classes, is_mixtures, mixtures
+from pyg_setpool.bench.kinds.clustering.fold import ClusteringFold
+from pyg_setpool.bench.kinds.clustering.sources import TASKS, Origin
 from pyg_setpool.bench.kinds.clustering.tables import study_tables
-from pyg_setpool.bench.kinds.kind import Folds, Kind
 from pyg_setpool.bench.kinds.problem import Problem
-from pyg_setpool.bench.results.store import Row
-from pyg_setpool.bench.results.tables import Table
+from pyg_setpool.bench.models.slot_dropout import SAMPLES
+from pyg_setpool.bench.results.protocols import PROTOCOLS
 from pyg_setpool.bench.settings import Settings
+from pyg_setpool.data.dataset import Source, Split
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+POINTS, STEPS = 128, 100
 
 
-class ClusteringKind(Kind):
-    name = "clustering"
-    backbones = BACKBONES
+class ClusteringProblem(Problem):
+    """Each seed has one fold."""
+
+    backbones = ("mlp", *NETWORKS)
     uses = ("points", "test_points", "steps", "samples", "image_size")
+    tables = staticmethod(study_tables)
 
-    def claims(self, source: Any, options: Options) -> bool:
-        return options.task == self.name or is_mixtures(source)
-
-    def problems(
-        self, source: Any, options: Options, grid: list[Settings], say: Callable[[str], None]
-    ) -> list[Problem]:
-        if options.task not in (None, self.name):
-            raise BenchError(f"mixtures is for clustering, not {options.task}. Leave out --task.")
-        if is_mixtures(source):
-            return mixture_problems(source, grid)
-        return image_problems(source, options, grid, say)
-
-    def tables(self, title: str, rows: list[Row], folds: Folds) -> Iterable[Table]:
-        return study_tables(title, rows, folds)
-
-    def figures(self, title: str, rows: list[Row], folds: Folds) -> Iterable[tuple[str, "Figure"]]:
+    @staticmethod
+    def figures(*group: Any) -> Iterable[tuple[str, Any]]:
         from pyg_setpool.bench.kinds.clustering.figures import study_figures
 
-        return study_figures(title, rows, folds)
+        return study_figures(*group)
+
+    @classmethod
+    def claims(cls, source: Source) -> bool:
+        return source.task == "clustering" or is_mixtures(source)
+
+    @classmethod
+    def default_backbone(cls, source: Source) -> str:
+        return "mlp" if is_mixtures(source) else NETWORKS[0]
+
+    @classmethod
+    def load(cls, source: Source, grid: list[Settings], device: str) -> list["ClusteringProblem"]:
+        if source.task not in (None, "clustering"):
+            raise BenchError(f"mixtures is for clustering, not {source.task}. Leave out --task.")
+        pairs = mixtures(source, grid) if is_mixtures(source) else classes(source, grid, device)
+        return [cls(origin, settings) for origin, settings in pairs]
+
+    def __init__(self, origin: Origin, settings: Settings) -> None:
+        self.origin = origin
+        self.points, self.steps = settings.points or POINTS, settings.steps or STEPS
+        self.settings = replace(
+            settings,
+            folds=1,
+            points=self.points,
+            steps=self.steps,
+            samples=settings.samples or SAMPLES,
+        )
+
+    def facts(self) -> dict[str, Any]:
+        return {
+            "kind": "clustering",
+            "dataset": self.origin.name,
+            "task": "clustering",
+            "metric": self.origin.metric,
+            "split": self.origin.split,
+            "num_components": self.origin.components,
+            **self.origin.facts,
+        }
+
+    def splits(self, seed: int) -> list[Split]:
+        validate = PROTOCOLS[self.settings.protocol].validate
+        return [self.origin.hold_out(seed, validate, self.steps * self.settings.batch_size)]
+
+    def fold(self, split: Split, device: str) -> ClusteringFold:
+        return ClusteringFold(self.origin, self.settings, split, device)
+
+    def cost(self) -> int:
+        return self.steps * self.settings.batch_size * self.points
+
+    def summary(self) -> list[str]:
+        return [
+            f"{self.origin.name}: {self.origin.headline}",
+            f"An epoch has {self.steps} batches of new sets. The test has {TASKS['test']} sets.",
+        ]

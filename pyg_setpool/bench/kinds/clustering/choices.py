@@ -1,23 +1,27 @@
-"""From `--dataset` and `--backbone` to problems."""
+"""From `--dataset` and `--backbone` to the origin of each row's tasks."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from pyg_setpool.bench.cli.options import Options
 from pyg_setpool.bench.errors import BenchError
-from pyg_setpool.bench.kinds.clustering.problem import ClusteringProblem
-from pyg_setpool.bench.kinds.clustering.sources import COMPONENTS, Classes, Mixtures, project
+from pyg_setpool.bench.kinds.clustering.sources import (
+    COMPONENTS,
+    Classes,
+    Mixtures,
+    Origin,
+    project,
+)
 from pyg_setpool.bench.kinds.images import backbones
-from pyg_setpool.bench.kinds.kind import locate
-from pyg_setpool.bench.kinds.problem import Problem, digest
+from pyg_setpool.bench.kinds.labelled import holds
 from pyg_setpool.bench.results.protocols import PROTOCOLS
-from pyg_setpool.bench.run.ranks import choose_devices
+from pyg_setpool.bench.results.text import digest
 from pyg_setpool.bench.settings import Settings, check_name
 from pyg_setpool.bench.specs import Spec, expand, parse
+from pyg_setpool.data.dataset import Source
 from pyg_setpool.data.images import (
     Images,
     frozen_features,
@@ -26,57 +30,50 @@ from pyg_setpool.data.images import (
     weights_digest,
 )
 
-_NETWORKS = ("resnet50", "resnet18")
-BACKBONES = ("mlp", *_NETWORKS)
+NETWORKS = ("resnet50", "resnet18")
 IMAGE_SIZE, FEATURES = 224, 512
 
 
-def is_mixtures(source: Any) -> bool:
-    return isinstance(source, str) and bool(re.fullmatch(r"mixtures\s*(\(.*\))?", source))
+def is_mixtures(source: Source) -> bool:
+    name = source.dataset
+    return isinstance(name, str) and bool(re.fullmatch(r"mixtures\s*(\(.*\))?", name))
 
 
-def mixture_problems(source: str, grid: list[Settings]) -> list[Problem]:
-    for settings in grid:
-        check_name("backbone", settings.backbone, ["mlp"])
-        if settings.image_size:
-            raise BenchError("--image-size is for images, not for mixtures. Leave it out.")
-    sources = [Mixtures(_components(spec) or COMPONENTS) for spec in expand(source)]
-    return [ClusteringProblem(one, settings) for one in sources for settings in grid]
+def mixtures(source: Source, grid: list[Settings]) -> Iterator[tuple[Origin, Settings]]:
+    for spec in expand(source.dataset):
+        for settings in grid:
+            check_name("backbone", settings.backbone, ["mlp"])
+            if settings.image_size:
+                raise BenchError("--image-size is for images, not for mixtures. Leave it out.")
+            yield Mixtures(_components(spec) or COMPONENTS), settings
 
 
-def image_problems(
-    source: Any, options: Options, grid: list[Settings], say: Callable[[str], None]
-) -> list[Problem]:
-    if not (path := locate(source, options.root)) or not holds_images(path):
+def classes(source: Source, grid: list[Settings], device: str) -> Iterator[tuple[Origin, Settings]]:
+    if not holds(source, holds_images):
         raise BenchError(
-            f"--task clustering found no images in {path or source!s:.200}. "
+            f"--task clustering found no images in {source.locate() or source.dataset!s:.200}. "
             "Pass a folder or zip of class folders as --dataset, or mixtures."
         )
-    images, size = read_images(path), grid[0].image_size or IMAGE_SIZE
-    if options.backbone is None:
-        grid = [replace(settings, backbone=_NETWORKS[0]) for settings in grid]
+    images, size = read_images(source), grid[0].image_size or IMAGE_SIZE
     specs = {settings.backbone: parse(settings.backbone) for settings in grid}
     validate, components = PROTOCOLS[grid[0].protocol].validate, {}
     for text, spec in specs.items():  # before any features are computed
-        check_name("backbone", spec.name, _NETWORKS)
+        check_name("backbone", spec.name, NETWORKS)
         components[text] = _fitting(_components(spec), images, validate)
 
-    sources, cache = {}, options.root / "cache"
+    origins = {}
+    how: Any = {"cache": source.cache, "device": device, "notify": source.notify}
     for text, spec in specs.items():
-        network, device = backbones.pretrained(spec.name), choose_devices(options.device, 1)[0]
-        features = frozen_features(
-            images, network, size=size, pooled=True, cache=cache, device=device, notify=say
+        network = backbones.pretrained(spec.name)
+        features = project(
+            frozen_features(images, network, size=size, pooled=True, **how), FEATURES
         )
         # Likelihoods of other features cannot be compared, so they count as other data.
         data_hash = digest([images.digest(), weights_digest(network), size, components[text]])
-        features = project(features, FEATURES)
-        sources[text] = Classes(images.name, data_hash, features, images.y, components[text])
-    return [
-        ClusteringProblem(
-            sources[one.backbone], replace(one, backbone=specs[one.backbone].name, image_size=size)
-        )
-        for one in grid
-    ]
+        origins[text] = Classes(images.name, data_hash, features, images.y, components[text])
+    for one in grid:
+        name = specs[one.backbone].name
+        yield origins[one.backbone], replace(one, backbone=name, image_size=size)
 
 
 def _components(spec: Spec) -> int | None:

@@ -11,11 +11,10 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Ellipse
 
 from pyg_setpool.bench.kinds.clustering.tables import TRUTHS, collect
-from pyg_setpool.bench.kinds.kind import Folds
 from pyg_setpool.bench.results.metrics import METRICS
 from pyg_setpool.bench.results.store import Row
 from pyg_setpool.bench.results.style import finish, line_style
-from pyg_setpool.bench.results.tables import labels
+from pyg_setpool.bench.results.tables import Folds, labels
 from pyg_setpool.bench.results.text import printable
 
 _PAGE = 6  # rows in one picture of ellipses

@@ -11,10 +11,12 @@ from torch import Generator, Tensor
 from pyg_setpool.bench.kinds.clustering.chunks import arrivals
 from pyg_setpool.bench.kinds.clustering.model import Clusterer
 from pyg_setpool.bench.kinds.clustering.scores import score_tasks
-from pyg_setpool.bench.kinds.clustering.sources import TASKS, Source
-from pyg_setpool.bench.kinds.problem import Scores, Split
+from pyg_setpool.bench.kinds.clustering.sources import TASKS, Origin
+from pyg_setpool.bench.kinds.problem import Fold
 from pyg_setpool.bench.models.slot_dropout import drops_slots
+from pyg_setpool.bench.results.metrics import Scores
 from pyg_setpool.bench.settings import Settings
+from pyg_setpool.data.dataset import Split
 from pyg_setpool.data.mixtures import STREAMS, Mixture, Tasks
 
 PARTITIONS, CHUNK_SIZES = 100, (2, 4, 8, 16, 32, 64)  # appendix C
@@ -25,15 +27,15 @@ _DRAWN = 200  # points of the example that are stored
 Predictor = Callable[[Tasks], Mixture]
 
 
-class ClusteringFold:
-    def __init__(self, source: Source, settings: Settings, split: Split, device: str) -> None:
-        self.source, self.settings, self.device = source, settings, device
+class ClusteringFold(Fold):
+    def __init__(self, origin: Origin, settings: Settings, split: Split, device: str) -> None:
+        self.origin, self.settings, self.device = origin, settings, device
         self.points, self.steps = cast(int, settings.points), cast(int, settings.steps)
-        self.units = source.units(split.train)
-        self.samplers = {k: source.sampler(ids) for k, ids in split.parts().items() if len(ids)}
+        self.units = origin.units(split.train)
+        self.samplers = {k: origin.sampler(ids) for k, ids in split.parts().items() if len(ids)}
 
     def model(self) -> Clusterer:
-        return Clusterer(self.settings, self.units, self.source.components).to(self.device)
+        return Clusterer(self.settings, self.units, self.origin.components).to(self.device)
 
     def losses(self, model: Any, rng: np.random.Generator) -> Iterator[Tensor]:
         generator = _seeded(int(rng.integers(2**63)))
@@ -62,7 +64,7 @@ class ClusteringFold:
             "variance": self._variances(model),
             "dropout": self._dropouts(model) if drops_slots(model.pool) else {},
         }
-        return study | ({"example": self._example(model)} if self.source.width == 2 else {})
+        return study | ({"example": self._example(model)} if self.origin.width == 2 else {})
 
     def _dropouts(self, model: Any) -> dict[str, Scores]:
         """At other rates than that of training."""
@@ -118,7 +120,7 @@ class ClusteringFold:
             block = self._block(part, first, size)
             for start in range(0, len(block.x), step):
                 tasks = self._take(block, slice(start, start + step))
-                scores.append(score_tasks(predict(tasks), tasks, self.source.metric))
+                scores.append(score_tasks(predict(tasks), tasks, self.origin.metric))
         return {name: torch.cat([batch[name] for batch in scores]) for name in scores[0]}
 
     def _block(self, part: str, first: int, size: int) -> Tasks:

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from pyg_setpool.bench.kinds.problem import Split, digest
+from pyg_setpool.bench.results.text import digest
+from pyg_setpool.data.dataset import Split
 from pyg_setpool.data.mixtures import Mixture, Tasks, sample_tasks, sample_weights
 
 COMPONENTS = 4
@@ -101,7 +102,7 @@ class Classes:
         return sample
 
 
-Source = Mixtures | Classes
+Origin = Mixtures | Classes
 
 
 def project(features: np.ndarray, width: int) -> np.ndarray:

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from pyg_setpool.bench.kinds.kind import Folds
 from pyg_setpool.bench.results.metrics import METRICS
 from pyg_setpool.bench.results.store import Row
-from pyg_setpool.bench.results.tables import Table, labels, spread
+from pyg_setpool.bench.results.tables import Folds, Table, labels, spread
 from pyg_setpool.data.mixtures import STREAMS
 
 TRUTHS = {"generated": "the true mixtures", "classes": "the classes' own Gaussians"}

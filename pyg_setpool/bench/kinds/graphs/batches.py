@@ -1,36 +1,14 @@
 """Mini-batches cut from a dataset's flat arrays, with no loop over graphs."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from scipy.sparse import identity
-from torch import Tensor
 
+from pyg_setpool.bench.models.backbones import Batch
 from pyg_setpool.data.graphs.dataset import Graphs, gather_ranges
 from pyg_setpool.data.graphs.features import Features
-
-
-class Batch(NamedTuple):
-    """B graphs with n nodes, and their adjacency with self-loops, A + I, in CSR form."""
-
-    x: Tensor  # [n, features]
-    y: Tensor  # [B]
-    graph: Tensor  # [n], each node's graph
-    rowptr: Tensor  # [n + 1]
-    col: Tensor  # [entries]
-    norm: Tensor  # [entries], GCN's weights: 1 / sqrt(degree of row x degree of column)
-    bonds: Tensor | None  # [edges, 3], in the order of `edge_index`
-    filled: Tensor | None  # [B], whether a graph has nodes; None if all do
-    columns: Tensor | None = None  # the features that x holds, if it leaves out some that are 0
-
-    def rows(self) -> Tensor:
-        return torch.repeat_interleave(self.rowptr.diff(), output_size=len(self.col))
-
-    def edge_index(self) -> Tensor:
-        """As PyG has it: sources above targets, without self-loops."""
-        edges = torch.stack([self.col, self.rows()])
-        return edges[:, edges[0] != edges[1]]
 
 
 class Batcher:

@@ -7,10 +7,10 @@ from torch import Tensor, nn
 
 from pyg_setpool.bench.kinds.graphs.batches import Batcher
 from pyg_setpool.bench.kinds.labelled import LabelledFold
-from pyg_setpool.bench.kinds.problem import Scores, Split
 from pyg_setpool.bench.models.network import Network
-from pyg_setpool.bench.models.tasks import TASKS
+from pyg_setpool.bench.results.metrics import Scores
 from pyg_setpool.bench.settings import Settings
+from pyg_setpool.data.dataset import Split
 from pyg_setpool.data.graphs import ogb
 from pyg_setpool.data.graphs.dataset import Graphs
 from pyg_setpool.data.graphs.features import Features
@@ -24,8 +24,7 @@ class GraphFold(LabelledFold):
     def __init__(
         self, graphs: Graphs, features: Features, settings: Settings, split: Split, device: str
     ) -> None:
-        task = TASKS[graphs.task](graphs.y[split.train], graphs.classes)
-        super().__init__(graphs.names, graphs.y, task, settings, split, device)
+        super().__init__(graphs, settings, split, device)
         self.graphs = graphs
         if settings.standardize:
             features = features.standardized(graphs.nodes(split.train))

@@ -1,57 +1,89 @@
-"""Images as a `Problem`."""
+"""Images, as sets of patches or of a network's feature vectors."""
 
 import functools
-from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
-from pyg_setpool.bench.cli.options import Options
 from pyg_setpool.bench.errors import BenchError
-from pyg_setpool.bench.kinds.images.backbones import BACKBONES, pretrained
+from pyg_setpool.bench.kinds.images.backbones import BACKBONES, choose_backbone, pretrained
+from pyg_setpool.bench.kinds.images.fold import ImageFold, choose_augmentations
 from pyg_setpool.bench.kinds.images.inputs import Maps
-from pyg_setpool.bench.kinds.images.problem import ImageProblem
-from pyg_setpool.bench.kinds.kind import Kind, locate
-from pyg_setpool.bench.kinds.problem import Problem
-from pyg_setpool.bench.run.ranks import choose_devices
+from pyg_setpool.bench.kinds.labelled import LabelledProblem, holds
 from pyg_setpool.bench.settings import Settings
-from pyg_setpool.data.graphs.read import BUILT_IN
-from pyg_setpool.data.images import frozen_features, holds_images, read_images
+from pyg_setpool.data.dataset import Source, Split
+from pyg_setpool.data.graphs import BUILT_IN
+from pyg_setpool.data.images import (
+    Images,
+    frozen_features,
+    holds_images,
+    read_images,
+    weights_digest,
+)
 
 
-class ImageKind(Kind):
-    name = "images"
+class ImageProblem(LabelledProblem):
+    kind = "images"
     backbones = BACKBONES
     uses = ("augment", "image_size")
+    data: Images
 
-    def claims(self, source: Any, options: Options) -> bool:
-        if isinstance(source, str) and source.lower() in BUILT_IN:
-            return False
-        path = locate(source, options.root)
-        return path is not None and holds_images(path)
+    @classmethod
+    def claims(cls, source: Source) -> bool:
+        built_in = isinstance(source.dataset, str) and source.dataset.lower() in BUILT_IN
+        return not built_in and holds(source, holds_images)
 
-    def problems(
-        self, source: Any, options: Options, grid: list[Settings], say: Callable[[str], None]
-    ) -> list[Problem]:
-        path = locate(source, options.root)
-        assert path
-        images = read_images(path)
-        if options.task not in (None, "classification"):
-            raise BenchError(
-                f"The task of {images.name} is classification. Leave out --task {options.task}."
-            )
-        problems = [ImageProblem(images, settings) for settings in grid]
+    @classmethod
+    def load(cls, source: Source, grid: list[Settings], device: str) -> list["ImageProblem"]:
+        images = read_images(source)
+        problems = [cls(images, settings, source) for settings in grid]
         problems[0].splits(0)  # its mistakes are told before the slow part
 
         @functools.cache
         def maps(name: str, size: int) -> Maps:
-            cache, device = options.root / "cache", choose_devices(options.device, 1)[0]
-            net = pretrained(name)
-            return Maps(
-                frozen_features(images, net, size=size, cache=cache, device=device, notify=say)
-            )
+            how: Any = {"cache": source.cache, "device": device, "notify": source.notify}
+            return Maps(frozen_features(images, pretrained(name), size=size, **how))
 
         frozen = [problem for problem in problems if problem.backbone.weights == "frozen"]
         for problem in frozen:
             problem.maps = maps(problem.backbone.spec.name, problem.size)
         if not frozen:  # or else every image has been decoded
             images.check()
-        return list(problems)
+        return problems
+
+    def __init__(self, images: Images, settings: Settings, source: Source) -> None:
+        self.backbone = choose_backbone(settings.backbone)
+        self.maps: Maps | None = None  # a frozen backbone needs them before its first fold
+        patch = self.backbone.patch
+        self.size = settings.image_size or (256 if patch else 224)
+        if patch and self.size % patch:
+            raise BenchError(
+                f"Patches of {patch} pixels do not tile an image of {self.size}. "
+                f"Set --image-size to a multiple of {patch}."
+            )
+        default = "none" if self.backbone.weights == "frozen" else "flip,cutout"
+        augment = choose_augmentations(default if settings.augment is None else settings.augment)
+        settings = replace(
+            settings,
+            backbone=str(self.backbone.spec),
+            image_size=self.size,
+            augment=",".join(augment) or "none",
+        )
+        super().__init__(images, settings, source)
+
+    def facts(self) -> dict[str, Any]:
+        facts = super().facts()
+        if self.backbone.weights != "scratch":
+            facts["weights_hash"] = weights_digest(pretrained(self.backbone.spec.name))[:16]
+        return facts
+
+    def fold(self, split: Split, device: str) -> ImageFold:
+        return ImageFold(self.data, self.maps, self.settings, split, device)
+
+    def cost(self) -> int:
+        """Roughly, in the time of a patch."""
+        stored = self.maps and self.settings.augment == "none"
+        return len(self.data) * self.size**2 // (256 if self.backbone.patch or stored else 8) + 1
+
+    def describe(self) -> tuple[str, str, list[str]]:
+        settings, pixels = self.settings, f"{self.size} x {self.size} pixels"
+        return "", f"For {settings.backbone}: {pixels}, augmentation {settings.augment}", []

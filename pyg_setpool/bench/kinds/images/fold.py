@@ -5,17 +5,15 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.kinds.images.backbones import choose_backbone, pretrained
 from pyg_setpool.bench.kinds.images.inputs import Maps, Pixels
 from pyg_setpool.bench.kinds.images.model import Network
-from pyg_setpool.bench.kinds.labelled import LabelledFold
-from pyg_setpool.bench.kinds.problem import Split
-from pyg_setpool.bench.models.tasks import Classification
+from pyg_setpool.bench.kinds.labelled import LabelledFold, torch_generator
 from pyg_setpool.bench.settings import Settings, check_name
+from pyg_setpool.data.dataset import Split
 from pyg_setpool.data.images import Images, cutout, flip, random_crop
 
 # In the order in which they apply.
@@ -47,10 +45,7 @@ class ImageFold(LabelledFold):
     ) -> None:
         assert settings.augment
         assert settings.image_size
-        task = Classification(images.y[split.train], images.classes)
-        super().__init__(
-            [str(file) for file in images.files], images.y, task, settings, split, device
-        )
+        super().__init__(images, settings, split, device)
         self.backbone = choose_backbone(settings.backbone)
         self.augmentations = choose_augmentations(settings.augment)
         self.pixels = Pixels(images, settings.image_size)
@@ -68,7 +63,7 @@ class ImageFold(LabelledFold):
     def forward(self, model: nn.Module, ids: np.ndarray, rng: np.random.Generator | None) -> Tensor:
         if rng is None or not self.augmentations:
             return model(self.plain.batch(ids, self.device))
-        generator = torch.Generator().manual_seed(int(rng.integers(2**63)))
+        generator = torch_generator(rng)
         changes = [partial(AUGMENTATIONS[name], generator=generator) for name in self.augmentations]
         batch = self.pixels.batch(ids, self.device, changes)
         return model(batch if self.frozen is None else self.frozen(batch))

@@ -164,7 +164,9 @@ def test_modelnet_c(run, arrays, tmp_path):
 
 
 def test_a_cut_cloud_keeps_its_share_of_added_points():
-    clouds = Clouds("dots", np.zeros((500, 360, 3), np.float32), np.zeros(500), ("a",), None, ())
+    clouds = Clouds(
+        name="dots", points=np.zeros((500, 360, 3), np.float32), y=np.zeros(500), classes=("a",)
+    )
     tests = Corruptions(names=("background",)).tests(clouds, np.arange(500), 40)
     shares = [points.any(2).float().mean().item() for _, _, points, _ in tests]
     assert shares == pytest.approx([1 / 46, 1 / 41, 1 / 37, 1 / 31, 1 / 21], rel=0.15)

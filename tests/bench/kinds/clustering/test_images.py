@@ -4,7 +4,7 @@ import torch
 
 from pyg_setpool.bench import compare
 from pyg_setpool.bench.errors import BenchError
-from pyg_setpool.bench.kinds.clustering.problem import ClusteringProblem
+from pyg_setpool.bench.kinds.clustering import ClusteringProblem
 from pyg_setpool.bench.kinds.clustering.sources import Classes, project
 from pyg_setpool.bench.kinds.images import backbones
 from pyg_setpool.bench.run.training import Trainer

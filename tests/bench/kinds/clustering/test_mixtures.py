@@ -5,7 +5,7 @@ from scipy import stats
 
 from pyg_setpool.bench import compare, report
 from pyg_setpool.bench.errors import BenchError
-from pyg_setpool.bench.kinds.clustering.problem import ClusteringProblem
+from pyg_setpool.bench.kinds.clustering import ClusteringProblem
 from pyg_setpool.bench.kinds.clustering.sources import TASKS, Mixtures
 from pyg_setpool.bench.models.pools import POOLS
 from pyg_setpool.bench.run.training import Trainer

@@ -10,10 +10,9 @@ from sklearn import metrics
 from torch_geometric.data import Data
 
 from pyg_setpool.bench.errors import BenchError
-from pyg_setpool.bench.kinds.graphs.problem import GraphProblem
 from pyg_setpool.bench.settings import Settings
 from pyg_setpool.data.graphs import ogb
-from tests.bench.helpers import need_ogb, read_csv, stored_folds, write_splits
+from tests.bench.helpers import graph_problem, need_ogb, read_csv, stored_folds, write_splits
 from tests.data.samples import paths, real_data, real_zip, write_tu
 
 
@@ -41,7 +40,7 @@ def test_saved_weights_and_predictions_give_the_reported_score(run, graphs, tmp_
     assert (len(epochs), row["scores"]) == (30, plain["scores"])
     assert min(row["chosen_epochs"]) < 5
 
-    problem, nll = GraphProblem(graphs, Settings(**row["settings"])), []
+    problem, nll = graph_problem(graphs, Settings(**row["settings"])), []
     for fold, split in enumerate(problem.splits(0)):
         lines = predictions(out, fold, "test")
         assert [line["graph"] for line in predictions(out, fold)] == list(graphs.names)

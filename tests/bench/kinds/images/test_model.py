@@ -7,9 +7,10 @@ import torch
 from torch.nn import functional as F
 
 from pyg_setpool.bench.cli.options import gather
-from pyg_setpool.bench.kinds.images import ImageKind, inputs
+from pyg_setpool.bench.kinds.images import ImageProblem, inputs
 from pyg_setpool.bench.kinds.images.backbones import pretrained
 from pyg_setpool.bench.kinds.images.model import Patches, fourier_codes
+from pyg_setpool.data.dataset import Source
 from pyg_setpool.data.images import read_images
 
 
@@ -17,7 +18,8 @@ from pyg_setpool.data.images import read_images
 def make(folder, tmp_path):
     def make(**given):
         given = {"root": tmp_path, "device": "cpu", "pool": "mean", "folds": 2} | given
-        (problem,) = ImageKind().problems(folder, *gather(None, given), print)
+        (source,), grid, *_ = gather(None, given | {"dataset": folder})
+        (problem,) = ImageProblem.load(source, grid, "cpu")
         return problem, problem.fold(problem.splits(0)[0], "cpu")
 
     return make
@@ -80,7 +82,7 @@ def test_where_weights_start_and_which_are_trained(make, hub):
 
 def test_a_frozen_network_sees_augmented_images_in_training_only(make, hub, folder):
     problem, fold = make(backbone="resnet18(weights=frozen)", image_size=64, augment="flip")
-    ids, images = np.arange(24), read_images(folder).batch(range(24), 64)
+    ids, images = np.arange(24), read_images(Source(folder)).batch(range(24), 64)
     with torch.no_grad():
         plain, mirrored = map(pretrained("resnet18").eval(), (images, images.flip(3)))
     torch.testing.assert_close(fold.forward(lambda maps: maps, ids, None), plain)
@@ -97,7 +99,7 @@ def test_a_frozen_network_sees_augmented_images_in_training_only(make, hub, fold
 @pytest.mark.parametrize("augment", ["crop", "flip", "vflip", "cutout", "none"])
 def test_each_augmentation_changes_training_batches_only(make, folder, augment):
     fold, ids = make(backbone="patches(size=4)", image_size=16, augment=augment)[1], np.arange(24)
-    images, rng = read_images(folder).batch(ids, 16), np.random.default_rng(0)
+    images, rng = read_images(Source(folder)).batch(ids, 16), np.random.default_rng(0)
     first, second, tested = (fold.forward(lambda x: x, ids, draw) for draw in (rng, rng, None))
     assert torch.equal(first, images) == torch.equal(first, second) == (augment == "none")
     assert torch.equal(tested, images)
@@ -106,7 +108,7 @@ def test_each_augmentation_changes_training_batches_only(make, folder, augment):
 
 def test_images_beyond_the_memory_limit_are_decoded_again(folder, monkeypatch):
     monkeypatch.setattr(inputs, "KEPT_BYTES", 5 * 3 * 8 * 8)
-    images = read_images(folder)
+    images = read_images(Source(folder))
     pixels = inputs.Pixels(images, 8)
     for ids in [3, 1, 2], [9, 2, 8, 7, 0], [7, 3, 9, 20]:
         assert torch.equal(pixels.batch(np.array(ids), "cpu"), images.batch(ids, 8))

@@ -1,4 +1,4 @@
-"""A whole comparison: check everything, train the folds that are not stored, and sum up."""
+"""The commands as Python functions."""
 
 import os
 from contextlib import closing
@@ -9,12 +9,14 @@ import torch
 from pyg_setpool.bench.cli.display import Display
 from pyg_setpool.bench.cli.options import gather
 from pyg_setpool.bench.errors import BenchError
-from pyg_setpool.bench.kinds import all_tables
-from pyg_setpool.bench.kinds.problem import digest
+from pyg_setpool.bench.kinds import KINDS
+from pyg_setpool.bench.results.report import write_report
 from pyg_setpool.bench.results.rows import summarize
 from pyg_setpool.bench.results.store import Record, Row, Store, fold_name
+from pyg_setpool.bench.results.tables import all_tables
+from pyg_setpool.bench.results.text import digest
 from pyg_setpool.bench.run.board import Board
-from pyg_setpool.bench.run.jobs import Job, Output
+from pyg_setpool.bench.run.jobs import Job
 from pyg_setpool.bench.run.planning import plan
 from pyg_setpool.bench.run.ranks import Ranks, check_backend, choose_devices
 from pyg_setpool.bench.run.workers import run_jobs
@@ -41,14 +43,32 @@ def compare(
     return run(config, options, Display(stderr=True, quiet=quiet))
 
 
+def report(
+    *results: str | os.PathLike[str],
+    out: str | os.PathLike[str] | None = None,
+    plots: bool = True,
+) -> list[Row]:
+    """Writes what ``pyg-setpool report`` writes, and returns the rows.
+
+    Args:
+        *results: What was given as ``out`` to one or more runs, finished or not.
+        out: The folder for ``results.md``, ``results.csv``, ``results.tex`` and the plots.
+            The default is ``report`` inside the first of ``results``.
+        plots: Draw learning curves and score against time. This needs matplotlib.
+    """
+    return write_report(results, out, plots, KINDS)[0]
+
+
 def run(config: Any, given: dict[str, Any], display: Display) -> list[Row]:
-    options, grid = gather(config, given)
+    """Checks everything, trains the folds that are not stored, and sums up."""
+    comparison = gather(config, given, display.say)
+    options = comparison.options
     devices, ranks = choose_devices(options.device, options.jobs), Ranks()
     backend = check_backend(options.backend, devices[0])
     threads = options.threads or max(1, torch.get_num_threads() // options.jobs)
     display.console.quiet |= ranks.rank > 0
     store = Store(options.out) if options.out else None
-    jobs = plan(options, grid, Output(store, options.save, options.tensorboard), display)
+    jobs = plan(comparison, devices[0], display.summary)
     if store:
         store.check_writable()
     if len(set(ranks.exchange("plan", digest([job.planned for job in jobs.values()])))) > 1:
@@ -71,7 +91,7 @@ def run(config: Any, given: dict[str, Any], display: Display) -> list[Row]:
         for name in records.keys() - local.keys() - fresh.keys():  # perhaps from another machine
             store.add(records[name])
         store.add_rows(rows)
-    display.results(all_tables(rows, ordered), options.out)
+    display.results(all_tables(rows, ordered, KINDS), options.out)
     return rows
 
 

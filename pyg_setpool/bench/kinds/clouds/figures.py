@@ -9,10 +9,10 @@ from matplotlib.figure import Figure
 
 from pyg_setpool.bench.kinds.clouds.shapes import unpack
 from pyg_setpool.bench.kinds.clouds.studies import SCORES, Model, gather, having
-from pyg_setpool.bench.kinds.kind import Folds
 from pyg_setpool.bench.results.metrics import METRICS
 from pyg_setpool.bench.results.store import Row
 from pyg_setpool.bench.results.style import add_title, finish, line_style
+from pyg_setpool.bench.results.tables import Folds
 from pyg_setpool.bench.results.text import file_name, printable
 
 
