@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 from torch_geometric import Index
 
+from pyg_setpool import _compat
+
 _INTEGERS: tuple[torch.dtype, ...] = (torch.int64, torch.int32, torch.int16, torch.int8)
 _INTEGERS += (torch.uint64, torch.uint32, torch.uint16, torch.uint8)
-_MPS_ASSERTS = torch._C._dispatch_has_kernel_for_dispatch_key("aten::_assert_async.msg", "MPS")
 
 
 @dataclass(frozen=True, eq=False)  # torch 2.10 cannot compile the properties of a NamedTuple
@@ -153,9 +154,9 @@ def is_plain(tensor: Tensor) -> bool:
     return (
         not torch.compiler.is_compiling()
         and type(tensor) in (Tensor, torch.nn.Parameter)
-        and torch._C._has_storage(tensor)
-        and not torch._C._are_functorch_transforms_active()
-        and torch._C._len_torch_dispatch_stack() == 0
+        and _compat.has_storage(tensor)
+        and not _compat.transforms_active()
+        and _compat.count_dispatch_modes() == 0
     )
 
 
@@ -174,11 +175,11 @@ def require(condition: Any, expected: str, details: Callable[[], str]) -> None:
     if (
         isinstance(condition, Tensor)
         and not values_are_readable(condition)
-        and (_MPS_ASSERTS or not condition.is_mps)
+        and (_compat.MPS_ASSERTS or not condition.is_mps)
     ):
-        if not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active():
+        if not torch.compiler.is_compiling() and _compat.transforms_active():
             condition = torch.func.debug_unwrap(condition).all()  # vmap has one for each item
-        torch._assert_async(condition, expected)
+        _compat.assert_async(condition, expected)
     elif not condition:
         raise ValueError(f"{expected}. {details()}")
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.parameter import UninitializedParameter, is_lazy
 
+from pyg_setpool import _compat
 from pyg_setpool._checks import check_count
 
 _FIRST_INPUT = threading.RLock()  # an operator may hold another
@@ -18,7 +19,7 @@ _FIRST_INPUT = threading.RLock()  # an operator may hold another
 @contextmanager
 def meeting_first_input() -> Iterator[None]:
     """One thread at a time may create parameters, and they can be trained."""
-    if torch._C._are_functorch_transforms_active():
+    if _compat.transforms_active():
         raise RuntimeError(
             "A torch.func transform cannot create parameters. Call this operator once outside "
             "of it, or pass its width"
@@ -77,13 +78,13 @@ class LazyWidth(torch.nn.Module):
                 f"state of a stream. Pass the width, or call it once on a few elements first"
             )
 
-    @torch._disable_dynamo
+    @_compat.not_compiled
     def _take_width(self, channels: int) -> None:
         with meeting_first_input():
             if (waiting := self._waiting) is None:  # another thread was quicker
                 return
             twin = copy.copy(self)  # if the width does not suit, nothing has changed
-            for name in "_parameters", "_buffers", "_modules":
+            for name in _compat.registries(self):
                 vars(twin)[name] = dict(vars(self)[name])
             twin._build_for(channels, **waiting.options)
             for path in waiting.parameters:
@@ -93,7 +94,7 @@ class LazyWidth(torch.nn.Module):
             for path in waiting.buffers:
                 _put(twin, path, twin.get_buffer(path).to(self.get_buffer(path)))
             for name, child in twin.named_children():
-                if child is not self._modules[name]:
+                if child is not getattr(self, name):
                     child.train(self.training)
             vars(self).update(vars(twin))
             self._waiting = None  # last: other threads watch it

@@ -2,6 +2,8 @@
 
 import torch
 
+from pyg_setpool import _compat
+
 
 def reset(module: torch.nn.Module) -> None:
     """PyG's ``reset``, but also for torch's attention, which keeps its method private."""
@@ -10,5 +12,4 @@ def reset(module: torch.nn.Module) -> None:
         return
     for child in module.children():
         reset(child)
-    if callable(private := getattr(module, "_reset_parameters", None)):
-        private()
+    _compat.reset_attention(module)

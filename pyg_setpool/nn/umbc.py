@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 from torch_geometric.nn.aggr import Aggregation
 
+from pyg_setpool import _compat
 from pyg_setpool._checks import check_choice, check_count, check_heads, check_hidden
 from pyg_setpool.nn.mab import optional_norm
 from pyg_setpool.nn.reset import reset
@@ -188,7 +189,7 @@ class UMBCAggregation(StreamingAggregation):
             return slots
         luck = torch.rand(slots.size(1), device="cpu")  # the count decides a shape
         kept = ((luck >= self.slot_dropout) | (luck == luck.max())).nonzero()[:, 0]
-        torch._check(kept.size(0) > 0)
+        _compat.assume(kept.size(0) > 0)
         return slots.index_select(1, send(kept, slots))
 
     def _encode_slots(self, slots: Tensor) -> Tensor:

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
-from torch.autograd import forward_ad
 
+from pyg_setpool import _compat
 from pyg_setpool.ops.precision import takes_tf32
 from pyg_setpool.ops.trial import find_fault
 
@@ -131,9 +131,9 @@ def _refusal(kernel: str, reason: str) -> RuntimeError:
 
 
 def _transform(kernel: str) -> str:
-    if torch._C._are_functorch_transforms_active():
+    if _compat.transforms_active():
         return "torch.func transforms cannot see into its kernels"
-    if kernel == "triton" and forward_ad._current_level >= 0:
+    if kernel == "triton" and _compat.in_forward_mode():
         return "its kernels have no forward-mode derivative"
     return ""
 

@@ -1,20 +1,12 @@
 """Lets a fast backward pass hand over to plain torch when its result must be differentiable."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch import Tensor
 
-
-def _autograd_dispatch() -> AbstractContextManager:
-    """Switches autograd back on inside a custom operator, which runs below it."""
-    keys = torch._C.DispatchKey
-    excluded = torch._C._dispatch_tls_local_exclude_set()
-    for key in keys.AutogradFunctionality, keys.AutogradOther, keys.ADInplaceOrView:
-        excluded = excluded.remove(key)
-    return torch._C._ForceDispatchKeyGuard(torch._C._dispatch_tls_local_include_set(), excluded)
+from pyg_setpool import _compat
 
 
 def pull_back(
@@ -25,7 +17,7 @@ def pull_back(
     ``torch.func.vjp`` does the same, but not under checkpointing or other saved-tensor hooks.
     """
     create_graph = torch.is_grad_enabled()
-    with torch.enable_grad(), _autograd_dispatch():
+    with torch.enable_grad(), _compat.autograd_dispatch():
         # Fresh nodes, so that an input that was computed from another counts only once.
         nodes = [x.view_as(x) if x.requires_grad else x.detach().requires_grad_() for x in inputs]
         return torch.autograd.grad(function(*nodes), nodes, grads, create_graph=create_graph)

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
 
+from pyg_setpool import _compat
 from pyg_setpool.segments import is_plain
 
 Function = Callable[..., Any]
@@ -61,7 +61,7 @@ def define(
     def call(*arguments: Any) -> Any:
         if not is_plain(arguments[0]):
             return operator(*arguments)
-        recorded = torch.is_grad_enabled() or forward_ad._current_level >= 0
+        recorded = torch.is_grad_enabled() or _compat.in_forward_mode()
         return (eager if recorded else launch)(*arguments)
 
     return call

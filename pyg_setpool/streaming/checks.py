@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.utils.weak import WeakIdKeyDictionary
 
+from pyg_setpool import _compat
 from pyg_setpool.segments import require, values_are_readable
 
 # Conditions that the host could not read, as during graph capture. See ``nan_unless``.
@@ -22,7 +23,7 @@ FITTED = WeakIdKeyDictionary()
 
 def stamps_of(tensors: Iterable[Tensor]) -> Stamps:
     """Changes with most writes, but not with those of fused optimisers or through ``.data``."""
-    return [(-1 if t.is_inference() else t._version, t.data_ptr()) for t in tensors]
+    return [(-1 if t.is_inference() else _compat.version(t), t.data_ptr()) for t in tensors]
 
 
 def can_be_read(tensor: Tensor) -> bool:
@@ -31,7 +32,7 @@ def can_be_read(tensor: Tensor) -> bool:
         not torch.compiler.is_compiling()
         and type(tensor) is Tensor
         and not tensor.is_meta
-        and not torch._C._are_functorch_transforms_active()
+        and not _compat.transforms_active()
         and get_proxy_mode() is None
         and not _is_capturing(tensor)
     )

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from torch import Tensor
-from torch.utils.data._utils.collate import collate, default_collate_fn_map
+
+from pyg_setpool import _compat
 
 
 class _Pair(NamedTuple):
@@ -100,8 +101,8 @@ def _collate(rows: list[Any], *, collate_fn_map: Any = None) -> Chunk:
                     f"{len(rows)} lack it. Give it to all; None stands for index 0 and weight 1"
                 )
         else:
-            stacked[name] = collate(values, collate_fn_map=collate_fn_map)
+            stacked[name] = _compat.collate(values, collate_fn_map=collate_fn_map)
     return rows[0]._replace(**stacked)
 
 
-default_collate_fn_map[Chunk] = _collate
+_compat.COLLATORS[Chunk] = _collate

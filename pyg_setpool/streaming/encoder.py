@@ -6,9 +6,9 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 from torch.nn import Module
-from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parallel import DistributedDataParallel
 
+from pyg_setpool import _compat
 from pyg_setpool.ops.precision import widen
 from pyg_setpool.streaming.randomness import Tape
 
@@ -27,7 +27,9 @@ def check_modules(encoder: Module) -> None:
                 f"Expected a plain module, but {name} is a DistributedDataParallel. Wrap the "
                 f"model that calls pool_chunks instead"
             )
-        if isinstance(module, _BatchNorm) and (module.training or module.running_mean is None):
+        if isinstance(module, _compat.BATCH_NORMS) and (
+            module.training or module.running_mean is None
+        ):
             raise ValueError(
                 f"Expected an encoder that maps each element by itself, but {name} is a batch norm "
                 f"that uses the statistics of its chunk. Use torch.nn.LayerNorm, or call eval() on "
@@ -106,7 +108,7 @@ def in_modes(modes: dict[Module, bool]) -> Iterator[None]:
 
 
 def _versions(encoder: Module) -> dict[str, int]:
-    return {name: b._version for name, b in encoder.named_buffers() if not b.is_inference()}
+    return {name: _compat.version(b) for name, b in encoder.named_buffers() if not b.is_inference()}
 
 
 def differ(a: Tensor, b: Tensor, tolerance: float) -> bool:

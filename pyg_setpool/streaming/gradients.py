@@ -12,6 +12,7 @@ from torch.func import functional_call
 from torch.nn import Module
 from torch_geometric.nn.aggr import Aggregation
 
+from pyg_setpool import _compat
 from pyg_setpool.streaming.chunked.reductions import as_reduction
 from pyg_setpool.streaming.chunked.sources import Place, as_source, inputs_among
 from pyg_setpool.streaming.encoder import check_modules
@@ -21,7 +22,7 @@ from pyg_setpool.streaming.ranks import merge_across_ranks, raising_together
 from pyg_setpool.streaming.state import BaseState, S
 
 
-@torch._disable_dynamo  # torch.compiler.disable, which would hide the types from checkers
+@_compat.not_compiled
 def pool_chunks(
     pool: Aggregation,
     chunks: Iterable[Any],
@@ -174,7 +175,7 @@ class _Replay(torch.autograd.Function):
         lent = {name: parameters[i] for name, i in ctx.names.items()}
         arguments = ctx.state.emptied(), grads, parameters
         totals, of_chunks = functional_call(ctx.passes, lent, arguments, tie_weights=False)
-        if not torch._C._autograd._get_current_graph_task_keep_graph():
+        if not _compat.keeps_graph():
             del ctx.passes, ctx.state  # or a loss that is kept would keep its chunks
         if all(total is None for total in totals):  # no elements: zeros, as for one-shot pooling
             totals = [torch.zeros_like(parameter) for parameter in parameters]

@@ -10,11 +10,12 @@ import torch.distributed as dist
 from torch import Tensor
 from torch_geometric.nn.aggr import Aggregation
 
+from pyg_setpool import _compat
 from pyg_setpool.streaming.pool import StreamingPool, check_streams
 from pyg_setpool.streaming.state import S, SketchState, State
 
 
-@torch._disable_dynamo
+@_compat.not_compiled
 def merge_across_ranks(pool: Aggregation, state: S, group: "dist.ProcessGroup | None" = None) -> S:
     """The state of all ranks' elements, on every rank of ``group``; by default, of all ranks.
 

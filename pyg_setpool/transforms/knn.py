@@ -5,6 +5,7 @@ from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 from torch_geometric.utils import to_undirected
 
+from pyg_setpool import _compat
 from pyg_setpool._checks import check_choice, check_count
 from pyg_setpool.ops.precision import widen
 from pyg_setpool.segments import Segments, parse_sets
@@ -13,7 +14,7 @@ from pyg_setpool.transforms.neighbours import FEW_AXES, search_blocks, search_tr
 FLOWS = ("source_to_target", "target_to_source")
 
 
-@torch._disable_dynamo
+@_compat.not_compiled
 def knn_graph(
     pos: Tensor,
     k: int,

@@ -81,6 +81,26 @@ def test_a_read_only_install_caches_in_the_users_folder(monkeypatch, tmp_path):
             assert jit.kernel(namespace["double"])(4) == 8
 
 
+@pytest.mark.parametrize("kept", [0, 0.5])
+@pytest.mark.parametrize("ending", ["nbi", "nbc"])
+def test_a_truncated_cache_is_compiled_again_and_replaced(monkeypatch, tmp_path, ending, kept):
+    monkeypatch.setattr(caching.config, "CACHE_DIR", str(tmp_path / "cache"))
+    source = tmp_path / "code.py"
+    source.write_text("def double(value):\n    return 2 * value\n")
+
+    def hits():
+        namespace = {"__name__": __name__}
+        exec(compile(source.read_text(), str(source), "exec"), namespace)
+        kernel = jit.kernel(namespace["double"])
+        assert kernel(21) == 42
+        return len(kernel.stats.cache_hits)
+
+    assert (hits(), hits()) == (0, 1)
+    (file,) = tmp_path.rglob(f"*.{ending}")
+    file.write_bytes(file.read_bytes()[: int(kept * file.stat().st_size)])
+    assert (hits(), hits()) == (0, 1)
+
+
 @pytest.mark.slow
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="compiles for older x86 processors")
 @pytest.mark.parametrize(("cpu", "features"), [("haswell", "+avx,+avx2,+fma"), ("x86-64", "")])

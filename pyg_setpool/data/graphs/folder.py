@@ -13,8 +13,9 @@ from pyg_setpool.data.graphs import formats as graph_files
 from pyg_setpool.data.graphs.dataset import Graphs
 from pyg_setpool.data.graphs.nodes import Located, flatten
 from pyg_setpool.data.io.files import Files
+from pyg_setpool.data.tabular.columns import Columns
 from pyg_setpool.data.tabular.labels import choose_target, read_labels
-from pyg_setpool.data.tabular.sheet import Sheet
+from pyg_setpool.data.tabular.table import Table
 
 _SHEETS = (".csv", ".tsv")
 SUFFIXES = (*graph_files.SUFFIXES, *_SHEETS)
@@ -38,7 +39,9 @@ def read_folder(
     names = tuple(sources)
     columns = sheet.by_graph(names, "label")
     chosen = choose_target(list(columns), target, sheet.path)
-    cells = np.array([[sheet.parse(cell) for cell in columns[key]] for key in chosen], object).T
+    cells = np.array(
+        [[sheet.table.parse(cell) for cell in columns[key]] for key in chosen], object
+    ).T
     labels = read_labels(cells, task, sheet.error)
     notify(f"{name}: labels from {', '.join(map(repr, chosen))} in {sheet.path}")
     return Graphs(
@@ -51,7 +54,7 @@ def read_folder(
     )
 
 
-def _labels_file(files: Files) -> Sheet:
+def _labels_file(files: Files) -> Columns:
     sheets = sorted(files.having(*_SHEETS))
     found = [name for name in sheets if name.stem.lower() == "labels"] or sheets
     if not found:
@@ -64,7 +67,7 @@ def _labels_file(files: Files) -> Sheet:
             f"{files.path} has several CSV files: {', '.join(map(str, found[:10]))}. "
             "Call the one with the labels labels.csv, and no other."
         )
-    return Sheet(files.locate(found[0]), files.read(found[0]))
+    return Columns(Table(files.locate(found[0]), files.read(found[0])))
 
 
 def _sources(files: Files) -> dict[str, Located]:

@@ -5,14 +5,16 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable
+from itertools import product
 from typing import Any
-from xml.parsers import expat
 
 import networkx as nx
+from defusedxml import DefusedXmlException, ElementTree
 
 from pyg_setpool.data.errors import DataError, quote
 from pyg_setpool.data.graphs.nodes import Located
 from pyg_setpool.data.io.text import decode, parse_json
+from pyg_setpool.data.tabular.cells import Invalid, parse
 
 # What networkx lets through from a file that is not as it expects.
 _FAULTS = (nx.NetworkXError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
@@ -53,93 +55,63 @@ def _locate(place: str, text: str, pattern: str, skip: int = 0) -> str:
     return f"{place}, line {text.count(chr(10), 0, matches[0].start()) + 1}" if matches else place
 
 
-def _stray_edge(place: str, node: object) -> DataError:
-    return DataError(
-        f"{place}: an edge leads to node {quote(node)}, which this graph lacks. "
-        "Add the node, or remove the edge."
-    )
+def _check_ids(place: str, text: str, suffix: str, nodes: list[Any], ends: list[Any]) -> None:
+    """networkx would merge two nodes of one id, and add the node that an edge leads to."""
+    counts = Counter(nodes)
+    for node in (node for node, count in counts.items() if count > 1):
+        here = _locate(place, text, _NODE_ID[suffix].replace("{}", re.escape(str(node))), skip=1)
+        raise DataError(f"{here}: node {quote(node)} appears twice. Give each node its own id.")
+    for node in (end for end in ends if end not in counts):
+        pattern = rf"""\b(source|target)["\s:=']+{re.escape(str(node))}["'\s,\]}}]"""
+        raise DataError(
+            f"{_locate(place, text, pattern)}: an edge leads to node {quote(node)}, which this "
+            "graph lacks. Add the node, or remove the edge."
+        )
 
 
-def _repeated_node(place: str, node: object) -> DataError:
-    return DataError(f"{place}: node {quote(node)} appears twice. Give each node its own id.")
+class _Reader(nx.GraphMLReader):
+    """Leaves the meaning of each value to `cells.parse`, so that none stops the reading."""
+
+    def construct_types(self) -> None:
+        super().construct_types()
+        for name, kind in self.python_type.items():
+            self.python_type[name] = str if kind is str else _typed
+
+
+def _typed(text: str) -> float | Invalid:
+    return Invalid(text) if isinstance(cell := parse(text), str) else cell
 
 
 def _graphml(place: str, text: str) -> nx.Graph:
     body = text.lstrip()  # nothing may precede the XML declaration
-    _check_xml(place, body, text.count("\n", 0, len(text) - len(body)))
-    # networkx adds the namespace only to a root without attributes.
-    body = re.sub(
-        r"<graphml\b(?![^>]*\bxmlns\s*=)",
-        f'<graphml xmlns="{nx.GraphMLReader.NS_GRAPHML}"',
-        body,
-        count=1,
-    )
+    try:
+        root = ElementTree.fromstring(body)
+    except DefusedXmlException as error:
+        here = _locate(place, text, "<!DOCTYPE")
+        raise DataError(f"{here}: XML entities are refused. Remove the DOCTYPE.") from error
+    except ElementTree.ParseError as error:
+        line = error.position[0] + text.count("\n", 0, len(text) - len(body))
+        cause = f"not valid XML ({str(error).partition(':')[0]}). Correct it, or export it again."
+        raise DataError(f"{place}, line {line}: {cause}") from error
+    for element in root.iter():  # the namespace may be left out
+        element.tag = (
+            element.tag if "}" in element.tag else f"{{{_Reader.NS_GRAPHML}}}{element.tag}"
+        )
+    graphs = root.findall(".//{*}graph")
+    if len(graphs) > 1:
+        here = _locate(place, text, r"<graph\b", skip=1)
+        raise DataError(f"{here}: a second graph begins. Give each graph its own file.")
+    ends = [edge.get(end) for edge in root.findall(".//{*}edge") for end in ("source", "target")]
+    _check_ids(place, text, ".graphml", [n.get("id") for n in root.findall(".//{*}node")], ends)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about ports, and keys without a type
-        graph = nx.parse_graphml(body)
-    graph.graph.pop("edge_default", None)
-    for name, value in graph.graph.pop("node_default", {}).items():
-        for attributes in graph.nodes.values():
-            attributes.setdefault(name, value)
+        reader = _Reader()
+        graph = reader.make_graph(graphs[0], *reader.find_graphml_keys(root))
+    records = {"node": graph.nodes.values(), "edge": [edge[2] for edge in graph.edges(data=True)]}
+    for part, attributes in records.items():
+        for record, default in product(attributes, graph.graph[f"{part}_default"].items()):
+            record.setdefault(*default)
     return graph
-
-
-def _check_xml(place: str, body: str, skipped: int) -> None:
-    """Refuse entities, before anything can expand them, and what networkx would pass over."""
-    parser = expat.ParserCreate()
-    nodes: set[str | None] = set()
-    ends: dict[str | None, str] = {}
-    types: dict[str | None, str | None] = {}
-    tags: Counter[str] = Counter()
-    value: list[str] = []
-    kind = None
-
-    def here() -> str:
-        return f"{place}, line {parser.CurrentLineNumber + skipped}"
-
-    def doctype(name: str, system: str | None, public: str | None, has_subset: int) -> None:
-        if has_subset:
-            raise DataError(f"{here()}: XML entities are refused. Remove the DOCTYPE.")
-
-    def start(tag: str, attributes: dict[str, str]) -> None:
-        nonlocal kind
-        tags[tag] += 1
-        value.clear()
-        kind = types.get(attributes.get("key")) if tag == "data" else None
-        if tag == "graph" and tags[tag] > 1:
-            raise DataError(f"{here()}: a second graph begins. Give each graph its own file.")
-        if tag == "key":
-            types[attributes.get("id")] = attributes.get("attr.type")
-        if tag == "node":
-            if attributes.get("id") in nodes:
-                raise _repeated_node(here(), attributes.get("id"))
-            nodes.add(attributes.get("id"))
-        if tag == "edge":
-            for end in (attributes.get("source"), attributes.get("target")):
-                if end not in nodes:
-                    ends.setdefault(end, here())
-
-    def end(tag: str) -> None:
-        convert = {"int": int, "long": int, "float": float, "double": float}.get(kind or "")
-        if tag == "data" and convert and value:
-            try:
-                convert("".join(value))
-            except ValueError:
-                cell = quote("".join(value))
-                raise DataError(f"{here()}: {cell} is not a valid {kind}. Correct it.") from None
-
-    parser.StartDoctypeDeclHandler, parser.CharacterDataHandler = doctype, value.append
-    parser.StartElementHandler, parser.EndElementHandler = start, end
-    try:
-        parser.Parse(body, True)
-    except expat.ExpatError as error:
-        raise DataError(
-            f"{place}, line {error.lineno + skipped}: not valid XML "
-            f"({expat.ErrorString(error.code)}). Correct it, or export it again."
-        ) from error
-    for node, where in ends.items():
-        if node not in nodes:
-            raise _stray_edge(where, node)
 
 
 def _gml(place: str, text: str) -> nx.Graph:
@@ -150,11 +122,9 @@ def _gml(place: str, text: str) -> nx.Graph:
         return nx.parse_gml(lenient, label=None)
     except nx.NetworkXError as error:
         if match := re.search(r"undefined (source|target) '?([^']*)", str(error)):
-            pattern = rf'\b{match[1]}\s+"?{re.escape(match[2])}["\s\]]'
-            raise _stray_edge(_locate(place, text, pattern), match[2]) from error
+            _check_ids(place, text, ".gml", [], [match[2]])
         if match := re.search(r"node id '?([^']*)'? is duplicated", str(error)):
-            pattern = _NODE_ID[".gml"].replace("{}", re.escape(match[1]))
-            raise _repeated_node(_locate(place, text, pattern, skip=1), match[1]) from error
+            _check_ids(place, text, ".gml", [match[1]] * 2, [])
         raise
 
 
@@ -165,15 +135,9 @@ def _json(place: str, text: str) -> nx.Graph | None:
     if "links" not in data and "edges" not in data:
         raise DataError(f"{place} has no 'links' or 'edges'. Save it with networkx.node_link_data.")
     edges = data.get("links") or data.get("edges") or []
-    ids = Counter(_hashable(node.get("id", n)) for n, node in enumerate(data["nodes"]))
-    for node, count in ids.items():
-        if count > 1:
-            pattern = _NODE_ID[".json"].replace("{}", re.escape(str(node)))
-            raise _repeated_node(_locate(place, text, pattern, skip=1), node)
-    for node in (_hashable(edge[end]) for edge in edges for end in ("source", "target")):
-        if node not in ids:
-            pattern = rf'"(source|target)"\s*:\s*"?{re.escape(str(node))}["\s,}}]'
-            raise _stray_edge(_locate(place, text, pattern), node)
+    ids = [_hashable(node.get("id", n)) for n, node in enumerate(data["nodes"])]
+    ends = [_hashable(edge[end]) for edge in edges for end in ("source", "target")]
+    _check_ids(place, text, ".json", ids, ends)
     keyword = "edges" if "edges" in inspect.signature(nx.node_link_graph).parameters else "link"
     return nx.node_link_graph({"nodes": data["nodes"], "e": edges}, **{keyword: "e"})
 

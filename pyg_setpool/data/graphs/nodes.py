@@ -10,7 +10,7 @@ import numpy as np
 
 from pyg_setpool.data.errors import DataError, quote, quote_all
 from pyg_setpool.data.graphs.dataset import sizes_to_ptr, undirected_adjacency
-from pyg_setpool.data.tabular.cells import FLOAT32_MAX, categories, is_text, parse, spell
+from pyg_setpool.data.tabular.cells import FLOAT32_MAX, Invalid, categories, is_text, parse, spell
 from pyg_setpool.data.tabular.labels import Blame
 
 _NAMES = {"id", "name"}
@@ -90,6 +90,8 @@ def _column(key: Hashable, values: list[Any], blame: Blame) -> tuple[str, np.nda
     for row, value in enumerate(values):
         if value is None:
             raise blame(row, f"lacks {quote(key)}. Give it to every node, or to none.")
+        if isinstance(value, Invalid):
+            raise blame(row, f"has {quote(value)} in {quote(key)}, not a number. Correct it.")
     cells = stack([as_cells(value) for value in values], key, blame)
 
     def require(ok: np.ndarray, remedy: str) -> None:

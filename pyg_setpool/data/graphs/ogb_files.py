@@ -17,7 +17,7 @@ from pyg_setpool.data.graphs.ogb import import_ogb
 from pyg_setpool.data.io.files import Files
 from pyg_setpool.data.tabular.folds import check_fold
 from pyg_setpool.data.tabular.labels import read_labels
-from pyg_setpool.data.tabular.table import Table
+from pyg_setpool.data.tabular.matrix import Matrix
 
 SUFFIXES = (".gz", ".csv")
 NAME = re.compile(r"ogbg[-_]mol[a-z0-9]+", re.IGNORECASE)
@@ -48,27 +48,27 @@ def read_molecules(path: Path, name: str | None = None) -> Graphs:
         raise DataError(f"{path} holds {held}. Pass a folder or zip that has one raw/edge.csv.gz.")
     record = describe(name) if name else _identify(path, folders[0])
 
-    def table(stem: str, gaps: bool = False) -> Table:
+    def table(stem: str, gaps: bool = False) -> Matrix:
         packed, plain = folders[0] / f"{stem}.csv.gz", folders[0] / f"{stem}.csv"
         if packed in files.names:
-            return Table(files.locate(packed), files.gunzip(packed), gaps)
+            return Matrix(files.locate(packed), files.gunzip(packed), gaps)
         if plain in files.names:  # some browsers and archivers unpack all the way down
-            return Table(files.locate(plain), files.read(plain), gaps)
+            return Matrix(files.locate(plain), files.read(plain), gaps)
         raise DataError(f"{files.locate(packed)} is missing. Restore it from OGB's archive.")
 
     node_list, edge_list = table("raw/num-node-list"), table("raw/num-edge-list")
-    if len(node_list) == 0:
+    if not node_list.first:
         raise DataError(f"{node_list.path} is empty. Restore it from OGB's archive.")
     sizes, edge_counts = _codes(node_list, [2**31])[:, 0], _codes(edge_list, [2**31])[:, 0]
-    edge_list.check_rows(len(sizes), "graph", node_list)
+    edge_list.check_rows(len(edge_counts), len(sizes), "graph", node_list)
 
     features = import_ogb("utils.features")
     atoms = _codes(rows := table("raw/node-feat"), features.get_atom_feature_dims())
-    rows.check_rows(sizes.sum(), "node", node_list)
+    rows.check_rows(len(atoms), sizes.sum(), "node", node_list)
     bonds = _codes(rows := table("raw/edge-feat"), features.get_bond_feature_dims())
-    rows.check_rows(edge_counts.sum(), "edge", edge_list)
-    edges = (rows := table("raw/edge")).integers(columns=2)
-    rows.check_rows(edge_counts.sum(), "edge", edge_list)
+    rows.check_rows(len(bonds), edge_counts.sum(), "edge", edge_list)
+    edges = (rows := table("raw/edge")).numbers(2, whole=True)
+    rows.check_rows(len(edges), edge_counts.sum(), "edge", edge_list)
     rows.require(
         (edges >= 0) & (edges < sizes.repeat(edge_counts)[:, None]),
         "node {} is outside the edge's graph. Number each graph's nodes from 0.",
@@ -78,8 +78,9 @@ def read_molecules(path: Path, name: str | None = None) -> Graphs:
 
     tasks = int(record["num tasks"])
     labels = table("raw/graph-label", gaps=tasks > 1)
-    labels.check_rows(len(sizes), "graph", node_list)
-    if (cells := labels.parsed()).shape[1] != tasks:
+    cells = labels.parsed() if labels.first else np.empty((0, tasks))
+    labels.check_rows(len(cells), len(sizes), "graph", node_list)
+    if cells.shape[1] != tasks:
         raise labels.error(
             0,
             f"found {cells.shape[1]} label(s), but {record['name']} has {tasks}. "
@@ -125,8 +126,8 @@ def _identify(path: Path, folder: PurePosixPath) -> dict[str, str]:
     )
 
 
-def _codes(table: Table, counts: list[int]) -> np.ndarray:
+def _codes(table: Matrix, counts: list[int]) -> np.ndarray:
     """Integers [rows, columns], each from 0 to its column's count less one."""
-    codes = table.integers(columns=len(counts))
+    codes = table.numbers(len(counts), whole=True).astype(np.int64)
     table.require((codes >= 0) & (codes < counts), "{} is out of range. Correct it.")
     return codes

@@ -8,7 +8,7 @@ from pyg_setpool.data.errors import DataError
 from pyg_setpool.data.graphs.dataset import Graphs, sizes_to_ptr, undirected_adjacency
 from pyg_setpool.data.io.files import Files
 from pyg_setpool.data.tabular.labels import read_labels
-from pyg_setpool.data.tabular.table import Table
+from pyg_setpool.data.tabular.matrix import Matrix
 
 _INDICATOR = "_graph_indicator.txt"
 _REQUIRED = {
@@ -26,38 +26,39 @@ def read_tu(path: Path, task: str | None = None) -> Graphs:
     """Read the dataset in a folder or zip. Edge labels and edge attributes are ignored."""
     name, tables = _open(Files(path, (".txt",), depth=3), task)
     indicator, labels = tables["graph_indicator"], tables["graph_labels"]
-    graph = indicator.integers(columns=1)  # [N, 1], from 1
+    graph = indicator.numbers(1, whole=True)  # [N, 1], from 1
     indicator.require(graph >= 1, "graph {} does not exist. Number the graphs from 1.")
-    labels = labels.with_gaps(graph.max())
+    labels.allow_gaps(graph.max())
     if labels.path.lower().endswith("_graph_attributes.txt"):
         task = task or "regression"
     targets = read_labels(labels.parsed(spelled=task == "classification"), task, labels.error)
+    count = len(targets["y"])
     indicator.require(
-        graph <= len(labels),
-        f"graph {{}} has no label: {labels.path} has {len(labels)} rows. Give it one row a graph.",
+        graph <= count,
+        f"graph {{}} has no label: {labels.path} has {count} rows. Give it one row a graph.",
     )
     graph = graph[:, 0] - 1
-    labels.check_rows(graph.max() + 1, "graph", indicator)
+    labels.check_rows(count, graph.max() + 1, "graph", indicator)
 
     edges = _edges(tables["A"], graph)
     order = graph.argsort(kind="stable")  # the files may interleave the graphs' nodes
     attributes = node_labels = None
     if (table := tables.get("node_attributes")) is not None:
-        attributes = table.numbers().astype(np.float32)
-        table.check_rows(len(graph), "node", indicator)
+        attributes = table.numbers()
+        table.check_rows(len(attributes), len(graph), "node", indicator)
         attributes = attributes[order]
     if (table := tables.get("node_labels")) is not None:
         codes = [np.unique(column, return_inverse=True)[1] for column in table.labels().T]
-        table.check_rows(len(graph), "node", indicator)
+        table.check_rows(len(codes[0]), len(graph), "node", indicator)
         node_labels = np.stack(codes, axis=1)[order]
 
     return Graphs(
         name=name,
         ptr=sizes_to_ptr(np.bincount(graph)),
-        adjacency=undirected_adjacency(order.argsort()[edges], len(graph)),
+        adjacency=undirected_adjacency(order.argsort().astype(edges.dtype)[edges], len(graph)),
         attributes=attributes,
         node_labels=node_labels,
-        names=tuple(map(str, range(1, len(labels) + 1))),
+        names=tuple(map(str, range(1, count + 1))),
         **targets,
     )
 
@@ -70,7 +71,7 @@ def _indicators(files: Files) -> list[PurePosixPath]:
     return [name for name in found if len(name.parts) == min(len(other.parts) for other in found)]
 
 
-def _open(files: Files, task: str | None) -> tuple[str, dict[str, Table]]:
+def _open(files: Files, task: str | None) -> tuple[str, dict[str, Matrix]]:
     found = _indicators(files)
     if not found:
         raise DataError(
@@ -92,8 +93,8 @@ def _open(files: Files, task: str | None) -> tuple[str, dict[str, Table]]:
     for part in (*_REQUIRED, "node_attributes", "node_labels"):
         expected = f"{name}_{part}.txt"
         if file := siblings.get(expected.lower()):
-            tables[part] = table = Table(files.locate(file), files.read(file))
-            if len(table) == 0 and part != "A":
+            tables[part] = table = Matrix(files.locate(file), files.read(file))
+            if not table.first and part != "A":
                 raise DataError(f"{table.path} is empty. Fill it in, or restore it from a copy.")
         elif part in _REQUIRED:
             place = files.locate(folder / expected)
@@ -101,8 +102,9 @@ def _open(files: Files, task: str | None) -> tuple[str, dict[str, Table]]:
     return name, tables
 
 
-def _edges(table: Table, graph: np.ndarray) -> np.ndarray:
-    edges = table.integers(columns=2) - 1
+def _edges(table: Matrix, graph: np.ndarray) -> np.ndarray:
+    edges = table.numbers(2, whole=True)
+    edges -= 1
     table.require(
         (edges >= 0) & (edges < len(graph)),
         f"node {{}} does not exist. Number the nodes from 1 to {len(graph)}, "

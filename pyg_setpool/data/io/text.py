@@ -1,23 +1,27 @@
 """From bytes to text, and from text to JSON."""
 
-import codecs
 import json
 import unicodedata
 from typing import Any
+
+import charset_normalizer
 
 from pyg_setpool.data.errors import DataError
 
 
 def decode(content: bytes) -> str:
-    """Text with plain line ends."""
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = content.decode("utf-16", errors="replace")
-    else:
-        try:
-            text = content.decode("utf-8-sig")
-        except UnicodeDecodeError:  # Windows' code page; distinct labels stay distinct
-            text = content.decode("cp1252", errors="backslashreplace")
-    return normalize(text).replace("\r\n", "\n").replace("\r", "\n")
+    """Text with plain line ends, from UTF-8, UTF-16 or Windows' Western code page."""
+    # The first encoding that fits is taken. Judged by its looks, a short text in UTF-8 is misread.
+    text = charset_normalizer.from_bytes(
+        content,
+        cp_isolation=["utf_8", "utf_16", "cp1252", "latin_1"],
+        preemptive_behaviour=False,
+        steps=1,
+        chunk_size=1,
+        threshold=100,
+        language_threshold=2,
+    ).best()
+    return normalize(str(text)).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def parse_json(place: str, text: str) -> Any:

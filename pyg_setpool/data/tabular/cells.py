@@ -19,8 +19,14 @@ class _Written(float):
     text: str
 
 
+class Invalid(str):
+    """Text where a file's format promises a number."""
+
+
 def parse(value: Any, decimal_comma: bool = False) -> float | str:
     """A number, NaN for a missing value, or else text."""
+    if isinstance(value, Invalid):
+        return value
     if isinstance(value, numbers.Real | np.bool_):
         return float(max(min(value, 1e300), -1e300) if isinstance(value, int) else value)
     text = " ".join(str(value).split())

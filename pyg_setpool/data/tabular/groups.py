@@ -11,8 +11,9 @@ from pyg_setpool.data.dataset import Labelled
 from pyg_setpool.data.errors import DataError, quote, quote_all
 from pyg_setpool.data.io.files import read_file
 from pyg_setpool.data.tabular.cells import MISSING, find_name, parse
+from pyg_setpool.data.tabular.columns import Columns
 from pyg_setpool.data.tabular.labels import GROUP
-from pyg_setpool.data.tabular.sheet import Sheet
+from pyg_setpool.data.tabular.table import Table
 
 
 def read_groups(source: str | os.PathLike[str] | Iterable[Any], data: Labelled) -> np.ndarray:
@@ -31,7 +32,7 @@ def read_groups(source: str | os.PathLike[str] | Iterable[Any], data: Labelled) 
                 f"{source} is neither a file nor a column of {data.name}. "
                 f"Pass a file with one group a line{columns if data.columns else ''}."
             )
-        sheet = Sheet(path, read_file(Path(path)))
+        sheet = Columns(Table(path, read_file(Path(path))))
         place, values = path, _from_sheet(sheet, data)
     elif isinstance(source, Mapping | Set) or not isinstance(source, Iterable):
         raise DataError(  # a dict's keys would put each graph in a group of its own
@@ -58,7 +59,7 @@ def read_groups(source: str | os.PathLike[str] | Iterable[Any], data: Labelled) 
     return np.array([codes[value] for value in values], dtype=np.int64)
 
 
-def _from_sheet(sheet: Sheet, data: Labelled) -> list[str]:
+def _from_sheet(sheet: Columns, data: Labelled) -> list[str]:
     if len(sheet.rows[0]) > 1:
         columns = sheet.by_graph(data.names, "group")
         named = [name for name in columns if name.lower() == "group"] or list(columns)

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.autograd import forward_ad
 
+from pyg_setpool import _compat
 from pyg_setpool.ops.backend import reference_is_requested
 from pyg_setpool.ops.gradients import pull_back
 from pyg_setpool.ops.native.buffers import empty_like
@@ -26,7 +26,7 @@ def gated_tanh(x: Tensor, v: Tensor, b: Tensor, u: Tensor, c: Tensor) -> Tensor:
         all(values_are_readable(tensor) for tensor in (x, v, b, u, c))
         and x.dtype in (torch.float32, torch.float64)
         and not (reference_is_requested() or autocast_is_on(x))
-        and forward_ad._current_level < 0
+        and not _compat.in_forward_mode()
     )
     return (_InBlocks.apply if in_blocks else _reference)(x, v, b, u, c)
 

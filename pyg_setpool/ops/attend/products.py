@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pyg_setpool import _compat
 from pyg_setpool.ops.attend.cpu import launch
 from pyg_setpool.ops.attend.tiles import Tiles
 from pyg_setpool.ops.gradients import save_inputs
@@ -33,7 +34,7 @@ def set_products(x: Tensor, matrices: Tensor, tiles: Tiles) -> Tensor:
 def _records() -> bool:
     """Whether plain autograd is recording. torch.func and compilers see through the products."""
     return torch.is_grad_enabled() and not (
-        torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
+        torch.compiler.is_compiling() or _compat.transforms_active()
     )
 
 

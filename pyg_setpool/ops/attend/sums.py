@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pyg_setpool import _compat
+
 
 class Activation(NamedTuple):
     log_weight: Callable[[Tensor], Tensor]  # from logits [N, heads, slots]
@@ -44,7 +46,7 @@ class Sums(NamedTuple):
         top, bound = finite_peak(peak), 0.8 * math.log(torch.finfo(peak.dtype).max)
         a, b = ((finite_peak(p) - top).clamp_max_(bound).exp_() for p in (self.peak, other.peak))
         # Under vmap, the other part alone may be a batch.
-        add = Tensor.addcmul if torch._C._are_functorch_transforms_active() else Tensor.addcmul_
+        add = Tensor.addcmul if _compat.transforms_active() else Tensor.addcmul_
         total = add(self.total * a[..., None], other.total, b[..., None])
         return Sums(total, add(self.norm * a, other.norm, b), peak)
 

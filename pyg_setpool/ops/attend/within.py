@@ -15,8 +15,8 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch._subclasses import FakeTensor
 
+from pyg_setpool import _compat
 from pyg_setpool.ops.backend import READS_SIZES
 from pyg_setpool.ops.gradients import pull_back, save_inputs
 from pyg_setpool.ops.precision import widen, without_autocast
@@ -29,7 +29,7 @@ _MOST_SPARE_PAIRS = 2**22  # of a query and a key, in the sets that round up a b
 
 def attend_within(qkv: Tensor, segments: Segments) -> Tensor:
     """``qkv`` ``[N, 3, heads, D]``, grouped by set, gives ``[N, heads, D]``."""
-    if torch.compiler.is_compiling() or isinstance(qkv, FakeTensor) or qkv.is_meta:
+    if torch.compiler.is_compiling() or _compat.is_fake(qkv) or qkv.is_meta:
         return torch.ops.pyg_setpool.attend_within(qkv, segments.ptr)
     return _in_batches(qkv, segments.ptr)
 
@@ -60,7 +60,7 @@ def _in_batches(qkv: Tensor, ptr: Tensor) -> Tensor:
         q, k, v = batch.unflatten(0, mask.shape).permute(2, 0, 3, 1, 4)  # [sets, heads, length, D]
         keep = None if mask.all() else send(mask[:, None, None], qkv)
         out = F.scaled_dot_product_attention(q, k, v, keep)
-        if out.requires_grad and not torch._C._are_functorch_transforms_active():
+        if out.requires_grad and not _compat.transforms_active():
             out = _SecondDerivatives.apply(out, q, k, v, keep)
         outs.append(out.transpose(1, 2).flatten(0, 1))
     return torch.cat(outs).index_select(0, send(back, qkv))

@@ -8,6 +8,8 @@ from typing import Any
 
 import numba
 
+from pyg_setpool import _compat
+
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
@@ -33,7 +35,7 @@ def kernel(function: Callable[..., Any]) -> Any:
     function.__qualname__ += f"_{hashlib.sha256(sources).hexdigest()[:12]}"
     try:
         # Numba tries NUMBA_CACHE_DIR, the install folder and the user's cache folder in turn.
-        return numba.njit(cache=True, **_OPTIONS)(function)
+        return _compat.mending_cache(numba.njit(cache=True, **_OPTIONS)(function))
     except RuntimeError:
         warnings.warn(
             "pyg_setpool found no writable folder for its compiled kernels, so every process "

@@ -8,10 +8,12 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, codegen, config
+from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+from pyg_setpool import _compat
+
+_FEATURES = _compat.cpu_features()
 VECTOR_BYTES = 64 if "+avx512f" in _FEATURES else 32 if "+avx" in _FEATURES else 16
 NUM_REGISTERS = 32 if "+avx512f" in _FEATURES or "+neon" in _FEATURES else 16
 

@@ -1,28 +1,14 @@
 """Joins the Numba kernels to autograd. Only eager calls get here; compilers see the reference."""
 
-import importlib
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from pyg_setpool.ops.gradients import pull_back
-from pyg_setpool.ops.native.threads import count_threads, run_tasks
 from pyg_setpool.ops.sketch import reference
+from pyg_setpool.ops.sketch.cpu.launch import launch
 from pyg_setpool.segments import Segments, values_are_readable
-
-
-def _launch(
-    name: str, inputs: tuple[Tensor, ...], *outputs: Tensor, weighted: bool = False, axis: int = 1
-) -> None:
-    """Shares an axis of the first input, by default the channels, among the threads."""
-    module = "cpu.weighted" if weighted else "cpu.kernels"
-    kernel = getattr(importlib.import_module(f"{__package__}.{module}"), name)  # loads Numba
-    arrays = [tensor.detach().contiguous().numpy() for tensor in (*inputs, *outputs)]
-    length = inputs[0].size(axis)
-    threads = min(count_threads(max(array.size for array in arrays)), max(length, 1))
-    cuts = [length * i // threads for i in range(threads + 1)]
-    run_tasks(lambda i: kernel(*arrays, cuts[i], cuts[i + 1]), threads)
 
 
 def _needs_reference(grad: Tensor) -> bool:
@@ -37,7 +23,7 @@ class _Sketch(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor]:
         total = z.new_empty(ptr.size(0) - 1, z.size(1), num_bins)
         count = torch.empty_like(total, dtype=torch.long)
-        _launch("sketch", (z, ptr, centre, gain), total, count)
+        launch("sketch", (z, ptr, centre, gain), total, count)
         ctx.save_for_backward(z, ptr, centre, gain)
         ctx.set_materialize_grads(False)  # zeros for the counts would cost as much as the kernel
         return total, count
@@ -52,7 +38,7 @@ class _Sketch(torch.autograd.Function):
             grad_z = grad.reshape(-1)[cells]
         else:
             grad_z = z.new_empty(z.shape)
-            _launch("sketch_backward", (z, ptr, centre, gain, grad), grad_z)
+            launch("sketch_backward", (z, ptr, centre, gain, grad), grad_z)
         return grad_z, None, None, None, None
 
 
@@ -70,7 +56,7 @@ class _WeightedSketch(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor, Tensor]:
         total = z.new_empty(ptr.size(0) - 1, z.size(1), num_bins)
         mass, count = torch.empty_like(total), ptr.new_empty(*total.shape[:2], num_bins * counted)
-        _launch("sketch", (z, weight, ptr, centre, gain), total, mass, count, weighted=True)
+        launch("sketch", (z, weight, ptr, centre, gain), total, mass, count, weighted=True)
         ctx.save_for_backward(z, weight, ptr, centre, gain)
         ctx.set_materialize_grads(False)
         if not ctx.needs_input_grad[1]:
@@ -96,7 +82,7 @@ class _WeightedSketch(torch.autograd.Function):
         else:
             grad_z, grad_weight = z.new_empty(z.shape), z.new_empty(z.size(0) * learned)
             inputs = (*inputs, grad_total, grad_mass)
-            _launch("sketch_backward", inputs, grad_z, grad_weight, weighted=True, axis=0)
+            launch("sketch_backward", inputs, grad_z, grad_weight, weighted=True, axis=0)
         return grad_z, grad_weight if learned else None, None, None, None, None, None
 
 
@@ -104,7 +90,7 @@ class _Weigh(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, total: Tensor, count: Tensor, weight: Tensor) -> Tensor:
         out = total.new_empty(total.shape[:2])
-        _launch("weigh", (total, count, weight), out, weighted=count.is_floating_point())
+        launch("weigh", (total, count, weight), out, weighted=count.is_floating_point())
         ctx.save_for_backward(total, count, weight)
         return out
 
@@ -117,7 +103,7 @@ class _Weigh(torch.autograd.Function):
             grads = pull_back(lambda t, w: reference.weigh(t, count, w), (total, weight), [grad])
         else:
             grads = total.new_empty(total.shape), weight.new_empty(weight.shape)
-            _launch("weigh_backward", (total, count, weight, grad), *grads)
+            launch("weigh_backward", (total, count, weight, grad), *grads)
         return grads[0], None, grads[1]
 
 
@@ -129,7 +115,7 @@ def _weigh_masses_backward(
     grad_total, grad_weight = total.new_empty(total.shape), weight.new_empty(weight.shape)
     grad_mass = mass.new_empty(*mass.shape[:2], mass.size(2) * learned)
     inputs = total, mass, weight, grad
-    _launch("weigh_backward", inputs, grad_total, grad_mass, grad_weight, weighted=True)
+    launch("weigh_backward", inputs, grad_total, grad_mass, grad_weight, weighted=True)
     return grad_total, grad_mass if learned else None, grad_weight
 
 

@@ -75,7 +75,7 @@ def test_standardizing_makes_the_units_irrelevant(graphs, split, standardize):
 
 
 def test_pools_get_the_mean_size_of_the_training_graphs(graphs, split):
-    split = replace(split, train=np.flatnonzero(graphs.sizes == 6))
+    split = split._replace(train=np.flatnonzero(graphs.sizes == 6))
     model = graph_problem(graphs, replace(SETTINGS, pool="pswe")).fold(split, "cpu").model()
     assert model.pool.num_ref_points == 6
 
@@ -96,6 +96,6 @@ def test_accuracy_is_counted_per_example(graphs, split):
     def always_first_class(batch):
         return torch.tensor([1.0, 0.0]).expand(len(batch.y), 2)
 
-    split = replace(split, test=np.array([0, 2, 4, 6, 1]))  # four right, then a batch of one wrong
+    split = split._replace(test=np.array([0, 2, 4, 6, 1]))  # four right, then a batch of one wrong
     fold = graph_problem(graphs, replace(SETTINGS, batch_size=4)).fold(split, "cpu")
     assert fold.evaluate(always_first_class)["test"]["accuracy"] == 0.8

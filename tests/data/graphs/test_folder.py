@@ -218,7 +218,7 @@ def test_a_repeated_node(folder, suffix):
 def test_a_word_for_a_number(folder, suffix):
     file = write_folder(folder, suffix) / f"g2.{suffix}"
     line = edit(file, "4.5", "4.5 mg;")
-    with fails(file, line, ""):
+    with fails(file, line_of(file, NODE[suffix]) if suffix == "graphml" else line, ""):
         load(folder)
 
 

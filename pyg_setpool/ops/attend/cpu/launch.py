@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
+from pyg_setpool import _compat
 from pyg_setpool.ops.native.buffers import empty_like
 from pyg_setpool.ops.native.threads import count_threads, run_tasks
 from pyg_setpool.segments import values_are_readable
@@ -22,7 +22,7 @@ def can_take(a: Tensor, b: Tensor) -> bool:
         and a.dtype in (torch.float32, torch.float64)
         and values_are_readable(a)
         and values_are_readable(b)
-        and forward_ad._current_level < 0
+        and not _compat.in_forward_mode()
     )
 
 

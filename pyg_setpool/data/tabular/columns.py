@@ -1,49 +1,47 @@
-"""A CSV file whose rows each name a graph, as programs and spreadsheets save it."""
+"""A table with a heading, whose rows each name an example."""
 
-import csv
-import io
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import chain, islice
 
 import numpy as np
 
 from pyg_setpool.data.errors import DataError, quote
-from pyg_setpool.data.io.text import decode
-from pyg_setpool.data.tabular.cells import parse
 from pyg_setpool.data.tabular.labels import GROUP, LABEL
-
-Rows = list[tuple[int, list[str]]]  # each with its line
+from pyg_setpool.data.tabular.table import Rows, Table
 
 _KEY = re.compile(r"(graph|file)?[ _-]?(id|name|path)?")
 
 
-class Sheet:
-    """Rows of equal width. Blank lines, comments and titles above the table are skipped."""
+def body(table: Table) -> Rows:
+    """Rows as wide as the first. Empty rows, and titles above the table, are skipped."""
+    rows = ((line, row) for line, row in table.rows() if any(row))
+    top = list(islice(rows, 20))
+    if not top:
+        raise DataError(f"{table.path} is empty. Give it one row for each example.")
+    wide = [n for n, (_, row) in enumerate(top) if sum(map(bool, row)) > 1]
+    top = top[wide[0] :] if len(wide) > 1 else top
+    width = max(column + 1 for column, cell in enumerate(top[0][1]) if cell)
+    for line, row in chain(top, rows):
+        if len(row) < width or any(row[width:]):
+            raise table.at(
+                line,
+                f"expected {width} values, as on line {top[0][0]}, found {len(row)}. "
+                "Give each line the same number, and quote those that hold the separator.",
+            )
+        yield line, row[:width]
 
-    def __init__(self, path: str, content: bytes) -> None:
-        self.path = path
-        text = re.sub(r"(?m)^(# |sep=).*|[\ufeff\x1a\x00]", "", decode(content))
-        parsed = {mark: self._split(text, mark) for mark in ";\t,"}
-        mark = max(parsed, key=lambda mark: _regularity(parsed[mark]))
-        self._decimal_comma = mark != ","
-        rows = parsed[mark]
-        if not rows:
-            raise DataError(f"{path} is empty. Give it one row a graph.")
-        wide = [n for n, (_, row) in enumerate(rows) if _filled(row) > 1]
-        if len(wide) > 1:
-            rows = rows[wide[0] :]
-        elif not wide:  # one column, with or without trailing delimiters
-            rows = [(line, ["".join(row).strip(" ,;")]) for line, row in rows]
-            rows = [(line, row) for line, row in rows if any(row)] or rows
-        self.lines, self.rows = [line for line, _ in rows], [row for _, row in rows]
-        self._even_out()
+
+class Columns:
+    """The `body` of a table, held whole."""
+
+    def __init__(self, table: Table) -> None:
+        self.table, self.path = table, table.path
+        self.lines, self.rows = map(list, zip(*body(table), strict=True))
 
     def error(self, row: int, message: str) -> DataError:
-        return DataError(f"{self.path}, line {self.lines[row]}: {message}")
-
-    def parse(self, cell: str) -> float | str:
-        return parse(cell, self._decimal_comma)
+        return self.table.at(self.lines[row], message)
 
     def pop_heading(self) -> list[str]:
         del self.lines[0]
@@ -119,32 +117,6 @@ class Sheet:
                     "Call the one that does 'file'.",
                 )
 
-    def _split(self, text: str, mark: str) -> Rows:
-        reader = csv.reader(io.StringIO(text), delimiter=mark, skipinitialspace=True)
-        rows, line = [], 1
-        try:
-            for raw in reader:
-                if raw and "\n" in raw[-1] and text.count('"') % 2:
-                    raise csv.Error("a quote is never closed")
-                if any(row := [" ".join(cell.split()) for cell in raw]):
-                    rows.append((line, row))
-                line = reader.line_num + 1
-        except csv.Error as error:
-            raise DataError(f"{self.path}, line {line}: {error}. Correct the line.") from error
-        return rows
-
-    def _even_out(self) -> None:
-        """Drop empty cells beyond the first row's last name, and refuse any other misfit."""
-        width = max((c + 1 for c, cell in enumerate(self.rows[0]) if cell), default=1)
-        for n, row in enumerate(self.rows):
-            if len(row) < width or any(row[width:]):
-                raise self.error(
-                    n,
-                    f"expected {width} values, as on line {self.lines[0]}, found {len(row)}. "
-                    "Give each line the same number, and quote those that hold the separator.",
-                )
-            del row[width:]
-
 
 def _finder(names: Sequence[str]) -> Callable[[str], int | None]:
     """Look up a graph by its name, or by its file's name or path. Case matters only if it must."""
@@ -163,14 +135,3 @@ def _finder(names: Sequence[str]) -> Callable[[str], int | None]:
         return None
 
     return find
-
-
-def _regularity(rows: Rows) -> tuple[int, int, int]:
-    """The right delimiter splits the most rows, and the most of them alike."""
-    widths = Counter(len(row) for _, row in rows if _filled(row) > 1)
-    width, count = widths.most_common(1)[0] if widths else (0, 0)
-    return widths.total(), count, width
-
-
-def _filled(row: list[str]) -> int:
-    return sum(map(bool, row))
