@@ -1,5 +1,8 @@
 """Expressive set pooling for PyTorch Geometric."""
 
+from pyg_setpool import _command  # noqa: F401  (it must come before torch)
+
+# isort: split
 from pyg_setpool import testing, transforms
 from pyg_setpool.nn import (
     ISAB,

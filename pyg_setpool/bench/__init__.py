@@ -1,5 +1,5 @@
-"""Compare pools as the `pyg-setpool` command does. Only `compare` and `report` are public."""
+"""What the `pyg-setpool` command does. Only `compare`, `predict` and `report` are public."""
 
-from pyg_setpool.bench.cli.api import compare, report
+from pyg_setpool.bench.cli.api import compare, predict, report
 
-__all__ = ["compare", "report"]
+__all__ = ["compare", "predict", "report"]

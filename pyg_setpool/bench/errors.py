@@ -9,6 +9,14 @@ class BenchError(ValueError):
     """A run cannot go on. The message gives the cause and the remedy."""
 
 
+class ChoiceError(BenchError):
+    """A question, with a line for each answer."""
+
+    def __init__(self, question: str, details: list[str]) -> None:
+        super().__init__("\n".join([question, *details]))
+        self.details = details
+
+
 class StoreError(BenchError):
     """Results cannot be read or written. Unlike a fold's own failure, this stops every fold."""
 

@@ -4,10 +4,12 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.data.dataset import Source
+
+_CHOICES = {"head": ("linear", "mlp"), "schedule": ("constant", "cosine")}
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,9 @@ class Settings:
     folds: int = 10
     weight_decay: float | None = None
     lr_step: int | None = None  # the learning rate halves after so many epochs, again and again
+    schedule: str | None = None  # None: constant
+    patience: int | None = None
+    tune: str | None = None  # such as "lr=0.001|0.01"
     # Each of these is for some kinds of data only, which also have the defaults.
     points: int | None = None
     test_points: str | None = None  # such as "100,1000"
@@ -38,6 +43,10 @@ class Settings:
     samples: int | None = None
     image_size: int | None = None
     steps: int | None = None
+    head: str | None = None  # None: linear
+    metric: str | None = None  # None: the task's own
+    edge_features: bool | None = None
+    chunk_size: int | None = None
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -47,6 +56,18 @@ class Settings:
             raise BenchError(f"--weight-decay must be 0 or more, not {self.weight_decay}.")
         if not 0 < self.lr < math.inf:
             raise BenchError(f"--lr must be a positive number such as 0.001, not {self.lr}.")
+        for name, (default, other) in _CHOICES.items():  # a default is not stored
+            check_name(name, value := getattr(self, name) or default, [default, other])
+            object.__setattr__(self, name, None if value == default else value)
+        object.__setattr__(self, "edge_features", self.edge_features or None)
+        if self.schedule and self.lr_step:
+            raise BenchError("--schedule cosine and --lr-step both lower the rate. Drop one.")
+        for name in ("patience", "tune"):
+            if getattr(self, name) and self.protocol == "paper":
+                raise BenchError(f"--{name} needs validation data. Use --protocol fair.")
+
+    def stored(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if value is not None}
 
     def test_sizes(self) -> list[int]:
         return [int(size) for size in self.test_points.split(",")] if self.test_points else []
@@ -63,6 +84,7 @@ class Options:
     threads: int | None = None
     device: str = "auto"
     backend: str | None = None  # the caller's
+    against: str | None = None  # the pool that differences are taken from
 
     def __post_init__(self) -> None:
         check_least("jobs", self.jobs, 1)

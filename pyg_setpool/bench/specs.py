@@ -39,6 +39,21 @@ def parse(text: str) -> Spec:
     return spec
 
 
+def read_choices(text: str) -> dict[str, list[Any]]:
+    """The values of each name in `lr=0.001|0.01,pool.slices=16|64`."""
+    choices: dict[str, list[Any]] = {}
+    for entry in _split(text, ",") or [""]:
+        key, _, values = (part.strip() for part in entry.partition("="))
+        if (key := key.replace("-", "_")) in choices or not _split(values, "|"):
+            raise BenchError(f"Cannot read {entry!r}. Give each setting once, as in lr=0.001|0.01.")
+        choices[key] = [value for part in _split(values, "|") for value in _values(part)]
+    return choices
+
+
+def spell_choices(choices: dict[str, list[Any]]) -> str:
+    return ",".join(f"{key}={'|'.join(map(_spell, choices[key]))}" for key in sorted(choices))
+
+
 def _sweep(entry: str) -> Iterator[Spec]:
     match = re.fullmatch(r"([^\s()]+)\s*(?:\((.*)\))?", entry, re.DOTALL)
     if not match:

@@ -2,6 +2,8 @@
 
 import gc
 
+from pyg_setpool import _command
+
 
 def main() -> None:
     from pyg_setpool.bench.cli.commands import app
@@ -9,4 +11,5 @@ def main() -> None:
     # The collector need not walk torch's modules again: that costs forked workers their shared
     # pages, and two seconds at exit.
     gc.freeze()
+    _command.take_over()
     app(prog_name="pyg-setpool")

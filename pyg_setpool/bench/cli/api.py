@@ -1,7 +1,8 @@
 """The commands as Python functions."""
 
 import os
-from contextlib import closing
+from contextlib import ExitStack, closing
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -18,8 +19,11 @@ from pyg_setpool.bench.results.text import digest
 from pyg_setpool.bench.run.board import Board
 from pyg_setpool.bench.run.jobs import Job
 from pyg_setpool.bench.run.planning import plan
+from pyg_setpool.bench.run.prediction import apply_run
 from pyg_setpool.bench.run.ranks import Ranks, check_backend, choose_devices
 from pyg_setpool.bench.run.workers import run_jobs
+from pyg_setpool.bench.settings import Comparison
+from pyg_setpool.data.dataset import Source
 from pyg_setpool.ops.backend import use_backend
 
 
@@ -47,6 +51,7 @@ def report(
     *results: str | os.PathLike[str],
     out: str | os.PathLike[str] | None = None,
     plots: bool = True,
+    against: str | None = None,
 ) -> list[Row]:
     """Writes what ``pyg-setpool report`` writes, and returns the rows.
 
@@ -55,26 +60,71 @@ def report(
         out: The folder for ``results.md``, ``results.csv``, ``results.tex`` and the plots.
             The default is ``report`` inside the first of ``results``.
         plots: Draw learning curves and score against time. This needs matplotlib.
+        against: The pool that differences are taken from. The default is ``mean``.
     """
-    return write_report(results, out, plots, KINDS)[0]
+    return write_report(results, out, plots, KINDS, against)[0]
+
+
+def predict(
+    run: str | os.PathLike[str],
+    dataset: Any,
+    *,
+    row: str | int | None = None,
+    elements: str | os.PathLike[str] | None = None,
+    root: str | os.PathLike[str] = "data",
+    device: str = "auto",
+    quiet: bool = False,
+) -> list[dict[str, Any]]:
+    """Returns the lines that ``pyg-setpool predict`` prints, each as a dictionary.
+
+    Args:
+        run: What was given as ``out`` to a run with ``save``. Its folds' models are averaged.
+        dataset: New data of the same kind, with or without labels: a name, a path, a list of
+            networkx graphs or a PyG dataset.
+        row: Which row of ``run``, if it has several: its number from 1, its name or its pool.
+        elements: A CSV file to write each element's attention weight to.
+        root: Where names are found, and caches are kept.
+        device: ``auto``, or a torch device.
+        quiet: Print nothing. Otherwise what was read goes to standard error.
+
+    Raises:
+        ValueError: If ``run`` has no such weights, or the data does not fit them.
+    """
+    source = Source(dataset, Path(root).expanduser(), notify=Display(stderr=True, quiet=quiet).say)
+    store, place = Store(Path(run).expanduser()), choose_devices(device, 1)[0]
+    file = Path(elements).expanduser() if elements else None
+    return apply_run(store, None if row is None else str(row), source, place, file)
 
 
 def run(config: Any, given: dict[str, Any], display: Display) -> list[Row]:
     """Checks everything, trains the folds that are not stored, and sums up."""
     comparison = gather(config, given, display.say)
+    with ExitStack() as locks:
+        return _run(comparison, display, locks)
+
+
+def _run(comparison: Comparison, display: Display, locks: ExitStack) -> list[Row]:
     options = comparison.options
     devices, ranks = choose_devices(options.device, options.jobs), Ranks()
     backend = check_backend(options.backend, devices[0])
     threads = options.threads or max(1, torch.get_num_threads() // options.jobs)
     display.console.quiet |= ranks.rank > 0
     store = Store(options.out) if options.out else None
+    # The first rank holds the lock for all. A mistake in the options leaves no new folder.
+    existing = store is not None and store.folder.is_dir()
+    if store and existing and ranks.rank == 0:
+        locks.enter_context(store.locked())
     jobs = plan(comparison, devices[0], display.summary)
     if store:
         store.check_writable()
+    if store and not existing and ranks.rank == 0:
+        locks.enter_context(store.locked())
     if len(set(ranks.exchange("plan", digest([job.planned for job in jobs.values()])))) > 1:
         raise BenchError("The ranks differ in settings or data. Give each machine the same.")
 
     local = {name: record for name, job in jobs.items() if (record := job.stored())}
+    for name, record in local.items():
+        jobs[name].add_inputs(record)
     records = _merge(ranks.exchange("stored", local))
     if store and options.tensorboard and ranks.rank == 0:
         for record in records.values():  # which may have been trained without the flag
@@ -86,7 +136,7 @@ def run(config: Any, given: dict[str, Any], display: Display) -> list[Row]:
     records |= _merge(ranks.exchange("fresh", fresh))
 
     ordered = [records[name] for name in jobs]
-    rows = summarize(ordered)
+    rows = summarize(ordered, options.against)
     if store and ranks.rank == 0:
         for name in records.keys() - local.keys() - fresh.keys():  # perhaps from another machine
             store.add(records[name])
@@ -106,7 +156,7 @@ def _train(
         ):
             for job, record in results:
                 records[fold_name(record)] = record
-                reached(job, job.problem.settings.epochs)
+                reached(job, job.epochs)
                 if record["error"]:
                     display.problem(record)
     return records

@@ -1,6 +1,6 @@
 """The flags of `pyg-setpool`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
@@ -8,7 +8,8 @@ from typing import Annotated, Any, NoReturn
 import typer
 from typer import Argument, Option
 
-from pyg_setpool.bench.cli.api import run
+from pyg_setpool._command import INTERRUPTED
+from pyg_setpool.bench.cli import api
 from pyg_setpool.bench.cli.display import Display
 from pyg_setpool.bench.cli.info import describe_machine
 from pyg_setpool.bench.cli.options import LISTS
@@ -17,7 +18,7 @@ from pyg_setpool.bench.kinds import KINDS
 from pyg_setpool.bench.models.pools import POOLS
 from pyg_setpool.bench.models.tasks import TASKS
 from pyg_setpool.bench.results import report as reports
-from pyg_setpool.bench.results.text import to_json
+from pyg_setpool.bench.results.text import to_csv, to_json
 from pyg_setpool.bench.run.ranks import whereabouts
 from pyg_setpool.bench.settings import Options, Settings
 from pyg_setpool.data.dataset import Source
@@ -33,8 +34,8 @@ def _panel(title: str) -> Any:
 
 
 _grid, _data, _training, _run = map(_panel, ("Grid", "Data", "Training", "Run"))
-_sets = _panel("Point clouds, images and clustering")
-_BACKBONES = " ".join(f"For {k}: {', '.join(KINDS[k].backbones)}." for k in reversed(KINDS))
+_sets = _panel("Bags, point clouds, images and clustering")
+_BACKBONES = " ".join(f"For {k}: {', '.join(KINDS[k].backbones)}." for k in KINDS)
 
 
 @app.callback()
@@ -49,7 +50,7 @@ def bench(
         Path | None, _grid("A TOML file with these flags as keys. Flags win over it.")
     ] = None,
     dataset: Annotated[
-        str, _grid("digits, mixtures, a TU or ogbg-mol* name, a folder, zip or .npz. Takes a list.")
+        str, _grid("digits, mixtures, a TU or ogbg-mol* name, a folder, zip or file. Takes a list.")
     ] = LISTS["dataset"],
     backbone: Annotated[
         str | None, _grid(f"{_BACKBONES} Or module:Class. Takes a list.", show_default="the first")
@@ -63,6 +64,12 @@ def bench(
     ] = LISTS["pool"],
     seed: Annotated[str, _grid("Seed of folds, weights and batches. Takes a list.")] = "0",
     root: Annotated[Path, _data("Where names are found, or downloaded.")] = Source.root,
+    kind: Annotated[
+        str | None, _data(f"{', '.join(KINDS)}.", show_default="told from the files")
+    ] = None,
+    include: Annotated[
+        str | None, _data("Read only these folders or files. Takes a list, and * as a wildcard.")
+    ] = None,
     task: Annotated[
         str | None, _data(f"{', '.join(TASKS)}, clustering.", show_default="told from the labels")
     ] = None,
@@ -70,6 +77,12 @@ def bench(
     features: Annotated[
         str | None, _data(f"{', '.join(FEATURES)}.", show_default="the first that the data has")
     ] = None,
+    attributes: Annotated[
+        str | None, _data("The attributes or columns that are features. Takes a list.")
+    ] = None,
+    edge_features: Annotated[
+        bool, _data("Let gin and gat use the edges' features.", "--edge-features")
+    ] = False,
     standardize: Annotated[
         bool | None,
         _data(
@@ -79,7 +92,7 @@ def bench(
         ),
     ] = None,
     folds: Annotated[
-        int, _data("Stratified folds, unless the data or --splits brings its own.")
+        int, _data("Folds, unless the data or --splits brings its own.")
     ] = Settings.folds,
     splits: Annotated[
         Path | None, _data("Folds in the JSON of Errica et al., or a folder of NAME_splits.json.")
@@ -101,6 +114,25 @@ def bench(
     lr: Annotated[float, _training("Adam's learning rate.")] = Settings.lr,
     lr_step: Annotated[int | None, _training("Halve the rate every so many epochs.")] = None,
     weight_decay: Annotated[float | None, _training("Adam's L2 penalty.")] = None,
+    schedule: Annotated[str, _training("Of the learning rate: constant or cosine.")] = "constant",
+    head: Annotated[str, _training("What follows the pool: linear or mlp.")] = "linear",
+    patience: Annotated[
+        int | None, _training("Stop after so many epochs without a gain on validation data.")
+    ] = None,
+    tune: Annotated[
+        str | None,
+        _training("Choose in each fold, on validation data: 'lr=0.001|0.01,pool.slices=16|64'."),
+    ] = None,
+    metric: Annotated[
+        str | None,
+        _training("accuracy, rocauc, ap, nll, rmse or mae.", show_default="the task's own"),
+    ] = None,
+    against: Annotated[
+        str | None, _training("The pool that differences are taken from.", show_default="mean")
+    ] = None,
+    chunk_size: Annotated[
+        int | None, _sets("Instances of bags that are held at a time.", show_default="16384")
+    ] = None,
     points: Annotated[str | None, _sets("Elements of a training set. Takes a list.")] = None,
     test_points: Annotated[str | None, _sets("Other set sizes to test at, as a list.")] = None,
     augment: Annotated[
@@ -142,9 +174,9 @@ def bench(
     }
     with _one_message():
         try:
-            rows = run(config, given, Display(stderr=json))
+            rows = api.run(config, given, Display(stderr=json))
         except KeyboardInterrupt:
-            _fail("Interrupted. If the run has an --out, the same command goes on from here.", 130)
+            _fail(INTERRUPTED, 130)
     if whereabouts()[0] > 0:  # the first rank speaks for all
         return
     if json:
@@ -160,11 +192,33 @@ def report(
         Path | None, Option(help="The folder to write to.", show_default="RESULTS/report")
     ] = None,
     plots: Annotated[bool, Option(help="Draw learning curves and score against time.")] = True,
+    against: Annotated[
+        str | None, Option(help="The pool that differences are taken from.", show_default="mean")
+    ] = None,
 ) -> None:
     """Turn stored results into Markdown, CSV and LaTeX tables, and plots."""
     with _one_message():
-        _, tables = reports.write_report(results, out, plots, KINDS)
+        _, tables = reports.write_report(results, out, plots, KINDS, against)
     Display(stderr=False).results(tables, out or reports.default_folder(results[0]))
+
+
+@app.command()
+def predict(
+    run: Annotated[Path, Argument(help="The --out of a run with --save.")],
+    dataset: Annotated[str, Option(help="New data of the same kind, with or without labels.")],
+    row: Annotated[
+        str | None, Option("--row", "--pool", help="Which row of the run: its number or its pool.")
+    ] = None,
+    elements: Annotated[
+        Path | None, Option(help="A CSV file for each element's attention weight.")
+    ] = None,
+    root: Annotated[Path, Option(help="Where names are found.")] = Source.root,
+    device: Annotated[str, Option(help="auto, cpu, cuda, cuda:1, ...")] = Options.device,
+) -> None:
+    """Apply a run's saved models to new data, and print their mean prediction as CSV."""
+    with _one_message():
+        lines = api.predict(run, dataset, row=row, elements=elements, root=root, device=device)
+    typer.echo(to_csv([list(lines[0]), *(line.values() for line in lines)]).encode(), nl=False)
 
 
 @app.command()
@@ -178,11 +232,13 @@ def _one_message() -> Iterator[None]:
     try:
         yield
     except (BenchError, DataError) as error:
-        _fail(f"Error: {error}")
+        _fail(f"Error: {error}", details=getattr(error, "details", ()))
     except MemoryError as error:
         _fail(f"Error: {describe(error)}")
 
 
-def _fail(message: str, status: int = 1) -> NoReturn:
-    Display(stderr=True).say(message, style="red")
+def _fail(message: str, status: int = 1, details: Iterable[str] = ()) -> NoReturn:
+    first = message.removesuffix("".join(f"\n{line}" for line in details))
+    for line in (first, *details):
+        Display(stderr=True).say(line, style="red")
     raise typer.Exit(status)

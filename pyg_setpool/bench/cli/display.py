@@ -51,7 +51,7 @@ class Display:
         columns = BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), "left"
         label = TextColumn("{task.description}", markup=False)
         epochs = dict.fromkeys(jobs, 0)
-        total = sum(job.problem.cost() * job.problem.settings.epochs for job in jobs) / ranks
+        total = sum(job.problem.cost() * job.epochs for job in jobs) / ranks
         with Progress(label, *columns, console=self.console, disable=self.console.quiet) as bar:
             task = bar.add_task("", total=total)
 

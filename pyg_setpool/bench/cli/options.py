@@ -4,8 +4,8 @@ import difflib
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
-from dataclasses import fields
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import fields, replace
 from numbers import Integral, Real
 from pathlib import Path
 from types import UnionType
@@ -18,8 +18,9 @@ from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.models import plugins
 from pyg_setpool.bench.models.pools import POOLS
 from pyg_setpool.bench.results.protocols import PROTOCOLS
+from pyg_setpool.bench.results.rows import choose_baseline
 from pyg_setpool.bench.settings import Comparison, Options, Settings, check_name
-from pyg_setpool.bench.specs import expand, parse
+from pyg_setpool.bench.specs import expand, parse, read_choices, spell_choices
 from pyg_setpool.data.dataset import Source
 
 if sys.version_info >= (3, 11):
@@ -27,13 +28,14 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
+_NAMES = ("target", "attributes", "include")
 # The options that take lists, with their defaults. Each kind of data has its own backbone.
 LISTS: dict[str, Any] = {"dataset": "digits", "pool": "mean,fspool,pswe", "seed": "0"}
-LISTS |= dict.fromkeys(["backbone", "points", "test_points", "target"])
+LISTS |= dict.fromkeys(["backbone", "points", "test_points", *_NAMES])
 _TYPES = {
     field.name: field.type
     for field in (*fields(Settings), *fields(Source), *fields(Options))
-    if field.name != "notify"
+    if field.name not in ("like", "notify")
 } | dict.fromkeys(LISTS, Any)
 _NOUNS = {
     bool: "true or false",
@@ -61,13 +63,19 @@ def gather(config: Any, given: dict[str, Any], notify: Callable[[str], None] = p
         return {field.name: values[field.name] for field in fields(cls) if field.name in values}
 
     options = Options(**own(Options))
-    if (target := lists["target"]) is not None:
-        values["target"] = tuple(_names("target", target) if isinstance(target, str) else target)
+    for name in (name for name in _NAMES if lists[name] is not None):
+        names = lists[name]
+        values[name] = tuple(
+            map(str, _names(name, names) if isinstance(names, str) else _listed(names))
+        )
     if isinstance(values.get("groups"), Iterator):  # each row reads them
         values["groups"] = list(values["groups"])
     sources = [Source(one, notify=notify, **own(Source)) for one in _datasets(lists["dataset"])]
     seeds = _numbers("seed", lists["seed"], 0, "0,1,2")
-    return Comparison(sources, _grid(lists, own(Settings)), seeds, options)
+    grid = _grid(lists, own(Settings))
+    if options.against:
+        options = replace(options, against=choose_baseline(options.against, [s.pool for s in grid]))
+    return Comparison(sources, grid, seeds, options)
 
 
 def _grid(lists: dict[str, Any], shared: dict[str, Any]) -> list[Settings]:
@@ -109,10 +117,14 @@ def _read_config(path: Path) -> dict[str, Any]:
     def beside(name: str, value: Any) -> Any:
         """A path starts from the file's folder."""
         if isinstance(value, list):
-            return [beside(name, item) for item in value]
+            found = [beside(name, item) for item in value]
+            return [one for item in found for one in _listed(item)] if name == "dataset" else found
         if not isinstance(value, str) or name not in (*_PATHS, *_NAMES_OR_PATHS):
             return value
         place = path.parent / _expand(value)
+        if name == "dataset" and not os.path.exists(place) and not os.path.exists(value):
+            names = _names(name, value)
+            return beside(name, names) if names != [value] else value
         return str(place) if name in _PATHS or os.path.exists(place) else value
 
     return {key.replace("-", "_"): beside(key, value) for key, value in content.items()}
@@ -125,6 +137,12 @@ def _convert(name: str, value: Any, kind: Any) -> Any:
     if name in ("augment", "corruptions"):  # words, a list of them, or a path
         words = [os.fspath(word) if _is_path(word) else str(word) for word in _listed(value)]
         return ",".join(words)
+    if name == "tune":  # text, a list of it, or each setting's values by its name
+        if isinstance(value, Mapping):
+            value = spell_choices({str(key): _listed(value[key]) for key in value})
+        return spell_choices(read_choices(",".join(map(str, _listed(value)))))
+    if name == "against":
+        return plugins.name_of(value)
     if kind is Path and _is_path(value):
         return _expand(value)
     accepted = {int: Integral, float: Real}.get(kind, kind)

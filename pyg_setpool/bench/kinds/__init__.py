@@ -1,28 +1,49 @@
-"""The kinds of data, in the order in which they are asked whether a dataset is theirs."""
+"""The kinds of data. The first that is sure of a dataset takes it."""
 
-from collections.abc import Sequence
+import math
 from dataclasses import replace
 
 from pyg_setpool.bench.errors import BenchError
+from pyg_setpool.bench.kinds.bags import BagProblem
 from pyg_setpool.bench.kinds.clouds import CloudProblem
 from pyg_setpool.bench.kinds.clustering import ClusteringProblem
 from pyg_setpool.bench.kinds.graphs import GraphProblem
 from pyg_setpool.bench.kinds.images import ImageProblem
 from pyg_setpool.bench.kinds.problem import Problem
-from pyg_setpool.bench.settings import Settings
+from pyg_setpool.bench.settings import Settings, check_name
 from pyg_setpool.bench.specs import parse
 from pyg_setpool.data.dataset import Source
 
 KINDS: dict[str, type[Problem]] = {
     "clustering": ClusteringProblem,
+    "graphs": GraphProblem,
+    "bags": BagProblem,
     "clouds": CloudProblem,
     "images": ImageProblem,
-    "graphs": GraphProblem,
 }
 
 
-def make_problems(source: Source, grid: list[Settings], device: str) -> Sequence[Problem]:
-    kind = next(name for name, problem in KINDS.items() if problem.claims(source))
+def choose_kind(source: Source) -> str:
+    """The kind that has by far the most files, unless one is sure."""
+    if source.kind is not None:
+        check_name("kind", source.kind, KINDS)
+        return source.kind
+    counts = {}
+    for name, problem in KINDS.items():
+        counts[name] = problem.claims(source)
+        if counts[name] == math.inf:
+            return name
+    first, second, *_ = sorted(counts, key=lambda name: (-counts[name], name != "graphs"))
+    if counts[second] > max(1, counts[first] / 4):
+        raise BenchError(
+            f"{source.dataset} could be {counts[first]} {first} or {counts[second]} {second}. "
+            f"Choose with --kind {first} or --kind {second}."
+        )
+    return first
+
+
+def complete(kind: str, source: Source, grid: list[Settings]) -> list[Settings]:
+    """`grid` with the kind's own backbone. Raises for an option that the kind does not use."""
     for name, value in (vars(source) | vars(grid[0])).items():
         if value is not None and not (isinstance(value, tuple) and not value):
             users = [other for other in KINDS if name in KINDS[other].uses]
@@ -33,7 +54,7 @@ def make_problems(source: Source, grid: list[Settings], device: str) -> Sequence
         for name in (parse(one.backbone).name for one in grid):
             users = [other for other in KINDS if name in KINDS[other].backbones]
             _check_use(f"--backbone {name}", users, kind)
-    return KINDS[kind].load(source, grid, device)
+    return grid
 
 
 def _check_use(flag: str, users: list[str], kind: str) -> None:

@@ -17,13 +17,14 @@ from pyg_setpool.bench.models.tasks import TASKS
 from pyg_setpool.bench.results.metrics import Scores
 from pyg_setpool.bench.settings import Settings
 from pyg_setpool.data.dataset import Labelled, Source, Split
-from pyg_setpool.data.graphs import holds_graphs
+
+Fitted = dict[str, Any]  # what a fold takes from its training data, such as a scaling
+USES = ("head", "metric")
 
 
-def holds(source: Source, test: Callable[[Path], bool]) -> bool:
-    """A stray picture or mesh must not turn graphs into another kind."""
+def count(source: Source, counter: Callable[[Path], float]) -> float:
     path = source.locate()
-    return path is not None and not holds_graphs(path) and test(path)
+    return 0 if path is None else counter(path)
 
 
 class LabelledProblem(Problem):
@@ -37,7 +38,19 @@ class LabelledProblem(Problem):
         if data.task == "classification" and len(data.classes) < 2:
             raise BenchError(f"{data.name} has only one class. Give it at least two labels.")
         self.data, self.folding = data, Folding(data, settings, source)
-        self.settings = replace(settings, folds=self.folding.count)
+        default = self.default_metric()
+        self.metric = settings.metric or default
+        if self.metric not in (offered := TASKS[data.task].metrics):
+            raise BenchError(f"For {data.task}, choose --metric from {', '.join(offered)}.")
+        metric = None if self.metric == default else self.metric
+        self.settings = replace(settings, folds=self.folding.count, metric=metric)
+
+    def default_metric(self) -> str:
+        return TASKS[self.data.task].metrics[0]
+
+    @abstractmethod
+    def fold(self, split: Split, device: str, fitted: Fitted | None = None) -> "LabelledFold":
+        """New data comes with what was `fitted` to the training data."""
 
     @abstractmethod
     def describe(self) -> tuple[str, str, list[str]]:
@@ -49,7 +62,7 @@ class LabelledProblem(Problem):
             "dataset": data.name,
             "data_hash": data.digest(),
             "task": data.task,
-            "metric": TASKS[data.task].metric,
+            "metric": self.metric,
             "split": self.folding.stored_name(),
             f"num_{self.kind}": len(data),
             "num_outputs": data.num_outputs,
@@ -63,6 +76,7 @@ class LabelledProblem(Problem):
         outputs = "classes" if data.classes else f"{data.task} task(s)"
         return [
             f"{data.name}: {len(data)} {self.kind}, {data.num_outputs} {outputs}{size}",
+            *([f"Classes: {_classes(data)}"] if data.classes else []),
             f"{prepared}. Folds: {self.folding.describe(self.kind)}",
             *(f"Note: {note}" for note in (*notes, *self.folding.notes(self.kind))),
         ]
@@ -72,13 +86,21 @@ class LabelledFold(Fold):
     noun: ClassVar[str]  # heads the column of names among the predictions
 
     def __init__(self, data: Labelled, settings: Settings, split: Split, device: str) -> None:
-        self.names, self.y = data.names, data.y
+        self.names, self.y, self.schema = data.names, data.y, data.schema()
+        self.fitted: Fitted = {}
         self.task = TASKS[data.task](data.y[split.train], data.classes, data.targets)
         self.settings, self.split, self.device = settings, split, device
 
     @abstractmethod
     def forward(self, model: nn.Module, ids: np.ndarray, rng: np.random.Generator | None) -> Tensor:
         """The model's outputs for one batch. Only training passes `rng`, for augmentation."""
+
+    @abstractmethod
+    def elements(self, model: Any, example: int) -> tuple[Tensor, np.ndarray | None]:
+        """What the pool is given of one example, and the elements' coordinates if they have any."""
+
+    def inputs(self) -> dict[str, Any]:
+        return {"schema": self.schema, "settings": self.settings.stored(), "fitted": self.fitted}
 
     def losses(self, model: nn.Module, rng: np.random.Generator) -> Iterator[Tensor]:
         for ids in self.batches(rng.permutation(self.split.train)):
@@ -99,7 +121,10 @@ class LabelledFold(Fold):
         return {self.noun: list(self.names), "part": part.tolist(), **columns}
 
     def score(self, out: Tensor, y: Tensor) -> Scores:
-        return self.task.scores(out, y)
+        scores, metric = self.task.scores(out, y), self.settings.metric
+        if metric and metric not in scores:
+            scores[metric] = self.task.score(metric, out, y)
+        return scores
 
     def outputs(self, model: nn.Module, ids: np.ndarray) -> tuple[Tensor, Tensor]:
         """Outputs and labels, on the CPU."""
@@ -111,6 +136,12 @@ class LabelledFold(Fold):
     def batches(self, ids: np.ndarray) -> list[np.ndarray]:
         size = self.settings.batch_size
         return [ids[start : start + size] for start in range(0, len(ids), size)]
+
+
+def _classes(data: Labelled) -> str:
+    counts = np.bincount(data.y, minlength=len(data.classes))
+    shown = [f"{name} ({count})" for name, count in zip(data.classes[:20], counts, strict=False)]
+    return ", ".join(shown) + f" and {len(counts) - 20} more" * (len(counts) > 20)
 
 
 def torch_generator(rng: np.random.Generator) -> torch.Generator:

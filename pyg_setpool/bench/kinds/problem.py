@@ -36,6 +36,10 @@ class Fold(ABC):
         """What is too slow to measure each epoch, as plain JSON. Runs once, on the kept weights."""
         return {}
 
+    def inputs(self) -> dict[str, Any]:
+        """What `predict` needs beside the weights, in plain Python values. Empty, if it cannot."""
+        return {}
+
 
 class Problem(Studies, ABC):
     """The class is a kind of data. An instance is one dataset under the settings of one row, and
@@ -47,8 +51,8 @@ class Problem(Studies, ABC):
 
     @classmethod
     @abstractmethod
-    def claims(cls, source: Source) -> bool:
-        """Whether the dataset is of this kind."""
+    def claims(cls, source: Source) -> float:
+        """How many of the dataset's files are of this kind. Infinity, if it surely is."""
 
     @classmethod
     def default_backbone(cls, source: Source) -> str:

@@ -12,6 +12,7 @@ from pyg_setpool.bench.settings import Settings, check_least
 from pyg_setpool.data.dataset import Labelled, Source, Split
 from pyg_setpool.data.tabular.folds import read_splits
 from pyg_setpool.data.tabular.groups import read_groups
+from pyg_setpool.data.tabular.labels import GROUP
 
 
 class Folding:
@@ -20,6 +21,7 @@ class Folding:
 
     def __init__(self, data: Labelled, settings: Settings, source: Source) -> None:
         self.data, self.validate = data, PROTOCOLS[settings.protocol].validate
+        self.ranks = data.task == "binary" or (data.classes and settings.metric in ("rocauc", "ap"))
         given = read_splits(source.splits, data) if source.splits else []
         self.groups = None if source.groups is None else read_groups(source.groups, data)
         self.how = "given" if given else "stratified" if self.groups is None else "grouped"
@@ -41,9 +43,10 @@ class Folding:
         splits = [self._validated(split, strata, seed) for split in self.given] or make_splits(
             data.name, strata, self.count, seed, self.validate, self.groups
         )
-        for fold, split in enumerate(splits if data.task == "binary" else []):
+        for fold, split in enumerate(splits if self.ranks else []):
             for part, ids in split.parts().items():
-                if len(ids) and not has_both_labels(data.y[ids]).any():
+                y = data.y[ids]
+                if len(y) and not has_both_labels(y == y[0] if data.classes else y).any():
                     raise BenchError(
                         f"In fold {fold} of {data.name}, no task has both labels in the {part} "
                         "part, so ROC-AUC is undefined. Change --folds or --splits."
@@ -53,16 +56,22 @@ class Folding:
     def describe(self, noun: str) -> str:
         if self.how == "own":
             return f"the dataset's own split, which tests on {len(self.given[0].test)} {noun}"
-        return f"{self.count} {self.how}"
+        plain = self.how == "stratified" and self.data.task == "regression"
+        return f"{self.count} {'random' if plain else self.how}"
 
     def notes(self, noun: str) -> list[str]:
         data, own = self.data, self.how == "own"
+        shared = [
+            f"{noun} share a {key}, and folds may part them. Consider --groups {key}."
+            for key, cells in data.columns.items()
+            if self.how == "stratified" and GROUP.fullmatch(key) and len(set(cells)) < len(cells)
+        ]
         if not data.classes:
-            return []
+            return shared
         counted = data.y[self.given[0].train] if own else data.y
         small = np.count_nonzero(np.bincount(counted, minlength=len(data.classes)) < self.count)
         fault = f"no training {noun}" if own else f"fewer {noun} than folds"
-        return [f"{small} class(es) have {fault}."] if small else []
+        return shared + [f"{small} class(es) have {fault}."] * bool(small)
 
     def _validated(self, split: Split, strata: np.ndarray, seed: int) -> Split:
         """A split that has no validation part gives up a stratified tenth."""

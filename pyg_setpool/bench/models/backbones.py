@@ -1,4 +1,4 @@
-"""The layers that `--backbone` names. The GNNs equal PyG's. Only bonds need a row an edge."""
+"""The layers that `--backbone` names. The GNNs equal PyG's, without a message for each edge."""
 
 import functools
 import inspect
@@ -9,14 +9,17 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch_geometric.utils import softmax
+from torch_geometric.utils import scatter, softmax
 
 from pyg_setpool import ISAB
 from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.models import plugins
-from pyg_setpool.bench.settings import check_name
+from pyg_setpool.bench.models.wiring import check_options
+from pyg_setpool.bench.settings import Settings, check_name
 from pyg_setpool.bench.specs import parse
-from pyg_setpool.data.graphs.ogb import bond_encoder
+from pyg_setpool.data.graphs.molecules.ogb import bond_encoder
+
+Encoder = Callable[[int], nn.Module]  # from a width to a module that embeds edge features in it
 
 
 class Batch(NamedTuple):
@@ -28,7 +31,7 @@ class Batch(NamedTuple):
     rowptr: Tensor  # [n + 1]
     col: Tensor  # [entries]
     norm: Tensor  # [entries], GCN's weights: 1 / sqrt(degree of row x degree of column)
-    bonds: Tensor | None  # [edges, 3], in the order of `edge_index`
+    bonds: Tensor | None  # [edges, *], the edges' features, in the order of `edge_index`
     filled: Tensor | None  # [B], whether a graph has nodes; None if all do
     columns: Tensor | None = None  # the features that x holds, if it leaves out some that are 0
 
@@ -96,14 +99,32 @@ class GATLayer(nn.Module):
         x = F.linear(x, self.weight)
         source, target = self.attention @ x.T  # [n] each
         row = batch.rows()
-        logits = F.leaky_relu(source.index_select(0, batch.col) + target.index_select(0, row), 0.2)
+        logits = source.index_select(0, batch.col) + target.index_select(0, row)
+        logits = F.leaky_relu(self.with_edges(logits, row, batch), 0.2)
         return _product(x, batch, softmax(logits, row, num_nodes=len(x))) + self.bias
+
+    def with_edges(self, logits: Tensor, row: Tensor, batch: Batch) -> Tensor:
+        return logits
+
+
+class EdgeGATLayer(GATLayer):
+    """`GATConv` with `edge_dim`. A self-loop has the mean of its node's edges."""
+
+    def __init__(self, in_channels: int, out_channels: int, encoder: Encoder) -> None:
+        super().__init__(in_channels, out_channels)
+        self.bonds = encoder(out_channels)
+        self.edge_attention = nn.Parameter(nn.init.xavier_uniform_(torch.empty(1, out_channels)))
+
+    def with_edges(self, logits: Tensor, row: Tensor, batch: Batch) -> Tensor:
+        own, is_edge = self.bonds(batch.bonds) @ self.edge_attention[0], row != batch.col
+        loops = scatter(own, row[is_edge], dim_size=len(batch.x), reduce="mean")
+        return logits + loops[row].masked_scatter(is_edge, own)
 
 
 class GINLayer(nn.Module):
     """`GINConv` with epsilon 0 (Xu et al., 2019), and the PSWE paper's hidden width."""
 
-    input_weight = "mlp.0.weight"
+    input_weight: str | None = "mlp.0.weight"
 
     def __init__(self, in_channels: int, out_channels: int) -> None:
         super().__init__()
@@ -116,12 +137,14 @@ class GINLayer(nn.Module):
         return self.mlp(_SymmetricProduct.apply(x, batch, None))
 
 
-class BondGINLayer(GINLayer):
-    """`GINEConv` (Hu et al., 2020) on ogb's bond encoder: each edge sends relu(source + bond)."""
+class EdgeGINLayer(GINLayer):
+    """`GINEConv` (Hu et al., 2020): each edge sends relu(source + its encoded features)."""
 
-    def __init__(self, in_channels: int, out_channels: int) -> None:
+    input_weight = None
+
+    def __init__(self, in_channels: int, out_channels: int, encoder: Encoder) -> None:
         super().__init__(in_channels, out_channels)
-        self.bonds = bond_encoder(in_channels)
+        self.bonds = encoder(in_channels)
 
     def forward(self, x: Tensor, batch: Batch) -> Tensor:
         source, target = batch.edge_index()
@@ -181,11 +204,16 @@ BACKBONES: dict[str, Callable[[int, int], nn.Module]] = {
 }
 
 
-def choose_layer(text: str, bonds: bool) -> Callable[[int, int], nn.Module]:
-    spec = parse(text)
-    if spec.is_users:
-        return functools.partial(UsersLayer, text)
-    check_name("backbone", spec.name, [*BACKBONES, "module:Class"])
-    if spec.options:
-        raise BenchError(f"The backbone {spec.name} takes no options. Use --hidden and --layers.")
-    return BondGINLayer if bonds and spec.name == "gin" else BACKBONES[spec.name]
+def choose_layer(settings: Settings, edge_width: int) -> Callable[[int, int], nn.Module]:
+    """Without an `edge_width`, the edge features are ogb's bonds. `gin` always uses those."""
+    spec = parse(settings.backbone)
+    if not spec.is_users:
+        check_name("backbone", spec.name, [*BACKBONES, "module:Class"])
+        check_options(spec)
+    if settings.edge_features or (settings.features == "atoms" and spec.name == "gin"):
+        if spec.name not in ("gin", "gat"):
+            raise BenchError(f"{spec.name} cannot use --edge-features. Use --backbone gin or gat.")
+        linear = functools.partial(nn.Linear, edge_width, bias=spec.name == "gin")
+        layer = EdgeGINLayer if spec.name == "gin" else EdgeGATLayer
+        return functools.partial(layer, encoder=linear if edge_width else bond_encoder)
+    return functools.partial(UsersLayer, str(spec)) if spec.is_users else BACKBONES[spec.name]

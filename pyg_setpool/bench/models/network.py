@@ -6,30 +6,30 @@ from torch.func import functional_call
 from pyg_setpool.bench.models.backbones import Batch, choose_layer
 from pyg_setpool.bench.models.pools import make_pool
 from pyg_setpool.bench.models.tasks import Task
+from pyg_setpool.bench.models.wiring import Wiring
 from pyg_setpool.bench.settings import Settings
-from pyg_setpool.data.graphs.ogb import atom_encoder
+from pyg_setpool.data.graphs.molecules.ogb import atom_encoder
 
 
 class Network(nn.Module):
-    """Backbone layers with ReLU between them, a pool, and one linear layer."""
+    """Backbone layers with ReLU between them, a pool, and a head."""
 
-    def __init__(self, settings: Settings, in_channels: int, task: Task, set_size: int) -> None:
+    def __init__(
+        self, settings: Settings, in_channels: int, task: Task, set_size: int, edge_width: int = 0
+    ) -> None:
         super().__init__()
         hidden, molecules = settings.hidden, settings.features == "atoms"
-        layer = choose_layer(settings.backbone, bonds=molecules)
-        self.in_channels = in_channels
+        layer = choose_layer(settings, edge_width)
+        self.in_channels, self.wiring = in_channels, Wiring(settings)
         self.encoder = atom_encoder(hidden) if molecules else nn.Identity()
-        widths = [hidden if molecules else in_channels] + [hidden] * (settings.layers - 1)
+        widths = [hidden if molecules else in_channels] + [hidden] * (self.wiring.count - 1)
         # Built before the pool, so that one seed gives every pool the same backbone.
         self.layers = nn.ModuleList(layer(width, hidden) for width in widths)
         self.pool, self.width = make_pool(settings.pool, hidden, set_size)
-        self.head = task.head(self.width)
+        self.head = task.head(self.width, settings)
 
     def encode(self, batch: Batch) -> Tensor:
-        x = self._first_layer(batch)
-        for layer in list(self.layers)[1:]:
-            x = layer(x.relu(), batch)
-        return x
+        return self.wiring(self._first_layer(batch), lambda n, x: self.layers[n](x, batch))
 
     def _first_layer(self, batch: Batch) -> Tensor:
         """A batch uses few of the one-hot degrees, so most of the first product can be left out."""

@@ -113,7 +113,7 @@ def make_pool(text: str, channels: int, set_size: int) -> tuple[nn.Module, int]:
         raise BenchError(f"Unknown pool {spec.name!r}. Choose from {', '.join(POOLS)}.")
     else:
         make, defaults = POOLS[spec.name]
-        options = defaults(channels, set_size) | _arguments(spec, make)
+        options = defaults(channels, set_size) | _arguments(spec)
         if options.get("slot_encoder") is not None:  # any pool, for which the slots are the set
             width = options.get("hidden_channels") or channels
             slots = options.get("num_slots", 32) * options.get("num_parallel", 1)
@@ -129,14 +129,18 @@ def make_pool(text: str, channels: int, set_size: int) -> tuple[nn.Module, int]:
     return pool, _output_width(pool, channels)
 
 
-def _arguments(spec: Spec, make: Callable[..., nn.Module]) -> dict[str, Any]:
-    """Options are the constructor's arguments, without `num_`, or as in `_SHORT`."""
-    known = {
-        _SHORT.get(name, name.removeprefix("num_")): name
-        for name, parameter in inspect.signature(make).parameters.items()
-        if name not in _WIDTHS
+def options_of(name: str) -> dict[str, str]:
+    """The constructor's arguments, by their names without `num_`, or as in `_SHORT`."""
+    return {
+        _SHORT.get(key, key.removeprefix("num_")): key
+        for key, parameter in inspect.signature(POOLS[name][0]).parameters.items()
+        if key not in _WIDTHS
         and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
     }
+
+
+def _arguments(spec: Spec) -> dict[str, Any]:
+    known = options_of(spec.name)
     if unknown := sorted(spec.options.keys() - known):
         remedy = f"Choose from {', '.join(known)}." if known else "It takes none."
         raise BenchError(f"The pool {spec.name} has no option {unknown[0]!r}. {remedy}")

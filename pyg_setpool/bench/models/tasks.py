@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pyg_setpool.bench.results.metrics import Scores, calibration_error
+from pyg_setpool.bench.settings import Settings
 
 Columns = dict[str, list[Any]]
 Names = tuple[str, ...]
@@ -16,13 +17,19 @@ Names = tuple[str, ...]
 class Task:
     """`scores` and `columns` take all of a part's outputs, on the CPU and in float64."""
 
-    metric: str
+    metrics: tuple[str, ...]  # those that can be reported, the default first
 
     def __init__(self, y_train: np.ndarray, classes: Names, targets: Names = ()) -> None:
         self.classes, self.outputs = classes, len(classes) or y_train.shape[1]
         self.targets = targets  # the names of several outputs; without, their numbers
 
-    def head(self, width: int) -> nn.Module:
+    def head(self, width: int, settings: Settings) -> nn.Module:
+        if settings.head is None:
+            return self._last_layer(width)
+        hidden = settings.hidden
+        return nn.Sequential(nn.Linear(width, hidden), nn.ReLU(), self._last_layer(hidden))
+
+    def _last_layer(self, width: int) -> nn.Module:
         return nn.Linear(width, self.outputs)
 
     def loss(self, out: Tensor, y: Tensor) -> Tensor:
@@ -31,12 +38,20 @@ class Task:
     def scores(self, out: Tensor, y: Tensor) -> Scores:
         raise NotImplementedError
 
+    def score(self, metric: str, out: Tensor, y: Tensor) -> float:
+        """One of `metrics` that `scores` leaves out."""
+        raise NotImplementedError
+
     def columns(self, out: Tensor, y: Tensor) -> Columns:
+        raise NotImplementedError
+
+    def averaged(self, outs: Tensor) -> Columns:
+        """The prediction of several models, from their outputs `[models, examples, outputs]`."""
         raise NotImplementedError
 
 
 class Classification(Task):
-    metric = "accuracy"
+    metrics = "accuracy", "rocauc", "ap", "nll"
 
     def loss(self, out: Tensor, y: Tensor) -> Tensor:
         return F.cross_entropy(out, y)
@@ -46,17 +61,27 @@ class Classification(Task):
         ece = calibration_error(out.softmax(dim=1).amax(dim=1).numpy(), hit)
         return {"accuracy": float(hit.mean()), "nll": self.loss(out, y).item(), "ece": ece}
 
+    def score(self, metric: str, out: Tensor, y: Tensor) -> float:
+        """Of the second class if there are two, and else of each against the rest."""
+        first = int(self.outputs == 2)
+        return _ranking(
+            metric, out.log_softmax(1)[:, first:], F.one_hot(y, self.outputs)[:, first:]
+        )
+
     def columns(self, out: Tensor, y: Tensor) -> Columns:
-        ids = {"label": y, "prediction": out.argmax(dim=1)}
-        names = {key: [self.classes[i] for i in ids[key].tolist()] for key in ids}
-        chances = zip(self.classes, out.softmax(dim=1).T, strict=True)
-        return names | {f"probability_{name}": _numbers(column) for name, column in chances}
+        return {"label": [self.classes[i] for i in y.tolist()]} | self.averaged(out[None])
+
+    def averaged(self, outs: Tensor) -> Columns:
+        chances = outs.softmax(dim=2).mean(dim=0)
+        named = zip(self.classes, chances.T, strict=True)
+        predicted: Columns = {"prediction": [self.classes[i] for i in chances.argmax(1).tolist()]}
+        return predicted | {f"probability_{name}": _numbers(column) for name, column in named}
 
 
 class Binary(Task):
     """One or more yes-or-no labels. A missing one is NaN, and counts nowhere."""
 
-    metric = "rocauc"
+    metrics = "rocauc", "ap", "accuracy", "nll"
 
     def loss(self, out: Tensor, y: Tensor) -> Tensor:
         known = ~y.isnan()
@@ -65,44 +90,57 @@ class Binary(Task):
         return (losses * known).sum() / known.sum().clamp(min=1)
 
     def scores(self, out: Tensor, y: Tensor) -> Scores:
-        from sklearn.metrics import roc_auc_score  # slow to load
-
-        known = ~y.isnan()
-        areas = [
-            roc_auc_score(y[known[:, task], task].numpy(), out[known[:, task], task].numpy())
-            for task in np.flatnonzero(has_both_labels(y.numpy()))
-        ]
+        known, area = ~y.isnan(), _ranking("rocauc", out, y)
         ece = calibration_error(out.sigmoid()[known].numpy(), y[known].numpy())
-        return {"rocauc": float(np.mean(areas)), "nll": self.loss(out, y).item(), "ece": ece}
+        return {"rocauc": area, "nll": self.loss(out, y).item(), "ece": ece}
+
+    def score(self, metric: str, out: Tensor, y: Tensor) -> float:
+        if metric == "accuracy":
+            return ((out > 0) == y)[~y.isnan()].double().mean().item()
+        return _ranking(metric, out, y)
 
     def columns(self, out: Tensor, y: Tensor) -> Columns:
         return _by_task(self.targets, label=y, probability=out.sigmoid())
 
+    def averaged(self, outs: Tensor) -> Columns:
+        chances = outs.sigmoid().mean(dim=0)
+        return _by_task(self.targets, prediction=(chances > 0.5).long(), probability=chances)
+
 
 class Regression(Task):
-    """Learns targets in units of their deviation over the training set, and reports their own."""
+    """Learns targets in units of their deviation over the training set, and reports their own.
 
-    metric = "rmse"
+    A missing target is NaN, and counts nowhere.
+    """
+
+    metrics = "rmse", "mae"
 
     def __init__(self, y_train: np.ndarray, classes: Names, targets: Names = ()) -> None:
         super().__init__(y_train, classes, targets)
-        y = y_train.astype(np.float64)
-        self.shift = torch.tensor(y.mean(axis=0)).float()
-        self.scale = torch.tensor(np.where(np.ptp(y, axis=0) > 0, y.std(axis=0), 1)).float()
+        y = np.ma.masked_invalid(y_train.astype(np.float64))
+        self.shift = torch.tensor(y.mean(axis=0).filled(0)).float()
+        self.scale = torch.tensor(
+            np.ma.where(y.ptp(axis=0) > 0, y.std(axis=0), 1).filled(1)
+        ).float()
 
-    def head(self, width: int) -> nn.Module:
+    def _last_layer(self, width: int) -> nn.Module:
         return _ScaledLinear(width, self.shift, self.scale)
 
     def loss(self, out: Tensor, y: Tensor) -> Tensor:
-        return ((out - y) / self.scale.to(out.device)).square().mean()
+        known = ~y.isnan()
+        squares = ((out - y.where(known, 0)) / self.scale.to(out.device) * known).square()
+        return squares.mean() / known.to(out.dtype).mean()
 
     def scores(self, out: Tensor, y: Tensor) -> Scores:
         error = out - y
-        rmse = error.square().mean(dim=0).sqrt().mean()  # task by task, as ogb has it
-        return {"rmse": rmse.item(), "mae": error.abs().mean().item()}
+        rmse = error.square().nanmean(dim=0).sqrt().nanmean()  # task by task, as ogb has it
+        return {"rmse": rmse.item(), "mae": error.abs().nanmean().item()}
 
     def columns(self, out: Tensor, y: Tensor) -> Columns:
         return _by_task(self.targets, label=y, prediction=out)
+
+    def averaged(self, outs: Tensor) -> Columns:
+        return _by_task(self.targets, prediction=outs.mean(dim=0))
 
 
 TASKS: dict[str, type[Task]] = {
@@ -115,6 +153,18 @@ TASKS: dict[str, type[Task]] = {
 def has_both_labels(y: np.ndarray) -> np.ndarray:
     """For each binary task, whether ROC-AUC is defined."""
     return np.logical_and((y == 0).any(axis=0), (y == 1).any(axis=0))
+
+
+def _ranking(metric: str, out: Tensor, y: Tensor) -> float:
+    """ROC-AUC or average precision, averaged over the columns that have both labels."""
+    from sklearn.metrics import average_precision_score, roc_auc_score  # slow to load
+
+    score, known = roc_auc_score if metric == "rocauc" else average_precision_score, ~y.isnan()
+    areas = [
+        score(y[known[:, task], task].numpy(), out[known[:, task], task].numpy())
+        for task in np.flatnonzero(has_both_labels(y.numpy()))
+    ]
+    return float(np.mean(areas))
 
 
 class _ScaledLinear(nn.Linear):
@@ -139,4 +189,6 @@ def _by_task(targets: Names, **tables: Tensor) -> Columns:
 
 
 def _numbers(column: Tensor) -> list[float | None]:
+    if not column.is_floating_point():
+        return column.tolist()
     return [None if np.isnan(value) else float(f"{value:.7g}") for value in column.tolist()]

@@ -32,7 +32,9 @@ def as_markdown(tables: list[Table]) -> str:
     for table in tables:
         rule = ["---"] * table.names + ["---:"] * (len(table.headings) - table.names)
         lines = [[*map(text, line[: table.names]), *line[table.names :]] for line in table.lines]
-        grid = "\n".join(f"| {' | '.join(line)} |" for line in [table.headings, rule, *lines])
+        grid = "\n".join(
+            f"| {' | '.join(line)} |" for line in [map(text, table.headings), rule, *lines]
+        )
         parts += [f"## {text(table.title)}", grid, " ".join(map(text, table.notes))]
     return "\n\n".join(parts) + "\n"
 

@@ -4,6 +4,7 @@ import io
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import zip_longest
 from typing import Any
 
 import matplotlib
@@ -58,8 +59,13 @@ def _curves(title: str, rows: list[Row], curves: list[Any], colours: dict[str, i
         figure.subplots(1, len(panels)), panels, strict=True
     ):
         for row, folds in zip(rows, curves, strict=True):
-            values = scale * np.array([fold[part][name] for fold in folds])
-            epochs, mean, std = np.arange(values.shape[1]) + 1, values.mean(0), values.std(0)
+            # [epochs, folds], with NaN once a fold has stopped
+            values = scale * np.array([*zip_longest(*(f[part][name] for f in folds))], float)
+            epochs, mean, std = (
+                np.arange(len(values)) + 1,
+                np.nanmean(values, 1),
+                np.nanstd(values, 1),
+            )
             style = line_style(colours[row["pool"]])
             marker = "o" if len(epochs) == 1 else None
             axes.plot(epochs, mean, marker=marker, **style)

@@ -8,21 +8,22 @@ from typing import Any
 
 from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.results.formats import as_csv, as_latex, as_markdown
-from pyg_setpool.bench.results.rows import BASELINE, summarize
+from pyg_setpool.bench.results.rows import BASELINE, choose_baseline, summarize
 from pyg_setpool.bench.results.store import Record, Row, Store, write_file
 from pyg_setpool.bench.results.tables import Kinds, Table, all_tables
 from pyg_setpool.data.io.extras import require
 
 
 def write_report(
-    results: Sequence[Any], out: Any, plots: bool, kinds: Kinds
+    results: Sequence[Any], out: Any, plots: bool, kinds: Kinds, against: str | None = None
 ) -> tuple[list[Row], list[Table]]:
     stores = [Store(Path(os.path.expanduser(path))) for path in results]
     records = [record for store in stores for record in _records(store)]
     if not records:
         raise BenchError("Name the results to report, such as the --out of pyg-setpool bench.")
     records.sort(key=_order)
-    rows = summarize(records)
+    pools = [record["settings"]["pool"] for record in records]
+    rows = summarize(records, against and choose_baseline(against, pools))
     folder = Path(os.path.expanduser(out)) if out else default_folder(stores[0].out)
     tables = all_tables(rows, records, kinds)
     write_file(folder / "results.md", as_markdown(tables))

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.results.protocols import PROTOCOLS
 from pyg_setpool.bench.results.statistics import paired_difference
 from pyg_setpool.bench.results.store import FORMAT_VERSION, Record, Row, row_name
 from pyg_setpool.bench.results.text import digest
+from pyg_setpool.bench.specs import expand, parse
 
 BASELINE = "mean"
 _Place = tuple[int, int]  # seed, fold
@@ -21,11 +23,20 @@ def group_records(records: list[Record]) -> dict[str, dict[_Place, Record]]:
     return groups
 
 
-def summarize(records: list[Record]) -> list[Row]:
+def choose_baseline(against: str, pools: list[str]) -> str:
+    """The pool of that spelling, or the only one of that name."""
+    wanted, pools = [str(spec) for spec in expand(against)], list(dict.fromkeys(pools))
+    found = [p for p in pools if [p] == wanted] or [p for p in pools if [parse(p).name] == wanted]
+    if len(found) != 1:
+        raise BenchError(f"--against {against} must name one of the pools: {', '.join(pools)}.")
+    return found[0]
+
+
+def summarize(records: list[Record], against: str | None = None) -> list[Row]:
     """One row for each dataset and settings, in the order of `records`."""
     groups = group_records(records)
     rows = [_row(name, folds) for name, folds in groups.items()]
-    baselines = {row["comparison"]: row for row in rows if row["pool"] == BASELINE}
+    baselines = {row["comparison"]: row for row in rows if row["pool"] == (against or BASELINE)}
     for row in rows:
         baseline = baselines.get(row["comparison"], row)
         if baseline is not row and None not in (row["mean"], baseline["mean"]):
@@ -62,6 +73,7 @@ def _row(name: str, folds: dict[_Place, Record]) -> Row:
     seconds = [s for record in sound.values() for s in record["curves"]["train"]["seconds"]]
     parameters = [record["parameters"] for record in sound.values()]
     others = {key: value for key, value in settings.items() if key not in ("pool", "pool_code")}
+    chosen_settings = [sound[place].get("chosen") if place in sound else None for place in places]
     ran = next(iter(sound.values()), first)
     return {
         "format_version": FORMAT_VERSION,
@@ -82,6 +94,7 @@ def _row(name: str, folds: dict[_Place, Record]) -> Row:
         "seeds": seeds,
         "scores": [test[place][metric] if place in sound else None for place in places],
         "chosen_epochs": [epochs[place] + 1 if place in sound else None for place in places],
+        "chosen_settings": chosen_settings if "tune" in settings else None,
         "problems": [_problem(place, folds) for place in places if place not in sound],
         "settings": settings,
         **{key: ran.get(key) for key in ("device", "backend", "threads", "versions")},
@@ -110,4 +123,4 @@ def _difference(
     # Seeds may validate on different parts of an own split, but its test set is one.
     tests = ["own" if row["split"] == "own" else split for _, split in shared]
     interval = paired_difference(differences, tests, share)
-    return interval | {"pairs": len(shared)}
+    return interval | {"pairs": len(shared), "against": baseline["pool"]}

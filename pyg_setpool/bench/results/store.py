@@ -3,11 +3,13 @@
 import io
 import json
 import tempfile
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import filelock
 import torch
 
 from pyg_setpool.bench.errors import BenchError, StoreError
@@ -70,6 +72,22 @@ class Store:
             self.folder.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=self.folder).close()
 
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system holds the lock, so it ends with the process, however that ends."""
+        lock = filelock.FileLock(self.folder / ".lock", timeout=0)
+        with writing(self.folder):
+            try:
+                lock.acquire()
+            except filelock.Timeout as error:
+                raise BenchError(
+                    f"Another run is writing to {self.out}. Wait for it, or pass another --out."
+                ) from error
+        try:
+            yield
+        finally:
+            lock.release()
+
     def finished(self, planned: Record, with_weights: bool) -> Record | None:
         """The stored fold, unless it has to be trained (again)."""
         try:
@@ -103,8 +121,7 @@ class Store:
 
     def last_checkpoint(self, record: Record) -> dict[str, Any] | None:
         try:
-            path = self._path(record, ".checkpoint.pt")
-            state = torch.load(path, map_location="cpu", weights_only=True)
+            state = _read_tensors(self._path(record, ".checkpoint.pt"))
             stamp = state["format_version"], state["split_hash"]
         except Exception:  # absent or damaged: training from the start gives the same scores
             return None
@@ -117,6 +134,21 @@ class Store:
         self._write_tensors(record, ".weights.pt", content)
         lines = [list(predictions), *zip(*predictions.values(), strict=True)]
         write_file(self._path(record, ".csv"), to_csv(lines))
+
+    def save_inputs(self, record: Record, inputs: dict[str, Any]) -> None:
+        self._write_tensors(record, ".inputs.pt", inputs)
+
+    def has(self, record: Record, part: str) -> bool:
+        """Whether its "weights" or its "inputs" were saved."""
+        return self._path(record, f".{part}.pt").exists()
+
+    def load(self, record: Record, part: str) -> dict[str, Any]:
+        try:
+            return _read_tensors(path := self._path(record, f".{part}.pt"))
+        except Exception as error:  # damage shows as many classes
+            raise StoreError(
+                f"Cannot read {path}. Delete it, and repeat the bench command to replace it."
+            ) from error
 
     def board(self, record: Record) -> Path:
         return self.folder / "tensorboard" / fold_name(record)
@@ -142,6 +174,15 @@ class Store:
 class _DamagedError(StoreError):
     def __init__(self, path: Path) -> None:
         super().__init__(f"{path} is damaged. Delete it, or repeat the run to replace it.")
+
+
+def _read_tensors(path: Path) -> dict[str, Any]:
+    """torch writes a zip, but does not check its CRCs. Copying its members does."""
+    with zipfile.ZipFile(path) as stored, zipfile.ZipFile(buffer := io.BytesIO(), "w") as checked:
+        for name in stored.namelist():
+            checked.writestr(name, stored.read(name))
+    buffer.seek(0)
+    return torch.load(buffer, map_location="cpu", weights_only=True)
 
 
 def _read_record(path: Path) -> Record:

@@ -73,7 +73,7 @@ def comparable(rows: list[Row]) -> list[tuple[str, list[Row]]]:
     groups = defaultdict(list)
     for row in rows:
         key = row["dataset"], row["data_hash"], row["split"], row["settings"]["folds"]
-        groups[key, row["protocol"]].append(row)
+        groups[key, row["protocol"], row["metric"]].append(row)
     counts = Counter(_title(group[0]) for group in groups.values())
     titled = []
     for group in groups.values():
@@ -113,8 +113,11 @@ def labels(rows: list[Row]) -> list[str]:
 
 def _title(row: Row) -> str:
     kind, folds = row["split"].split("-")[0], row["settings"]["folds"]
+    if kind == "stratified" and row["task"] == "regression":  # which has no strata
+        kind = "random"
     split = _SPLITS.get(kind, f"{folds} {kind} fold{'s' * (folds > 1)}")
-    return f"{row['dataset']}, {split}, protocol {row['protocol']}"
+    metric = f", by {row['metric']}" * ("metric" in row["settings"])
+    return f"{row['dataset']}, {split}, protocol {row['protocol']}{metric}"
 
 
 def _table(title: str, rows: list[Row]) -> Table:
@@ -127,7 +130,7 @@ def _table(title: str, rows: list[Row]) -> Table:
     }
     numbers = {
         metric.heading: [_score(row) for row in rows],
-        "Against mean": [_difference(row) for row in rows],
+        f"Against {_baseline(rows)}": [_difference(row) for row in rows],
         **{
             METRICS[key].heading: [_optional(METRICS[key].show, row.get(key)) for row in rows]
             for key in ("nll", "ece", "ari")
@@ -144,6 +147,10 @@ def _table(title: str, rows: list[Row]) -> Table:
     columns = {heading: cells for heading, cells in (names | numbers).items() if any(cells)}
     lines = [list(line) for line in zip(*columns.values(), strict=True)]
     return Table(title, list(columns), len(names.keys() & columns), lines, _notes(rows))
+
+
+def _baseline(rows: list[Row]) -> str:
+    return next((d.get("against", "mean") for row in rows if (d := row["difference"])), "mean")
 
 
 def _optional(show: Any, value: float | None) -> str:
@@ -165,6 +172,10 @@ def _difference(row: Row) -> str:
     return show(mean, "+") + ("" if low is None else f" [{show(low, '+')}, {show(high, '+')}]")
 
 
+def _spelled(choice: dict[str, Any]) -> str:
+    return ", ".join(f"{key}={value}" for key, value in choice.items())
+
+
 def _notes(rows: list[Row]) -> list[str]:
     notes = [
         "Scores are optimistic: the epoch is chosen on the test folds."
@@ -178,8 +189,13 @@ def _notes(rows: list[Row]) -> list[str]:
             if intervals[0]["corrected"]
             else "over seeds, on this one split"
         )
-        notes.append(f"Differences from mean pooling are paired, with 95% intervals {how}.")
+        notes.append(
+            f"Differences from {_baseline(rows)} pooling are paired, with 95% intervals {how}."
+        )
     for row in rows:
+        if chosen := Counter(map(_spelled, filter(None, row.get("chosen_settings") or ()))):
+            counts = "; ".join(f"{text} in {count}" for text, count in chosen.most_common())
+            notes.append(f"{row['backbone']} {row['pool']} chose {counts} fold(s).")
         errors = Counter((p["status"], p["error"]) for p in row["problems"] if p["error"])
         notes += [
             f"{row['backbone']} {row['pool']}: {count} fold(s) {status}. {error}"

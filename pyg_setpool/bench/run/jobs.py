@@ -14,20 +14,30 @@ from pyg_setpool.bench.kinds.problem import Problem
 from pyg_setpool.bench.results.store import Record, Store
 from pyg_setpool.bench.run.board import Board
 from pyg_setpool.bench.run.training import Trainer
+from pyg_setpool.bench.run.tuning import Choice
 from pyg_setpool.bench.run.versions import versions
 from pyg_setpool.bench.settings import Options
 from pyg_setpool.data.dataset import Split
 from pyg_setpool.ops.backend import choose_backend
 
 _PACKAGES = ("torch", "torch-geometric", "numba", "numpy", "scikit-learn")
+Candidates = list[tuple[Choice, Problem]]
 
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    problem: Problem
+    candidates: Candidates  # one, unless the fold is tuned
     split: Split
     planned: Record  # the part of the record that is known beforehand, and identifies the fold
     options: Options
+
+    @property
+    def problem(self) -> Problem:
+        return self.candidates[0][1]
+
+    @property
+    def epochs(self) -> int:
+        return sum(problem.settings.epochs for _, problem in self.candidates)
 
     @property
     def store(self) -> Store | None:
@@ -55,31 +65,71 @@ class Job:
     def stored(self) -> Record | None:
         return self.store.finished(self.planned, self.options.save) if self.store else None
 
+    def add_inputs(self, record: Record) -> None:
+        """Gives weights that were saved without it what `predict` needs."""
+        store = self.store
+        if store and store.has(record, "weights") and not store.has(record, "inputs"):
+            problem = next(p for choice, p in self.candidates if choice == record.get("chosen", {}))
+            if inputs := problem.fold(self.split, "cpu").inputs():
+                store.save_inputs(record, inputs)
+
     def _train(self, record: Record, device: str, reached: Callable[[int], None]) -> None:
-        settings, store = self.problem.settings, self.store
-        fold, seed = self.problem.fold(self.split, device), (record["fold"], record["seed"])
-        trainer = Trainer(fold, record["data"]["metric"], settings, seed)
+        """Candidates are trained in turn. A checkpoint holds the current one and the best."""
+        store, tuning = self.store, "tune" in record["settings"]
         board = Board(store.board(record)) if store and self.options.tensorboard else None
-        if store and (state := store.last_checkpoint(record)):
-            trainer.load_state_dict(state)
-            record["seconds"] = state["seconds"]
-        record["curves"] = trainer.curves
+        state = (store and store.last_checkpoint(record)) or {}
+        record["seconds"], first, best = (
+            state.get("seconds", 0),
+            state.get("place", 0),
+            state.get("best"),
+        )
         start = time.perf_counter() - record["seconds"]
-        while True:
-            if board and trainer.epoch:
+        for place in range(first, len(self.candidates)):
+            trainer = self._trainer(place, device)
+            if state and place == first:
+                trainer.load_state_dict(state)
+            record["curves"] = trainer.curves
+            before = sum(problem.settings.epochs for _, problem in self.candidates[:place])
+            try:
+                while True:
+                    if board and trainer.epoch and not tuning:
+                        board.log(record)
+                    reached(before + trainer.epoch)
+                    if trainer.done:
+                        break
+                    trainer.run_epoch()
+                    record["seconds"] = round(time.perf_counter() - start, 3)
+                    if store:
+                        progress = {"seconds": record["seconds"], "place": place, "best": best}
+                        store.checkpoint(record, trainer.state_dict() | progress)
+            except DivergenceError:  # another candidate may do
+                if best is None and place == len(self.candidates) - 1:
+                    raise
+                continue
+            if tuning and (best is None or trainer.standing() > best["standing"]):
+                best = {"place": place, "standing": trainer.standing()}
+                best |= {"curves": trainer.curves, "kept": trainer.kept}
+        if best:
+            trainer = self._trainer(best["place"], device)
+            trainer.curves, trainer.kept = best["curves"], best["kept"]
+            record |= {"curves": trainer.curves, "chosen": self.candidates[best["place"]][0]}
+            if board:
                 board.log(record)
-            reached(trainer.epoch)
-            if trainer.epoch == settings.epochs:
-                break
-            trainer.run_epoch()
-            record["seconds"] = round(time.perf_counter() - start, 3)
-            if store:
-                store.checkpoint(record, trainer.state_dict() | {"seconds": record["seconds"]})
+        self._finish(record, trainer)
+
+    def _trainer(self, place: int, device: str) -> Trainer:
+        problem, seed = self.candidates[place][1], (self.planned["fold"], self.planned["seed"])
+        fold = problem.fold(self.split, device)
+        return Trainer(fold, self.planned["data"]["metric"], problem.settings, seed)
+
+    def _finish(self, record: Record, trainer: Trainer) -> None:
         record["parameters"] = sum(p.numel() for p in trainer.model.parameters() if p.requires_grad)
         if study := trainer.study():
             record["study"] = study
-        if store and self.options.save:
-            store.save(record, trainer.kept, trainer.predict())
+        if self.store and self.options.save:
+            self.store.save(record, trainer.kept, trainer.predict())
+            if inputs := trainer.fold.inputs():
+                self.store.save_inputs(record, inputs)
 
     def _keep(self, record: Record) -> Record:
         if self.store:

@@ -11,7 +11,7 @@ import torch
 
 from pyg_setpool.bench.errors import DivergenceError
 from pyg_setpool.bench.kinds.problem import Fold
-from pyg_setpool.bench.results.metrics import Scores
+from pyg_setpool.bench.results.metrics import METRICS, Scores
 from pyg_setpool.bench.results.protocols import Curves, best_on_validation
 from pyg_setpool.bench.settings import Settings
 from pyg_setpool.ops.backend import use_backend
@@ -38,10 +38,25 @@ class Trainer:
     def epoch(self) -> int:
         return count_epochs(self.curves)
 
+    @property
+    def done(self) -> bool:
+        waited = self.epoch - self.kept.get("epoch", 0)
+        return self.epoch == self.settings.epochs or waited == self.settings.patience
+
+    def standing(self) -> tuple[float, float]:
+        """How the kept weights do on validation data. Higher is better."""
+        scores = {
+            k: values[self.kept["epoch"] - 1] for k, values in self.curves["validation"].items()
+        }
+        return METRICS[self.metric].sign * scores[self.metric], -scores.get("nll", 0)
+
     def run_epoch(self) -> None:
         rng = self._reseed(self.epoch + 1)
         if step := self.settings.lr_step:
             self.optimizer.param_groups[0]["lr"] = self.settings.lr * 0.5 ** (self.epoch // step)
+        if self.settings.schedule == "cosine":
+            share = (1 + math.cos(math.pi * self.epoch / self.settings.epochs)) / 2
+            self.optimizer.param_groups[0]["lr"] = self.settings.lr * share
         train = self._train(rng)
         with torch.no_grad():
             parts = {"train": train, **self.fold.evaluate(self.model.eval())}

@@ -1,4 +1,4 @@
-"""Clouds that are already sampled: `.npz`, ModelNet40's HDF5 files, and ModelNet40-C."""
+"""Clouds that are already sampled: `.npz` files and ModelNet40-C."""
 
 import io
 import re
@@ -9,82 +9,60 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from pyg_setpool.data.class_folders import own_split
 from pyg_setpool.data.clouds.dataset import Clouds
-from pyg_setpool.data.dataset import Split
+from pyg_setpool.data.dataset import Source, Split
 from pyg_setpool.data.errors import DataError
-from pyg_setpool.data.io.extras import require
 from pyg_setpool.data.io.files import Files, check_unpacked_size
 from pyg_setpool.data.io.text import decode
+from pyg_setpool.data.layout.splits import own_split, variant_of
 
-HDF5 = (".h5", ".hdf5")
-_Y_UP = 1  # in ModelNet40's HDF5 files, and so in ModelNet40-C
+Y_UP = 1  # in ModelNet40's HDF5 files, and so in ModelNet40-C
 _NPZ = ("points", "labels", "is_train", "class_names", "names")
 
 
-def read_npz(path: Path) -> Clouds:
+def read_npz(path: Path, source: Source) -> Clouds:
     """Needs `points` and `labels`; reads `is_train`, `class_names` and `names` if present."""
-    with _reading(path, "an .npz file of plain arrays"), np.load(path, allow_pickle=False) as file:
+    with reading(path, "an .npz file of plain arrays"), np.load(path, allow_pickle=False) as file:
         check_unpacked_size(path, sum(member.file_size for member in file.zip.infolist()))
         present, arrays = list(file), {key: file[key] for key in _NPZ if key in file}
+    if source.like and "points" in arrays:
+        arrays["labels"] = np.zeros(arrays["points"].shape[:1])
     if "points" not in arrays or "labels" not in arrays:
         raise DataError(
             f"{path} holds the arrays {', '.join(present)}. "
             "Save it with 'points' [clouds, points, 3] and 'labels' [clouds]."
         )
-    points = _points(path, arrays["points"])
+    points = checked_points(path, arrays["points"])
     arrays = {"is_train": np.ones(len(points)), "names": np.arange(len(points))} | arrays
     labels, is_train, names = (
-        _column(path, key, arrays[key], len(points)) for key in ("labels", "is_train", "names")
+        column(path, key, arrays[key], len(points)) for key in ("labels", "is_train", "names")
     )
     if not np.isin(is_train, [0, 1]).all():
         raise DataError(f"{path}: 'is_train' is not all true or false. Save it as booleans.")
-    y, classes = _classes(path, labels, arrays.get("class_names", np.empty(0)).ravel())
+    used = ", ".join(key for key in present if key in _NPZ)
+    others = [key for key in present if key not in _NPZ]
+    others += [file.name for file in sorted(path.parent.glob("*.npz")) if _is_twin(file, path)]
+    left = f" Left out {', '.join(others)}." if others else ""
+    source.notify(f"{path.stem}: read the arrays {used} of {path.name}.{left}")
+    if source.like:
+        return Clouds(
+            name=path.stem, points=points, names=_texts(names), **source.no_labels(len(points))
+        )
+    y, classes = number_classes(path, labels, arrays.get("class_names", np.empty(0)).ravel())
     split = own_split(np.where(is_train, "train", "test").tolist())
     return Clouds(
         name=path.stem, points=points, y=y, classes=classes, split=split, names=_texts(names)
     )
 
 
-def read_hdf5(tree: Files, files: list[PurePosixPath]) -> Clouds:
-    """Files with `data` and `label`, whose names give their split, and `shape_names.txt`."""
-    h5py = require("h5py", "vision", "Reading HDF5 files")
-    if len(folders := sorted({str(file.parent) for file in files})) > 1:
-        raise DataError(f"{tree.path} has HDF5 files in {' and '.join(folders)}. Pass one folder.")
-    parts, labels, splits, names = [], [], [], []
-    size = 0
-    for file in files:
-        place, content = tree.locate(file), io.BytesIO(tree.read(file))
-        with _reading(place, "HDF5 with 'data' and 'label'"), h5py.File(content) as arrays:
-            size += arrays["data"].nbytes + arrays["label"].nbytes  # they may be compressed
-            check_unpacked_size(tree.path, size)
-            data, label = arrays["data"][()], arrays["label"][()]
-        parts.append(_points(place, data))
-        if data.shape[1] != parts[0].shape[1]:
-            raise DataError(
-                f"{place} has {data.shape[1]} points a cloud, but {files[0].name} has "
-                f"{parts[0].shape[1]}. Keep files of one size in the folder."
-            )
-        split = re.findall(r"(?<![a-z])(train|val|test)", file.name.lower())
-        if not split and len(files) > 1:
-            raise DataError(f"{place} has no split. Put train or test in its name, or remove it.")
-        labels.append(_column(place, "label", label, len(data)))
-        splits += (split[-1:] or ["train"]) * len(data)
-        names += [f"{file.stem}_{row}" for row in range(len(data))]
+def _is_twin(file: Path, path: Path) -> bool:
+    return file.name != path.name and variant_of(file.stem) == variant_of(path.stem)
 
-    listed = files[0].with_name("shape_names.txt")
-    text = decode(tree.read(listed)) if listed in tree.names else ""
-    class_names = [line.strip() for line in text.splitlines() if line.strip()]
-    y, classes = _classes(tree.path, np.concatenate(labels), class_names)
-    return Clouds(
-        name=tree.title,
-        points=np.concatenate(parts),
-        y=y,
-        classes=classes,
-        split=own_split(splits),
-        names=tuple(names),
-        up=_Y_UP,
-    )
+
+def turned(points: np.ndarray, up: int, wanted: int) -> np.ndarray:
+    """With the vertical moved between y and z, by a quarter turn about x."""
+    signs = np.array([1, -1, 1] if up == Y_UP else [1, 1, -1], np.float32)
+    return points if up == wanted else points[..., [0, 2, 1]] * signs
 
 
 def read_modelnet_c(path: Path, clean: Clouds) -> Iterator[tuple[str, int, Clouds]]:
@@ -108,7 +86,7 @@ def read_modelnet_c(path: Path, clean: Clouds) -> Iterator[tuple[str, int, Cloud
 
     def load(file: PurePosixPath) -> np.ndarray:
         content = io.BytesIO(tree.read(file))
-        with _reading(tree.locate(file), "an .npy file of a plain array"):
+        with reading(tree.locate(file), "an .npy file of a plain array"):
             return np.lib.format.read_array(content, allow_pickle=False)
 
     labels, place = load(label_files[0]), tree.locate(label_files[0])
@@ -119,10 +97,9 @@ def read_modelnet_c(path: Path, clean: Clouds) -> Iterator[tuple[str, int, Cloud
         )
 
     def read(file: PurePosixPath) -> Clouds:
-        points = _points(tree.locate(file), load(file))
-        y = _column(tree.locate(file), "label", labels, len(points)).astype(np.int64)
-        if clean.up != _Y_UP:  # a quarter turn about x
-            points = points[..., [0, 2, 1]] * np.array([1, -1, 1], np.float32)
+        points = checked_points(tree.locate(file), load(file))
+        y = column(tree.locate(file), "label", labels, len(points)).astype(np.int64)
+        points = turned(points, Y_UP, clean.up)
         split = Split(np.arange(0), np.arange(0), np.arange(len(y)))
         return replace(clean, name=file.stem, points=points, y=y, split=split, names=())
 
@@ -130,7 +107,7 @@ def read_modelnet_c(path: Path, clean: Clouds) -> Iterator[tuple[str, int, Cloud
 
 
 @contextmanager
-def _reading(place: Path | str, what: str) -> Iterator[None]:
+def reading(place: Path | str, what: str) -> Iterator[None]:
     try:
         yield
     except DataError:
@@ -142,7 +119,7 @@ def _reading(place: Path | str, what: str) -> Iterator[None]:
         raise DataError(f"Cannot read {place} ({cause}). Replace it with {what}.") from error
 
 
-def _points(place: Path | str, array: np.ndarray) -> np.ndarray:
+def checked_points(place: Path | str, array: np.ndarray) -> np.ndarray:
     if array.ndim != 3 or array.shape[2] != 3 or array.size == 0 or array.dtype.kind not in "fiu":
         raise DataError(
             f"{place} has points of shape {list(array.shape)} and type {array.dtype}. "
@@ -154,7 +131,7 @@ def _points(place: Path | str, array: np.ndarray) -> np.ndarray:
     return points
 
 
-def _column(place: Path | str, key: str, array: np.ndarray, count: int) -> np.ndarray:
+def column(place: Path | str, key: str, array: np.ndarray, count: int) -> np.ndarray:
     if array.shape not in [(count,), (count, 1)]:
         raise DataError(
             f"{place} has {count} clouds, but '{key}' has shape {list(array.shape)}. "
@@ -163,7 +140,7 @@ def _column(place: Path | str, key: str, array: np.ndarray, count: int) -> np.nd
     return array.ravel()
 
 
-def _classes(
+def number_classes(
     place: Path, labels: np.ndarray, names: Sequence[str] | np.ndarray
 ) -> tuple[np.ndarray, tuple[str, ...]]:
     """Number the labels that occur from 0. Numeric labels are places in `names`, if any."""

@@ -20,6 +20,8 @@ class Graphs(Labelled):
     ogb_name: str | None = None  # such as "ogbg-molbace", for `ogb.evaluator`
     atoms: np.ndarray | None = None  # [N, 9], int64, for `ogb.atom_encoder`
     bonds: np.ndarray | None = None  # [entries, 3], int64, in the order of `adjacency.indices`
+    edge_attributes: np.ndarray | None = None  # [entries, A], read only on request
+    edge_labels: np.ndarray | None = None  # [entries, columns], likewise
 
     @property
     def sizes(self) -> np.ndarray:
@@ -33,24 +35,27 @@ class Graphs(Labelled):
         """A hash of all but `name`, `columns` and `targets`. Groups are hashed with the folds."""
         edges = self.adjacency.indptr.astype(np.int64), self.adjacency.indices.astype(np.int64)
         features = self.attributes, self.node_labels, self.atoms, self.bonds
+        asked = [a for a in (self.edge_attributes, self.edge_labels) if a is not None]
         sha = hashlib.sha256(ascii((self.task, self.classes, self.names, self.ogb_name)).encode())
-        for array in (self.ptr, *edges, self.y, *features, *(self.split or ())):
+        for array in (self.ptr, *edges, self.y, *features, *(self.split or ()), *asked):
             sha.update(b"none" if array is None else repr(array.shape).encode() + array.tobytes())
         return sha.hexdigest()
 
 
 def undirected_adjacency(edges: np.ndarray, num_nodes: int) -> csr_array:
     """Edges [E, 2] as a symmetric boolean matrix, without duplicates or self-loops."""
-    source, target = edges[edges[:, 0] != edges[:, 1]].T
-    entries = np.ones(len(source), dtype=bool)
-    directed = csr_array((entries, (source, target)), shape=(num_nodes, num_nodes))
+    directed = csr_array((num_nodes, num_nodes), dtype=bool)
+    for part in np.array_split(edges, 8 if len(edges) > 2**20 else 1):  # to bound the memory
+        source, target = part[part[:, 0] != part[:, 1]].T
+        entries = np.ones(len(source), dtype=bool)
+        directed += csr_array((entries, (source, target)), shape=directed.shape)
     return (directed + directed.T).tocsr().sorted_indices()
 
 
 def labelled_adjacency(edges: np.ndarray, num_nodes: int) -> tuple[csr_array, np.ndarray]:
     """`undirected_adjacency`, and for each of its entries the first row of `edges` behind it."""
     rows = np.flatnonzero(edges[:, 0] != edges[:, 1])
-    source, target = edges[rows].T
+    source, target = edges[rows].T.astype(np.int64)
     places = np.stack([source * num_nodes + target, target * num_nodes + source], axis=1)
     first = np.unique(places.ravel(), return_index=True)[1]
     return undirected_adjacency(edges, num_nodes), rows[first // 2]

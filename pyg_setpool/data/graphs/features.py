@@ -1,6 +1,7 @@
 """The choice of node features, and their expansion into a matrix batch by batch."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -39,17 +40,21 @@ class Features:
         narrow = Features(self.kind, self.values[nodes], (used.cumsum() - 1)[ones], used.sum())
         return narrow.dense(np.arange(len(nodes))), np.flatnonzero(used)
 
-    def standardized(self, nodes: np.ndarray) -> "Features":
-        """Give the real columns mean 0 and variance 1 over `nodes`. Constant ones only shift."""
-        sample = self.values[nodes].astype(np.float64)
-        if sample.size == 0 or self.kind == "atoms":
+    def scaled(self, shift: Any, scale: Any) -> "Features":
+        if self.values.dtype.kind != "f":
             return self
+        return replace(self, values=((self.values - shift) / scale).astype(np.float32))
+
+    def scaling(self, rows: np.ndarray) -> list[list[float]]:
+        """What gives the real columns mean 0 and variance 1 over `rows`. Constants only shift."""
+        sample = self.values[rows].astype(np.float64)
+        if sample.size == 0 or self.kind == "atoms":
+            return [[0.0], [1.0]]
         scale = np.where(np.ptp(sample, axis=0) > 0, sample.std(axis=0), 1)
-        values = (self.values - sample.mean(axis=0)) / scale
-        return replace(self, values=values.astype(np.float32))
+        return [sample.mean(axis=0).tolist(), scale.tolist()]
 
 
-def choose_features(graphs: Graphs, kind: str | None = None) -> Features:
+def choose_features(graphs: Graphs, kind: str | None = None, trained_on: str = "") -> Features:
     """The features called `kind`, or else "atoms", or the first of `KINDS` that the data has."""
     attributes, labels = graphs.attributes, graphs.node_labels
     has = attributes is not None, labels is not None
@@ -59,19 +64,39 @@ def choose_features(graphs: Graphs, kind: str | None = None) -> Features:
     if kind not in offered:
         lacking = kind if kind != "both" else "attributes" if attributes is None else "labels"
         lacking = "OGB atom features" if kind == "atoms" else f"node {lacking}"
-        raise DataError(f"{graphs.name} has no {lacking}. Use --features {' or '.join(offered)}.")
-
-    values = np.empty((graphs.ptr[-1], 0), dtype=np.float32)
-    codes, widths = values.astype(np.int64), np.empty(0, dtype=np.int64)
-    if graphs.atoms is not None and kind == "atoms":
-        values = graphs.atoms
-    if attributes is not None and kind in ("attributes", "both"):
-        values = attributes
-    if labels is not None and kind in ("labels", "both"):
-        codes, widths = labels, labels.max(axis=0) + 1
+        remedy = f"Use --features {' or '.join(offered)}"
+        remedy = f"The model needs them, as {trained_on} has them" if trained_on else remedy
+        raise DataError(f"{graphs.name} has no {lacking}. {remedy}.")
+    count = int(graphs.ptr[-1])
     if kind == "degree":
         # The PSWE paper's widths: 500 for REDDIT, 300 for IMDB, which other data shares.
-        widths = np.array([500 if graphs.name.upper().startswith("REDDIT") else 300])
-        codes = np.minimum(np.diff(graphs.adjacency.indptr)[:, None], widths - 1)
-    starts = values.shape[1] + sizes_to_ptr(widths)
+        width = 500 if (trained_on or graphs.name).upper().startswith("REDDIT") else 300
+        degrees = np.minimum(np.diff(graphs.adjacency.indptr)[:, None], width - 1)
+        return _features(kind, count, None, degrees, [width])
+    values = graphs.atoms if kind == "atoms" else attributes if kind != "labels" else None
+    labels = labels if kind in ("labels", "both") else None
+    return _features(kind, count, values, labels, _widths(graphs, "node"))
+
+
+def edge_features(graphs: Graphs) -> Features:
+    """A row for each entry of the adjacency."""
+    if graphs.edge_attributes is None and graphs.edge_labels is None:
+        raise DataError(f"{graphs.name} has no edge features. Leave out --edge-features.")
+    arrays = graphs.edge_attributes, graphs.edge_labels
+    return _features("both", graphs.adjacency.nnz, *arrays, _widths(graphs, "edge"))
+
+
+def _widths(graphs: Graphs, part: str) -> list[int]:
+    """New data need not have every category of the training data."""
+    labels = graphs.reading.get(part, {}).get("labels", {})
+    return [len(values) for columns in labels.values() for values in columns]
+
+
+def _features(
+    kind: str, count: int, values: np.ndarray | None, codes: np.ndarray | None, widths: list[int]
+) -> Features:
+    values = np.empty((count, 0), np.float32) if values is None else values
+    if codes is None:
+        codes, widths = np.empty((count, 0), np.int64), []
+    starts = values.shape[1] + sizes_to_ptr(np.array(widths, np.int64))
     return Features(kind, values, codes + starts[:-1], int(starts[-1]))

@@ -11,9 +11,10 @@ from torch_geometric.data import Data
 
 from pyg_setpool.data.dataset import Source, Split
 from pyg_setpool.data.errors import DataError, quote
-from pyg_setpool.data.graphs import ogb_files as molecules
+from pyg_setpool.data.graphs.attributes import Attributes, distinct, joined, refuse_attributes
 from pyg_setpool.data.graphs.dataset import Graphs, labelled_adjacency, sizes_to_ptr
-from pyg_setpool.data.graphs.nodes import Located, as_cells, flatten, stack
+from pyg_setpool.data.graphs.molecules import ogb_files as molecules
+from pyg_setpool.data.graphs.networks.flatten import Located, as_cells, flatten, stack
 from pyg_setpool.data.tabular.cells import FLOAT32_MAX
 from pyg_setpool.data.tabular.folds import check_fold
 from pyg_setpool.data.tabular.labels import Blame, choose_target, read_labels
@@ -23,7 +24,7 @@ _STRUCTURE = {"x", "pos", "edge_index", "edge_attr", "edge_weight", "num_nodes",
 
 
 def read_objects(options: Source) -> Graphs:
-    source, notify, task, target = options.dataset, options.notify, options.task, options.target
+    source, task, target = options.dataset, options.task, options.target
     if hasattr(source, "to_data_list"):
         source = source.to_data_list()
     iterable = isinstance(source, Iterable) or hasattr(source, "__getitem__")
@@ -43,15 +44,18 @@ def read_objects(options: Source) -> Graphs:
         if not isinstance(item, kind):
             raise blame(n, f"it is a {type(item).__name__}. {_EXPECTED}")
     if kind is Data:
+        refuse_attributes(options, "PyG's features")
         records = [{k: v for k, v in item.items() if k not in _STRUCTURE} for item in items]
-        fields = _from_pyg(items, blame, ogb := _ogb_record(name, items[0]))
+        fields = _from_pyg(items, blame, ogb := _ogb_record(name, items[0], options), options, name)
         if ogb:
             task = task or molecules.task_of(ogb)
             fields |= {"ogb_name": ogb["name"], "split": _own_split(source, name)}
     else:
         records = [{str(key): value for key, value in item.graph.items()} for item in items]
         sources = [Located(item, partial(_where, name, n)) for n, item in enumerate(items)]
-        fields = flatten(name, sources, notify)
+        fields = flatten(name, sources, options)
+    if options.like:
+        return Graphs(name=name, **fields, **options.no_labels(len(items)))
 
     keys = list(dict.fromkeys(key for record in records for key in record))
     if kind is Data and "y" in keys:
@@ -80,11 +84,13 @@ def _scalar(value: Any) -> str:
     return str(value) if isinstance(value, str | int | float | np.generic) else ""
 
 
-def _ogb_record(name: str, first: Data) -> dict[str, str] | None:
+def _ogb_record(name: str, first: Data, source: Source) -> dict[str, str] | None:
     """ogb's record, unless a transform has replaced the features that its encoders take."""
     codes = [first.x, first.edge_attr]
     widths = [c.shape[1:] for c in codes if torch.is_tensor(c) and not c.is_floating_point()]
     intact = widths == [(9,), (3,)]
+    if intact and source.like and source.features == "atoms":
+        name = "ogbg-molhiv"  # every set has the same features
     return molecules.describe(name) if intact and molecules.NAME.fullmatch(name) else None
 
 
@@ -96,7 +102,9 @@ def _own_split(dataset: Any, name: str) -> Split | None:
     return check_fold(name, Split(*(_numpy(split[part]) for part in ("train", "valid", "test"))))
 
 
-def _from_pyg(items: list[Data], blame: Blame, ogb: dict[str, str] | None) -> dict[str, Any]:
+def _from_pyg(
+    items: list[Data], blame: Blame, ogb: dict[str, str] | None, source: Source, name: str
+) -> dict[str, Any]:
     key = next((key for key in ("x", "pos") if any(key in item for item in items)), None)
     rows: list[np.ndarray] = []
     sizes, edges, start = [], [], 0
@@ -122,13 +130,22 @@ def _from_pyg(items: list[Data], blame: Blame, ogb: dict[str, str] | None) -> di
     x = np.concatenate(rows) if rows else np.empty(0)
     if ogb:
         bonds = np.concatenate([_numpy(item.edge_attr) for item in items])
-        fields |= {"atoms": x.astype(np.int64), "bonds": bonds[origin].astype(np.int64)}
-    elif x.size and key == "x" and x.dtype.kind in "iu":
-        codes = [np.unique(column, return_inverse=True)[1] for column in x.T]
-        fields["node_labels"] = np.stack(codes, axis=1)
+        return fields | {"atoms": x.astype(np.int64), "bonds": bonds[origin].astype(np.int64)}
+    parts = [_columns(Attributes(source, name, "node"), x, key == "x").fields()]
+    if source.edge_features and all("edge_attr" in item for item in items):
+        values = np.concatenate([_numpy(item.edge_attr) for item in items])
+        if len(values) != sum(map(len, edges)) or not np.isfinite(values).all():
+            raise DataError(f"{name}: edge_attr must have one row of finite numbers for each edge.")
+        parts.append(_columns(Attributes(source, name, "edge"), values, True).fields(origin))
+    return fields | joined(*parts)
+
+
+def _columns(found: Attributes, x: np.ndarray, categorical: bool) -> Attributes:
+    if x.size and categorical and x.dtype.kind in "iu":
+        found.add("labels", "labels", lambda: distinct(x.reshape(len(x), -1)))
     elif x.size:
-        fields["attributes"] = x.astype(np.float32)
-    return fields
+        found.add("attributes", "attributes", lambda: x.reshape(len(x), -1).astype(np.float32))
+    return found
 
 
 def _features(

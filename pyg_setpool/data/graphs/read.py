@@ -1,5 +1,6 @@
 """From the value of `--dataset`, or a dataset in memory, to graphs."""
 
+import math
 import os
 import re
 from collections.abc import Callable
@@ -8,74 +9,92 @@ from pathlib import Path
 
 from pyg_setpool.data.dataset import TASKS, Source
 from pyg_setpool.data.errors import DataError
-from pyg_setpool.data.graphs import folder
-from pyg_setpool.data.graphs import formats as graph_files
-from pyg_setpool.data.graphs import ogb_files as molecules
 from pyg_setpool.data.graphs.dataset import Graphs
 from pyg_setpool.data.graphs.digits import read_digits
+from pyg_setpool.data.graphs.molecules import ogb_files as molecules
+from pyg_setpool.data.graphs.molecules.smiles import holds_smiles, read_smiles
+from pyg_setpool.data.graphs.networks import folder
+from pyg_setpool.data.graphs.networks import formats as graph_files
 from pyg_setpool.data.graphs.objects import read_objects
 from pyg_setpool.data.graphs.tu import holds_tu, read_tu
 from pyg_setpool.data.io.download import download, tu_url
 from pyg_setpool.data.io.files import Files
+from pyg_setpool.data.tabular.find import is_table
 
 BUILT_IN: dict[str, Callable[[], Graphs]] = {"digits": read_digits}
 
 
 def read_graphs(source: Source) -> Graphs:
     """Read a dataset, or raise a `DataError` that gives the place, the cause and the remedy."""
-    task, notify, columns = source.task, source.notify, source.target
-    if task not in (None, *TASKS):
-        raise DataError(f"Unknown task {task!r}. Use {', '.join(TASKS)}.")
+    if source.task not in (None, *TASKS):
+        raise DataError(f"Unknown task {source.task!r}. Use {', '.join(TASKS)}.")
     if not isinstance(source.dataset, str | os.PathLike):
         return read_objects(source)
 
     def read(path: Path) -> Graphs:
+        if source.like and path.suffix.lower() in graph_files.SUFFIXES:
+            return folder.read_folder(path, source)
+        if _is_smiles(path) or (is_table(path) and source.features == "atoms"):
+            return read_smiles(path, source)
         files = _list(path)
         if holds_tu(files):
-            return read_tu(path, task)
+            return read_tu(path, source)
         if molecules.holds_molecules(files):
-            return molecules.read_molecules(path)
+            return molecules.read_molecules(path, source)
         if folder.holds_graph_files(files):
-            return folder.read_folder(path, notify, task, columns)
+            return folder.read_folder(path, source)
         raise DataError(
-            f"{path} holds no NAME_graph_indicator.txt (TU), no raw/edge.csv.gz (OGB) and no "
-            "GraphML, GML or JSON files. Pass a folder or zip that holds one of these."
+            f"{path} holds no NAME_graph_indicator.txt (TU), no raw/edge.csv.gz (OGB), no GraphML, "
+            "GML or JSON files and no table of SMILES"
+            + ("" if source.kind else ", nor any clouds, images or bags")
+            + f". Pass a folder or zip that holds one of these.{files.unread_formats()}"
         )
 
-    graphs = _find(os.fspath(source.dataset), source.root.expanduser(), read, notify)
-    if task not in (None, graphs.task):
-        raise DataError(f"The task of {graphs.name} is {graphs.task}. Leave out --task {task}.")
+    graphs = _find(source, read)
+    if source.task not in (None, graphs.task):
+        raise DataError(
+            f"The task of {graphs.name} is {graphs.task}. Leave out --task {source.task}."
+        )
     return graphs
 
 
-def holds_graphs(path: Path) -> bool:
-    """Whether `path` is a whole dataset of graphs, going by file names."""
+def count_graphs(path: Path) -> float:
+    """Infinity for a whole dataset of graphs, and a little for what might be one."""
+    if is_table(path):
+        beside = Files(path.parent, graph_files.SUFFIXES, depth=1).names
+        return math.inf if holds_smiles(path) or (beside and path.stem == "labels") else 0
     try:
-        # A download of images or meshes often has a JSON file or two, beside a table.
-        return _holds_data(_list(path), graph_count=3)
+        files = _list(path)
     except DataError:
-        return False
+        return 0
+    # A download of images or meshes often has a JSON file or two, beside a table.
+    if _holds_data(files, graph_count=3):
+        return math.inf
+    return 0.9 if files.having(".graphml", ".gml") or holds_smiles(path) else 0.1
 
 
-def _find(
-    source: str, root: Path, read: Callable[[Path], Graphs], notify: Callable[[str], None]
-) -> Graphs:
+def _is_smiles(path: Path) -> bool:
+    return (is_table(path) or not _holds_data(_list(path), 3)) and holds_smiles(path)
+
+
+def _find(options: Source, read: Callable[[Path], Graphs]) -> Graphs:
+    source, root = os.fspath(options.dataset), options.root.expanduser()
     if source.lower() in BUILT_IN:
         return BUILT_IN[source.lower()]()
     path = Path(os.path.expanduser(source))
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}", source):  # no name, so a path
-        if not source or not os.path.exists(path):
+        if not (found := options.locate()):
             raise DataError(
                 f"{source or repr(source)} does not exist. Use {', '.join(BUILT_IN)}, a TU name "
                 "such as ENZYMES, an OGB name such as ogbg-molbace, or the path of a folder or zip."
             )
-        return read(path)
+        return read(found)
 
     url, stems = tu_url(source), [source]
     if source.lower().startswith(("ogbg-", "ogbg_")):
         record = molecules.describe(source)
         url, stems = record["url"], [record["name"].replace("-", "_"), record["name"]]
-        read = partial(molecules.read_molecules, name=record["name"])
+        read = partial(molecules.read_molecules, source=options, name=record["name"])
     # A folder of that name may be anything, such as the empty one that PyG leaves when offline.
     for place in (path, *(root / stem for stem in stems)):
         if os.path.isdir(place) and _holds_data(_list(place)):
@@ -85,7 +104,7 @@ def _find(
     for place in (*archives, path):
         if os.path.exists(place):
             return read(place)
-    notify(f"Downloading {source} to {root}")
+    options.notify(f"Downloading {source} to {root}")
     return download(url, archives[0], read)
 
 

@@ -1,11 +1,21 @@
 """The text format of the TU graph collection (Morris et al., 2020)."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import numpy as np
 
+from pyg_setpool.data.dataset import Source
 from pyg_setpool.data.errors import DataError
-from pyg_setpool.data.graphs.dataset import Graphs, sizes_to_ptr, undirected_adjacency
+from pyg_setpool.data.graphs.attributes import Attributes, distinct, joined, refuse_attributes
+from pyg_setpool.data.graphs.dataset import (
+    Graphs,
+    labelled_adjacency,
+    sizes_to_ptr,
+    undirected_adjacency,
+)
 from pyg_setpool.data.io.files import Files
 from pyg_setpool.data.tabular.labels import read_labels
 from pyg_setpool.data.tabular.matrix import Matrix
@@ -13,54 +23,84 @@ from pyg_setpool.data.tabular.matrix import Matrix
 _INDICATOR = "_graph_indicator.txt"
 _REQUIRED = {
     "graph_indicator": "each node's graph number",
-    "A": "one edge a line",
+    "A": "one edge on each line",
     "graph_labels": "each graph's class or regression targets",
 }
+_BLOCK = 2**20  # edges that are checked at a time
 
 
 def holds_tu(files: Files) -> bool:
     return bool(_indicators(files))
 
 
-def read_tu(path: Path, task: str | None = None) -> Graphs:
-    """Read the dataset in a folder or zip. Edge labels and edge attributes are ignored."""
-    name, tables = _open(Files(path, (".txt",), depth=3), task)
-    indicator, labels = tables["graph_indicator"], tables["graph_labels"]
+def read_tu(path: Path, source: Source) -> Graphs:
+    """Read the dataset in a folder or zip."""
+    refuse_attributes(source, "The features of TU files")
+    parts = _Parts(Files(path, (".txt",), depth=3))
+    indicator = parts.open("graph_indicator")
     graph = indicator.numbers(1, whole=True)  # [N, 1], from 1
     indicator.require(graph >= 1, "graph {} does not exist. Number the graphs from 1.")
-    labels.allow_gaps(graph.max())
-    if labels.path.lower().endswith("_graph_attributes.txt"):
-        task = task or "regression"
-    targets = read_labels(labels.parsed(spelled=task == "classification"), task, labels.error)
-    count = len(targets["y"])
-    indicator.require(
-        graph <= count,
-        f"graph {{}} has no label: {labels.path} has {count} rows. Give it one row a graph.",
+    if source.like:
+        indicator.require(graph <= 2 * len(graph), "graph {} is beyond the nodes. Renumber them.")
+    targets = (
+        source.no_labels(graph.max()) if source.like else _labels(parts, graph, indicator, source)
     )
     graph = graph[:, 0] - 1
-    labels.check_rows(count, graph.max() + 1, "graph", indicator)
-
-    edges = _edges(tables["A"], graph)
     order = graph.argsort(kind="stable")  # the files may interleave the graphs' nodes
-    attributes = node_labels = None
-    if (table := tables.get("node_attributes")) is not None:
-        attributes = table.numbers()
-        table.check_rows(len(attributes), len(graph), "node", indicator)
-        attributes = attributes[order]
-    if (table := tables.get("node_labels")) is not None:
-        codes = [np.unique(column, return_inverse=True)[1] for column in table.labels().T]
-        table.check_rows(len(codes[0]), len(graph), "node", indicator)
-        node_labels = np.stack(codes, axis=1)[order]
+    table = parts.open("A")
+    edges = _edges(table, graph, order.argsort())
 
+    def features(part: str, count: int, counter: Matrix, rows: np.ndarray) -> dict[str, Any]:
+        found = Attributes(source, parts.name, part)
+        for kind in ("attributes", "labels"):
+            if parts.find(name := f"{part}_{kind}"):
+                found.add(kind, kind, partial(_values, parts.open, name, count, counter))
+        return found.fields(rows)
+
+    fields = features("node", len(graph), indicator, order)
+    if source.edge_features:
+        adjacency, origin = labelled_adjacency(edges, len(graph))
+        fields = joined(fields, features("edge", len(edges), table, origin))
+    else:
+        adjacency = undirected_adjacency(edges, len(graph))
+    source.notify(parts.files.account(parts.opened))
     return Graphs(
-        name=name,
+        name=parts.name,
         ptr=sizes_to_ptr(np.bincount(graph)),
-        adjacency=undirected_adjacency(order.argsort().astype(edges.dtype)[edges], len(graph)),
-        attributes=attributes,
-        node_labels=node_labels,
-        names=tuple(map(str, range(1, count + 1))),
+        adjacency=adjacency,
+        names=tuple(map(str, range(1, graph.max() + 2))),
+        **fields,
         **targets,
     )
+
+
+class _Parts:
+    """The files of the one dataset among `files`."""
+
+    def __init__(self, files: Files) -> None:
+        found = _indicators(files)
+        if len(found) > 1:
+            raise DataError(
+                f"{files.path} holds several datasets: {', '.join(map(str, found))}. "
+                "Pass a folder or zip that holds one."
+            )
+        self.files, self.folder = files, found[0].parent
+        self.name = found[0].name[: -len(_INDICATOR)]
+        self.opened: list[PurePosixPath] = []
+
+    def find(self, part: str) -> PurePosixPath | None:
+        wanted = self.folder, f"{self.name}_{part}.txt".lower()
+        return next((f for f in self.files.names if (f.parent, f.name.lower()) == wanted), None)
+
+    def open(self, part: str) -> Matrix:
+        if (file := self.find(part)) is None:
+            place = self.files.locate(self.folder / f"{self.name}_{part}.txt")
+            raise DataError(f"{place} is missing. Add it, with {_REQUIRED[part]}.")
+        self.opened.append(file)
+        table = Matrix(self.files.locate(file), self.files.text(file))
+        if not table.first and part != "A":
+            raise DataError(f"{table.path} is empty. Fill it in, or restore it from a copy.")
+        return table
 
 
 def _indicators(files: Files) -> list[PurePosixPath]:
@@ -71,51 +111,48 @@ def _indicators(files: Files) -> list[PurePosixPath]:
     return [name for name in found if len(name.parts) == min(len(other.parts) for other in found)]
 
 
-def _open(files: Files, task: str | None) -> tuple[str, dict[str, Matrix]]:
-    found = _indicators(files)
-    if not found:
-        raise DataError(
-            f"{files.path} holds no NAME{_INDICATOR}. Pass a folder or zip that has this file, "
-            "NAME_A.txt and NAME_graph_labels.txt."
-        )
-    if len(found) > 1:
-        raise DataError(
-            f"{files.path} holds several datasets: {', '.join(map(str, found))}. "
-            "Pass a folder or zip that holds one."
-        )
-    folder, name = found[0].parent, found[0].name[: -len(_INDICATOR)]
-    siblings = {file.name.lower(): file for file in files.names if file.parent == folder}
-    # The collection keeps regression targets in graph_attributes, with or without classes.
-    classes, quantities = (f"{name.lower()}_graph_{end}.txt" for end in ("labels", "attributes"))
-    if quantities in siblings and (task == "regression" or classes not in siblings):
-        siblings[classes] = siblings[quantities]
-    tables = {}
-    for part in (*_REQUIRED, "node_attributes", "node_labels"):
-        expected = f"{name}_{part}.txt"
-        if file := siblings.get(expected.lower()):
-            tables[part] = table = Matrix(files.locate(file), files.read(file))
-            if not table.first and part != "A":
-                raise DataError(f"{table.path} is empty. Fill it in, or restore it from a copy.")
-        elif part in _REQUIRED:
-            place = files.locate(folder / expected)
-            raise DataError(f"{place} is missing. Add it, with {_REQUIRED[part]}.")
-    return name, tables
-
-
-def _edges(table: Matrix, graph: np.ndarray) -> np.ndarray:
-    edges = table.numbers(2, whole=True)
-    edges -= 1
-    table.require(
-        (edges >= 0) & (edges < len(graph)),
-        f"node {{}} does not exist. Number the nodes from 1 to {len(graph)}, "
-        "as the rows of the graph indicator file.",
+def _labels(parts: _Parts, graph: np.ndarray, indicator: Matrix, source: Source) -> dict[str, Any]:
+    """The collection keeps regression targets in graph_attributes, with or without classes."""
+    task, part = source.task, "graph_labels"
+    if parts.find("graph_attributes") and (task == "regression" or not parts.find(part)):
+        task, part = task or "regression", "graph_attributes"
+    labels = parts.open(part)
+    labels.allow_gaps(graph.max())
+    targets = read_labels(labels.parsed(spelled=task == "classification"), task, labels.error)
+    count = len(targets["y"])
+    indicator.require(
+        graph <= count,
+        f"graph {{}} has no label: {labels.path} has {count} rows. Give it one row a graph.",
     )
-    ends = graph[edges] + 1
-    if (crossing := np.flatnonzero(ends[:, 0] != ends[:, 1])).size:
-        first, second = ends[crossing[0]]
-        raise table.error(
-            crossing[0],
-            f"the edge joins graph {first} to graph {second}. "
-            "Remove it, or correct the graph indicator file.",
+    labels.check_rows(count, graph.max(), "graph", indicator)
+    return targets
+
+
+def _values(open_part: Callable[[str], Matrix], part: str, count: int, counter: Matrix) -> Any:
+    table, (unit, kind) = open_part(part), part.split("_")
+    values = table.labels() if kind == "labels" else table.numbers()
+    table.check_rows(len(values), count, unit, counter)
+    return distinct(values) if kind == "labels" else values
+
+
+def _edges(table: Matrix, graph: np.ndarray, place: np.ndarray) -> np.ndarray:
+    """Between the `place`s of their nodes."""
+    edges = table.numbers(2, whole=True)
+    for start in range(0, len(edges), _BLOCK):
+        part = edges[start : start + _BLOCK] - 1
+        table.require(
+            (part >= 0) & (part < len(graph)),
+            f"node {{}} does not exist. Number the nodes from 1 to {len(graph)}, "
+            "as the rows of the graph indicator file.",
+            start,
         )
+        ends = graph[part] + 1
+        if (crossing := np.flatnonzero(ends[:, 0] != ends[:, 1])).size:
+            first, second = ends[crossing[0]]
+            raise table.error(
+                start + crossing[0],
+                f"the edge joins graph {first} to graph {second}. "
+                "Remove it, or correct the graph indicator file.",
+            )
+        edges[start : start + _BLOCK] = place[part]
     return edges

@@ -3,15 +3,15 @@
 from pyg_setpool.data.images.augment import cutout, flip, random_crop
 from pyg_setpool.data.images.dataset import Images
 from pyg_setpool.data.images.features import Backbone, frozen_features, weights_digest
-from pyg_setpool.data.images.read import holds_images, read_images
+from pyg_setpool.data.images.read import count_images, read_images
 
 __all__ = [
     "Backbone",
     "Images",
+    "count_images",
     "cutout",
     "flip",
     "frozen_features",
-    "holds_images",
     "random_crop",
     "read_images",
     "weights_digest",

@@ -10,10 +10,10 @@ from pathlib import PurePosixPath
 import torch
 from torch import Tensor
 
-from pyg_setpool.data.class_folders import label_bytes
 from pyg_setpool.data.dataset import Labelled
-from pyg_setpool.data.images.decode import decode
+from pyg_setpool.data.images.decode import FULL, decode
 from pyg_setpool.data.io.files import Files
+from pyg_setpool.data.layout.splits import label_bytes
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -41,10 +41,12 @@ class Images(Labelled):
 
     def _decode(self, i: int, size: int) -> Tensor:
         file = self.files[i]
-        pixels = decode(self.tree.locate(file), self.tree.read(file), size)
+        pixels = decode(self.tree.locate(file), self.tree.read(file), size, self.reading["levels"])
         return torch.from_numpy(pixels).contiguous()
 
     @cached_property
     def _digest(self) -> str:
         content = self.tree.digest(self.files).encode()
+        if (levels := self.reading["levels"]) != FULL:
+            content += repr(levels).encode()
         return hashlib.sha256(content + label_bytes(self.y, self.split)).hexdigest()

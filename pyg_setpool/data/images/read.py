@@ -3,29 +3,29 @@
 import zipfile
 from pathlib import Path
 
-from pyg_setpool.data.class_folders import list_class_folders
 from pyg_setpool.data.dataset import Source
 from pyg_setpool.data.images.dataset import Images
-from pyg_setpool.data.images.decode import SUFFIXES
-from pyg_setpool.data.images.lists import read_lists
-from pyg_setpool.data.io.files import Files
+from pyg_setpool.data.images.decode import FULL, SUFFIXES
+from pyg_setpool.data.images.levels import choose_levels
+from pyg_setpool.data.layout import list_examples, open_tree
+
+_TEXTURES = 4  # that a mesh's material may have
 
 
-def holds_images(path: Path) -> bool:
-    """Whether `path` is for `read_images`, going by file names. Ask the other readers first."""
-    root = _root(path)
-    return (root.is_dir() or zipfile.is_zipfile(root)) and bool(Files(root, SUFFIXES).names)
+def count_images(path: Path) -> int:
+    """How many files of `path` are for `read_images`, going by their names."""
+    if path.is_file() and path.suffix.lower() != ".txt" and not zipfile.is_zipfile(path):
+        return int(path.suffix.lower() in SUFFIXES)
+    tree = open_tree(path, (*SUFFIXES, ".mtl", ".gltf"))
+    return max(0, len(tree.having(*SUFFIXES)) - _TEXTURES * len(tree.having(".mtl", ".gltf")))
 
 
 def read_images(source: Source) -> Images:
-    """List a folder or zip by its list files, or else by its class folders. Nothing is decoded."""
-    tree = Files(_root(source.locate() or Path(source.dataset)), (*SUFFIXES, ".txt"))
-    images = tree.having(*SUFFIXES)
-    listing = read_lists(tree, images) or list_class_folders(tree, images, "images")
-    names = tuple(map(str, listing.files))
-    return Images(name=tree.title, tree=tree, names=names, **listing._asdict())
-
-
-def _root(path: Path) -> Path:
-    """A list file stands for its folder."""
-    return path.parent if path.suffix.lower() == ".txt" and path.is_file() else path
+    """List a folder or zip. Only images of over 8 bits are decoded now, for their scale."""
+    listing = list_examples(source, SUFFIXES, "images", lambda tree: tree.having(*SUFFIXES))
+    tree, names = listing.tree, tuple(map(str, listing.files))
+    levels = source.like["levels"] if source.like else choose_levels(tree, listing.files)
+    if levels != FULL:
+        scale = f"{levels[0]} is black and {levels[1]} white"
+        source.notify(f"{tree.title}: in images of over 8 bits, {scale}.")
+    return Images(name=tree.title, names=names, reading={"levels": levels}, **listing._asdict())

@@ -7,16 +7,18 @@ import lzma
 import os
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from pyg_setpool.data.errors import DataError
+from pyg_setpool.data.io.formats import format_name, tally
 from pyg_setpool.data.io.text import normalize
 
 LIMIT_VARIABLE = "PYG_SETPOOL_MAX_UNPACKED_GB"
 DEFAULT_LIMIT_GB = 2.0
+_TEXT_SHARE = 0.25  # of that limit, since text takes several times its size while it is parsed
 
 # RuntimeError is zipfile's word for a password or an unknown compression method.
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError)
@@ -34,9 +36,11 @@ class Files:
     def __init__(self, path: Path, suffixes: tuple[str, ...], depth: int | None = None) -> None:
         if not os.path.exists(path):
             raise DataError(f"{path} does not exist. Pass the path of a folder or zip.")
+        if os.path.isfile(path) and (known := format_name(path)):
+            raise DataError(f"{path} is {known}, which is not read. Convert or unpack it.")
         self.path = path
         self._opened: dict[int, zipfile.ZipFile] = {}
-        self._gunzipped: dict[PurePosixPath, int] = {}
+        self._texts: dict[PurePosixPath, int] = {}
         try:
             if path.is_dir():
                 stored, size = {name: name for name in _walk(path, depth)}, 0
@@ -48,11 +52,12 @@ class Files:
             raise self._unreadable(getattr(error, "filename", None) or path, error) from error
         check_unpacked_size(path, size)
         names = {PurePosixPath(normalize(n).replace("\\", "/")): raw for n, raw in stored.items()}
-        self.names = {
-            name: names[name]
+        self._all = [
+            name
             for name in sorted(names, key=lambda name: name.parts)
-            if name.suffix.lower() in suffixes and not any(_is_stray(p, depth) for p in name.parts)
-        }
+            if not any(_is_stray(part, depth) for part in name.parts)
+        ]
+        self.names = {name: names[name] for name in self._all if name.suffix.lower() in suffixes}
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_opened": {}}
@@ -75,22 +80,40 @@ class Files:
         except (OSError, *_ZIP_ERRORS) as error:
             raise self._unreadable(self.locate(name), error) from error
 
-    def gunzip(self, name: PurePosixPath) -> bytes:
-        """The content of a gzip file. All those read through here share one size limit."""
-        packed, place = self.read(name), self.locate(name)
-        size = sum(other for key, other in self._gunzipped.items() if key != name)
+    def text(self, name: PurePosixPath) -> bytes:
+        """A file that is parsed in memory, gzipped or not. Those that were packed share a limit."""
+        place = self.locate(name)
+        size = sum(other for key, other in self._texts.items() if key != name)
+        if not self.path.is_dir():
+            self._texts[name] = self._archive().getinfo(self.names[name]).file_size
+            check_unpacked_size(place, size + self._texts[name], _TEXT_SHARE)
+        if name.suffix.lower() != ".gz":
+            return self.read(name)
+        packed = self.read(name)
         try:
-            if size + len(packed) * _DEFLATE_RATIO > _limit():
+            if size + len(packed) * _DEFLATE_RATIO > _TEXT_SHARE * _limit():
                 with gzip.open(io.BytesIO(packed)) as file:  # count first, and keep nothing
                     while chunk := file.read(2**16):
-                        check_unpacked_size(place, size := size + len(chunk))
+                        check_unpacked_size(place, size := size + len(chunk), _TEXT_SHARE)
             content = gzip.decompress(packed)
         except (OSError, EOFError, zlib.error) as error:
             raise DataError(
                 f"Cannot read {place} as gzip ({error}). Replace it with a sound copy."
             ) from error
-        self._gunzipped[name] = len(content)
+        self._texts[name] = len(content)
         return content
+
+    def account(self, *groups: Collection[PurePosixPath]) -> str:
+        """A line that says which files were read, and which were not."""
+        used = set().union(*groups)
+        others = [name for name in self._all if name not in used and name.name[0] != "."]
+        line = f"{self.title}: read {'; '.join(tally(sorted(group)) for group in groups if group)}."
+        return f"{line} Left out {tally(others)}." if others else line
+
+    def unread_formats(self) -> str:
+        """A sentence for an error, if some files are of well-known formats that no reader takes."""
+        found = [name for name in self._all if format_name(name)]
+        return f" It has {tally(found)}: convert them." if found else ""
 
     def digest(self, names: Iterable[PurePosixPath]) -> str:
         """A hash of the bytes of these files, in this order."""
@@ -127,11 +150,11 @@ class Files:
         )
 
 
-def check_unpacked_size(place: Path | str, size: int) -> None:
-    if size > (limit := _limit()):
+def check_unpacked_size(place: Path | str, size: int, share: float = 1) -> None:
+    if size > (limit := share * _limit()):
         raise DataError(
             f"{place} unpacks beyond the limit of {limit / 1e9:g} GB. "
-            f"If you trust it, set {LIMIT_VARIABLE} to a higher number."
+            f"If you trust it, set {LIMIT_VARIABLE} to more than {size / share / 1e9:.3g}."
         )
 
 

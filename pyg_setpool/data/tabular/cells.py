@@ -30,9 +30,9 @@ def parse(value: Any, decimal_comma: bool = False) -> float | str:
     if isinstance(value, numbers.Real | np.bool_):
         return float(max(min(value, 1e300), -1e300) if isinstance(value, int) else value)
     text = " ".join(str(value).split())
-    if value is None or text in MISSING:
+    if value is None or not text:
         return np.nan
-    number = text.replace("\N{MINUS SIGN}", "-")
+    number = "nan" if text in MISSING else text.replace("\N{MINUS SIGN}", "-")
     if "_" in text:  # Python alone would read the name 1_2 as twelve
         return text
     try:
@@ -53,6 +53,12 @@ def is_text(cells: np.ndarray) -> np.ndarray:
     if cells.dtype != object:
         return np.zeros(cells.shape, dtype=bool)
     return np.vectorize(lambda cell: isinstance(cell, str), otypes=[bool])(cells)
+
+
+def as_words(cells: np.ndarray) -> np.ndarray:
+    """Among text, NA and Inf are words too."""
+    odd = np.vectorize(lambda c: isinstance(c, _Written) and not np.isfinite(c), otypes=[bool])
+    return np.where(odd(cells), np.vectorize(spell, otypes=[object])(cells), cells)
 
 
 def spell(cell: float | str) -> str:

@@ -61,7 +61,7 @@ def read_groups(source: str | os.PathLike[str] | Iterable[Any], data: Labelled) 
 
 def _from_sheet(sheet: Columns, data: Labelled) -> list[str]:
     if len(sheet.rows[0]) > 1:
-        columns = sheet.by_graph(data.names, "group")
+        columns = sheet.by_name(data.names, "group", "graph")
         named = [name for name in columns if name.lower() == "group"] or list(columns)
         if len(named) != 1:
             raise DataError(

@@ -1,5 +1,6 @@
 """From the labels as a user wrote them to a task and its targets."""
 
+import fnmatch
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,23 +8,39 @@ from typing import Any
 import numpy as np
 
 from pyg_setpool.data.errors import DataError, quote, quote_all
-from pyg_setpool.data.tabular.cells import FLOAT32_MAX, categories, find_name, is_text, spell
+from pyg_setpool.data.tabular.cells import (
+    FLOAT32_MAX,
+    as_words,
+    categories,
+    find_name,
+    is_text,
+    spell,
+)
 
 Blame = Callable[[int, str], DataError]  # the error for a row, with its place
 
 LABEL = re.compile(r"(?:graph[ _])?(?:label|class|target|y)s?([ _.-].*|\d+)?", re.IGNORECASE)
-GROUP = re.compile(r"(group|patient|scaffold|subject|site)s?([ _]?id)?", re.IGNORECASE)
+GROUP = re.compile(r"(group|patient|case|scaffold|subject|site)s?([ _]?id)?", re.IGNORECASE)
 _FEW_CLASSES = 20
+
+
+def choose_columns(names: Sequence[str], wanted: Sequence[str], place: str, flag: str) -> list[str]:
+    """Each of `wanted` is a name, in any case, or a pattern such as `NR-*`."""
+    found = {
+        word: [name] if (name := find_name(word, names)) else fnmatch.filter(names, word)
+        for word in wanted
+    }
+    if unknown := [word for word in found if not found[word]]:
+        raise DataError(
+            f"{place} has no {quote_all(unknown)}. Choose {flag} from {quote_all(names)}."
+        )
+    return list(dict.fromkeys(name for own in found.values() for name in own))
 
 
 def choose_target(names: Sequence[str], target: Sequence[str], place: str) -> list[str]:
     """Which of the columns or attributes `names` hold the labels."""
     if target:
-        if unknown := [name for name in target if find_name(name, names) is None]:
-            raise DataError(
-                f"{place} has no {quote_all(unknown)}. Choose --target from {quote_all(names)}."
-            )
-        return list(dict.fromkeys(find_name(name, names) or name for name in target))
+        return choose_columns(names, target, place, "--target")
     endings = {name: match[1] for name in names if (match := LABEL.fullmatch(name))}
     plain = [name for name, ending in endings.items() if not ending]  # label, beside label_text
     if endings and len(plain) < 2:
@@ -35,7 +52,9 @@ def choose_target(names: Sequence[str], target: Sequence[str], place: str) -> li
 
 
 def read_labels(cells: np.ndarray, task: str | None, blame: Blame) -> dict[str, Any]:
-    """The `task`, `y` and `classes` of `Graphs`, from cells [G, columns] as `parse` gives them."""
+    """The `task`, `y` and `classes` of `Labelled`, from parsed cells [S, columns]."""
+    if task == "classification" and is_text(cells).any():
+        cells = as_words(cells)
 
     def require(ok: np.ndarray, message: str) -> None:
         if not ok.all():
@@ -56,9 +75,9 @@ def read_labels(cells: np.ndarray, task: str | None, blame: Blame) -> dict[str, 
 
     zero_one = (values == 0) | (values == 1) | missing
     fraction = ~missing & (values != np.floor(values))
-    chosen = task
+    chosen, quantities = task, fraction.sum() > 0.1 * (~missing).sum()
     if chosen is None:
-        chosen = "regression" if fraction.mean() > 0.1 else "classification" if single else "binary"
+        chosen = "regression" if quantities else "classification" if single else "binary"
         require(
             ~fraction | (chosen == "regression"),
             "{} is a fraction among whole numbers. Correct it, or pass --task regression.",
@@ -66,14 +85,16 @@ def read_labels(cells: np.ndarray, task: str | None, blame: Blame) -> dict[str, 
     if chosen == "binary":
         require(zero_one, "{} is not 0, 1 or empty. Correct it, or pass --task regression.")
         if missing.all():
-            raise blame(0, "no graph has a label. Fill them in.")
-    else:
-        hint = (
-            ", or pass --task binary"
-            if zero_one.all() and not (text.any() or missing.all())
-            else ""
-        )
-        require(~missing, f"the label is missing. Fill it in{hint}.")
+            raise blame(0, "no example has a label. Fill them in.")
+    elif missing.all(axis=1).any() or missing.all(axis=0).any():
+        row, column = np.argwhere(missing)[0]
+        written, remedy = spell(cells[row, column]), "Fill it in"
+        if text.any() and as_words(cells)[row, column] == written:
+            remedy = f"{quote(written)} was taken for a missing label. {remedy}"
+            remedy += ", or pass --task classification if it is a class"
+        elif zero_one.all() and not (text.any() or missing.all()):
+            remedy += ", or pass --task binary"
+        raise blame(row, f"the label is missing. {remedy}.")
     if chosen != "classification":
         return {"task": chosen, "y": values.astype(np.float32), "classes": ()}
 
@@ -89,7 +110,7 @@ def _check_plausible(classes: tuple[str, ...], y: np.ndarray, blame: Blame) -> N
     if len(classes) > max(_FEW_CLASSES, len(y) // 10):
         raise blame(
             0,
-            f"{len(y)} graphs have {len(classes)} distinct labels, which may be classes or "
+            f"{len(y)} examples have {len(classes)} distinct labels, which may be classes or "
             "quantities. Pass --task classification or --task regression.",
         )
     seen: dict[str, str] = {}

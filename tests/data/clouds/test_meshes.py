@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from pyg_setpool.data.clouds import holds_clouds, meshes, read_clouds
+from pyg_setpool.data.clouds import count_clouds, meshes, read_clouds
 from pyg_setpool.data.clouds.off import read_off
 from pyg_setpool.data.dataset import Source
 from pyg_setpool.data.errors import DataError
@@ -106,7 +106,7 @@ def test_a_folder_and_its_untidy_zip_agree(tmp_path, read):
     strays = dict.fromkeys(["README.txt", "bed/train/._a.off", "__MACOSX/bed/a.off"], "?")
     files = {name.replace(".off", ".OFF"): UNTIDY["CRLF"] for name in MESHES}
     archive = zipped(write(tmp_path / "other", files | strays))
-    assert holds_clouds(archive)
+    assert count_clouds(archive)
     assert read(archive, tmp_path / "fresh").digest() == clouds.digest()
 
 
@@ -137,7 +137,7 @@ def test_the_cache_is_used_and_never_stale(tmp_path, read, monkeypatch):
 
 @pytest.mark.parametrize(("name", "message"), [("", "holds no point"), ("gone", "does not exist")])
 def test_paths_without_clouds(tmp_path, read, name, message):
-    assert not holds_clouds(tmp_path / name)
+    assert not count_clouds(tmp_path / name)
     with pytest.raises(DataError, match=message):
         read(tmp_path / name)
 

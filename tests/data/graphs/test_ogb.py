@@ -14,9 +14,9 @@ from torch_geometric.data.storage import GlobalStorage
 from torch_geometric.utils import sort_edge_index
 
 from pyg_setpool.data.errors import DataError
-from pyg_setpool.data.graphs import ogb
-from pyg_setpool.data.graphs import ogb_files as molecules
 from pyg_setpool.data.graphs.features import choose_features
+from pyg_setpool.data.graphs.molecules import ogb
+from pyg_setpool.data.graphs.molecules import ogb_files as molecules
 from tests.data.graphs.helpers import load
 from tests.data.samples import (
     MOLECULES,

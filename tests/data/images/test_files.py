@@ -6,7 +6,7 @@ import torch
 
 from pyg_setpool.data.dataset import Source
 from pyg_setpool.data.errors import DataError
-from pyg_setpool.data.images import holds_images, read_images
+from pyg_setpool.data.images import count_images, read_images
 from pyg_setpool.data.images.decode import decode
 from tests.data.media import encode, grey, write, zipped
 from tests.data.samples import real_data
@@ -68,7 +68,7 @@ def test_a_folder_and_its_zip_with_mixed_sizes_and_strays(tmp_path):
     strays += ["Images/overview.png", "__MACOSX/Images/cat/a.JPG", "test notes.txt"]
     folder = write(tmp_path / "pets", files | dict.fromkeys(strays, "?"))
     for path in folder, zipped(folder):
-        assert holds_images(path)
+        assert count_images(path)
         images = pickle.loads(pickle.dumps(read(path)))
         assert (images.name, listed(images)) == ("pets", {"a": ("cat", None), "b": ("dog", None)})
         expected = torch.tensor([0.4, 0.2]).view(2, 1, 1, 1).expand(2, 3, 5, 5)

@@ -39,7 +39,7 @@ def test_the_task_follows_from_the_labels_or_the_argument(tmp_path, labels, task
 @pytest.mark.parametrize(
     ("labels", "task", "message"),
     [
-        (range(30), None, "30 graphs have 30 distinct labels.*--task"),
+        (range(30), None, "30 examples have 30 distinct labels.*--task"),
         ([0, 1] * 9 + [0.1], None, "line 19: '0.1' is a fraction among whole numbers"),
         (["1, 0", "2, 1"], None, "line 2: '2' is not 0, 1 or empty.*--task regression"),
         (["ill", "well", "Ill", "ill"], None, "line 3: 'Ill' differs from 'ill' only in case"),
@@ -47,7 +47,7 @@ def test_the_task_follows_from_the_labels_or_the_argument(tmp_path, labels, task
         ([0.5, "nan", 1.5], None, "line 2: the label is missing"),
         (["a", "b"], "regression", "line 1: 'a' is text"),
         (["1, 0", "0, 1"], "classification", "expected one class, found 2"),
-        (["nan", "nan"], "binary", "no graph has a label"),
+        (["nan", "nan"], "binary", "no example has a label"),
         ([0, 1], "ranking", "Unknown task 'ranking'"),
     ],
 )

@@ -8,9 +8,9 @@ from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.kinds.clouds.fold import CloudFold
 from pyg_setpool.bench.kinds.clouds.robustness import Corruptions, choose_corruptions
 from pyg_setpool.bench.kinds.clouds.tables import study_tables
-from pyg_setpool.bench.kinds.labelled import LabelledProblem, holds
+from pyg_setpool.bench.kinds.labelled import USES, Fitted, LabelledProblem, count
 from pyg_setpool.bench.settings import Settings, check_name
-from pyg_setpool.data.clouds import AUGMENTATIONS, Clouds, holds_clouds, read_clouds
+from pyg_setpool.data.clouds import AUGMENTATIONS, Clouds, count_clouds, read_clouds
 from pyg_setpool.data.dataset import Source, Split
 
 POINTS = 1024  # as in the PSWE paper
@@ -19,7 +19,7 @@ POINTS = 1024  # as in the PSWE paper
 class CloudProblem(LabelledProblem):
     kind = "clouds"
     backbones = ("mlp", "isab", "gcn", "gat", "gin")
-    uses = ("points", "test_points", "augment", "corruptions", "samples")
+    uses = (*USES, "points", "test_points", "augment", "corruptions", "samples")
     data: Clouds
     tables = staticmethod(study_tables)
 
@@ -30,13 +30,13 @@ class CloudProblem(LabelledProblem):
         return study_figures(*group)
 
     @classmethod
-    def claims(cls, source: Source) -> bool:
-        return holds(source, holds_clouds)
+    def claims(cls, source: Source) -> float:
+        return count(source, count_clouds)
 
     @classmethod
     def load(cls, source: Source, grid: list[Settings], device: str) -> list["CloudProblem"]:
         clouds = read_clouds(source)
-        corruptions = choose_corruptions(grid[0].corruptions, clouds)
+        corruptions = choose_corruptions(None if source.like else grid[0].corruptions, clouds)
         return [cls(clouds, settings, source, corruptions) for settings in grid]
 
     def __init__(
@@ -44,7 +44,7 @@ class CloudProblem(LabelledProblem):
     ) -> None:
         self.corruptions, self.size = corruptions, clouds.points.shape[1]
         self.points = settings.points or min(POINTS, self.size)
-        if self.points > self.size:
+        if self.points > self.size and not source.like:
             raise BenchError(
                 f"{clouds.name} has {self.size} points a cloud, so none has {self.points}. "
                 f"Use --points {self.size} or fewer."
@@ -61,7 +61,7 @@ class CloudProblem(LabelledProblem):
         )
         super().__init__(clouds, settings, source)
 
-    def fold(self, split: Split, device: str) -> CloudFold:
+    def fold(self, split: Split, device: str, fitted: Fitted | None = None) -> CloudFold:
         return CloudFold(self.data, self.corruptions, self.settings, split, device)
 
     def cost(self) -> int:

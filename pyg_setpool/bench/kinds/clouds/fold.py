@@ -53,6 +53,10 @@ class CloudFold(LabelledFold):
         points = subsample(points, self.points, generator).to(self.device)
         return model(self.augment(points, generator, self.clouds.up))
 
+    def elements(self, model: CloudNetwork, example: int) -> tuple[Tensor, np.ndarray]:
+        points = fixed_sample(self.clouds.batch(np.array([example])), self.points)
+        return model.elements(points.to(self.device))[0], points[0].numpy()
+
     def study(self, model: CloudNetwork) -> dict[str, Any]:
         """Lists of flat entries, which docs/point-clouds.md describes."""
         points, y = self.clouds.batch(self.split.test), self.y[self.split.test]

@@ -7,11 +7,11 @@ from torch import Tensor
 from torch_geometric.utils import cumsum, to_undirected
 
 from pyg_setpool import UMBCAggregation
-from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.models.backbones import Batch
 from pyg_setpool.bench.models.network import Network
 from pyg_setpool.bench.models.slot_dropout import SAMPLES, drops_slots, sample_slots
 from pyg_setpool.bench.models.tasks import Task
+from pyg_setpool.bench.models.wiring import check_options
 from pyg_setpool.bench.settings import Settings
 from pyg_setpool.bench.specs import parse
 from pyg_setpool.streaming.state import State
@@ -28,7 +28,7 @@ class CloudNetwork(Network):
         settings, k = _read_backbone(settings)
         super().__init__(settings, 3, task, set_size)
         wants_edges = "edge_index" in getattr(self.layers[0], "wanted", ())
-        self.k = k if settings.backbone in _GNNS or wants_edges else None
+        self.k = k if parse(settings.backbone).name in _GNNS or wants_edges else None
         self.samples = settings.samples or SAMPLES
 
     def elements(self, points: Tensor) -> tuple[Tensor, Tensor]:
@@ -80,12 +80,6 @@ def _read_backbone(settings: Settings) -> tuple[Settings, int]:
     spec = parse(settings.backbone)
     if spec.is_users:
         return settings, NEIGHBOURS
-    known = {"layers": settings.layers} | ({"k": NEIGHBOURS} if spec.name in _GNNS else {})
-    for key, value in spec.options.items():
-        if key not in known or type(value) is not int or value < 1:
-            raise BenchError(
-                f"Cannot read {key} in {spec}. It takes {' and '.join(known)}, as a whole number "
-                f"from 1: {spec.name}(layers=2)."
-            )
-    options = known | spec.options
-    return replace(settings, backbone=spec.name, layers=options["layers"]), options.get("k", 0)
+    check_options(spec, ["k"] * (spec.name in _GNNS))
+    k = spec.options.pop("k", NEIGHBOURS)
+    return replace(settings, backbone=str(spec)), k

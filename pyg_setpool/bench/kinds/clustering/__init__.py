@@ -1,5 +1,6 @@
 """Amortised clustering, of generated mixtures or of images."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -32,8 +33,8 @@ class ClusteringProblem(Problem):
         return study_figures(*group)
 
     @classmethod
-    def claims(cls, source: Source) -> bool:
-        return source.task == "clustering" or is_mixtures(source)
+    def claims(cls, source: Source) -> float:
+        return math.inf if source.task == "clustering" or is_mixtures(source) else 0
 
     @classmethod
     def default_backbone(cls, source: Source) -> str:

@@ -16,7 +16,8 @@ from pyg_setpool.bench.kinds.clustering.sources import (
     project,
 )
 from pyg_setpool.bench.kinds.images import backbones
-from pyg_setpool.bench.kinds.labelled import holds
+from pyg_setpool.bench.kinds.labelled import count as count_files
+from pyg_setpool.bench.models.wiring import check_options
 from pyg_setpool.bench.results.protocols import PROTOCOLS
 from pyg_setpool.bench.results.text import digest
 from pyg_setpool.bench.settings import Settings, check_name
@@ -24,8 +25,8 @@ from pyg_setpool.bench.specs import Spec, expand, parse
 from pyg_setpool.data.dataset import Source
 from pyg_setpool.data.images import (
     Images,
+    count_images,
     frozen_features,
-    holds_images,
     read_images,
     weights_digest,
 )
@@ -42,14 +43,15 @@ def is_mixtures(source: Source) -> bool:
 def mixtures(source: Source, grid: list[Settings]) -> Iterator[tuple[Origin, Settings]]:
     for spec in expand(source.dataset):
         for settings in grid:
-            check_name("backbone", settings.backbone, ["mlp"])
+            check_name("backbone", parse(settings.backbone).name, ["mlp"])
+            check_options(parse(settings.backbone))
             if settings.image_size:
                 raise BenchError("--image-size is for images, not for mixtures. Leave it out.")
             yield Mixtures(_components(spec) or COMPONENTS), settings
 
 
 def classes(source: Source, grid: list[Settings], device: str) -> Iterator[tuple[Origin, Settings]]:
-    if not holds(source, holds_images):
+    if not count_files(source, count_images):
         raise BenchError(
             f"--task clustering found no images in {source.locate() or source.dataset!s:.200}. "
             "Pass a folder or zip of class folders as --dataset, or mixtures."

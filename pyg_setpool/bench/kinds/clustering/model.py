@@ -12,7 +12,9 @@ from pyg_setpool.bench.kinds.clustering.chunks import pool_in_chunks, set_index,
 from pyg_setpool.bench.kinds.clustering.sources import Units
 from pyg_setpool.bench.models.pools import make_pool
 from pyg_setpool.bench.models.slot_dropout import drops_slots, sample_slots
+from pyg_setpool.bench.models.wiring import ElementMLP
 from pyg_setpool.bench.settings import Settings
+from pyg_setpool.bench.specs import parse
 from pyg_setpool.data.mixtures import Mixture
 
 _LEAST_DEVIATION = 0.01  # in `Units`: on a repeated element, the likelihood would have no bound
@@ -33,7 +35,11 @@ class Clusterer(nn.Module):
         self.register_buffer("centre", units.centre)
         self.register_buffer("scale", units.scale)
         channels, hidden = len(units.centre), settings.hidden
-        self.encoder = MLP([channels] + [hidden] * settings.layers, norm=None)
+        self.encoder = (
+            ElementMLP(channels, settings)
+            if parse(settings.backbone).options
+            else MLP([channels] + [hidden] * settings.layers, norm=None)
+        )
         self.pool, width = make_pool(settings.pool, hidden, cast(int, settings.points))
         # With a seed for each component, the components share the head.
         self.parts = components if _seeds(self.pool) == components else 1

@@ -1,49 +1,82 @@
-"""Graphs: TU datasets, OGB's molecules, graph files and graphs in memory."""
+"""Graphs: TU datasets, molecules, graph files and graphs in memory."""
 
+import math
+import os
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.kinds.graphs.fold import GraphFold, evaluator
-from pyg_setpool.bench.kinds.labelled import LabelledProblem
+from pyg_setpool.bench.kinds.labelled import USES, Fitted, LabelledProblem, count
 from pyg_setpool.bench.models.backbones import BACKBONES
 from pyg_setpool.bench.results.protocols import PROTOCOLS
 from pyg_setpool.bench.settings import Settings, check_name
 from pyg_setpool.data.dataset import Source, Split
-from pyg_setpool.data.graphs import Graphs, read_graphs
-from pyg_setpool.data.graphs.features import KINDS, choose_features
+from pyg_setpool.data.graphs import BUILT_IN, Graphs, count_graphs, read_graphs
+from pyg_setpool.data.graphs.features import KINDS, choose_features, edge_features
 
 
 class GraphProblem(LabelledProblem):
     kind = "graphs"
     backbones = tuple(BACKBONES)
-    uses = ("target", "features", "standardize", "splits", "groups")
+    uses = (
+        *USES,
+        "target",
+        "attributes",
+        "features",
+        "edge_features",
+        "standardize",
+        "splits",
+        "groups",
+    )
     data: Graphs
 
     @classmethod
-    def claims(cls, source: Source) -> bool:
-        return True  # it is asked last, and its reader says what is wrong
+    def claims(cls, source: Source) -> float:
+        named = isinstance(source.dataset, str | os.PathLike)
+        if not named or (
+            str(source.dataset).lower() in BUILT_IN and not count(source, Path.is_file)
+        ):
+            return math.inf
+        return count(source, count_graphs)  # it wins a tie, and its reader says what is wrong
 
     @classmethod
     def load(cls, source: Source, grid: list[Settings], device: str) -> list["GraphProblem"]:
+        if source.features is not None:
+            check_name("features", source.features, KINDS)
         graphs = read_graphs(source)
         return [cls(graphs, settings, source) for settings in grid]
 
     def __init__(self, graphs: Graphs, settings: Settings, source: Source) -> None:
-        if settings.features is not None:
-            check_name("features", settings.features, KINDS)
-        self.features = choose_features(graphs, settings.features)
+        both = graphs.attributes is not None and graphs.node_labels is not None
+        kind = settings.features or ("both" if source.attributes and both else None)
+        self.features = choose_features(graphs, kind, source.like["name"] if source.like else "")
+        self.edges = (
+            edge_features(graphs)
+            if settings.edge_features and self.features.kind != "atoms"
+            else None
+        )
+        if source.like and (width := source.like["width"]) != self.features.width:
+            raise BenchError(
+                f"The nodes of {graphs.name} have {self.features.width} features, but the model "
+                f"was trained on {width}. Give them the same features."
+            )
         if settings.standardize is None:
             settings = replace(settings, standardize=PROTOCOLS[settings.protocol].standardize)
         super().__init__(graphs, replace(settings, features=self.features.kind), source)
 
-    def facts(self) -> dict[str, Any]:
-        ogb = {"metric": evaluator(self.data.ogb_name).eval_metric} if self.data.ogb_name else {}
-        return super().facts() | ogb | {"num_features": self.features.width}
+    def default_metric(self) -> str:
+        name = self.data.ogb_name
+        return evaluator(name).eval_metric if name else super().default_metric()
 
-    def fold(self, split: Split, device: str) -> GraphFold:
-        return GraphFold(self.data, self.features, self.settings, split, device)
+    def facts(self) -> dict[str, Any]:
+        return super().facts() | {"num_features": self.features.width}
+
+    def fold(self, split: Split, device: str, fitted: Fitted | None = None) -> GraphFold:
+        return GraphFold(self.data, self.features, self.edges, self.settings, split, device, fitted)
 
     def cost(self) -> int:
         return int(self.data.ptr[-1]) + 1

@@ -12,8 +12,10 @@ from pyg_setpool.data.graphs.features import Features
 
 
 class Batcher:
-    def __init__(self, graphs: Graphs, features: Features, device: str) -> None:
-        self.graphs, self.features, self.device = graphs, features, device
+    def __init__(
+        self, graphs: Graphs, features: Features, device: str, edges: Features | None = None
+    ) -> None:
+        self.graphs, self.features, self.edges, self.device = graphs, features, edges, device
         looped = (graphs.adjacency + identity(graphs.ptr[-1], dtype=bool, format="csr")).tocsr()
         looped.sort_indices()  # as the bonds are
         self.rowptr = looped.indptr.astype(np.int64)
@@ -29,7 +31,9 @@ class Batcher:
         col = np.arange(len(nodes)).repeat(np.diff(rowptr)) + self.hop[entries]
         (x, columns), y = self.features.narrowed(nodes), self.graphs.y[ids]
         bonds, filled = self.graphs.bonds, np.diff(ptr) > 0
-        if bonds is not None:
+        if self.edges:
+            bonds = self.edges.dense(gather_ranges(self.graphs.adjacency.indptr, nodes)[0])
+        elif bonds is not None:
             bonds = bonds[gather_ranges(self.graphs.adjacency.indptr, nodes)[0]]
         arrays = (
             x,

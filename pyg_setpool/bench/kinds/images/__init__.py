@@ -8,14 +8,13 @@ from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.kinds.images.backbones import BACKBONES, choose_backbone, pretrained
 from pyg_setpool.bench.kinds.images.fold import ImageFold, choose_augmentations
 from pyg_setpool.bench.kinds.images.inputs import Maps
-from pyg_setpool.bench.kinds.labelled import LabelledProblem, holds
+from pyg_setpool.bench.kinds.labelled import USES, Fitted, LabelledProblem, count
 from pyg_setpool.bench.settings import Settings
 from pyg_setpool.data.dataset import Source, Split
-from pyg_setpool.data.graphs import BUILT_IN
 from pyg_setpool.data.images import (
     Images,
+    count_images,
     frozen_features,
-    holds_images,
     read_images,
     weights_digest,
 )
@@ -24,19 +23,19 @@ from pyg_setpool.data.images import (
 class ImageProblem(LabelledProblem):
     kind = "images"
     backbones = BACKBONES
-    uses = ("augment", "image_size")
+    uses = (*USES, "augment", "image_size")
     data: Images
 
     @classmethod
-    def claims(cls, source: Source) -> bool:
-        built_in = isinstance(source.dataset, str) and source.dataset.lower() in BUILT_IN
-        return not built_in and holds(source, holds_images)
+    def claims(cls, source: Source) -> float:
+        return count(source, count_images)
 
     @classmethod
     def load(cls, source: Source, grid: list[Settings], device: str) -> list["ImageProblem"]:
         images = read_images(source)
         problems = [cls(images, settings, source) for settings in grid]
-        problems[0].splits(0)  # its mistakes are told before the slow part
+        if not source.like:
+            problems[0].splits(0)  # its mistakes are told before the slow part
 
         @functools.cache
         def maps(name: str, size: int) -> Maps:
@@ -76,7 +75,7 @@ class ImageProblem(LabelledProblem):
             facts["weights_hash"] = weights_digest(pretrained(self.backbone.spec.name))[:16]
         return facts
 
-    def fold(self, split: Split, device: str) -> ImageFold:
+    def fold(self, split: Split, device: str, fitted: Fitted | None = None) -> ImageFold:
         return ImageFold(self.data, self.maps, self.settings, split, device)
 
     def cost(self) -> int:

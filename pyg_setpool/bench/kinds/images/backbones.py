@@ -3,14 +3,14 @@
 import copy
 import functools
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import nn
 
 from pyg_setpool.bench.errors import BenchError
-from pyg_setpool.bench.kinds.images.model import Grid, Patches
+from pyg_setpool.bench.kinds.images.model import Grid, Patches, papers_mlp
 from pyg_setpool.bench.models import plugins
+from pyg_setpool.bench.models.wiring import ElementMLP, check_options
 from pyg_setpool.bench.settings import Settings, check_name
 from pyg_setpool.bench.specs import Spec, parse
 from pyg_setpool.data.images import Backbone
@@ -47,7 +47,11 @@ class Choice:
         """The part that is trained. It takes images, or a frozen network's feature maps."""
         name, options = self.spec
         if self.patch:
-            return Patches(self.patch, settings.hidden, settings.layers)
+            width = 3 * self.patch**2
+            if options.keys() - {"size", "layers"}:
+                return Patches(self.patch, ElementMLP(width, settings))
+            layers = options.get("layers", settings.layers)
+            return Patches(self.patch, papers_mlp(width, settings.hidden, layers))
         if self.spec.is_users:
             return Grid(plugins.load(name)(3, settings.hidden, **options))
         if self.weights == "scratch":
@@ -60,15 +64,15 @@ def choose_backbone(text: str) -> Choice:
     if spec.is_users:
         return Choice(spec)
     check_name("backbone", spec.name, [*BACKBONES, "module:Class"])
-    default: Any
-    key, default = ("size", 16) if spec.name == "patches" else ("weights", "scratch")
-    if unknown := sorted(spec.options.keys() - {key}):
-        raise BenchError(f"The backbone {spec.name} has no option {unknown[0]!r}. It takes {key}.")
-    value = spec.options.get(key, default)
-    if key == "weights" and value not in WEIGHTS:
+    if spec.name == "patches":
+        check_options(spec, ["size"])
+    elif unknown := sorted(spec.options.keys() - {"weights"}):
+        raise BenchError(
+            f"The backbone {spec.name} has no option {unknown[0]!r}. It takes weights."
+        )
+    elif spec.options.get("weights", "scratch") not in WEIGHTS:
         raise BenchError(f"Unknown weights in {text}. Choose from {', '.join(WEIGHTS)}.")
-    if key == "size" and (type(value) is not int or value < 1):
-        raise BenchError(f"The size in {text} must be a whole number of pixels, such as 16.")
-    if spec.name in NETWORKS:
+    else:
         require("timm", "vision", f"The backbone {spec.name}")
-    return Choice(Spec(spec.name, {} if value == default else {key: value}))
+    defaults = ("size", 16), ("weights", "scratch")
+    return Choice(Spec(spec.name, dict(o for o in spec.options.items() if o not in defaults)))

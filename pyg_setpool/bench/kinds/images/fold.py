@@ -1,6 +1,7 @@
 """The augmented batches and the model of one split of an image dataset."""
 
 import copy
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -58,7 +59,12 @@ class ImageFold(LabelledFold):
         # Built before the pool, so that one seed gives every pool the same encoder.
         encoder = self.backbone.encoder(self.settings)
         example = self.plain.batch(self.split.train[:1], "cpu")
-        return Network(encoder, self.settings.pool, self.task, example).to(self.device)
+        return Network(encoder, self.settings, self.task, example).to(self.device)
+
+    def elements(self, model: Network, example: int) -> tuple[Tensor, np.ndarray]:
+        x = model.encoder(self.plain.batch(np.array([example]), self.device))[0]
+        row, column = np.divmod(np.arange(len(x)), math.isqrt(len(x)))
+        return x, np.stack([column, row], axis=1)
 
     def forward(self, model: nn.Module, ids: np.ndarray, rng: np.random.Generator | None) -> Tensor:
         if rng is None or not self.augmentations:

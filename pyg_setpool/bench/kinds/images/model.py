@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.models.pools import make_pool
 from pyg_setpool.bench.models.tasks import Task
+from pyg_setpool.bench.settings import Settings
 from pyg_setpool.transforms import grid_set, patch_set
 
 
@@ -22,18 +23,22 @@ def fourier_codes(pos: Tensor, channels: int, resolution: int) -> Tensor:
     return torch.cat([angles.sin(), angles.cos()], dim=2).flatten(1)[:, :channels]
 
 
+def papers_mlp(width: int, hidden: int, layers: int) -> nn.Module:
+    mlp = nn.Sequential()
+    for _ in range(layers - 1):
+        mlp += nn.Sequential(
+            nn.Linear(width, hidden, bias=False), nn.BatchNorm1d(hidden), nn.LeakyReLU()
+        )
+        width = hidden
+    return mlp.append(nn.Linear(width, hidden))
+
+
 class Patches(nn.Module):
     """Each patch through one MLP, plus the code of its place (PSWE supplement, 2.5)."""
 
-    def __init__(self, size: int, hidden: int, layers: int) -> None:
+    def __init__(self, size: int, mlp: nn.Module) -> None:
         super().__init__()
-        self.size, self.mlp, width = size, nn.Sequential(), 3 * size**2
-        for _ in range(layers - 1):
-            self.mlp += nn.Sequential(
-                nn.Linear(width, hidden, bias=False), nn.BatchNorm1d(hidden), nn.LeakyReLU()
-            )
-            width = hidden
-        self.mlp.append(nn.Linear(width, hidden))
+        self.size, self.mlp = size, mlp
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         x, pos, index = patch_set(images, self.size)
@@ -58,17 +63,17 @@ class Grid(nn.Module):
 
 
 class Network(nn.Module):
-    """An encoder, a pool and one linear layer. A batch of one `example` gives the widths."""
+    """An encoder, a pool and a head. A batch of one `example` gives the widths."""
 
-    def __init__(self, encoder: nn.Module, pool: str, task: Task, example: Tensor) -> None:
+    def __init__(self, encoder: nn.Module, settings: Settings, task: Task, example: Tensor) -> None:
         super().__init__()
         with torch.no_grad():
             set_size, channels = encoder.eval()(example)[0].shape
         if set_size < 2:
             raise BenchError("Each image becomes one element, not a set. Raise --image-size.")
         self.encoder = encoder.train()
-        self.pool, width = make_pool(pool, channels, set_size)
-        self.head = task.head(width)
+        self.pool, width = make_pool(settings.pool, channels, set_size)
+        self.head = task.head(width, settings)
 
     def forward(self, batch: Tensor) -> Tensor:
         return self.head(self.pool(*self.encoder(batch), dim_size=len(batch)))

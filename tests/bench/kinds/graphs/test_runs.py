@@ -11,7 +11,7 @@ from torch_geometric.data import Data
 
 from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.settings import Settings
-from pyg_setpool.data.graphs import ogb
+from pyg_setpool.data.graphs.molecules import ogb
 from tests.bench.helpers import graph_problem, need_ogb, read_csv, stored_folds, write_splits
 from tests.data.samples import paths, real_data, real_zip, write_tu
 

@@ -11,14 +11,14 @@ from typing import Any
 from pyg_setpool.data.errors import DataError
 
 
-def import_ogb(module: str) -> ModuleType:
+def import_ogb(module: str, extra: str = "bench") -> ModuleType:
     """`ogb.MODULE`, without the version check."""
     before = {name: sys.modules[name] for name in ["outdated"] if name in sys.modules}
     sys.modules["outdated"] = None  # type: ignore[assignment]  # ogb skips the check without it
     try:
         importlib.import_module("ogb")
     except ImportError as error:
-        raise DataError('OGB datasets need ogb: pip install "pyg-setpool[bench]"') from error
+        raise DataError(f'Molecules need ogb: pip install "pyg-setpool[{extra}]"') from error
     finally:
         del sys.modules["outdated"]
         sys.modules.update(before)

@@ -12,7 +12,7 @@ import networkx as nx
 from defusedxml import DefusedXmlException, ElementTree
 
 from pyg_setpool.data.errors import DataError, quote
-from pyg_setpool.data.graphs.nodes import Located
+from pyg_setpool.data.graphs.networks.flatten import Located
 from pyg_setpool.data.io.text import decode, parse_json
 from pyg_setpool.data.tabular.cells import Invalid, parse
 
@@ -24,6 +24,10 @@ _NODE_ID = {
     ".json": r""""id"\s*:\s*"?{}["\s,}]""",
 }
 SUFFIXES = tuple(_NODE_ID)
+_GML_NUMBER = re.compile(
+    r'"[^"]*"|(\b[a-z]\w*[ \t]+)([-+]?)(?:(inf(?:inity)?|nan?)|(\d+)(e[-+]?\d+))(?=[\s\]])',
+    re.IGNORECASE,
+)
 
 
 def read_graph(place: str, suffix: str, read: Callable[[], bytes]) -> Located | None:
@@ -111,6 +115,9 @@ def _graphml(place: str, text: str) -> nx.Graph:
     for part, attributes in records.items():
         for record, default in product(attributes, graph.graph[f"{part}_default"].items()):
             record.setdefault(*default)
+    if root.find("{*}key[@yfiles.type]") is not None:  # networkx leaves it out for some shapes
+        for record in (record for record in graph.nodes.values() if "x" in record):
+            record.setdefault("shape_type", "")
     return graph
 
 
@@ -118,6 +125,7 @@ def _gml(place: str, text: str) -> nx.Graph:
     # networkx refuses a repeated edge unless the graph declares them.
     lenient = re.sub(r"\bmultigraph[ \t]+[01]\b", "", text)
     lenient = re.sub(r"(\bgraph\s*\[)", r"\1 multigraph 1 ", lenient, count=1)
+    lenient = _GML_NUMBER.sub(_gml_number, lenient)
     try:
         return nx.parse_gml(lenient, label=None)
     except nx.NetworkXError as error:
@@ -126,6 +134,15 @@ def _gml(place: str, text: str) -> nx.Graph:
         if match := re.search(r"node id '?([^']*)'? is duplicated", str(error)):
             _check_ids(place, text, ".gml", [match[1]] * 2, [])
         raise
+
+
+def _gml_number(match: re.Match[str]) -> str:
+    """networkx refuses igraph's -Inf and NaN, and reads its 1e-05 as 1 and an attribute e."""
+    key, sign, word, digits, exponent = match.groups()
+    if key is None:
+        return match[0]
+    number = f"{digits}.0{exponent}" if digits else "INF" if word.lower()[0] == "i" else "NAN"
+    return key + ("" if number == "NAN" else sign) + number
 
 
 def _json(place: str, text: str) -> nx.Graph | None:

@@ -7,13 +7,15 @@ files: they prompt, unpickle any cache they find, and write beside the data.
 import csv
 import re
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import numpy as np
 
-from pyg_setpool.data.dataset import Split
+from pyg_setpool.data.dataset import Source, Split
 from pyg_setpool.data.errors import DataError
+from pyg_setpool.data.graphs.attributes import refuse_attributes
 from pyg_setpool.data.graphs.dataset import Graphs, labelled_adjacency, sizes_to_ptr
-from pyg_setpool.data.graphs.ogb import import_ogb
+from pyg_setpool.data.graphs.molecules.ogb import import_ogb
 from pyg_setpool.data.io.files import Files
 from pyg_setpool.data.tabular.folds import check_fold
 from pyg_setpool.data.tabular.labels import read_labels
@@ -39,7 +41,7 @@ def holds_molecules(files: Files) -> bool:
     return bool(_folders(files))
 
 
-def read_molecules(path: Path, name: str | None = None) -> Graphs:
+def read_molecules(path: Path, source: Source, name: str | None = None) -> Graphs:
     """Read a folder or zip in OGB's raw layout. Without `name`, its folder says which set it is."""
     files = Files(path, SUFFIXES, depth=4)
     folders = _folders(files)
@@ -47,13 +49,15 @@ def read_molecules(path: Path, name: str | None = None) -> Graphs:
         held = f"several datasets: {', '.join(map(str, folders))}" if folders else "no OGB dataset"
         raise DataError(f"{path} holds {held}. Pass a folder or zip that has one raw/edge.csv.gz.")
     record = describe(name) if name else _identify(path, folders[0])
+    refuse_attributes(source, "The features of atoms")
+    used: list[PurePosixPath] = []
 
     def table(stem: str, gaps: bool = False) -> Matrix:
         packed, plain = folders[0] / f"{stem}.csv.gz", folders[0] / f"{stem}.csv"
-        if packed in files.names:
-            return Matrix(files.locate(packed), files.gunzip(packed), gaps)
-        if plain in files.names:  # some browsers and archivers unpack all the way down
-            return Matrix(files.locate(plain), files.read(plain), gaps)
+        for file in (packed, plain):  # some browsers and archivers unpack all the way down
+            if file in files.names:
+                used.append(file)
+                return Matrix(files.locate(file), files.text(file), gaps)
         raise DataError(f"{files.locate(packed)} is missing. Restore it from OGB's archive.")
 
     node_list, edge_list = table("raw/num-node-list"), table("raw/num-edge-list")
@@ -76,6 +80,11 @@ def read_molecules(path: Path, name: str | None = None) -> Graphs:
     ptr = sizes_to_ptr(sizes)
     adjacency, origin = labelled_adjacency(edges + ptr[:-1].repeat(edge_counts)[:, None], ptr[-1])
 
+    fields: dict[str, Any] = {"name": record["name"], "ptr": ptr, "adjacency": adjacency}
+    fields |= {"atoms": atoms, "bonds": bonds[origin]}
+    if source.like:
+        return Graphs(**fields, **source.no_labels(len(sizes)))
+
     tasks = int(record["num tasks"])
     labels = table("raw/graph-label", gaps=tasks > 1)
     cells = labels.parsed() if labels.first else np.empty((0, tasks))
@@ -88,14 +97,11 @@ def read_molecules(path: Path, name: str | None = None) -> Graphs:
         )
     parts = (table(f"split/{record['split']}/{part}") for part in ("train", "valid", "test"))
     fold = Split(*(_codes(part, [len(sizes)])[:, 0] for part in parts))
+    source.notify(files.account(used))
     return Graphs(
-        name=record["name"],
-        ptr=ptr,
-        adjacency=adjacency,
+        **fields,
         split=check_fold(files.locate(folders[0] / "split" / record["split"]), fold),
         ogb_name=record["name"],
-        atoms=atoms,
-        bonds=bonds[origin],
         **read_labels(cells, task_of(record), labels.error),
     )
 

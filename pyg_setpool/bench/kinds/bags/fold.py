@@ -1,0 +1,98 @@
+"""The model for bags, and how a batch that is too large for memory goes through it."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+from torch_geometric.nn import aggr
+
+from pyg_setpool import Chunk, pool_chunks
+from pyg_setpool.bench.kinds.labelled import Fitted, LabelledFold
+from pyg_setpool.bench.models.pools import make_pool
+from pyg_setpool.bench.models.tasks import Task
+from pyg_setpool.bench.models.wiring import ElementMLP
+from pyg_setpool.bench.settings import Settings
+from pyg_setpool.data.bags import Bags
+from pyg_setpool.data.dataset import Split
+
+CHUNK_SIZE = 16_384
+_MOST_KNOTS = 32  # pools take their sizes from the mean set's, which for a slide is far too many
+_REDUCTIONS = aggr.MeanAggregation, aggr.SumAggregation, aggr.MaxAggregation, aggr.MinAggregation
+
+
+class BagNetwork(nn.Module):
+    """An MLP on each instance, a pool, and a head."""
+
+    def __init__(self, settings: Settings, in_channels: int, task: Task, set_size: int) -> None:
+        super().__init__()
+        self.encoder = ElementMLP(in_channels, settings)
+        self.pool, width = make_pool(settings.pool, settings.hidden, set_size)
+        self.head = task.head(width, settings)
+
+    @property
+    def streams(self) -> bool:
+        return type(self.pool) in _REDUCTIONS or hasattr(self.pool, "init_state")
+
+
+class _Chunks:
+    """Reads the bags again for each pass."""
+
+    def __init__(self, read: Callable[[int], Iterator[Tensor]], ids: np.ndarray) -> None:
+        self.read, self.ids = read, ids
+
+    def __iter__(self) -> Iterator[Chunk]:
+        for place, bag in enumerate(self.ids):
+            for x in self.read(bag):
+                yield Chunk(x, torch.full((len(x),), place, device=x.device))
+
+
+class BagFold(LabelledFold):
+    noun = "bag"
+
+    def __init__(
+        self, bags: Bags, settings: Settings, split: Split, device: str, fitted: Fitted | None
+    ) -> None:
+        super().__init__(bags, settings, split, device)
+        self.bags, self.size = bags, settings.chunk_size or CHUNK_SIZE
+        self.fitted = fitted or {
+            "set_size": min(_MOST_KNOTS, round(bags.sizes[split.train].mean())),
+            "scaling": bags.scaling(split.train) if settings.standardize else [[0.0], [1.0]],
+        }
+        self.shift, self.scale = torch.tensor(self.fitted["scaling"], device=device)
+
+    def model(self) -> nn.Module:
+        model = BagNetwork(self.settings, self.bags.width, self.task, self.fitted["set_size"])
+        return model.to(self.device)
+
+    def forward(self, model: nn.Module, ids: np.ndarray, rng: np.random.Generator | None) -> Tensor:
+        assert isinstance(model, BagNetwork)
+        needs_batch = model.training and model.encoder.wiring.norm == "batch"
+        if needs_batch or self.bags.sizes[ids].sum() <= self.size:
+            return model.head(self._whole(model, ids))
+        chunks = _Chunks(self._read, ids)
+        if getattr(model.pool, "due", False):  # streaming PSWE calibrates on its next input
+            with torch.no_grad():
+                model.pool(model.encoder(next(iter(chunks)).x))
+        if model.streams:
+            return model.head(pool_chunks(model.pool, chunks, len(ids), model.encoder))
+        # One bag at a time, each computed again in the backward pass. The tensor tells
+        # `checkpoint` whose random numbers to repeat.
+        alone = [partial(self._whole, model, one) for one in ids[:, None]]
+        pooled = [checkpoint(lambda _, f=f: f(), self.shift, use_reentrant=False) for f in alone]
+        return model.head(torch.cat(pooled))
+
+    def elements(self, model: BagNetwork, example: int) -> tuple[Tensor, np.ndarray | None]:
+        encoded = torch.cat([model.encoder(x) for x in self._read(example)])
+        return encoded, self.bags.bags[example].coords()
+
+    def _whole(self, model: BagNetwork, ids: np.ndarray) -> Tensor:
+        x = torch.cat([x for bag in ids for x in self._read(bag)])
+        index = torch.repeat_interleave(torch.from_numpy(self.bags.sizes[ids])).to(self.device)
+        return model.pool(model.encoder(x), index, dim_size=len(ids))
+
+    def _read(self, bag: int) -> Iterator[Tensor]:
+        for block in self.bags.bags[bag].blocks(self.size):
+            yield torch.from_numpy(block).to(self.device).sub_(self.shift).div_(self.scale)

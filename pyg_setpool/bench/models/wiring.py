@@ -1,0 +1,83 @@
+"""What lies between the layers of a built-in backbone: its options."""
+
+from collections.abc import Callable, Collection
+from numbers import Real
+
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from pyg_setpool.bench.errors import BenchError
+from pyg_setpool.bench.settings import Settings
+from pyg_setpool.bench.specs import Spec, parse
+
+_COUNT = "a whole number from 1", lambda value: type(value) is int and value > 0
+_OPTIONS = {
+    "layers": _COUNT,
+    "norm": ("batch, layer or none", lambda value: value in ("batch", "layer", None)),
+    "residual": ("true or false", lambda value: isinstance(value, bool)),
+    "dropout": (
+        "from 0 to below 1",
+        lambda value: isinstance(value, Real) and 0 <= float(value) < 1,
+    ),
+}
+OPTIONS = tuple(_OPTIONS)
+
+
+def check_options(spec: Spec, counts: Collection[str] = ()) -> None:
+    """`counts` are the options of its own that a backbone has."""
+    known = _OPTIONS | dict.fromkeys(counts, _COUNT)
+    for key, value in spec.options.items():
+        if key not in known:
+            raise BenchError(
+                f"The backbone {spec.name} has no option {key!r}. It takes {', '.join(known)}."
+            )
+        if not known[key][1](value):
+            raise BenchError(f"In {spec}, {key} must be {known[key][0]}.")
+
+
+class _BatchNorm(nn.BatchNorm1d):
+    def forward(self, x: Tensor) -> Tensor:
+        if len(x) > 1:
+            return super().forward(x)
+        # One element has no spread, so it meets the running statistics.
+        statistics = self.running_mean, self.running_var
+        return F.batch_norm(x, *statistics, self.weight, self.bias, eps=self.eps)
+
+
+class Wiring(nn.Module):
+    """Each layer after the first computes `x + norm(layer(dropout(relu(x))))`.
+
+    So no dropout follows the last layer, where its zeros would shift a sort pool's quantiles.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        spec = parse(settings.backbone)
+        options = {} if spec.is_users else spec.options
+        self.norm, self.residual = options.get("norm"), options.get("residual", False)
+        norm = {"batch": _BatchNorm, "layer": nn.LayerNorm, None: nn.Identity}[self.norm]
+        self.count = options.get("layers", settings.layers)
+        self.norms = nn.ModuleList(norm(settings.hidden) for _ in range(self.count))
+        self.dropout = nn.Dropout(options["dropout"]) if options.get("dropout") else nn.Identity()
+
+    def forward(self, first: Tensor, layer: Callable[[int, Tensor], Tensor]) -> Tensor:
+        """From the first layer's output, and a function that applies the layer of a number."""
+        x = self.norms[0](first)
+        for number in range(1, self.count):
+            change = self.norms[number](layer(number, self.dropout(x.relu())))
+            x = x + change if self.residual else change
+        return x
+
+
+class ElementMLP(nn.Module):
+    """Linear layers on each element by itself."""
+
+    def __init__(self, in_channels: int, settings: Settings) -> None:
+        super().__init__()
+        self.wiring = Wiring(settings)
+        widths = [in_channels] + [settings.hidden] * (self.wiring.count - 1)
+        self.layers = nn.ModuleList(nn.Linear(width, settings.hidden) for width in widths)
+
+    def forward(self, x: Tensor) -> Tensor:
+        out = self.wiring(self.layers[0](x.flatten(0, -2)), lambda n, h: self.layers[n](h))
+        return out.unflatten(0, x.shape[:-1])

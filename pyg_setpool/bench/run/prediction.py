@@ -1,0 +1,145 @@
+"""Apply the models that a run saved to new data."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from pyg_setpool.bench.errors import BenchError, ChoiceError, DivergenceError
+from pyg_setpool.bench.kinds import KINDS
+from pyg_setpool.bench.kinds.labelled import LabelledFold, LabelledProblem
+from pyg_setpool.bench.results.rows import group_records, summarize
+from pyg_setpool.bench.results.store import Record, Store
+from pyg_setpool.bench.results.tables import labels
+from pyg_setpool.bench.results.text import to_csv
+from pyg_setpool.bench.run.training import build_model
+from pyg_setpool.bench.settings import Settings
+from pyg_setpool.bench.specs import expand
+from pyg_setpool.data.dataset import Labelled, Source, Split
+from pyg_setpool.data.io.atomic import replacing
+
+Models = list[tuple[LabelledFold, Any]]
+
+
+@torch.no_grad()
+def apply_run(
+    store: Store, row: str | None, source: Source, device: str, elements: Path | None
+) -> list[dict[str, Any]]:
+    """A line for each example, from the mean of the folds' models."""
+    data, models = _restore(store, _choose_row(store, row, source), source, device)
+    if elements and not hasattr(models[0][1].pool, "attention"):
+        raise BenchError(
+            f"{models[0][0].settings.pool} gives no attention weights. Leave out --elements, or "
+            "train with gated, pma, sse or umbc."
+        )
+    try:
+        outs = [fold.outputs(model, np.arange(len(data)))[0] for fold, model in models]
+    except DivergenceError:
+        raise BenchError("An output is not finite. Check the scale of the features.") from None
+    columns = {"name": list(data.names)} | models[0][0].task.averaged(torch.stack(outs))
+    lines = [dict(zip(columns, line, strict=True)) for line in zip(*columns.values(), strict=True)]
+    for place, name in sorted(data.rejected.items()):
+        lines.insert(place, dict.fromkeys(columns) | {"name": name})
+    if elements:
+        _write_elements(elements, data, models)
+    return lines
+
+
+def _choose_row(store: Store, wanted: str | None, source: Source) -> list[Record]:
+    groups = group_records(store.records())
+    saved = {
+        name: [r for r in folds.values() if r["status"] == "finished" and store.has(r, "weights")]
+        for name, folds in groups.items()
+    }
+    if not (rows := summarize([record for folds in saved.values() for record in folds])):
+        raise BenchError(
+            f"{store.out} holds no saved weights. Run pyg-setpool bench with --out and --save."
+        )
+    found = rows
+    if wanted is not None:
+        pools = [] if wanted.isdecimal() or wanted in saved else list(map(str, expand(wanted)))
+        found = [
+            r
+            for n, r in enumerate(rows, 1)
+            if wanted in (str(n), r["name"]) or [r["pool"]] == pools
+        ]
+    if len(found) != 1:
+        named = enumerate(zip(rows, labels(rows), strict=True), 1)
+        raise ChoiceError(
+            f"Which row of {store.out}? Pass its number, or a pool that only it has, as --row.",
+            [f"  {n}: {row['dataset']}, {label}" for n, (row, label) in named],
+        )
+    records, total = saved[found[0]["name"]], len(found[0]["scores"])
+    source.notify(f"Averaging the models of {len(records)} of {total} fold(s): {found[0]['name']}")
+    return records
+
+
+def _restore(
+    store: Store, records: list[Record], source: Source, device: str
+) -> tuple[Labelled, Models]:
+    kind = KINDS[records[0]["data"].get("kind", "graphs")]
+    if not issubclass(kind, LabelledProblem):
+        raise BenchError(f"{store.out} holds a clustering run, which has no labels to predict.")
+    if not all(store.has(record, "inputs") for record in records):
+        raise BenchError(
+            f"The weights in {store.out} were saved without the scaling, categories and class "
+            "names of their training data. Repeat the pyg-setpool bench command that made them: "
+            "it adds these, and trains nothing."
+        )
+    inputs = [store.load(record, "inputs") for record in records]
+    grid = [Settings(**saved["settings"]) for saved in inputs]
+    how: Any = {"features": grid[0].features, "edge_features": grid[0].edge_features}
+    problems: Any = kind.load(replace(source, like=inputs[0]["schema"], **how), grid, device)
+    data, models = problems[0].data, []
+    everything = Split(np.arange(len(data)), np.arange(0), np.arange(0))
+    for record, saved, problem in zip(records, inputs, problems, strict=True):
+        fold = problem.fold(everything, device, saved["fitted"])
+        with torch.random.fork_rng(devices=[]):
+            model = build_model(fold)
+        try:
+            model.load_state_dict(store.load(record, "weights")["weights"])
+        except RuntimeError as error:
+            raise BenchError(
+                f"The saved weights do not fit {data.name}, or a class has changed since. Give "
+                f"the data the features of {saved['schema']['name']}."
+            ) from error
+        models.append((fold, model.eval()))
+    return data, models
+
+
+def _write_elements(path: Path, data: Labelled, models: Models) -> None:
+    try:
+        with replacing(path) as file:
+            for lines in _elements(data, models):
+                file.write(to_csv(lines).encode())
+    except OSError as error:
+        raise BenchError(f"Cannot write {path}: {error.strerror}. Check --elements.") from error
+
+
+def _elements(data: Labelled, models: Models) -> Iterator[list[list[Any]]]:
+    """The lines of one example at a time. The first example decides the heading."""
+    axes = 0
+    for example, name in enumerate(data.names):
+        weights: Any = 0
+        for fold, model in models:
+            x, coords = fold.elements(model, example)
+            weights = weights + _attention(model.pool, x) / len(models)
+        places = [[]] * len(x) if coords is None else coords.reshape(len(coords), -1).tolist()
+        if len(places) != len(x):
+            raise BenchError(f"{name} has {len(places)} coords for {len(x)} elements. Mend it.")
+        if example == 0:
+            axes = min(3, len(places[0])) if places else 0
+            yield [["name", "element", "weight", *"xyz"[:axes]]]
+        yield [
+            [name, n, float(f"{weight:.7g}"), *[*place, *[None] * axes][:axes]]
+            for n, (weight, place) in enumerate(zip(weights.tolist(), places, strict=True))
+        ]
+
+
+def _attention(pool: Any, x: torch.Tensor) -> torch.Tensor:
+    """`[N]`, adding up to 1: the mean over heads and slots of an element's share in each."""
+    shares = pool.attention(x).flatten(1).cpu().double()
+    return (shares / shares.sum(dim=0).clamp(min=1e-300)).mean(dim=1)

@@ -1,0 +1,1 @@
+"""Graphs as networkx holds them, and folders of the files that it reads."""
