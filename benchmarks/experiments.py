@@ -18,7 +18,9 @@ CONFIGS, RESULTS = Path(__file__).parent / "configs", Path(__file__).parent / "r
 EXPERIMENTS = (
     "digits",
     "graphs-fair",
+    "graphs-strong",
     "molecules",
+    "bags",
     "mixtures-small",
     "images-frozen-small",
     "images-frozen-low-rate",
@@ -57,7 +59,8 @@ class Experiment:
 
     def comparison(self, dataset: str, backbone: str) -> list[Row]:
         """A row for each pool, or none unless all have today's settings."""
-        own = [r for r in self.rows() if (r["dataset"], r["backbone"]) == (dataset, backbone)]
+        wanted = dataset.partition(".")[0], backbone  # a file's name has no suffixes
+        own = [row for row in self.rows() if (row["dataset"], row["backbone"]) == wanted]
         current = [row["pool"] for row in own] == self.pools and all(map(self._agrees, own))
         return own if current else []
 

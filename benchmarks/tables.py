@@ -210,6 +210,8 @@ TABLES: dict[str, Callable[[], str]] = {
     "headline": headline,
     "digits": partial(in_detail, "digits"),
     "graphs-fair": partial(in_detail, "graphs-fair"),
+    "graphs-strong": partial(in_detail, "graphs-strong"),
+    "bags": partial(in_detail, "bags"),
     "graphs-paper": paper_grid,
     "molecules": partial(in_detail, "molecules"),
     "clouds": partial(in_detail, "clouds-pswe-small", "clouds-backbones-small"),

@@ -87,6 +87,14 @@ RUNS = {
         "protocol": "paper",
         "image_size": 4,
     },
+    "bags": {
+        "dataset": "bags.csv",
+        "splits": "splits.json",
+        "backbone": "mlp(norm=layer,residual=true)",
+        "pool": "gated",
+        "head": "mlp",
+        "tune": "lr=0.01|0.02",
+    },
     "clustering": {
         "dataset": "mixtures",
         "pool": "sse(slots=2)",
@@ -128,6 +136,10 @@ def write_data():
     rng, labels = np.random.default_rng(0), np.arange(8) % 2
     write_tu(Path("PATHS"), "PATHS", paths([0, 1] * 9))
     write_splits(Path("splits.json"), 18)
+    rows = [[n // 3, n // 3 % 2, *np.sin([n, 2 * n]).round(3)] for n in range(54)]
+    Path("bags.csv").write_text(
+        "bag,label,a,b\n" + "".join("{},{},{},{}\n".format(*r) for r in rows)
+    )
     points = rng.normal(size=(8, 8, 3)) * np.array([[0.1, 0.1, 1], [1, 0.1, 0.1]])[labels, None]
     np.savez("rods.npz", points=points.astype(np.float32), labels=labels, is_train=np.arange(8) < 4)
     for i, label in enumerate(labels):

@@ -7,6 +7,7 @@ from pyg_setpool.data.dataset import Source
 from pyg_setpool.data.images.dataset import Images
 from pyg_setpool.data.images.decode import FULL, SUFFIXES
 from pyg_setpool.data.images.levels import choose_levels
+from pyg_setpool.data.io.extras import require
 from pyg_setpool.data.layout import list_examples, open_tree
 
 _TEXTURES = 4  # that a mesh's material may have
@@ -22,6 +23,7 @@ def count_images(path: Path) -> int:
 
 def read_images(source: Source) -> Images:
     """List a folder or zip. Only images of over 8 bits are decoded now, for their scale."""
+    require("PIL.Image", "vision", "Reading images")
     listing = list_examples(source, SUFFIXES, "images", lambda tree: tree.having(*SUFFIXES))
     tree, names = listing.tree, tuple(map(str, listing.files))
     levels = source.like["levels"] if source.like else choose_levels(tree, listing.files)

@@ -133,11 +133,15 @@ def _match(place: str, names: Collection[str], classes: set[str], source: Source
         elif len(alike) == 1:
             found[name] = alike[0]
             source.notify(f"{place}/{name} is taken for the class {quote(alike[0])}.")
-        elif len(names) == 1 or _holds_no_class(name) or words(name) in ("images", "all"):
+        elif (
+            len(names) == 1 < len(classes)
+            or _holds_no_class(name)
+            or words(name) in ("images", "all")
+        ):
             source.notify(f"{place}/{name} is no class of the training part, so it has no labels.")
         else:
             found[name] = name
-    if found and not classes & set(found.values()):
+    if len(found) > 1 and not classes & set(found.values()):
         raise DataError(
             f"No folder of {place}, {quote_all(found)}, is a class of the training part, "
             f"{quote_all(sorted(classes))}. Name them alike, or leave it out with --include."

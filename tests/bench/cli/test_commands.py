@@ -97,7 +97,7 @@ def test_other_settings_or_data_never_overwrite_a_result(bench, tmp_path):
         (["--pool", "pswe(quantiles=cubic)"], "barycentric"),
         (["--pool", "nowhere:Pool"], "Cannot load nowhere:Pool"),
         (["--pool", "tests.bench.own:Flat"], "must return [sets, width]"),
-        (["--backbone", "gcn(heads=2)"], "takes no options"),
+        (["--backbone", "gcn(heads=2)"], "has no option 'heads'"),
         (["--seed", "0,-1"], "--seed takes whole numbers"),
         (["--jobs", "0"], "--jobs must be at least 1"),
         (["--config", "absent.toml"], "Cannot read absent.toml"),
@@ -136,6 +136,8 @@ def test_three_graphs_with_an_awkward_name(bench, tmp_path):
     write_tu(tmp_path / name, name, A="")
     result = bench("--dataset", name, "--pool", "pswe", "--out", "out")
     assert result.exit_code == 0
-    assert result.stdout.count(name) == 3  # in the summary, the progress bar and the table
+    assert (
+        result.stdout.partition("\n")[2].count(name) == 3
+    )  # in the summary, the progress bar and the table
     assert "fewer graphs than folds" in result.stdout
     assert "no edges" in result.stdout

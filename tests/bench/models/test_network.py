@@ -66,7 +66,7 @@ def test_gin_with_bonds_equals_pygs_gine(batcher):
     row, col = graphs.adjacency.nonzero()
     bonds = np.stack([(row + col) % 5, row * col % 6, np.abs(row - col) % 2], axis=1).astype(int)
     batch = Batcher(replace(graphs, bonds=bonds), batcher.features, "cpu").collate(np.array([2, 0]))
-    ours, x = choose_layer("gin", bonds=True)(4, 5), torch.randn(7, 4)
+    ours, x = choose_layer(Settings("gin", features="atoms"), 0)(4, 5), torch.randn(7, 4)
     theirs = GINEConv(nn.Identity())
     edges = (torch.tensor(np.stack([row, col])).long() + 3) % 7  # graph 2 now comes first
     expected = ours.mlp(theirs(x, edges, ours.bonds(torch.tensor(bonds))))
@@ -74,7 +74,7 @@ def test_gin_with_bonds_equals_pygs_gine(batcher):
 
 
 def test_a_users_layer_gets_pygs_edges(batcher):
-    theirs = choose_layer("torch_geometric.nn:GCNConv(bias=false)", bonds=False)(2, 5)
+    theirs = choose_layer(Settings("torch_geometric.nn:GCNConv(bias=false)"), 0)(2, 5)
     ours, x, batch = BACKBONES["gcn"](2, 5), torch.randn(7, 2), batcher.collate(np.array([2, 0]))
     ours.lin.weight = theirs.layer.lin.weight
     assert theirs.layer.bias is None

@@ -69,7 +69,7 @@ def test_the_corrected_interval_by_hand():
     mean, pswe = summarize(scored("mean", [base]) + scored("pswe", [ours])[::-1])
     half = 3.182446 * (0.5 * 0.02 / 3) ** 0.5
     expected = {"mean": 0.1, "low": 0.1 - half, "high": 0.1 + half, "corrected": True, "pairs": 4}
-    assert pswe["difference"] == pytest.approx(expected, abs=1e-6)
+    assert pswe["difference"] == pytest.approx(expected | {"against": "mean"}, abs=1e-6)
     assert mean["difference"] is None
 
 

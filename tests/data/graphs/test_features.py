@@ -60,7 +60,8 @@ def test_degrees_are_clipped_and_stored_compactly(tmp_path, name, width):
 
 def test_standardizing_is_fitted_on_the_given_nodes_and_spares_one_hots(tmp_path):
     graphs = load(write_tu(tmp_path, node_attributes="1,.1\n2,.1\n6,.1\n" + "90,4\n" * 4))
-    x = choose_features(graphs, "both").standardized(np.arange(3)).dense(np.arange(7))
+    features = choose_features(graphs, "both")
+    x = features.scaled(*features.scaling(np.arange(3))).dense(np.arange(7))
     expected = StandardScaler().fit(graphs.attributes[:3]).transform(graphs.attributes)
     np.testing.assert_allclose(x[:, :2], expected, atol=1e-5)
     assert x[:, 2:].tolist() == np.eye(3)[[0, 1, 2, 0, 1, 2, 0]].tolist()

@@ -28,7 +28,7 @@ def test_arrays_integer_categories_and_names(array):
         node.update(name="a", uuid=f"u{n}", graphics={"w": 3})
     said = []
     assert_toy(load(source, notify=said.append), "graphs")
-    assert said[0].endswith("attributes 'x'; labels 'label'; ignored 'graphics', 'name', 'uuid'")
+    assert said[0].endswith("attributes 'x'; labels 'label'; left out 'graphics', 'name', 'uuid'")
 
 
 @pytest.mark.parametrize(

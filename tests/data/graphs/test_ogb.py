@@ -117,7 +117,7 @@ def test_several_tasks_with_missing_labels_and_their_evaluator(tmp_path):
 
 def test_the_encoders_take_the_features(folder):
     graphs, nodes = load(folder), np.array([5, 2])
-    x = choose_features(graphs).standardized(nodes).dense(nodes)
+    x = choose_features(graphs).scaled(1, 2).dense(nodes)
     assert x[:, 0].tolist() == [5, 2]
     assert ogb.atom_encoder(4)(torch.from_numpy(x)).shape == (2, 4)
     assert ogb.bond_encoder(4)(torch.from_numpy(graphs.bonds)).shape == (8, 4)

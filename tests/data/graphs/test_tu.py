@@ -127,7 +127,7 @@ def test_an_edit_shows_in_the_next_read(tmp_path):
 )
 def test_broken_files_give_the_place_and_the_cause(tmp_path, part, content, message):
     with pytest.raises(DataError, match=rf"TOY_{part}\.txt,? {message}"):
-        load(write_tu(tmp_path, **{part: content}))
+        load(write_tu(tmp_path, **{part: content}), features="both")
 
 
 def test_no_dataset_or_several(tmp_path):
@@ -167,7 +167,7 @@ def test_sodium_is_a_label_and_nan_is_not(tmp_path):
     graphs = load(write_tu(tmp_path, node_labels="#\nC\nNa\nCl\nC\nNa\nCl\nC\n"))
     assert graphs.node_labels[:, 0].tolist() == [0, 2, 1, 0, 2, 1, 0]
     with pytest.raises(DataError, match="line 3: the label 'nan' marks a missing"):
-        load(write_tu(tmp_path, node_labels="C\nNa\nnan\nC\nNa\nCl\nC\n"))
+        load(write_tu(tmp_path, node_labels="C\nNa\nnan\nC\nNa\nCl\nC\n"), features="labels")
 
 
 def test_one_column_with_decimal_commas_and_semicolons(tmp_path):

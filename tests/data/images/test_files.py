@@ -164,7 +164,7 @@ def test_places365_has_flat_validation_images_and_no_test_labels(tmp_path):
         (blanks("cat/train/a cat/test/b"), "two or more class folders"),
         (blanks("cat/train/a dog/b"), "dog/b.png is in neither"),
         (blanks("train/cat/a test/dog/b misc/c"), "misc/c.png is in neither"),
-        (PLACES | {"train.txt": TRAIN + "\n/a/x.jpg 2"}, "line 4: .* no image data/train/a/x"),
+        (PLACES | {"train.txt": TRAIN + "\n/a/x.jpg 2"}, "line 4: .* no file data/train/a/x"),
         (PLACES | {"train.txt": TRAIN + "/a/abbey/1.jpg two"}, "line 3: expected a path and a"),
         (PLACES | {"train.txt": "data/test/a/abbey/1.jpg 2"}, "line 1: .* also listed at .*test"),
         (PLACES | {"train.txt": "\n"}, "train.txt is empty"),

@@ -47,6 +47,9 @@ def test_a_zip_beyond_the_limit_is_refused_until_it_is_raised(tmp_path, monkeypa
     with pytest.raises(DataError, match=rf"TOY\.zip unpacks beyond .* 2 GB.*{LIMIT_VARIABLE}"):
         load(path)
     monkeypatch.setenv(LIMIT_VARIABLE, "3.5")
+    with pytest.raises(DataError, match=r"labels\.txt unpacks beyond .* 0\.875 GB.* more than 12"):
+        load(path, features="both")  # text gets a quarter of the limit
+    monkeypatch.setenv(LIMIT_VARIABLE, "12.5")
     assert_toy(load(path))
     monkeypatch.setenv(LIMIT_VARIABLE, "lots")
     with pytest.raises(DataError, match=r"'lots'\. Set it to a number"):
@@ -61,7 +64,7 @@ def test_a_header_that_understates_the_size(tmp_path):
 
 
 def test_gzip_files_share_the_limit_whatever_their_trailers_say(tmp_path, monkeypatch):
-    monkeypatch.setenv(LIMIT_VARIABLE, "0.0015")
+    monkeypatch.setenv(LIMIT_VARIABLE, "0.006")
     million = gzip.compress(bytes(10**6))
     for name, content in {
         "a": million,
@@ -70,10 +73,10 @@ def test_gzip_files_share_the_limit_whatever_their_trailers_say(tmp_path, monkey
     }.items():
         (tmp_path / f"{name}.gz").write_bytes(content)
     files = Files(tmp_path, (".gz",))
-    assert peak_of_refusal(lambda: files.gunzip(PurePosixPath("c.gz")), "beyond") < BIG / 10
-    assert files.gunzip(PurePosixPath("a.gz")) == bytes(10**6)
+    assert peak_of_refusal(lambda: files.text(PurePosixPath("c.gz")), "beyond") < BIG / 10
+    assert files.text(PurePosixPath("a.gz")) == bytes(10**6)
     with pytest.raises(DataError, match=r"b\.gz unpacks beyond"):
-        files.gunzip(PurePosixPath("b.gz"))
+        files.text(PurePosixPath("b.gz"))
 
 
 def test_lzma_is_read_and_bzip2_is_refused(tmp_path):

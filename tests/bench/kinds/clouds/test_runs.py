@@ -210,7 +210,7 @@ def test_pictures(run, tmp_path):
         ({"corruptions": "fog"}, "Give all, a list from uniform"),
         ({"corruptions": "all"}, "too few for cutout"),
         ({"backbone": "mlp(k=3)"}, "It takes layers"),
-        ({"backbone": "gcn(k=0)"}, "It takes layers and k"),
+        ({"backbone": "gcn(k=0)"}, "k must be a whole number"),
         ({"task": "regression"}, "Leave out --task regression"),
         ({"features": "degree"}, "--features is for graphs, but this dataset is taken for clouds"),
         ({"dataset": "ModelNet40"}, "taken for graphs.* check --dataset and --root"),

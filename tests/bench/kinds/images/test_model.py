@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from pyg_setpool.bench.cli.options import gather
 from pyg_setpool.bench.kinds.images import ImageProblem, inputs
 from pyg_setpool.bench.kinds.images.backbones import pretrained
-from pyg_setpool.bench.kinds.images.model import Patches, fourier_codes
+from pyg_setpool.bench.kinds.images.model import Patches, fourier_codes, papers_mlp
 from pyg_setpool.data.dataset import Source
 from pyg_setpool.data.images import read_images
 
@@ -36,7 +36,10 @@ def code(row, column, side, channels):
 
 @pytest.mark.parametrize("hidden", [8, 10])
 def test_patches_are_the_papers_mlp_plus_position_codes(hidden):
-    encoder, images = Patches(2, hidden, 3).double(), torch.rand(2, 3, 8, 8).double()
+    encoder, images = (
+        Patches(2, papers_mlp(12, hidden, 3)).double(),
+        torch.rand(2, 3, 8, 8).double(),
+    )
     first, second, last = (layer for layer in encoder.mlp if isinstance(layer, torch.nn.Linear))
     x = F.unfold(images, 2, stride=2).mT.flatten(0, 1)
     for layer in first, second:

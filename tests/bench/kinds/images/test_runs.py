@@ -119,8 +119,8 @@ def test_a_users_own_backbone(run):
     ("options", "message"),
     [
         ({"backbone": "gcn"}, "Choose from patches, resnet18"),
-        ({"backbone": "patches(weights=frozen)"}, "no option 'weights'. It takes size"),
-        ({"backbone": "patches(size=0)"}, "whole number of pixels"),
+        ({"backbone": "patches(weights=frozen)"}, "no option 'weights'. It takes .*size"),
+        ({"backbone": "patches(size=0)"}, "size must be a whole number"),
         ({"backbone": "resnet18(weights=true)"}, "Choose from scratch, pretrained, frozen"),
         ({"backbone": "torch.nn:Flatten"}, "Cannot build"),
         ({"image_size": 18}, "--image-size to a multiple of 4"),
