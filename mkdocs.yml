@@ -60,6 +60,9 @@ nav:
       - Models: models.md
       - Protocols: protocols.md
       - Runs and reports: runs.md
+      - Predicting: predict.md
+      - Molecules: molecules.md
+      - Slides and other bags: slides.md
       - Point clouds: point-clouds.md
       - Images: images.md
       - Amortised clustering: clustering.md

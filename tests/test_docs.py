@@ -9,11 +9,13 @@ from importlib import import_module
 import pytest
 import torch.distributed as dist
 import typer
+from typer.testing import CliRunner
 
 from pyg_setpool.bench.cli.commands import app
 from pyg_setpool.bench.cli.options import gather
 from pyg_setpool.bench.models.pools import POOLS, make_pool
 from pyg_setpool.bench.specs import parse
+from tests.bench.helpers import write_molecules, write_slides
 from tests.helpers import ROOT
 
 PAGES = {
@@ -108,6 +110,25 @@ def test_commands_parse(page):
                 check_script(script, words)
             case ["make", target, *_]:
                 assert f"\n{target}:" in (ROOT / "Makefile").read_text()
+
+
+@pytest.mark.parametrize("page", ["molecules.md", "slides.md"])
+def test_the_guides_commands_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    if page == "molecules.md":
+        pytest.importorskip("rdkit")
+        write_molecules(tmp_path / "molecules.csv")
+        (tmp_path / "new.csv").write_text("smiles\nCCO\nc1ccccc1F\n")
+    else:
+        write_slides(tmp_path / "cohort")
+        write_slides(tmp_path / "new_slides", count=2).joinpath("cohort.csv").unlink()
+    for block in blocks(page, "bash"):
+        _, *words = shlex.split(block.replace("\\\n", " ").partition(" > ")[0])
+        shorter = ["--epochs", "1", "--hidden", "8", "--threads", "1"] * (words[0] == "bench")
+        result = CliRunner().invoke(app, [*words, *shorter], catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+    assert [line.count(",") for line in result.stdout.splitlines()] == [3] * 3
+    assert (tmp_path / words[-1]).read_text().startswith("name,element,weight")
 
 
 def test_the_files_that_are_named_exist():

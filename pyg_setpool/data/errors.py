@@ -8,7 +8,7 @@ class DataError(ValueError):
 def quote(value: object) -> str:
     """A value from a user's file, fit for one line of a message."""
     text = str(value)
-    return repr(text if len(text) <= 40 else text[:40] + "...")
+    return repr(text if len(text) <= 60 else text[:60] + "...")
 
 
 def quote_all(values: Iterable[object]) -> str:

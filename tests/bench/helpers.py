@@ -3,11 +3,13 @@ import importlib.util
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from pyg_setpool.bench.kinds.graphs import GraphProblem
 from pyg_setpool.data.dataset import Source
 from pyg_setpool.data.graphs import read_graphs
+from tests.data.media import write, write_bag
 
 QUICK = ["--hidden", "8", "--epochs", "1", "--folds", "3", "--device", "cpu"]
 SMALL = {"pool": "mean", "hidden": 8, "epochs": 4, "folds": 3, "batch_size": 8, "lr": 0.02}
@@ -55,4 +57,28 @@ def write_splits(path, count=30):
             {"test": test, "model_selection": [{"train": rest[6:], "validation": rest[:6]}]}
         )
     path.write_text(json.dumps(folds))
+    return path
+
+
+def write_slides(folder, suffix="h5", count=24):
+    """Two slides a patient. The first feature of a tumour's instances is higher."""
+    rng, lines = np.random.default_rng(0), ["case_id,slide_id,label"]
+    for n in range(count):
+        name, ill = f"p{n // 2}.{n % 2}", n // 2 % 2
+        x = rng.normal(size=(rng.integers(5, 12), 3)) + np.array([4 * ill, 50, 0])
+        write_bag(folder / f"{suffix}_files" / f"{name}.{suffix}", x)
+        lines.append(f"p{n // 2},{name},{('normal', 'tumour')[ill]}")
+    return write(folder, {"cohort.csv": "\n".join(lines)})
+
+
+def write_molecules(path):
+    """Chains on six scaffolds. Alcohols are active, and logS falls with the chain's length."""
+    rings = "c1ccccc1", "C1CCCCC1", "c1ccncc1", "C1CCCC1", "C1CCOCC1", "c1ccsc1"
+    lines = [
+        f"{end}{n}-{number},{end}{'C' * n}{ring},{int(end == 'O')},{0.25 - 0.5 * n}"
+        for number, ring in enumerate(rings)
+        for n in range(1, 5)
+        for end in "OF"
+    ]
+    path.write_text("\n".join(["name,smiles,active,logS", *lines]))
     return path

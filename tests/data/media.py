@@ -34,3 +34,16 @@ def encode(pixels, format="PNG", mode=None, **options):
 
 def grey(level, height=8, width=8):
     return encode(np.full((height, width), level, np.uint8))
+
+
+def write_bag(path, x):
+    """In the format that the suffix names. HDF5 gets coordinates too."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    x = np.asarray(x, np.float32)
+    if path.suffix == ".npy":
+        np.save(path, x)
+    elif path.suffix == ".pt":
+        torch.save(torch.from_numpy(x), path)
+    else:
+        with pytest.importorskip("h5py").File(path, "w") as file:
+            file["features"], file["coords"] = x, np.arange(len(x))[:, None] * [256, 512]

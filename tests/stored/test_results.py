@@ -5,10 +5,11 @@ import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
-from pyg_setpool.bench import compare, report
+from pyg_setpool.bench import compare, predict, report
 from pyg_setpool.bench.cli.options import gather
 from pyg_setpool.bench.kinds import KINDS
 from pyg_setpool.bench.run.planning import plan
@@ -94,7 +95,8 @@ def test_saved_weights_give_the_same_predictions(kind, options):
     jobs = plan(gather(None, options), "cpu", print)
     assert len(jobs) == len(stored_folds(kind))
     for name, job in jobs.items():
-        fold, stem = job.problem.fold(job.split, "cpu"), f"{kind}/folds/{name}"
+        stem = f"{kind}/folds/{name}"
+        fold = job.chosen(read(f"{stem}.json")).fold(job.split, "cpu")
         model = fold.model().eval()
         model.load_state_dict(torch.load(f"{stem}.weights.pt", weights_only=True)["weights"])
         if kind == "clustering":  # the stored example has three decimals
@@ -108,6 +110,24 @@ def test_saved_weights_give_the_same_predictions(kind, options):
         for key in lines[0]:
             parse = type(columns[key][0])
             assert_holds(columns[key], [parse(line[key]) for line in lines], 1e-4, key)
+
+
+def test_saved_weights_predict(kind, options, epochs):
+    """Those of a release that kept no scaling get it from the command that made them."""
+    if kind == "clustering":
+        with pytest.raises(ValueError, match="no labels to predict"):
+            predict(kind, "mixtures")
+        return
+    if not list(Path(kind).glob("folds/*/*.inputs.pt")):
+        with pytest.raises(ValueError, match="Repeat the pyg-setpool bench command"):
+            predict(kind, options["dataset"], row=1)
+        compare(**options, out=kind, save=True, quiet=True)
+    for folder in Path(kind).glob("folds/*"):
+        lines = predict(kind, options["dataset"], row=folder.name, quiet=True)
+        key, stored = list(lines[0])[-1], map(read_csv, folder.glob("*.csv"))
+        expected = np.mean([[float(line[key]) for line in fold] for fold in stored], axis=0)
+        assert [line[key] for line in lines] == pytest.approx(expected, abs=1e-4)
+    assert epochs == []
 
 
 def test_todays_folds_are_like_the_newest_archive_small_and_free_of_paths(newest):

@@ -65,13 +65,15 @@ class Job:
     def stored(self) -> Record | None:
         return self.store.finished(self.planned, self.options.save) if self.store else None
 
+    def chosen(self, record: Record) -> Problem:
+        return next(own for choice, own in self.candidates if choice == record.get("chosen", {}))
+
     def add_inputs(self, record: Record) -> None:
         """Gives weights that were saved without it what `predict` needs."""
         store = self.store
-        if store and store.has(record, "weights") and not store.has(record, "inputs"):
-            problem = next(p for choice, p in self.candidates if choice == record.get("chosen", {}))
-            if inputs := problem.fold(self.split, "cpu").inputs():
-                store.save_inputs(record, inputs)
+        lacking = store and store.has(record, "weights") and not store.has(record, "inputs")
+        if store and lacking and (inputs := self.chosen(record).fold(self.split, "cpu").inputs()):
+            store.save_inputs(record, inputs)
 
     def _train(self, record: Record, device: str, reached: Callable[[int], None]) -> None:
         """Candidates are trained in turn. A checkpoint holds the current one and the best."""

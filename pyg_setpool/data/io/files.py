@@ -64,7 +64,8 @@ class Files:
 
     @property
     def title(self) -> str:
-        return normalize(self.path.resolve().name if self.path.is_dir() else self.path.stem)
+        stem = self.path.stem.removesuffix(".csv")
+        return normalize(self.path.resolve().name if self.path.is_dir() else stem)
 
     def having(self, *suffixes: str) -> list[PurePosixPath]:
         return [name for name in self.names if name.suffix.lower() in suffixes]

@@ -15,12 +15,16 @@ _ENDING = re.compile(r"(?i)\.(csv|tsv)(\.gz|\.zip)?$")
 
 def list_tables(path: Path, suffixes: tuple[str, ...] = ()) -> tuple[Files, list[PurePosixPath]]:
     """The tables of a folder or zip, or the one that `path` is, and the files around them."""
-    suffixes = (".csv", ".tsv", ".gz", *suffixes)
+    wanted = (".csv", ".tsv", ".gz", ".zip", *suffixes)
     if is_table(path):
-        tree = Files(path.parent, suffixes, depth=3 if len(suffixes) > 3 else 1)
+        tree = Files(path.parent, wanted, depth=3 if suffixes else 1)
         return tree, [PurePosixPath(normalize(path.name))]
-    tree = Files(path, suffixes, depth=3)
-    return tree, [name for name in tree.names if _ENDING.search(name.name)]
+    tree = Files(path, wanted, depth=3)
+    return tree, _tables(tree)
+
+
+def _tables(tree: Files) -> list[PurePosixPath]:
+    return [name for name in tree.having(".csv", ".tsv", ".gz") if _ENDING.search(name.name)]
 
 
 def is_table(path: Path) -> bool:
@@ -40,15 +44,15 @@ def read_tables(source: Source, path: Path) -> tuple[str, dict[str | None, Table
     elif split and not source.like:
         names += [
             other
-            for other in tree.names
-            if _ENDING.search(other.name)
-            and split_of(_stem(other)) not in (None, split)
+            for other in _tables(tree)
+            if split_of(_stem(other)) not in (None, split)
             and variant_of(_stem(other)) == variant_of(name)
         ]
     splits = {split_of(_stem(file)) if len(names) > 1 else None: file for file in names}
     alike = len({variant_of(_stem(file)) for file in names}) == 1
     if not alike or len(splits) < len(names) or (None in splits and len(names) > 1):
-        held = f"the tables {quote_all(names)}" if names else "no CSV or TSV file"
+        names += [other for other in tree.having(".zip") if _ENDING.search(other.name)]
+        held = f"the tables {quote_all(sorted(names))}" if names else "no CSV or TSV file"
         raise DataError(f"{path} holds {held}. Pass the path of one.{tree.unread_formats()}")
     name = _stem(names[0]) if len(names) == 1 else variant_of(_stem(names[0])) or tree.title
     read = f"{name}: read {', '.join(map(str, names))}."

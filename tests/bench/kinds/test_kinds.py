@@ -1,16 +1,21 @@
 """What all kinds of data share: the schedule, nested pools, and who gets a dataset."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
 from torch_geometric.nn import aggr
 
+from pyg_setpool.bench.cli.options import gather
 from pyg_setpool.bench.kinds.splits import Folding
 from pyg_setpool.bench.models.pools import make_pool
 from pyg_setpool.bench.run.training import Trainer
 from pyg_setpool.bench.settings import Settings
 from pyg_setpool.bench.specs import expand, parse
 from pyg_setpool.data.dataset import Labelled, Source, Split
+from tests.data.media import TETRAHEDRON, grey, write
+from tests.data.samples import paths, write_tu
 
 
 class Slope:
@@ -30,7 +35,7 @@ class Slope:
 
 
 def positions(slope, epochs, **settings):
-    trainer = Trainer(Slope(slope), "rmse", Settings(lr=0.1, **settings), (0,))
+    trainer = Trainer(Slope(slope), "rmse", Settings(lr=0.1, epochs=epochs, **settings), (0,))
     for _ in range(epochs):
         trainer.run_epoch()
     return trainer.curves["test"]["rmse"]
@@ -39,6 +44,43 @@ def positions(slope, epochs, **settings):
 def test_the_rate_halves_and_weights_decay():
     assert positions(1, 5, lr_step=2) == pytest.approx([0.9, 0.8, 0.75, 0.7, 0.675])
     assert positions(0, 1) + positions(0, 1, weight_decay=0.5) == pytest.approx([1, 0.9])
+
+
+def test_the_cosine_schedule_is_torchs():
+    optimizer = torch.optim.SGD([torch.ones(1)], 0.1)
+    schedule, rates = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 5), []
+    for _ in range(5):
+        rates += schedule.get_last_lr()
+        optimizer.step()
+        schedule.step()
+    assert positions(1, 5, schedule="cosine") == pytest.approx(1 - np.cumsum(rates))
+
+
+def test_two_kinds_are_named_and_the_flag_chooses(run, tmp_path):
+    files = {f"{n % 2}/{n}.off": TETRAHEDRON for n in range(8)}
+    data = write(tmp_path / "both", files | {f"{n % 2}/{n}.png": grey(n) for n in range(8)})
+    options = {"dataset": data, "root": tmp_path, "epochs": 1, "folds": 2}
+    with pytest.raises(ValueError, match=r"8 clouds or 8 images.*--kind clouds or --kind images"):
+        run(**options)
+    backbone = "patches(size=4,norm=layer,dropout=0.1)"
+    assert run(**options, kind="images", image_size=8, backbone=backbone)[0]["num_images"] == 8
+    write(data, {f"{n % 2}/{n}.mtl": "" for n in range(8)})  # now they are textures
+    assert run(**options, points=8, backbone="gcn(k=2,norm=batch)")[0]["num_clouds"] == 8
+
+
+def test_regression_folds_are_called_random(bench, tmp_path):
+    write_tu(tmp_path / "REAL", "REAL", paths(np.linspace(0.1, 0.9, 12)))
+    result = bench("--dataset", "REAL", "--json")
+    assert ("stratified" in result.stderr, result.stderr.count("3 random")) == (False, 2)
+    assert json.loads(result.stdout)[0]["split"] == "stratified"
+
+
+def test_a_list_of_datasets_in_a_config_starts_from_its_folder(tmp_path):
+    write(tmp_path, {"a/x": "", "b/x": "", "c,d/x": "", "grid.toml": 'dataset = "a, b,MUTAG"'})
+    found = [source.dataset for source in gather(tmp_path / "grid.toml", {}).sources]
+    assert found == [str(tmp_path / "a"), str(tmp_path / "b"), "MUTAG"]
+    write(tmp_path, {"grid.toml": 'dataset = "c,d"'})
+    assert gather(tmp_path / "grid.toml", {}).sources[0].dataset == str(tmp_path / "c,d")
 
 
 def test_any_pool_can_read_umbcs_slots():

@@ -11,6 +11,7 @@ import pytest
 import torch
 
 from pyg_setpool.bench.errors import BenchError
+from pyg_setpool.bench.results.store import Store
 from tests.bench.helpers import stored_folds, timeless
 from tests.bench.own import Noisy
 from tests.data.samples import paths, write_tu
@@ -103,6 +104,33 @@ def test_damaged_files_are_trained_again(bench, trip, goes_on, tmp_path):
     for path in tmp_path.glob("out/folds/*/*"):
         path.write_bytes(path.read_bytes()[:200])
     goes_on(rest=[(fold, 0, epoch) for fold in range(3) for epoch in range(4)])
+
+
+def test_no_changed_byte_of_a_checkpoint_goes_unnoticed(tmp_path):
+    record = {"data": {"dataset": "a"}, "seed": 0, "fold": 0, "split_hash": "b"}
+    record["settings"] = dict.fromkeys(["backbone", "pool", "protocol"], "c")
+    store, weights = Store(tmp_path), torch.arange(50.0)
+    store.checkpoint(record, {"model": weights, "seconds": 1.5})
+    (path,) = tmp_path.rglob("*.pt")
+    content, refused = path.read_bytes(), 0
+    for place in range(len(content)):
+        path.write_bytes(content[:place] + bytes([content[place] ^ 16]) + content[place + 1 :])
+        state = store.last_checkpoint(record)
+        refused += state is None
+        assert state is None or (state["model"].equal(weights) and state["seconds"] == 1.5)
+    assert weights.nbytes < refused < len(content)  # padding may change
+
+
+def test_a_second_run_on_one_folder_says_so_and_touches_nothing(bench, tmp_path):
+    (tmp_path / "out").mkdir()
+    with Store(tmp_path / "out").locked():
+        result = bench("--out", "out", "--dataset", "./not even read")
+    assert result.exit_code == 1
+    assert (
+        result.stderr
+        == "Error: Another run is writing to out. Wait for it, or pass another --out.\n"
+    )
+    assert bench("--out", "out").exit_code == 0
 
 
 def test_a_diverged_row_has_no_score_and_the_next_goes_on(bench, epochs):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from pyg_setpool.data.clouds import count_clouds, meshes, read_clouds
+from pyg_setpool.data.clouds import count_clouds, read_clouds, shapes
 from pyg_setpool.data.clouds.off import read_off
 from pyg_setpool.data.dataset import Source
 from pyg_setpool.data.errors import DataError
@@ -85,7 +85,7 @@ def test_a_corrupt_mesh_is_named_and_leaves_no_cache(tmp_path, read, old, new, m
 def test_points_are_even_by_area():
     small, large = [[0, 0, 0], [1, 0, 0], [0, 1, 0]], [[0, 0, 1], [3, 0, 1], [0, 1, 1]]
     triangles = np.array([small, large], float)
-    x, y, z = meshes.sample_surface(triangles, 40_000, np.random.default_rng(0)).T
+    x, y, z = shapes.sample_surface(triangles, 40_000, np.random.default_rng(0)).T
     reach = x / np.where(z > 0.5, 3, 1) + y  # its square is uniform over a triangle
     assert z.mean() == pytest.approx(0.75, abs=0.01)
     assert min(x.min(), y.min(), 1 - reach.max()) >= 0
@@ -131,7 +131,7 @@ def test_the_cache_is_used_and_never_stale(tmp_path, read, monkeypatch):
     assert read(folder).digest() == last
     with pytest.warns(UserWarning, match="without a cache"):
         assert read(folder, folder / "bed/test/new.off").digest() == last
-    monkeypatch.delattr(meshes, "read_off")
+    monkeypatch.delattr(shapes, "read_off")
     assert read(folder).digest() == last
 
 
