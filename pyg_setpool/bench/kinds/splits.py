@@ -43,10 +43,11 @@ class Folding:
         splits = [self._validated(split, strata, seed) for split in self.given] or make_splits(
             data.name, strata, self.count, seed, self.validate, self.groups
         )
+        if self.ranks and self.how != "given":
+            splits = list(map(self._rankable, splits))
         for fold, split in enumerate(splits if self.ranks else []):
             for part, ids in split.parts().items():
-                y = data.y[ids]
-                if len(y) and not has_both_labels(y == y[0] if data.classes else y).any():
+                if len(ids) and not self._can_rank(ids):
                     raise BenchError(
                         f"In fold {fold} of {data.name}, no task has both labels in the {part} "
                         "part, so ROC-AUC is undefined. Change --folds or --splits."
@@ -72,6 +73,21 @@ class Folding:
         small = np.count_nonzero(np.bincount(counted, minlength=len(data.classes)) < self.count)
         fault = f"no training {noun}" if own else f"fewer {noun} than folds"
         return shared + [f"{small} class(es) have {fault}."] * bool(small)
+
+    def _can_rank(self, ids: np.ndarray) -> bool:
+        y = self.data.y[ids]
+        return bool(has_both_labels(y == y[0] if self.data.classes else y).any())
+
+    def _rankable(self, split: Split) -> Split:
+        """A validation part of one label gets the first training example or group of another."""
+        train, held, test = split
+        if len(held) == 0 or self._can_rank(held):
+            return split
+        units = train if self.groups is None else self.groups[train]
+        for unit in np.unique(units):
+            if self._can_rank(more := np.union1d(held, train[units == unit])):
+                return Split(train[units != unit], more, test)
+        return split
 
     def _validated(self, split: Split, strata: np.ndarray, seed: int) -> Split:
         """A split that has no validation part gives up a stratified tenth."""
