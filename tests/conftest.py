@@ -1,3 +1,4 @@
+import gc
 import os
 import socket
 from functools import partial
@@ -10,7 +11,13 @@ from tests.helpers import KERNELS, ROOT
 
 os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # deterministic algorithms need it
 # So that new processes find the package in a checkout that is not installed.
-os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+_PATHS = str(ROOT), str(ROOT / "tests" / "startup"), os.environ.get("PYTHONPATH")
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, _PATHS))
+gc.set_threshold(200_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every collection walks all modules and tests again
 
 
 @pytest.fixture(autouse=True)

@@ -94,7 +94,7 @@ class Labelled:
     columns: dict[str, tuple[str, ...]] = field(default_factory=dict)  # for `read_groups`
     targets: tuple[str, ...] = ()  # what the user calls the columns of `y`, if each has a name
     reading: dict[str, Any] = field(default_factory=dict)  # how the reader made features of it
-    rejected: dict[int, str] = field(default_factory=dict)  # names, by their places in the input
+    rejected: tuple[int, ...] = ()  # of new data, those that only keep a place
 
     def __post_init__(self) -> None:
         if not self.names:
@@ -111,6 +111,9 @@ class Labelled:
     def schema(self) -> dict[str, Any]:
         """What it takes to read new data as this was read, in plain Python values."""
         fields = {key: getattr(self, key) for key in ("name", "task", "classes", "targets")}
+        written = self.columns.get(self.targets[0], ()) if self.classes and self.targets else ()
+        if {text.lower() for text in written} == {"false", "true"}:  # which are read as 0 and 1
+            fields["classes"] = tuple(written[np.argmax(self.y == code)] for code in (0, 1))
         return fields | {"outputs": self.num_outputs, **self.reading}
 
     def digest(self) -> str:

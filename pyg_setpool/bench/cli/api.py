@@ -71,6 +71,7 @@ def predict(
     *,
     row: str | int | None = None,
     elements: str | os.PathLike[str] | None = None,
+    include: str | None = None,
     root: str | os.PathLike[str] = "data",
     device: str = "auto",
     quiet: bool = False,
@@ -83,6 +84,7 @@ def predict(
             networkx graphs or a PyG dataset.
         row: Which row of ``run``, if it has several: its number from 1, its name or its pool.
         elements: A CSV file to write each element's attention weight to.
+        include: The folders or files of ``dataset`` to read, separated by commas.
         root: Where names are found, and caches are kept.
         device: ``auto``, or a torch device.
         quiet: Print nothing. Otherwise what was read goes to standard error.
@@ -90,7 +92,8 @@ def predict(
     Raises:
         ValueError: If ``run`` has no such weights, or the data does not fit them.
     """
-    source = Source(dataset, Path(root).expanduser(), notify=Display(stderr=True, quiet=quiet).say)
+    patterns, say = tuple(include.split(",")) if include else (), Display(True, quiet).say
+    source = Source(dataset, Path(root).expanduser(), include=patterns, notify=say)
     store, place = Store(Path(run).expanduser()), choose_devices(device, 1)[0]
     file = Path(elements).expanduser() if elements else None
     return apply_run(store, None if row is None else str(row), source, place, file)

@@ -212,12 +212,15 @@ def predict(
     elements: Annotated[
         Path | None, Option(help="A CSV file for each element's attention weight.")
     ] = None,
+    include: Annotated[str | None, Option(help="Read only these folders or files.")] = None,
     root: Annotated[Path, Option(help="Where names are found.")] = Source.root,
     device: Annotated[str, Option(help="auto, cpu, cuda, cuda:1, ...")] = Options.device,
 ) -> None:
     """Apply a run's saved models to new data, and print their mean prediction as CSV."""
     with _one_message():
-        lines = api.predict(run, dataset, row=row, elements=elements, root=root, device=device)
+        lines = api.predict(
+            run, dataset, row=row, elements=elements, include=include, root=root, device=device
+        )
     typer.echo(to_csv([list(lines[0]), *(line.values() for line in lines)]).encode(), nl=False)
 
 

@@ -34,7 +34,7 @@ def choose_kind(source: Source) -> str:
         if counts[name] == math.inf:
             return name
     first, second, *_ = sorted(counts, key=lambda name: (-counts[name], name != "graphs"))
-    if counts[second] > max(1, counts[first] / 4):
+    if counts[second] > max(3, counts[first] / 100):
         raise BenchError(
             f"{source.dataset} could be {counts[first]} {first} or {counts[second]} {second}. "
             f"Choose with --kind {first} or --kind {second}."
@@ -61,5 +61,5 @@ def _check_use(flag: str, users: list[str], kind: str) -> None:
     if users and kind not in users:
         raise BenchError(
             f"{flag} is for {' and '.join(users)}, but this dataset is taken for {kind}. "
-            "Leave the flag out, or check --dataset and --root."
+            "Leave the flag out, or check --dataset and --root, or pass --kind."
         )

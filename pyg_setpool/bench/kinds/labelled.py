@@ -99,6 +99,10 @@ class LabelledFold(Fold):
     def elements(self, model: Any, example: int) -> tuple[Tensor, np.ndarray | None]:
         """What the pool is given of one example, and the elements' coordinates if they have any."""
 
+    def count_axes(self) -> int:
+        """Of those coordinates."""
+        return 0
+
     def inputs(self) -> dict[str, Any]:
         return {"schema": self.schema, "settings": self.settings.stored(), "fitted": self.fitted}
 

@@ -10,6 +10,8 @@ from pyg_setpool.bench.results.protocols import PROTOCOLS
 from pyg_setpool.bench.results.text import digest
 from pyg_setpool.bench.settings import Settings, check_least
 from pyg_setpool.data.dataset import Labelled, Source, Split
+from pyg_setpool.data.errors import quote_all
+from pyg_setpool.data.tabular.cells import find_name
 from pyg_setpool.data.tabular.folds import read_splits
 from pyg_setpool.data.tabular.groups import read_groups
 from pyg_setpool.data.tabular.labels import GROUP
@@ -27,6 +29,7 @@ class Folding:
         self.how = "given" if given else "stratified" if self.groups is None else "grouped"
         if self.how == "stratified" and data.split:
             self.how, given = "own", [data.split]
+            _check_tested_classes(data, data.split)
         if not self.validate:  # then those examples are trained on too
             given = [Split(np.union1d(train, held), held[:0], test) for train, held, test in given]
         if self.groups is not None:
@@ -63,16 +66,23 @@ class Folding:
     def notes(self, noun: str) -> list[str]:
         data, own = self.data, self.how == "own"
         shared = [
-            f"{noun} share a {key}, and folds may part them. Consider --groups {key}."
+            f"the folds may part {noun} that share a {key}. Consider --groups {key}."
             for key, cells in data.columns.items()
-            if self.how == "stratified" and GROUP.fullmatch(key) and len(set(cells)) < len(cells)
+            if GROUP.fullmatch(key) and self._parts(np.array(cells))
         ]
+        if self.how == "stratified" and find_name("split", data.columns):
+            shared.append("the column 'split' is not used. For given folds, there is --splits.")
         if not data.classes:
             return shared
         counted = data.y[self.given[0].train] if own else data.y
         small = np.count_nonzero(np.bincount(counted, minlength=len(data.classes)) < self.count)
         fault = f"no training {noun}" if own else f"fewer {noun} than folds"
         return shared + [f"{small} class(es) have {fault}."] * bool(small)
+
+    def _parts(self, groups: np.ndarray) -> bool:
+        if self.how == "own":
+            return bool(np.isin(groups[self.given[0].test], groups[self.given[0].train]).any())
+        return self.how == "stratified" and len(set(groups)) < len(groups)
 
     def _can_rank(self, ids: np.ndarray) -> bool:
         y = self.data.y[ids]
@@ -144,6 +154,21 @@ def _strata(data: Labelled) -> np.ndarray:
     if data.task == "binary":  # by the first task, where a missing label is a third class
         return np.nan_to_num(data.y[:, 0], nan=2).astype(np.int64)
     return data.y if data.task == "classification" else np.zeros(len(data), dtype=np.int64)
+
+
+def _check_tested_classes(data: Labelled, split: Split) -> None:
+    if not data.classes:
+        return
+    trained = np.unique(data.y[np.concatenate([split.train, split.validation])])
+    unseen = data.y[split.test][~np.isin(data.y[split.test], trained)]
+    names = [data.classes[code] for code in np.unique(unseen)]
+    spellings = {data.classes[code].casefold() for code in trained}
+    if 2 * len(unseen) > len(split.test) or spellings & set(map(str.casefold, names)):
+        raise BenchError(
+            f"{len(unseen)} test examples of {data.name} have the classes {quote_all(names)}, "
+            "which no training example has. Name the classes alike. If the test part has no "
+            "labels, move it away, or read only the training part with --include."
+        )
 
 
 def _check_groups(splits: list[Split], groups: np.ndarray) -> None:

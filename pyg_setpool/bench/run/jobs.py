@@ -3,6 +3,7 @@
 import time
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -69,10 +70,14 @@ class Job:
         return next(own for choice, own in self.candidates if choice == record.get("chosen", {}))
 
     def add_inputs(self, record: Record) -> None:
-        """Gives weights that were saved without it what `predict` needs."""
-        store = self.store
-        lacking = store and store.has(record, "weights") and not store.has(record, "inputs")
-        if store and lacking and (inputs := self.chosen(record).fold(self.split, "cpu").inputs()):
+        """Gives saved weights what `predict` needs, if they lack it or a column was renamed."""
+        if (store := self.store) is None or not store.has(record, "weights"):
+            return
+        inputs = self.chosen(record).fold(self.split, "cpu").inputs()
+        with suppress(StoreError):  # absent or damaged
+            if inputs.items() <= store.load(record, "inputs").items():
+                return
+        if inputs:
             store.save_inputs(record, inputs)
 
     def _train(self, record: Record, device: str, reached: Callable[[int], None]) -> None:

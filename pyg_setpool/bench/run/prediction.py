@@ -1,6 +1,7 @@
 """Apply the models that a run saved to new data."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,8 @@ def apply_run(
     store: Store, row: str | None, source: Source, device: str, elements: Path | None
 ) -> list[dict[str, Any]]:
     """A line for each example, from the mean of the folds' models."""
+    if elements and elements.exists() and not _holds_weights(elements):
+        raise BenchError(f"{elements} exists, and holds something else. Pass another --elements.")
     data, models = _restore(store, _choose_row(store, row, source), source, device)
     if elements and not hasattr(models[0][1].pool, "attention"):
         raise BenchError(
@@ -41,14 +44,16 @@ def apply_run(
         raise BenchError("An output is not finite. Check the scale of the features.") from None
     columns = {"name": list(data.names)} | models[0][0].task.averaged(torch.stack(outs))
     lines = [dict(zip(columns, line, strict=True)) for line in zip(*columns.values(), strict=True)]
-    for place, name in sorted(data.rejected.items()):
-        lines.insert(place, dict.fromkeys(columns) | {"name": name})
+    for place in data.rejected:
+        lines[place] = dict.fromkeys(columns) | {"name": data.names[place]}
     if elements:
         _write_elements(elements, data, models)
     return lines
 
 
 def _choose_row(store: Store, wanted: str | None, source: Source) -> list[Record]:
+    if not store.folder.is_dir():
+        raise BenchError(f"{store.out} is no run. Pass what pyg-setpool bench had as --out.")
     groups = group_records(store.records())
     saved = {
         name: [r for r in folds.values() if r["status"] == "finished" and store.has(r, "weights")]
@@ -70,11 +75,21 @@ def _choose_row(store: Store, wanted: str | None, source: Source) -> list[Record
         named = enumerate(zip(rows, labels(rows), strict=True), 1)
         raise ChoiceError(
             f"Which row of {store.out}? Pass its number, or a pool that only it has, as --row.",
-            [f"  {n}: {row['dataset']}, {label}" for n, (row, label) in named],
+            [
+                f"  {n}: {_describe(store, saved[row['name']][0], label)}"
+                for n, (row, label) in named
+            ],
         )
     records, total = saved[found[0]["name"]], len(found[0]["scores"])
     source.notify(f"Averaging the models of {len(records)} of {total} fold(s): {found[0]['name']}")
     return records
+
+
+def _describe(store: Store, record: Record, label: str) -> str:
+    schema = store.load(record, "inputs")["schema"] if store.has(record, "inputs") else {}
+    data, targets = record["data"], " ".join(schema.get("targets", ()))
+    parts = data["dataset"], targets, label, f"{data['split'].partition('-')[0]} folds"
+    return ", ".join(filter(None, parts))
 
 
 def _restore(
@@ -110,6 +125,12 @@ def _restore(
     return data, models
 
 
+def _holds_weights(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(13) in (b"", b"name,element,")
+    return False
+
+
 def _write_elements(path: Path, data: Labelled, models: Models) -> None:
     try:
         with replacing(path) as file:
@@ -120,19 +141,18 @@ def _write_elements(path: Path, data: Labelled, models: Models) -> None:
 
 
 def _elements(data: Labelled, models: Models) -> Iterator[list[list[Any]]]:
-    """The lines of one example at a time. The first example decides the heading."""
-    axes = 0
+    """The heading, and then the lines of one example at a time."""
+    axes = models[0][0].count_axes()
+    yield [["name", "element", "weight", *"xyz"[:axes]]]
     for example, name in enumerate(data.names):
         weights: Any = 0
         for fold, model in models:
             x, coords = fold.elements(model, example)
             weights = weights + _attention(model.pool, x) / len(models)
-        places = [[]] * len(x) if coords is None else coords.reshape(len(coords), -1).tolist()
-        if len(places) != len(x):
-            raise BenchError(f"{name} has {len(places)} coords for {len(x)} elements. Mend it.")
-        if example == 0:
-            axes = min(3, len(places[0])) if places else 0
-            yield [["name", "element", "weight", *"xyz"[:axes]]]
+        if coords is not None and (coords.ndim != 2 or len(coords) != len(x)):
+            shape = list(coords.shape)
+            raise BenchError(f"{name} has {len(x)} elements, but coords of shape {shape}. Mend it.")
+        places = [[]] * len(x) if coords is None else coords.tolist()
         yield [
             [name, n, float(f"{weight:.7g}"), *[*place, *[None] * axes][:axes]]
             for n, (weight, place) in enumerate(zip(weights.tolist(), places, strict=True))

@@ -24,7 +24,9 @@ def count_bags(path: Path) -> float:
     found = files.select(tree)
     if found and (found[0].suffix.lower() in files.HDF5 or found[0].parent.name == "pt_files"):
         return math.inf
-    return len(found) if tables and len(found) > 2 else 0.5 * bool(tables or len(found) > 2)
+    if tables and len(found) > 2:
+        return len(found)
+    return 0.5 * bool(tables or len(found) > 2) * (not tree.unread_formats())
 
 
 def read_bags(source: Source) -> Bags:

@@ -20,6 +20,7 @@ from pyg_setpool.data.io.extras import require
 from pyg_setpool.data.io.files import Files
 from pyg_setpool.data.io.text import normalize
 from pyg_setpool.data.layout.names import name_files
+from pyg_setpool.data.layout.splits import own_split, split_of
 from pyg_setpool.data.tabular.cells import find_name
 from pyg_setpool.data.tabular.columns import Columns, finder
 from pyg_setpool.data.tabular.find import is_table, list_tables, open_table
@@ -94,6 +95,8 @@ def select(tree: Files, source: Source | None = None) -> list[PurePosixPath]:
         if own := [file for file in files if file.parent.name == folder]:
             return own
     arrays = [file for file in files if file.suffix.lower() in HDF5]
+    if source and len(arrays) * 2 >= len(files):  # then reading says what they lack
+        return files
     for file in arrays[:3]:
         with suppress(DataError), StoredBag(tree, file).arrays() as found:
             if any(key in found for key in _KEYS):
@@ -118,15 +121,32 @@ def read_files(path: Path, source: Source) -> Bags | None:
     if source.attributes:
         raise DataError("The features in files have no names. Leave out --attributes.")
     named = name_files(tree, files)
+    if source.like and is_table(path):
+        named = _listed(Columns(open_table(tree, tables[0]), _HEADING), named)
     tables = [] if source.like else [_labels_file(tree, tables, source)]
-    source.notify(tree.account([*files, *tables]))
+    source.notify(tree.account(named.values(), tables))
     if source.like:
         labels = source.no_labels(len(named))
     else:
         labels = Columns(open_table(tree, tables[0]), _HEADING).labels(source, list(named), "bag")
+        splits = [next(filter(None, map(split_of, f.parts[:-1])), None) for f in named.values()]
+        labels["split"] = own_split(splits, validate=True) if all(splits) else None
     fields = survey([StoredBag(tree, file) for file in named.values()], source)
     reading = {"width": fields["sums"].shape[2]}
     return Bags(name=tree.title, names=tuple(named), reading=reading, **fields, **labels)
+
+
+def _listed(table: Columns, named: dict[str, PurePosixPath]) -> dict[str, PurePosixPath]:
+    """The bags that a table of new data names, in its order."""
+    names = list(named)
+    find = finder(names)
+    column = max(
+        zip(*table.rows, strict=True), key=lambda cells: len(set(map(find, cells)) - {None})
+    )
+    for row, cell in enumerate(column):
+        if row and find(cell) is None:
+            raise table.error(row, f"there is no bag called {cell!r}. Add it, or delete the line.")
+    return {names[n]: named[names[n]] for n in map(find, column) if n is not None}
 
 
 def _top(tree: Files, table: PurePosixPath) -> list[str]:

@@ -57,8 +57,15 @@ def read_instances(path: Path, source: Source) -> Bags:
     """Bags come in the order of their first rows."""
     name, tables = read_tables(source, path)
     bags: dict[str, _HeldBag] = {}
+    layouts: list[_Layout] = []
     for split, table in tables.items():
         layout, rows = _layout(table, source)
+        layouts.append(layout)
+        if set(layout.heading) != set(layouts[0].heading):
+            raise DataError(
+                f"{table.path} has other columns than the training table. Give both the same."
+            )
+        layout = layouts[0]._replace(heading=layout.heading)
         for line, row in rows:
             _add(bags, table, line, dict(zip(layout.heading, row, strict=True)), layout, split)
         if not bags:
@@ -76,6 +83,14 @@ def read_instances(path: Path, source: Source) -> Bags:
     fields: dict[str, Any] = survey(held, source) | {"name": name, "names": tuple(bags)}
     if source.like:
         return Bags(**fields, **source.no_labels(len(held)))
+
+    steady = np.all([np.ptp(bag.x, axis=0) == 0 for bag in held], axis=0)
+    steady &= np.ptp([bag.x[0] for bag in held], axis=0) > 0
+    if steady.any() and fields["sizes"].max() > 1:
+        source.notify(
+            f"{name}: {quote_all(np.array(layout.features)[steady])} vary only between bags. If "
+            "they are outcomes, leave them out with --attributes."
+        )
 
     def blame(bag: int, message: str) -> DataError:
         return tables[held[bag].split].at(held[bag].line, message)
@@ -194,8 +209,6 @@ def _is_text(table: Table, key: str) -> bool:
 def _without_heading(table: Table, width: int, source: Source) -> _Layout:
     """The label and the bag come first, in either order. New data may lack the label."""
     heading = [f"column {number + 1}" for number in range(width)]
-    if source.like and width == source.like["width"] + 1:
-        return _Layout(heading, heading[0], [], heading[1:], [])
     pairs = [tuple(row[:2]) for _, row in body(table)]
     fits = []
     for bag in (0, 1):
@@ -206,6 +219,15 @@ def _without_heading(table: Table, width: int, source: Source) -> _Layout:
         repeats = len(labels) < len(pairs) or source.like
         if whole and repeats and all(len(own) == 1 for own in labels.values()):
             fits.append(bag)
+    if source.like and width == source.like["width"] + 1:
+        # Unless it has a label and a bag, and lacks a feature.
+        firsts = {spell(table.parse(first)) for first, _ in pairs}
+        if (
+            fits != [1]
+            or not firsts <= set(source.like["classes"])
+            or len(set(pairs)) == len(pairs)
+        ):
+            return _Layout(heading, heading[0], [], heading[1:], [])
     if source.like and len(fits) == 2 and "bag" in source.like:
         fits = [source.like["bag"]]
     if len(fits) != 1 or width < 3:

@@ -16,6 +16,7 @@ from pyg_setpool.data.io.text import decode, normalize
 from pyg_setpool.data.layout.splits import own_split, split_of, variant_of
 
 SUFFIXES = (".h5", ".hdf5")
+_NUMBERED = re.compile(r"fold|split|seed|run|version|severity|level|[kv]|.*\d")  # before no part
 Splits = dict[PurePosixPath, str | None]
 
 
@@ -119,13 +120,17 @@ def _listed(
                 fault = "another split lists too" if name in known else "is not beside it"
                 raise DataError(f"{tree.locate(text)} lists {name}, which {fault}. Mend the list.")
         lists += [text] * bool(names)
-    if lists and "train" not in found.values():
-        found = {file: "train" for file in files if split_in(file) == "train"} | found
+    for split in {"train", "test"} - set(found.values()) if lists else ():
+        found = {file: split for file in files if split_in(file) == split} | found
     return {file: found[file] for file in files if file in found}, lists
 
 
 def _variant(file: PurePosixPath, count: int) -> str:
-    """The name without its split, and without small numbers, which count the parts of a split."""
-    numbers = re.compile(r"(fold|split|seed|run|version|(?<![a-z])v)?_?(\d+)")
-    name = numbers.sub(lambda m: m[0] if m[1] or int(m[2]) > count else "", variant_of(file.stem))
-    return name.strip("_")
+    """The name without its split, and without small numbers that count the parts of a split."""
+    name = re.sub(r"(part|shard|chunk|batch|file|data)(?=\d)", r"\1_", variant_of(file.stem))
+    tokens = name.split("_")
+    return "_".join(
+        token
+        for before, token in zip(["", *tokens], tokens, strict=False)
+        if not (token.isdecimal() and int(token) <= count) or _NUMBERED.fullmatch(before)
+    )

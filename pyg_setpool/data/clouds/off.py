@@ -13,7 +13,7 @@ _SHORT_FACE = "a face does not list as many corners as it announces"
 
 
 def read_off(content: bytes) -> np.ndarray:
-    """The triangles, `[T, 3 corners, 3]`. A damaged file raises `ValueError` with the cause."""
+    """The triangles `[T, 3 corners, 3]`, or points `[N, 3]`. Damage raises `ValueError`."""
     from trimesh.exchange.off import load_off  # slow to import
 
     text = re.sub(r"#.*", "", decode(content))  # trimesh 4 repeats the lines before a comment
@@ -24,6 +24,8 @@ def read_off(content: bytes) -> np.ndarray:
     rows = list(filter(None, map(str.strip, text[header.end() :].splitlines())))
     if len(rows) != count + num_faces:
         raise ValueError(f"it has {len(rows)} lines for {count} vertices and {num_faces} faces")
+    if count > 1 and not num_faces:
+        return np.loadtxt(rows, usecols=range(3))
     if not (faces := _fans(rows[count:])):
         raise ValueError("it has no faces, so no surface to sample")
 

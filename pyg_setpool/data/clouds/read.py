@@ -11,6 +11,7 @@ from pyg_setpool.data.dataset import Source
 from pyg_setpool.data.errors import DataError
 from pyg_setpool.data.io.files import Files
 from pyg_setpool.data.layout import open_tree
+from pyg_setpool.data.layout.splits import split_of
 
 _SUFFIXES = (*shapes.SUFFIXES, *hdf5.SUFFIXES)
 
@@ -23,7 +24,8 @@ def count_clouds(path: Path) -> float:
         return int(path.exists())
     tree = open_tree(path, _SUFFIXES)
     arrays = tree.having(*hdf5.SUFFIXES)
-    return math.inf if any(map(hdf5.split_in, arrays)) else len(shapes.select(tree) or arrays)
+    sure = any(split_of(file.stem) for file in arrays)
+    return math.inf if sure else len(shapes.select(tree)) or 0.4 * bool(arrays)
 
 
 def read_clouds(source: Source) -> Clouds:

@@ -29,8 +29,12 @@ _POINT = re.compile(rb"(?m)^ *[-+.\deE]+([ \t,;]+[-+.\deE]+){2}")
 def select(tree: Files) -> list[PurePosixPath]:
     """Text files count if there are no others, and if they are points in several folders."""
     if files := tree.having(*NO_LISTS):
-        stems = {file.stem for file in tree.having(".off")}  # which other formats only repeat
-        return [file for file in files if file.suffix.lower() == ".off" or file.stem not in stems]
+        offs = {(file.parent.name, file.stem) for file in tree.having(".off")}  # not their copies
+        return [
+            f for f in files if f.suffix.lower() == ".off" or (f.parent.name, f.stem) not in offs
+        ]
+    if tree.has(".jpg", ".jpeg", ".png"):  # then text files are their boxes
+        return []
     folders = defaultdict(list)
     for file in tree.having(".txt"):
         folders[file.parent].append(file)
@@ -94,11 +98,15 @@ def _load(tree: Files, file: PurePosixPath) -> np.ndarray:
             name = "binary OFF" if b"BINARY" in kind[1] else "OFF of other than three dimensions"
             raise DataError(f"{place} is {name}, which is not read. Save it as text OFF or as PLY.")
         return read_off(content)
-    if suffix in _TEXT:  # a .pts file may open with its number of points
-        points = Matrix(place, re.sub(rb"^\d+[ \r]*(?=\n)", b"", content)).numbers()
+    if suffix in _TEXT:
+        if re.match(rb"\s*\d+\s*\n.*\n\s*[A-Z][a-z]?\s", content):
+            raise DataError(f"{place} is a molecule in chemistry's XYZ format, which is not read.")
+        # It may open with its number of points, or with CloudCompare's heading.
+        text = re.sub(rb"^(//.*\n)?(\d+[ \r]*\n)?", lambda m: b"\n" * m[0].count(b"\n"), content)
+        points = Matrix(place, text).numbers(dtype=np.float64)  # map coordinates are large
         if points.shape[1] < 3:
             raise ValueError("its lines do not start with x, y and z")
-        return points[:, :3].astype(np.float64)
+        return points[:, :3]
 
     import trimesh  # slow to import
 

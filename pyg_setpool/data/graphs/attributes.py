@@ -1,6 +1,8 @@
 """Gathers the attributes of nodes or edges. One that the run does not use cannot stop it."""
 
 from collections.abc import Callable, Iterable
+from copy import copy
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,8 @@ from pyg_setpool.data.dataset import Source
 from pyg_setpool.data.errors import DataError, quote, quote_all
 
 Categories = list[tuple[Iterable[Any], np.ndarray]]  # for each column: values, each row's place
+_EDGE_FIELDS = "edge_attributes", "edge_labels"
+_NONE = np.empty(0, np.int64)
 
 
 class Attributes:
@@ -39,6 +43,14 @@ class Attributes:
             self._arrays[kind][key] = np.stack([codes for _, codes in found], axis=1)
         else:
             self._schema[kind][key], self._arrays[kind][key] = found.shape[1], found
+
+    def add_empty(self) -> None:
+        """New data without any node, or without any edge, has all that training had."""
+        for kind, known in (self.like or {}).items():
+            for key, own in known.items():
+                real = kind == "attributes"
+                empty = np.empty((0, own), np.float32) if real else [((), _NONE)] * len(own)
+                self.add(kind, key, partial(copy, empty))
 
     def fields(self, rows: Any = slice(None), ignored: Iterable[str] = ()) -> dict[str, Any]:
         """Those of `Graphs`, of these `rows`. Raises for a fault in what the run uses."""
@@ -92,11 +104,8 @@ class Attributes:
                     f"{what} have {quote_all(unseen)} in {quote(key)}, which training never saw. "
                     f"It knows {quote_all(trained)}. Leave those graphs out, or train with them."
                 )
-            recoded.append((trained, np.array([places[value] for value in values])[codes]))
+            recoded.append((trained, np.array([places[v] for v in values], np.int64)[codes]))
         return recoded
-
-
-_EDGE_FIELDS = "edge_attributes", "edge_labels"
 
 
 def distinct(array: np.ndarray) -> Categories:

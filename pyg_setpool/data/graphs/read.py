@@ -110,7 +110,10 @@ def _find(options: Source, read: Callable[[Path], Graphs]) -> Graphs:
 
 def _list(path: Path) -> Files:
     if os.path.isfile(path) and path.suffix.lower() in (".txt", *folder.SUFFIXES):
-        raise DataError(f"{path} is one file of a dataset. Pass its folder, {path.parent}.")
+        raise DataError(
+            f"{path} is one file of a dataset. Pass its folder, {path.parent}. Or, if it is a "
+            "table of SMILES or of bags, call it .csv."
+        )
     return Files(path, (".txt", *molecules.SUFFIXES, *folder.SUFFIXES), depth=3)
 
 

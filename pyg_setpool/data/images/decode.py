@@ -69,7 +69,17 @@ def _deep(place: str, content: bytes, stored: Any) -> np.ndarray | None:
     upright = _pillow("ImageOps").exif_transpose
     if stored.mode.startswith("I"):
         return _within(place, np.asarray(upright(stored)), -(2**15), FULL[1]).astype(np.int32)
-    if not any(re.search(r"RGB[AX]?;16[BLN]", str(tile[3])) for tile in stored.tile):
+    first: Any = stored.tile[0] if stored.tile else ("", None, 0, "")
+    if first[0] == "ppm" and first[3][0] == "RGB" and first[3][1] > 255:
+        values = np.frombuffer(content, ">u2", 3 * stored.width * stored.height, first[2])
+        scaled = (values * (FULL[1] / first[3][1])).round()  # as Pillow scales grey ones
+        return scaled.astype(np.int32).reshape(stored.height, stored.width, 3)
+    if first[3] == "LA;16B":  # as four bytes, the first two are the grey
+        with _opened(place, content) as twin:
+            twin.tile = [first._replace(args="RGBA")]
+            parts = np.asarray(upright(twin), np.int32)
+        return np.dstack([256 * parts[..., 0] + parts[..., 1]] * 3)
+    if not re.search(r"RGB[AX]?;16[BLN]", str(first[3])):
         return None
     # Pillow keeps only the high bytes of colours. In the other byte order, it gives the low ones.
     with _opened(place, content) as twin:

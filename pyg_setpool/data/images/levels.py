@@ -18,10 +18,12 @@ def choose_levels(tree: Files, files: Iterable[PurePosixPath]) -> tuple[int, int
     """Black and white: the range of the bits in use, or of the values if these fill little."""
     counts = np.zeros(FULL[1] + 1 - _LOWEST, np.int64)
     for file in files:
-        if file.suffix.lower() in (".png", ".tif", ".tiff", ".pgm"):
+        if file.suffix.lower() in (".png", ".tif", ".tiff", ".pgm", ".ppm"):
             with suppress(DataError):  # a damaged image is named when it is decoded
                 if (values := deep_values(tree.locate(file), tree.read(file))) is not None:
                     counts += np.bincount(values.ravel() - _LOWEST, minlength=len(counts))
+    if counts[1 - _LOWEST : -1].any() and not counts[2**13 - _LOWEST : -1].any():
+        counts[-1] = 0  # far above all others, the largest value marks pixels without data
     if not counts.any():
         return FULL
     shares = counts.cumsum() / counts.sum()

@@ -10,15 +10,16 @@ from pyg_setpool.data.images.levels import choose_levels
 from pyg_setpool.data.io.extras import require
 from pyg_setpool.data.layout import list_examples, open_tree
 
-_TEXTURES = 4  # that a mesh's material may have
+_MATERIALS, _TEXTURES = (".mtl", ".gltf", ".fbx", ".dae"), 16  # files, and the images of each
 
 
 def count_images(path: Path) -> int:
     """How many files of `path` are for `read_images`, going by their names."""
     if path.is_file() and path.suffix.lower() != ".txt" and not zipfile.is_zipfile(path):
         return int(path.suffix.lower() in SUFFIXES)
-    tree = open_tree(path, (*SUFFIXES, ".mtl", ".gltf"))
-    return max(0, len(tree.having(*SUFFIXES)) - _TEXTURES * len(tree.having(".mtl", ".gltf")))
+    tree = open_tree(path, (*SUFFIXES, *_MATERIALS))
+    materials = len(tree.having(*_MATERIALS))  # one is a stray
+    return max(0, len(tree.having(*SUFFIXES)) - _TEXTURES * materials * (materials > 1))
 
 
 def read_images(source: Source) -> Images:

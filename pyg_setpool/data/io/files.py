@@ -70,6 +70,10 @@ class Files:
     def having(self, *suffixes: str) -> list[PurePosixPath]:
         return [name for name in self.names if name.suffix.lower() in suffixes]
 
+    def has(self, *suffixes: str) -> bool:
+        """Whether any file, listed or not, has one of these suffixes."""
+        return any(name.suffix.lower() in suffixes for name in self._all)
+
     def locate(self, name: PurePosixPath) -> str:
         return f"{self.path}/{name}"
 
@@ -179,7 +183,7 @@ def _walk(folder: Path, depth: int | None, above: tuple[Path, ...] = ()) -> Iter
     with suppress(*[OSError] * (depth is not None)):
         for entry in list(os.scandir(folder)):
             if not entry.is_dir():
-                if depth is None or entry.is_file():
+                if depth is None or entry.is_file() or entry.is_symlink():
                     yield entry.name
             elif not _is_stray(entry.name, depth):
                 inside = _walk(Path(entry), depth, (*above, real))

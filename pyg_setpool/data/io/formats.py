@@ -31,6 +31,7 @@ _UNREAD = {
     "Pajek": ".net",
     "Parquet": ".parquet",
     "RAR": ".rar",
+    "SMI": ".smi",
     "STEP": ".step .stp",
     "VTK": ".vtk .vtp",
     "pickle": ".pickle .pkl .gpickle",

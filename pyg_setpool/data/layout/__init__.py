@@ -28,9 +28,13 @@ class Listing(NamedTuple):
 
 
 def open_tree(path: Path, suffixes: tuple[str, ...]) -> Files:
-    """A list file stands for its folder."""
-    is_list = path.is_file() and path.suffix.lower() in lists.SUFFIXES
-    return Files(path.parent if is_list else path, (*suffixes, *lists.SUFFIXES))
+    """A list file stands for its folder, or for the one above if that holds only lists."""
+    wanted = (*suffixes, *lists.SUFFIXES)
+    if not (path.is_file() and path.suffix.lower() in lists.SUFFIXES):
+        return Files(path, wanted)
+    tree = Files(path.parent, wanted)
+    alone = all(len(f.parts) == 1 and f.suffix.lower() in lists.SUFFIXES for f in tree.names)
+    return Files(path.absolute().parent.parent, wanted) if alone and _is_list(path) else tree
 
 
 def list_examples(
@@ -44,7 +48,8 @@ def list_examples(
         tree = Files(path.parent, suffixes, depth=1)
         return _unlabelled(tree, [PurePosixPath(normalize(path.name))], source, what)
     tree = open_tree(path, suffixes)
-    files, chosen = select(tree), normalize(path.name) if path != tree.path else None
+    inner = normalize(path.absolute().relative_to(tree.path.absolute()).as_posix())
+    files, chosen = select(tree), PurePosixPath(inner) if path != tree.path else None
     if source.like and not chosen:
         return _unlabelled(tree, list(filter(source.includes, files)), source, what)
     listed, used = lists.read_lists(tree, files, source, chosen)
@@ -56,7 +61,7 @@ def list_examples(
     if len({type(label) for label, _ in labels.values()}) > 1:
         raise DataError(
             f"{tree.locate(used[0])} gives classes by number, and other files have them by name. "
-            "Give every split a list of one kind, or remove the lists."
+            "Give every split a list of one kind, or read one folder with --include."
         )
     values, y = np.unique([label for label, _ in labels.values()], return_inverse=True)
     if len(values) < 2:
@@ -94,17 +99,33 @@ def _unlabelled(tree: Files, files: Names, source: Source, what: str) -> Listing
 def _labels(
     tree: Files, files: Names, listed: dict[PurePosixPath, lists.Entry], source: Source
 ) -> Labels:
-    """Without a list for training, the files that no list names are trained on."""
+    """A split that has no list keeps the files of its folder. Training keeps any others too."""
     labels: Labels = {
         file: (entry.label, entry.split)
         for file, entry in listed.items()
         if entry.label is not None and source.includes(file)
     }
-    complete = any(entry.split == "train" for entry in listed.values())
-    rest = [file for file in files if file not in labels and (file in listed or not complete)]
-    places = read_folders(tree, rest, source)
-    if labels and len({place.folders[0] for place in places.values()}) < 2:
-        return labels
-    for file, (split, folders) in places.items():
-        labels[file] = folders[0], listed[file].split if file in listed else split
+    splits = {entry.split for entry in listed.values()}
+    numbered = any(isinstance(label, int) for label, _ in labels.values())
+
+    def folder_split(file: PurePosixPath) -> str | None:
+        return next(filter(None, map(split_of, reversed(file.parts[:-1]))), None)
+
+    def is_kept(file: PurePosixPath) -> bool:
+        own = not numbered and folder_split(file) not in (None, *splits)
+        return file in listed or "train" not in splits or own
+
+    places = read_folders(tree, [f for f in files if f not in labels and is_kept(f)], source)
+    if not labels or len({place.folders[0] for place in places.values()}) > 1:
+        for file, (split, folders) in places.items():
+            if listed:
+                split = listed[file].split if file in listed else folder_split(file) or "train"
+            labels[file] = folders[0], split
+    classes = {label for label, _ in labels.values()}
+    for file, entry in listed.items():
+        if entry.label and file.parent.name in classes and file.parent.name != entry.label:
+            source.doubt(
+                f"{entry.place} gives the class {entry.label!r} to a file in the folder "
+                f"{file.parent.name!r}. If it is no list of labels, move it out of the dataset."
+            )
     return labels

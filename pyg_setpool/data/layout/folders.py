@@ -13,12 +13,16 @@ from pyg_setpool.data.layout.splits import split_of, variant_of, words
 
 Paths = dict[PurePosixPath, tuple[str, ...]]  # each file's folders that are still to be explained
 
-_UNLABELLED = re.compile(r"(.*_)?(unlabell?ed|unannotated|unsup|unsupervised)(_.*|\d+)?")
+_UNLABELLED = re.compile(
+    r"(.*_)?(unlabell?ed|no_?labels?|unannotated|unsup|unsupervised)(_.*|\d+)?"
+)
 # Beside splits these hold no labels. Beside classes they might be one.
 _DOUBTFUL = re.compile(
-    r"unknown|unsorted|masks|annotations|thumbnails|test|testing|val|validation"
+    r"unknown|unsorted|masks|annotations|thumbnails|val|validation|test(ing)?(_?(set|data|images|\d+))?"
     r"|(.*_)?(pred|predict|predictions?|inference)(_.*)?"
 )
+_PAIR = re.compile(r"(image|img)s? (annotation|gt|label|mask)s?|(annotation|gt)s? (image|img)s?")
+_PART = re.compile(r"(.*_)?(part|batch|shard|chunk|fold|images)_?\d+")
 
 
 class Place(NamedTuple):
@@ -45,15 +49,30 @@ def read_folders(
     read = _splits_first if _are_splits(below) else _classes_first
     places = read(tree, paths, source)
 
-    below = _subfolders(place.folders for place in places.values())
-    first = next(iter(below.values()), set())
-    if len(below) > 1 and len(first) > 1 and all(names == first for names in below.values()):
-        source.doubt(
-            f"In {tree.path}, each of {quote_all(below)} holds the folders "
-            f"{quote_all(sorted(first))}. Either could be the classes, and the others variants.",
-            next(iter(below)),
-        )
+    _check_classes(tree, _subfolders(place.folders for place in places.values()), source)
     return {file: places[file] for file in paths if file in places}
+
+
+def _check_classes(tree: Files, below: dict[str, set[str]], source: Source) -> None:
+    """Doubt folders that look more like variants, or parts, than like classes."""
+    if len(below) < 2:
+        return
+    plain = {top: set(map(_plain, names)) for top, names in below.items()}
+    fullest, tops = max(plain, key=lambda top: len(plain[top])), set(map(_plain, below))
+    alike = [top for top, own in plain.items() if len(own & plain[fullest]) > max(1, len(own) / 2)]
+    if len(alike) > max(1, len(below) / 2) or len(plain[fullest] & tops) > 1:
+        inner = sorted(below[fullest])
+        source.doubt(
+            f"In {tree.path}, {quote_all(below)} could be the classes, or else {quote_all(inner)} "
+            f"inside them. For the first, keep one folder of each, as in --include '{inner[0]}'. "
+            f"For the second, keep one variant, as in --include '{fullest}'."
+        )
+    names = sorted(map(words, below))
+    if _PAIR.fullmatch(" ".join(names)) or all(map(_PART.fullmatch, names)):
+        source.doubt(
+            f"In {tree.path}, {quote_all(below)} could be classes, or only places for files. "
+            "Classes come from folders, or from lists such as train.csv."
+        )
 
 
 def _subfolders(paths: Iterable[tuple[str, ...]]) -> dict[str, set[str]]:
@@ -151,7 +170,10 @@ def _match(place: str, names: Collection[str], classes: set[str], source: Source
 
 def _classes_first(tree: Files, paths: Paths, source: Source) -> dict[PurePosixPath, Place]:
     below = _subfolders(paths.values())
-    if all(map(split_of, below)) and len(set(map(variant_of, below))) < len(below):  # cat_train
+    named = [variant_of(top) for top in below if split_of(top)]
+    if len(named) - len(set(named)) > (len(named) < len(below)):  # cat_train, cat_test
+        for file in (file for file, folders in paths.items() if not split_of(folders[0])):
+            raise _in_no_split(tree, file)
         return {f: Place(split_of(p[0]), (variant_of(p[0]), *p[1:])) for f, p in paths.items()}
     spellings: dict[str, str] = {}
     for top in below if len(below) > 1 else ():
@@ -169,7 +191,9 @@ def _classes_first(tree: Files, paths: Paths, source: Source) -> dict[PurePosixP
             )
 
     inner = {name: split_of(name) for names in below.values() for name in names}
-    if len(set(inner.values()) - {None}) < 2:  # then only the bare word counts
+    if len(set(inner.values()) - {None}) < 2 or not all(
+        "train" in map(split_of, names) for names in below.values()
+    ):  # then only the bare word counts, and train_station is none
         inner = {name: split for name, split in inner.items() if _is_bare_split(name)}
     places = {}
     for file, (name, *rest) in paths.items():

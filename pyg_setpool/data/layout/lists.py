@@ -12,7 +12,9 @@ from pyg_setpool.data.io.files import Files
 from pyg_setpool.data.io.text import decode
 from pyg_setpool.data.layout.splits import split_of, variant_of, words
 
-SUFFIXES = (".txt", ".csv")
+SUFFIXES = (".txt", ".csv", ".tsv")
+_OUTPUT = re.compile(r"pred|result|submi|duplicate|error|score|misclass|exclu|(^|_)(log|bad)(_|$)")
+_LABEL = re.compile(r'"?([^\t,;"]+?)"?(?:(?:[\s,;]+[-\d.]+){4})?')  # Tiny ImageNet adds a box
 _NUMBERED = re.compile(r'"?(.+?)"?[\s,;]+"?(-?\d{1,18})"?')
 
 
@@ -27,27 +29,36 @@ Lists = dict[PurePosixPath, list[Entry]]
 
 
 def read_lists(
-    tree: Files, files: Sequence[PurePosixPath], source: Source, chosen: str | None = None
+    tree: Files, files: Sequence[PurePosixPath], source: Source, chosen: PurePosixPath | None
 ) -> tuple[dict[PurePosixPath, Entry], list[PurePosixPath]]:
-    """The entry of each of `files` that is listed, and the lists. `chosen` names one of those."""
+    """The entry of each of `files` that is listed, and the lists. `chosen` is one of those."""
     known = {str(file): file for file in files}
-    texts = [t for t in tree.having(*SUFFIXES) if str(t) not in known and split_of(t.stem)]
+    texts = [
+        text
+        for text in tree.having(*SUFFIXES)
+        if str(text) not in known and split_of(text.stem) and not _OUTPUT.search(words(text.stem))
+    ]
+    if not texts or not files:
+        return {}, []
+    names = {name for file in files for name in (file.name, file.stem)}
     suffix = "|".join(sorted({re.escape(file.suffix) for file in files}))
-    lists = {text: _entries(tree, text, suffix) for text in texts} if files else {}
-    blank = [text for text in lists if not lists[text]]
-    if any(entries[0].label is not None for entries in lists.values() if entries):
-        # Places' test list has no labels.
-        lists = {text: own for text, own in lists.items() if own and own[0].label is not None}
-    elif lists:
+    lines = {text: _lines(tree, text) for text in texts}
+    lists = {text: own for text in texts if (own := _entries(text, lines[text], suffix, names))}
+    if any(own[0].label is not None for own in lists.values()):  # Places' test list has none
+        lists = {text: own for text, own in lists.items() if own[0].label is not None}
+    if any(
+        "/" not in own[0].path or own[0].label is None or not re.search(suffix, own[0].path)
+        for own in lists.values()
+    ):
         known |= _short_names(files)
-        lists = {text: own for text, own in lists.items() if _names_files(own, known)}
-    for text in blank:  # beside class folders, a blank test.txt is just a stray
-        if text.suffix != ".csv" and (lists or split_of(text.stem) == "train"):
+    for text in texts:  # beside class folders, a blank test.txt is just a stray
+        if not lines[text] and text.suffix == ".txt" and (lists or split_of(text.stem) == "train"):
             raise DataError(f"{tree.locate(text)} is empty. Restore the list, or remove it.")
 
     found: dict[PurePosixPath, Entry] = {}
     lists = _one_variant(tree, lists, source, chosen)
     for entries in lists.values():
+        entries = _without_prefix(entries, known)
         root = _find_root(entries, known)
         for entry in entries:
             if (file := known.get(root + entry.path)) is None:
@@ -86,7 +97,10 @@ def _class_name(folder: str) -> str:
 
 
 def _lines(tree: Files, file: PurePosixPath) -> list[tuple[str, str]]:
-    lines = (line.strip(" \t,;\xa0\ufeff\x1a") for line in decode(tree.text(file)).splitlines())
+    lines = (
+        line.rstrip(" \t,;\xa0\x1a").lstrip(" \t\xa0\ufeff")
+        for line in decode(tree.text(file)).splitlines()
+    )
     return [
         (f"{tree.locate(file)}, line {n}", line)
         for n, line in enumerate(lines, 1)
@@ -94,27 +108,52 @@ def _lines(tree: Files, file: PurePosixPath) -> list[tuple[str, str]]:
     ]
 
 
-def _entries(tree: Files, text: PurePosixPath, suffix: str) -> list[Entry]:
-    lines, split = _lines(tree, text), split_of(text.stem)
-    if lines and text.suffix.lower() == ".csv":  # a list, if it has one or two columns
-        heading = not re.search(suffix, lines[0][1], re.IGNORECASE)
-        lines = lines[heading:] if len(re.split("[,;\t]", lines[0][1])) < 3 else []
-    # Tiny ImageNet has a box after the label.
-    form = rf'"?(.+?(?:{suffix}))"?[\s,;]+"?([^\t,;"]+?)"?(?:(?:[\s,;]+[-\d.]+){{4}})?'
-    matches = [re.fullmatch(form, line, re.IGNORECASE) for _, line in lines]
-    if not any(matches):
+def _entries(
+    text: PurePosixPath, lines: list[tuple[str, str]], suffix: str, names: set[str]
+) -> list[Entry]:
+    """Empty, unless some line starts with one of the files' `names`, or with a path like theirs."""
+    split = split_of(text.stem)
+    path = re.compile(rf'"?([^,;\t]+?(?:{suffix}))"?(?:[\s,;]+(.+))?', re.IGNORECASE)
+
+    def cut(line: str) -> tuple[str, str | None] | None:
+        whole = _path(line.strip('"'))
+        if whole.rpartition("/")[2] in names and not re.search("[,;\t].*/", whole):
+            return whole, None
+        match = path.fullmatch(line) or re.fullmatch(r'"?([^\s,;"]+)"?[\s,;]+(.+)', line)
+        known = match and (match.re is path or _path(match[1]).rpartition("/")[2] in names)
+        return (_path(match[1]), match[2]) if match and known else None
+
+    parts = [cut(line) for _, line in lines]
+    if text.suffix.lower() != ".txt" and lines:  # a table, which may have a heading
+        if len(re.split("[,;\t]", lines[0][1])) > 2:
+            return []
+        lines, parts = (lines, parts) if parts[0] else (lines[1:], parts[1:])
+    if not any(part and (part[1] or part[0].rpartition("/")[2] in names) for part in parts):
+        return []
+    if not any(part and part[1] for part in parts):
         return [Entry(place, _path(line.strip('"')), None, split) for place, line in lines]
-    numbered = any(match and re.fullmatch(r"-?\d+", match[2]) for match in matches)
+
+    labels = [part and _LABEL.fullmatch(part[1] or "") for part in parts]
+    numbered = any(label and re.fullmatch(r"[-+.\d\s]+", label[1]) for label in labels)
     entries = []
-    for (place, line), match in zip(lines, matches, strict=True):
-        if match is None or (numbered and not re.fullmatch(r"-?\d{1,18}", match[2])):
+    for (place, line), part, label in zip(lines, parts, labels, strict=True):
+        if not part or not label or (numbered and not re.fullmatch(r"-?\d{1,18}", label[1])):
             raise DataError(
                 f"{place}: expected a path and a {'whole number' if numbered else 'class'}, found "
                 f"{quote(line)}. Correct it, or delete the line if it is a heading."
             )
-        entries.append(
-            Entry(place, _path(match[1]), int(match[2]) if numbered else match[2], split)
-        )
+        entries.append(Entry(place, part[0], int(label[1]) if numbered else label[1], split))
+    return entries
+
+
+def _without_prefix(entries: list[Entry], known: dict[str, PurePosixPath]) -> list[Entry]:
+    """Paths may start with folders that lie above the dataset."""
+    first = entries[0].path.split("/")
+    for start in range(len(first) - 1):
+        end = "/" + "/".join(first[start:])
+        if any(f"/{path}".endswith(end) for path in known):
+            prefix = "".join(f"{folder}/" for folder in first[:start])
+            return [entry._replace(path=entry.path.removeprefix(prefix)) for entry in entries]
     return entries
 
 
@@ -131,21 +170,16 @@ def _short_names(files: Sequence[PurePosixPath]) -> dict[str, PurePosixPath]:
     return {name: own.pop() for name, own in found.items() if len(own) == 1}
 
 
-def _names_files(entries: list[Entry], known: dict[str, PurePosixPath]) -> bool:
-    names = {path.rpartition("/")[2] for path in known}
-    return any(entry.path.rpartition("/")[2] in names for entry in entries)
-
-
-def _one_variant(tree: Files, lists: Lists, source: Source, chosen: str | None) -> Lists:
+def _one_variant(tree: Files, lists: Lists, source: Source, chosen: PurePosixPath | None) -> Lists:
     """One list for each split: the chosen one and its like, and no `trainval` beside its parts."""
     by_split = defaultdict(list)
     for text in lists:
         by_split[split_of(text.stem)].append(text)
     for split, texts in by_split.items():
         if chosen and len(texts) > 1:
-            wanted = variant_of(PurePosixPath(chosen).stem)
-            alike = [text for text in texts if variant_of(text.stem) == wanted]
-            texts[:] = [text for text in alike if text.name == chosen] or alike
+            wanted = chosen.parent, variant_of(chosen.stem)
+            alike = [text for text in texts if (text.parent, variant_of(text.stem)) == wanted]
+            texts[:] = [chosen] if chosen in texts else alike
         texts[:] = [text for text in texts if not _is_joint(text)] or texts
         if len(texts) > 1:
             source.doubt(

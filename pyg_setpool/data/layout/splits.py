@@ -8,8 +8,8 @@ import numpy as np
 from pyg_setpool.data.dataset import Split
 
 _WORD = re.compile(
-    r"(?<![a-z])(?:(?P<train>train(?:ing|_?val)?)|(?P<val>val(?:id|idation)?|dev|eval(?:uation)?)"
-    r"|(?P<test>test(?:ing)?|hold_?out))(?:_?(?:set|data|images?|imgs?|list|files?))?(?![a-z])"
+    r"(?<![a-z])(?:(?P<train>train(?:ing|_?val)?|trn)|(?P<val>val(?:id|idation)?|dev|eval(?:uation)?)"
+    r"|(?P<test>test(?:ing)?|tst|hold_?out))(?:_?(?:set|data|images?|imgs?|list|files?))?(?![a-z])"
 )
 
 

@@ -23,6 +23,8 @@ def read_splits(path: str | os.PathLike[str], data: Labelled) -> list[Split]:
     file = Path(os.path.expanduser(path))
     if os.path.isdir(file):
         file = _find(file, data.name)
+    if file.suffix.lower() in (".csv", ".tsv"):
+        raise DataError(f"{file} is a table, and folds are JSON. Write each fold as {_FORM}.")
     entries = parse_json(str(file), decode(read_file(file)))
     if not isinstance(entries, list) or not entries:
         raise DataError(f"{file} holds no list of folds. Write each fold as {_FORM}.")

@@ -53,7 +53,7 @@ def read_groups(source: str | os.PathLike[str] | Iterable[Any], data: Labelled) 
     codes: dict[str, int] = {}
     for row, value in enumerate(values):
         if value in MISSING:
-            cause = f"graph {quote(data.names[row])} has no group. Give it one."
+            cause = f"{quote(data.names[row])} has no group. Give it one."
             raise sheet.error(row, cause) if sheet else DataError(f"{place}: {cause}")
         codes.setdefault(value, len(codes))
     return np.array([codes[value] for value in values], dtype=np.int64)

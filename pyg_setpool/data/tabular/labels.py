@@ -26,6 +26,8 @@ _FEW_CLASSES = 20
 
 def choose_columns(names: Sequence[str], wanted: Sequence[str], place: str, flag: str) -> list[str]:
     """Each of `wanted` is a name, in any case, or a pattern such as `NR-*`."""
+    if name := find_name(", ".join(wanted), names) or find_name(",".join(wanted), names):
+        return [name]  # whose comma is its own
     found = {
         word: [name] if (name := find_name(word, names)) else fnmatch.filter(names, word)
         for word in wanted

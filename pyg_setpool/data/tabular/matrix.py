@@ -39,9 +39,12 @@ class Matrix(Table):
             line, cells = self._row(start + int(row))
             raise self.at(line, message.replace("{}", quote(cells[column])))
 
-    def numbers(self, columns: int | None = None, whole: bool = False) -> np.ndarray:
-        """[rows, columns]: float32, or if `whole` the narrower of int32 and int64 that fits."""
-        parts, start, columns = [], 0, columns or self._usual_width()
+    def numbers(
+        self, columns: int | None = None, whole: bool = False, dtype: type = np.float32
+    ) -> np.ndarray:
+        """[rows, columns]: `dtype`, or if `whole` the narrower of int32 and int64 that fits."""
+        parts: list[np.ndarray] = []
+        start, columns = 0, columns or self._usual_width()
         for block in self.blocks():
             values = self._load(block, columns)
             size = np.abs(values)
@@ -51,20 +54,21 @@ class Matrix(Table):
                 message = "{} is not an integer of up to 15 digits. Replace it with one."
                 self.require((values == np.floor(values)) & (size < 2**53), message, start)
             integer = np.int32 if size.max(initial=0) < 2**31 - 1 else np.int64
-            parts.append(values.astype(integer if whole else np.float32))
+            parts.append(values.astype(integer if whole else dtype))
             start += len(values)
         return np.concatenate(parts or [np.empty((0, columns), np.int32)])
 
     def labels(self) -> np.ndarray:
         """Integers if the first row holds numbers, else text. A mixture is taken for a slip."""
-        if all(map(self._is_number, self.first)):
+        coded = any(re.search(r"\d_\d", text) for _, text in self.blocks())  # such as 1_11
+        if not coded and all(map(self._is_countable, self.first)):
             return self.numbers(whole=True)
         cells = self._cells()
         missing = np.isin(cells, list(MISSING))
         self.require(~missing, "the label {} marks a missing value. Fill it in.")
-        numeric = np.vectorize(self._is_number)(cells)
+        numeric = np.vectorize(self._is_countable)(cells)
         self.require(
-            numeric | ~numeric.any(axis=0),
+            numeric | ~numeric.any(axis=0) | np.vectorize(lambda cell: "_" in cell)(cells),
             "{} is text among numeric labels. Correct it, or delete the line if it is a heading.",
         )
         return cells
@@ -142,6 +146,10 @@ class Matrix(Table):
     def _plain(self, text: str) -> str:
         text = text.replace("\N{MINUS SIGN}", "-")
         return text.replace(",", ".") if self.decimal_comma else text
+
+    def _is_countable(self, cell: str) -> bool:
+        """Among labels, Nan and Inf are words."""
+        return self._is_number(cell) and not cell.isalpha()
 
     def _is_number(self, cell: str) -> bool:
         """As NumPy has it. Python would read the label 1_11 as 111."""

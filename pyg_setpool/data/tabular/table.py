@@ -17,6 +17,7 @@ Rows = Iterator[tuple[int, list[str]]]  # each with its line
 # NumPy writes its headers after "# ", and Excel may open a file with "sep=".
 _NOISE = re.compile(r"(?m)^(# |sep=).*|^#$|[\ufeff\x1a\x00]")
 _NUMBERS = re.compile(r"(?m)^ *[-+\N{MINUS SIGN}.\deE]+( +[-+\N{MINUS SIGN}.\deE]+)+ *$")
+_NO_THOUSANDS = re.compile(r"\b0,\d|\d{4},\d|\d,(?!\d{3}\b)")
 _BLOCK = 2**18  # characters that are parsed at a time, since cells take 50 times their text
 _SAMPLE = 100  # rows that decide the delimiter
 
@@ -31,7 +32,9 @@ class Table:
         if spaces and 2 * len(_NUMBERS.findall(start)) > start.strip().count("\n"):
             marks.append(" ")
         self.mark = max(marks, key=lambda mark: self._fit(start, mark), default=",")
-        self.decimal_comma = self.mark in ";\t"
+        # Among tabs, 1,096 could be a thousand, unless some other number shows that it is not.
+        tabs = self.mark == "\t" and bool(_NO_THOUSANDS.search(self._text))
+        self.decimal_comma = self.mark == ";" or tabs
 
     def blocks(self) -> Iterator[tuple[int, str]]:
         """Whole lines, with the number of the first."""

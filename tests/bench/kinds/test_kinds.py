@@ -68,6 +68,20 @@ def test_two_kinds_are_named_and_the_flag_chooses(run, tmp_path):
     assert run(**options, points=8, backbone="gcn(k=2,norm=batch)")[0]["num_clouds"] == 8
 
 
+def test_a_test_part_without_labels_is_refused(run, tmp_path):
+    arrays = {"points": np.ones((6, 2, 3)), "is_train": np.arange(6) < 4}
+    np.savez(tmp_path / "a.npz", labels=[0, 1, 0, 1, -1, -1], **arrays)
+    with pytest.raises(ValueError, match="classes '-1', which no training example has"):
+        run(dataset=tmp_path / "a.npz")
+
+
+@pytest.mark.parametrize(("suffix", "name"), [("gexf", "GEXF"), ("fbx", "FBX"), ("dcm", "DICOM")])
+def test_a_format_that_is_not_read_is_named(run, tmp_path, suffix, name):
+    files = {f"{n % 2}/{n}.{suffix}": "" for n in range(4)} | {"labels.csv": "file,label\n0,a"}
+    with pytest.raises(ValueError, match=f"in the {name} format, which is not read"):
+        run(dataset=write(tmp_path / "set", files))
+
+
 def test_regression_folds_are_called_random(bench, tmp_path):
     write_tu(tmp_path / "REAL", "REAL", paths(np.linspace(0.1, 0.9, 12)))
     result = bench("--dataset", "REAL", "--json")

@@ -13,10 +13,9 @@ import pytest
 import torch
 
 from tests.bench.helpers import QUICK, stored_folds, timeless
-from tests.helpers import ROOT
 
 FLAGS = ["--dataset", "PATHS", *QUICK, "--epochs", "3", "--threads", "1", "--json"]
-ENV = os.environ | {"PYTHONPATH": str(ROOT)}
+ENV = dict(os.environ)
 
 
 @pytest.mark.parametrize("threads", [1, pytest.param(2, marks=pytest.mark.slow)])  # fork, spawn

@@ -152,11 +152,63 @@ def test_the_command_prints_csv_and_keeps_a_rejected_molecules_row(train, tmp_pa
     assert (good[0], float(good[2]) + float(good[3])) == ("étha, nol", pytest.approx(1))
 
 
+def test_molecules_that_are_odd(train, tmp_path, capsys):
+    pytest.importorskip("rdkit")
+    text = write_molecules(tmp_path / "all.csv").read_text()
+    write(tmp_path, {"all.csv": text.replace(",1,", ",TRUE,").replace(",0,", ",FALSE,")})
+    train(dataset="all.csv", target="active", backbone="gin(norm=batch)")
+    write(tmp_path, {"a.csv": "ID,smiles,shop_name\n1,[Pt],E\n2,CC O,E\n", "b.csv": "smiles\nC("})
+    metal, spaced = predict("out", "a.csv", elements="atoms.csv")
+    assert (metal["name"], metal["prediction"] in ("TRUE", "FALSE")) == ("1", True)
+    assert "Do not trust the predictions for '1':" in capsys.readouterr().err
+    assert predict("out", "b.csv", elements="atoms.csv") == [spaced | {"name": "C("}]
+    for path in "a.csv", ".":
+        with pytest.raises(ValueError, match="exists, and holds something else"):
+            predict("out", "a.csv", elements=path)
+
+
+def test_a_graph_without_edges_or_nodes_alone(train):
+    train(dataset=networks(), features="both", backbone="gat", edge_features=True)
+    loner = nx.create_empty_copy(networks()[0])
+    for graph in loner, nx.Graph():
+        batch = predict("out", [graph, networks()[1]])
+        assert numbers(predict("out", [graph])[0]) == pytest.approx(numbers(batch[0]), abs=1e-6)
+
+
+def test_a_table_without_a_heading_and_renamed_columns(train, tmp_path, epochs):
+    rows = [f"{n // 3 % 2},{n // 3},{n},{n % 5}.5" for n in range(36)]
+    for heading in "label,bag,a,b", "label,bag,u,v":
+        write(tmp_path, {"all.csv": "\n".join([heading, *rows])})
+        train(dataset="all.csv")
+        expected = predict("out", "all.csv")
+    assert len(epochs) == 3 * 2
+    for kept in slice(None), slice(1, None), slice(-1):
+        write(tmp_path, {"new.csv": "\n".join(",".join(row.split(",")[kept]) for row in rows)})
+        if kept.stop is None:
+            assert predict("out", "new.csv") == expected
+    with pytest.raises(ValueError, match="has 1 features, but the model was trained on 2"):
+        predict("out", "new.csv")
+
+
+def test_a_table_names_the_slides_and_some_lack_coords(train, tmp_path):
+    train(dataset=write_slides(tmp_path / "set"))
+    write_bag(tmp_path / "new/a.npy", np.ones((1, 3)))
+    for name in "bc":
+        write_bag(tmp_path / f"new/{name}.h5", np.ones((1, 3)))
+    write(tmp_path, {"new/list.csv": "slide_id\na\nc\n", "new/more.csv": "slide_id\na\nc\nd"})
+    predict("out", "new/list.csv", elements="e.csv")
+    assert [(line["name"], line["x"]) for line in read_csv("e.csv")] == [("a", ""), ("c", "0")]
+    with pytest.raises(ValueError, match="line 4: there is no bag called 'd'"):
+        predict("out", "new/more.csv")
+
+
 def test_it_asks_which_row(train, folder):
     train(pool="mean,max")
     result = CliRunner().invoke(app, ["predict", "out", "--dataset", str(folder)])
     assert (result.exit_code, result.stdout) == (1, "")
-    assert result.stderr.splitlines()[1:] == ["  1: PATHS, max", "  2: PATHS, mean"]
+    assert result.stderr.splitlines()[1:] == [
+        f"  {n}: PATHS, {pool}, stratified folds" for n, pool in [(1, "max"), (2, "mean")]
+    ]
     assert (
         predict("out", folder, row=2)
         == predict("out", folder, row="mean")

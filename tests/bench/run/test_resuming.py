@@ -15,7 +15,6 @@ from pyg_setpool.bench.results.store import Store
 from tests.bench.helpers import stored_folds, timeless
 from tests.bench.own import Noisy
 from tests.data.samples import paths, write_tu
-from tests.helpers import ROOT
 
 # A fold has 18 training graphs, so 3 steps an epoch. Step 20 is in fold 1's third epoch.
 NOISY = ["--pool", "tests.bench.own:Noisy", "--epochs", "4", "--batch-size", "8", "--threads", "1"]
@@ -60,7 +59,7 @@ def test_ctrl_c(bench, trip, goes_on, tmp_path):
 def test_kill_9(goes_on, tmp_path):
     command = [sys.executable, "-m", "pyg_setpool", "bench", "--dataset", "PATHS", "--out", "out"]
     command += ["--hidden", "8", "--folds", "3", "--device", "cpu", *NOISY]
-    env = os.environ | {"TRIP": "kill 20", "PYTHONPATH": str(ROOT)}
+    env = os.environ | {"TRIP": "kill 20"}
     assert subprocess.run(command, env=env, capture_output=True).returncode == -signal.SIGKILL
     (checkpoint,) = tmp_path.glob("out/folds/*/*.checkpoint.pt")
     checkpoint.with_name(f".{checkpoint.name}.0.partial").write_bytes(b"PK")  # as if in mid-write

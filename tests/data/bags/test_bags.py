@@ -55,6 +55,25 @@ def test_a_tables_other_columns_are_groups_coordinates_or_chosen(tmp_path):
     assert read(path, attributes=("x", "U")).reading["columns"] == ["x", "u"]
 
 
+def test_the_tables_of_a_split_are_matched_by_their_headings(tmp_path):
+    files = {
+        "train.csv": "bag,label,u,v\n1,a,1,2\n1,a,3,2\n",
+        "test.csv": "v,bag,u,label\n6,1,5,b\n",
+    }
+    said = []
+    bags = read(write(tmp_path, files) / "test.csv", notify=said.append)
+    assert (bags.split.test.tolist(), next(bags.bags[1].blocks(9)).tolist()) == ([1], [[5, 6]])
+    assert "'v' vary only between bags" in said[-1]
+    with pytest.raises(DataError, match="other columns"):
+        read(write(tmp_path, {"test.csv": "bag,label,u,w\n1,a,1,2"}))
+
+
+def test_files_in_split_folders(tmp_path):
+    for name, x in X.items():
+        write_bag(tmp_path / ("test" if name == "p2" else "train") / f"{name}.npy", x)
+    assert read(write(tmp_path, {"labels.csv": LABELS})).split.test.tolist() == [2]
+
+
 def test_decimal_commas_and_scattered_rows(tmp_path):
     bags = read(write(tmp_path, {"t.csv": "bag;y;u\n1;0;0,5\n2;1;3\n1;0;1,5\n"}))
     assert next(bags.bags[0].blocks(9)).tolist() == [[0.5], [1.5]]

@@ -13,6 +13,8 @@ CLOUDS = {
     "text.ply": trimesh.PointCloud(POINTS).export(file_type="ply", encoding="ascii"),
     "binary.ply": trimesh.PointCloud(POINTS).export(file_type="ply"),
     "vertices.obj": "".join(f"v {row}\n" for row in ROWS),
+    "no faces.off": "\n".join(["OFF", "20 0 0", *ROWS]),
+    "on a map.xyz": "//X Y Z\n" + "".join(f"{x},{y + 5e6},{z}\n" for x, y, z in POINTS),
     "plain.xyz": "\n".join(ROWS),
     "counted.pts": "\n".join(["20", *ROWS]),
     "normals.txt": "".join(f"{row} 0 0 1\n" for row in ROWS).replace(" ", ","),
@@ -91,7 +93,14 @@ def hdf5(tmp_path, names, lists=(), path=""):
 
 @pytest.mark.parametrize(
     ("ours", "theirs"),
-    [("", "_rot"), ("_scale75", "_scale50"), ("_v1", "_v2"), ("_fold0", "_fold1")],
+    [
+        ("", "_rot"),
+        ("_scale75", "_scale50"),
+        ("_v1", "_v2"),
+        ("_k2", "_k4"),
+        ("_noise0.01", "_noise0.02"),
+        ("_fold0", "_fold1"),
+    ],
 )
 def test_variants_of_hdf5_files_are_never_merged(tmp_path, ours, theirs):
     names = f"training_set{ours} test_set{ours} training_set{theirs} test_set{theirs}"
@@ -106,6 +115,7 @@ def test_lists_of_hdf5_files_are_obeyed(tmp_path):
     lists = {"train_files.txt": "data/x/train0.h5\ndata/x/train2.h5", "test_files.txt": "test1.h5"}
     for path in "", "train0.h5", "test_files.txt":
         assert hdf5(tmp_path, names, lists, path) == [["train0", "train2"], ["test1"]]
+    assert hdf5(tmp_path, names, {"test_files.txt": ""})[1] == ["test0", "test1"]
     assert hdf5(tmp_path, names, lists, "other.h5") == [["other"], []]
     with pytest.raises(DataError, match=r"lists gone\.h5, which is not beside it"):
         hdf5(tmp_path, names, {"test_files.txt": "gone.h5"})

@@ -42,6 +42,8 @@ def test_an_editors_attributes_are_no_features_unless_named(tmp_path, editor):
 
 def test_plain_positions_are_features():
     assert load(graphs_with(x=range(7), y=range(7))).attributes.shape == (7, 4)
+    measured = dict.fromkeys([*"xyrgb", "size", "index"], np.linspace(0.1, 0.7, 7))
+    assert load(graphs_with(**measured)).attributes.shape == (7, 9)
 
 
 @pytest.mark.parametrize("suffix", WRITERS)
@@ -83,6 +85,9 @@ def test_uneven_tu_labels_stop_only_a_run_that_uses_them(tmp_path):
 def test_tu_labels_with_underscores_stay_apart(tmp_path):
     graphs = load(write_tu(tmp_path, node_labels="1_11\n11_1\n" * 3 + "1_11\n"))
     assert graphs.node_labels[:, 0].tolist() == [1, 0] * 3 + [1]
+    for text in "2\n1_11\n11_1\n", "C\nNan\nO\n":
+        graphs = load(write_tu(tmp_path, node_labels=text * 2 + text[:2]), features="labels")
+        assert len(set(graphs.node_labels[:, 0])) == 3
 
 
 def test_numbers_as_igraph_writes_them(tmp_path):

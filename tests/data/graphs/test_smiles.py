@@ -82,6 +82,8 @@ def test_a_file_brings_its_other_splits(tmp_path):
     [
         ("smiles,a,b\nC,1,0\n", "the label could be any of 'a', 'b'.*--target"),
         ("smiles_a,smiles_b,y\nC,C,1\n", "could be in any of 'smiles_a', 'smiles_b'"),
+        ("smiles\ty\nC\t822\nCC\t1,096\n", "line 3: '1,096' is text"),
+        ("smiles,pIC50,Target Organism\nC,1.5,rat\n", "could be any of 'pIC50', 'Target"),
         ("smiles,y\n", "only a heading"),
         ("smiles,y\nC(,1\n", "no usable molecule"),
         ("smiles,y\nC(,1\nC,0.5\nCC,high\n", "line 4: 'high' is text"),

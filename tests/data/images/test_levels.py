@@ -12,8 +12,8 @@ from tests.data.media import encode, write
 RAMP = np.linspace(0, 1, 64 * 64).reshape(64, 64)
 
 
-def colour_png(values):
-    """Pillow cannot write 16-bit colour."""
+def colour_png(values, form=2):
+    """Pillow cannot write 16-bit colour, nor grey with alpha, which is form 4."""
 
     def chunk(kind, data):
         return (
@@ -21,7 +21,7 @@ def colour_png(values):
         )
 
     rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in values)
-    header = chunk(b"IHDR", struct.pack(">IIBBBBB", *values.shape[1::-1], 16, 2, 0, 0, 0))
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", *values.shape[1::-1], 16, form, 0, 0, 0))
     return b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
 
 
@@ -39,6 +39,10 @@ WRITERS = {
     "grey.png": lambda values: encode(values.astype(np.uint16)),
     "grey.tif": lambda values: encode(values.astype(np.uint16), "TIFF"),
     "colour.png": lambda values: colour_png(np.dstack([values] * 3)),
+    "alpha.png": lambda values: colour_png(np.dstack([values, 0 * values + 65535]), 4),
+    "colour.ppm": lambda values: (
+        b"P6 64 64 65535\n" + np.dstack([values] * 3).astype(">u2").tobytes()
+    ),
     "colour.tif": lambda values: tiff(np.dstack([values] * 3)),
     "deflated.tif": lambda values: tiff(np.dstack([values] * 3), deflate=True),
 }
@@ -59,7 +63,9 @@ def test_one_scale_keeps_the_contrast_within_and_between_images(tmp_path, name, 
 
 def test_a_hot_pixel_and_an_offset_cost_no_contrast(tmp_path):
     hot = RAMP * 1023
-    hot[0, 0] = 65535
+    hot[0, 0] = 60000
+    assert read(tmp_path, "grey.png", hot, RAMP).reading["levels"] == (0, 1023)
+    hot[:8] = 65535  # no data
     assert read(tmp_path, "grey.png", hot, RAMP).reading["levels"] == (0, 1023)
     batch = read(tmp_path, "grey.png", 32000 + RAMP * 900, 32000 + RAMP * 450).batch([0, 1], 64)
     np.testing.assert_allclose(batch[:, 0], [RAMP, RAMP / 2], atol=0.01)

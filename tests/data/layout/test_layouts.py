@@ -49,6 +49,8 @@ def test_a_split_is_not_a_class(tmp_path, train, test, form):
         ("cat_train/a dog_train/b cat_test/c dog_test/d", SPLIT, "2 in test"),
         ("bullet_train/a test_tube/b", "a:bullet_train b:test_tube", "read"),
         ("valid/a invalid/b", "a:valid b:invalid", "read"),
+        ("a/train_station/a b/test_tube/b", "a:a b:b", "read"),
+        ("cat/a dog/b no_label/x", PLAIN, "Left out no_label"),
         ("A/a a/b", "a:A b:a", "read"),
         (f"{TRAIN} test/Cat/c test/DOG/d", SPLIT, "test/DOG is taken for the class 'dog'"),
         (f"{TRAIN} test/unknown/x", PLAIN, "Left out test/unknown/x.png"),
@@ -88,6 +90,11 @@ def test_what_is_taken_and_what_is_said(tmp_path, stems, expected, said):
         ("cat/a dog/b unknown/x", "'unknown' could be a class", "*", f"{PLAIN} x:unknown"),
         ("cat/a dog/b test/x", "'test' could be a class", "cat,dog", PLAIN),
         (f"{TRAIN} extra/x", "'train' could be a class", "train", PLAIN),
+        ("cat/a dog/b test_set/x", "'test_set' could be a class", "cat,dog", PLAIN),
+        ("cat/a dog/b data/cat/x data/dog/y", "could be the classes", "data", "x:cat y:dog"),
+        ("rgb/cat/a rgb/dog/b ir/Cat/x ir/Dog/y ir/Fox/z", "'ir', 'rgb'", "rgb", PLAIN),
+        ("image/a mask/b", "only places for files", "*", "a:image b:mask"),
+        ("part_1/a part_2/b", "only places for files", "*", "a:part_1 b:part_2"),
         ("Cat/x cat/a dog/b", "'Cat' and 'cat' could be one class", "cat,dog", PLAIN),
         (f"{TRAIN} test/0/x test/1/y", "No folder of .*test.* is a class", "train", PLAIN),
     ],
@@ -109,6 +116,9 @@ VARIANTS = {"train1.txt": "a\nb", "test1.txt": "c\nd", "train2.txt": "c\nd", "te
         (ALL, {"TrainImages.txt": "cat/a.png\ndog/b.png", "TestImages.txt": "c.png\nd.png"}),
         (ALL, {"train.txt": "a\nb", "val.txt": "c\nd", "trainval.txt": "a\nb\nc\nd"}),
         ("cat/a dog/b cat/c dog/d", {"test.txt": "c\nd"}),
+        ("cat/a dog/b cat/c dog/d", {"test.txt": "/home/me/cat/c.png\n/home/me/dog/d.png"}),
+        (f"{TRAIN} train/dog/x test/cat/c test/dog/d", {"train.txt": "a\nb"}),
+        (ALL, {"train.tsv": "id\tlabel\na\tcat\nb\tdog", "test.tsv": "c\tcat\nd\tdog"}),
         (
             "all/a all/b all/c all/d",
             {"train.csv": "file,label\na.png,cat\nb.png,dog", "test.csv": "c.png;cat\nd.png;dog"},
@@ -125,6 +135,25 @@ def test_lists_are_obeyed(tmp_path, stems, lists):
     assert ("x.png" in said) == ("/x" in stems)
 
 
+@pytest.mark.parametrize(
+    "stray",
+    [
+        {"test_predictions.csv": "file,prediction\nc.png,cat\nd.png,cat"},
+        {"train_duplicates.txt": "a.png"},
+        {"train.csv": ",path,label\n0,train/cat/a.png,cat"},
+        {"train.csv": "label,path\ncat,train/cat/a.png"},
+    ],
+)
+def test_other_tables_are_no_lists(tmp_path, stray):
+    found, said = read(tmp_path, f"{TRAIN} test/cat/c test/dog/d", stray)
+    assert (found, f"Left out {next(iter(stray))}" in said) == (SPLIT, True)
+
+
+def test_a_list_may_lie_in_a_folder_of_its_own(tmp_path):
+    lists = {f"fold{name[-5]}/{name[:-5]}.txt": text for name, text in VARIANTS.items()}
+    assert read(tmp_path, ALL, lists, "fold1/test.txt")[0] == SPLIT
+
+
 def test_the_path_of_a_list_chooses_its_variant(tmp_path):
     with pytest.raises(DataError, match=r"test1\.txt and test2\.txt.*path of one list"):
         read(tmp_path, ALL, VARIANTS)
@@ -137,6 +166,10 @@ def test_the_path_of_a_list_chooses_its_variant(tmp_path):
     [
         (ALL, {"train.txt": "a\ngone"}, "line 2: there is no file"),
         (f"{TRAIN} val/c val/d", {"val.txt": "c.png 0\nd.png 1"}, "by number.*by name"),
+        (ALL, {"train.txt": "a.png 0 3\nb.png 1 3"}, "line 1: expected a path and a whole"),
+        (ALL, {"train.txt": "a.png 0.3\nb.png 0.5"}, "line 1: expected a path and a whole"),
+        (ALL, {"train.txt": "a.png cat\nb.png dog\nc.png dog"}, "line 3 gives the class 'dog'"),
+        ("cat_train/a cat_test/b dog_train/c dog_test/d more/x", {}, "more/x.png is in neither"),
         ("", {"cat/a.heic": "", "dog/b.dcm": ""}, "HEIF format.*DICOM format"),
     ],
 )

@@ -58,7 +58,7 @@ def test_tu_graphs_are_named_from_1(tmp_path):
         ("patient\na\nb\n", "line 3: the file has 2 groups"),
         ("a\nb\na\nb\n", "line 4: the file has 4 groups"),
         ("group\n", "has 0 groups"),
-        ("id,group\ng2,\ng1,a\ng10,a\n", "line 2: graph 'g2' has no group"),
+        ("id,group\ng2,\ng1,a\ng10,a\n", "line 2: 'g2' has no group"),
         ("id,a,b\ng2,1,1\ng1,1,1\ng10,1,1\n", "could be any of 'a', 'b'"),
     ],
 )
@@ -75,7 +75,7 @@ def test_broken_files(tmp_path, graphs, content, message):
         ({"g1": "a", "g2": "b", "g10": "a"}, "of type dict. Pass a list"),
         ({1, 2, 3}, "of type set"),
         (3, "of type int"),
-        ([1, None, 2], "graph 'g2' has no group"),
+        ([1, None, 2], "'g2' has no group"),
     ],
 )
 def test_other_mistakes(graphs, source, message):

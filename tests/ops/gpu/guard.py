@@ -74,11 +74,12 @@ class Guard:
 
 
 def hasten(monkeypatch):
-    """Drops two costs of the interpreter that change no result.
+    """Drops costs of the interpreter that change no result.
 
-    It patches the language again at each call of a helper, and computes checks for overflow whose
-    outcome it never looks at.
+    It patches the language again at each call of a helper, computes checks for overflow whose
+    outcome it never looks at, and builds the same table of types for every operation.
     """
+    monkeypatch.setattr(interpreter, "_get_np_dtype", _remembered(interpreter._get_np_dtype, str))
     monkeypatch.setattr(
         interpreter.InterpretedFunction, "__call__", lambda self, *a, **k: self.rewrite()(*a, **k)
     )
@@ -86,3 +87,14 @@ def hasten(monkeypatch):
     monkeypatch.setattr(interpreter, "_patch_lang", lambda fn: (patch(fn), patch(core))[0])
     options = interpreter.InterpreterOptions(sanitize_overflow=False)
     monkeypatch.setattr(interpreter.interpreter_builder, "options", options)
+
+
+def _remembered(function, key):
+    results = {}
+
+    def call(argument):
+        if (name := key(argument)) not in results:
+            results[name] = function(argument)
+        return results[name]
+
+    return call

@@ -88,6 +88,10 @@ class BagFold(LabelledFold):
         encoded = torch.cat([model.encoder(x) for x in self._read(example)])
         return encoded, self.bags.bags[example].coords()
 
+    def count_axes(self) -> int:
+        found = (bag.coords() for bag in self.bags.bags)
+        return min(3, max(0 if coords is None else coords.shape[-1] for coords in found))
+
     def _whole(self, model: BagNetwork, ids: np.ndarray) -> Tensor:
         x = torch.cat([x for bag in ids for x in self._read(bag)])
         index = torch.repeat_interleave(torch.from_numpy(self.bags.sizes[ids])).to(self.device)

@@ -57,6 +57,9 @@ class CloudFold(LabelledFold):
         points = fixed_sample(self.clouds.batch(np.array([example])), self.points)
         return model.elements(points.to(self.device))[0], points[0].numpy()
 
+    def count_axes(self) -> int:
+        return 3
+
     def study(self, model: CloudNetwork) -> dict[str, Any]:
         """Lists of flat entries, which docs/point-clouds.md describes."""
         points, y = self.clouds.batch(self.split.test), self.y[self.split.test]

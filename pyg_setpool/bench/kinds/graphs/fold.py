@@ -33,6 +33,8 @@ class GraphFold(LabelledFold):
     ) -> None:
         super().__init__(graphs, settings, split, device)
         self.graphs, self.schema["width"] = graphs, nodes.width
+        if graphs.atoms is not None:
+            self.schema["elements"] = np.unique(graphs.atoms[:, 0]).tolist()
         self.fitted = fitted or self._fit(nodes, edges)
         if settings.standardize:
             nodes = nodes.scaled(*self.fitted["nodes"])

@@ -32,6 +32,8 @@ class ImageProblem(LabelledProblem):
 
     @classmethod
     def load(cls, source: Source, grid: list[Settings], device: str) -> list["ImageProblem"]:
+        for settings in grid:  # before the slow part
+            choose_backbone(settings.backbone)
         images = read_images(source)
         problems = [cls(images, settings, source) for settings in grid]
         if not source.like:

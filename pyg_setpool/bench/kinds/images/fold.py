@@ -66,6 +66,9 @@ class ImageFold(LabelledFold):
         row, column = np.divmod(np.arange(len(x)), math.isqrt(len(x)))
         return x, np.stack([column, row], axis=1)
 
+    def count_axes(self) -> int:
+        return 2
+
     def forward(self, model: nn.Module, ids: np.ndarray, rng: np.random.Generator | None) -> Tensor:
         if rng is None or not self.augmentations:
             return model(self.plain.batch(ids, self.device))

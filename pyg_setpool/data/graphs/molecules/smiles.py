@@ -25,6 +25,12 @@ from pyg_setpool.data.tabular.table import Table
 _SMILES = re.compile(r"([\w.-]+[ _.-]?)?smiles([ _.-]?\w+)?", re.IGNORECASE)
 _NAMES = r"(\w+_)?name", r"(\w+_)?(c?id|identifier)", r"mol(ecule)?|compound|drug|title"
 _COUNTER = re.compile(r"|num(ber)?|no|index|unnamed_0|split")
+_NO_MOLECULE = {
+    "num_nodes": 0,
+    "edge_index": np.empty((2, 0), np.int64),
+    "node_feat": np.empty((0, 9), np.int64),
+    "edge_feat": np.empty((0, 3), np.int64),
+}
 
 
 class _Row(NamedTuple):
@@ -53,32 +59,38 @@ def read_smiles(path: Path, source: Source) -> Graphs:
     others = [key for key in heading if not _SMILES.fullmatch(key)]
     naming = [key for form in _NAMES for key in others if re.fullmatch(form, words(key))]
     naming = [key for key in naming if not find_name(key, source.target)]
-    names = [(naming and row.cells[naming[0]]) or row.cells[column] for row in rows]
+    telling = [k for k in naming if len({row.cells[k] for row in rows}) > 0.6 * len(rows)]
+    names = [(telling and row.cells[telling[0]]) or row.cells[column] for row in rows]
     chosen = [] if source.like else _targets(others, naming, source, place)
     cells = np.array([[row.table.parse(row.cells[key]) for key in chosen] for row in rows], object)
 
-    def leave_out(places: list[int], why: str) -> dict[int, str]:
+    def leave_out(places: list[int], why: str) -> set[int]:
         if places:
             which = ", ".join(f"{quote(names[n])} (line {rows[n].line})" for n in places[:50])
             source.notify(
                 f"{name}: left out {len(places)} {why}: {which}{' ...' * (len(places) > 50)}"
             )
-        return {n: names[n] for n in places}
+        return set(places)
 
     molecules = _molecules([row.cells[column] for row in rows])
     bad = [n for n, molecule in enumerate(molecules) if molecule is None]
     rejected = leave_out(bad, "molecule(s) whose SMILES RDKit rejects")
+    if source.like:  # each row keeps its place, as a graph without nodes if need be
+        _name_new_elements(names, molecules, source)
+        fields = _arrays([molecule or _NO_MOLECULE for molecule in molecules])
+        labels = source.no_labels(len(rows))
+        return Graphs(name=name, names=tuple(names), rejected=tuple(bad), **fields, **labels)
     words_too = source.task == "classification"  # then NA may be a class
     blank = [
         n
         for n, row in enumerate(rows)
-        if chosen and n not in rejected and all(_is_missing(row, key, words_too) for key in chosen)
+        if n not in rejected and all(_is_missing(row, key, words_too) for key in chosen)
     ]
     rejected |= leave_out(blank, "molecule(s) without a label")
     kept = [n for n in range(len(rows)) if n not in rejected]
     if not kept:
         raise DataError(f"{place} has no usable molecule in {quote(column)}. Check the file.")
-    for key in (*naming[:1], column):
+    for key in (*telling[:1], column):
         counts = Counter(rows[n].cells[key] for n in kept)
         if repeated := [value for value, count in counts.items() if value and count > 1]:
             source.notify(
@@ -89,9 +101,7 @@ def read_smiles(path: Path, source: Source) -> Graphs:
         return rows[kept[n]].table.at(rows[kept[n]].line, message)
 
     fields = _arrays([molecules[n] for n in kept])
-    fields |= {"name": name, "names": tuple(names[n] for n in kept), "rejected": rejected}
-    if source.like:
-        return Graphs(**fields, **source.no_labels(len(kept)))
+    fields |= {"name": name, "names": tuple(names[n] for n in kept)}
     source.notify(f"{name}: molecules from {quote(column)}, labels from {quote_all(chosen)}")
     columns = {key: tuple(rows[n].cells[key] for n in kept) for key in heading}
     if str(source.groups).lower() == "scaffold" and not find_name("scaffold", columns):
@@ -127,7 +137,12 @@ def _targets(others: list[str], naming: list[str], source: Source, place: str) -
     plain = [
         k for k in others if not (k in naming or _COUNTER.fullmatch(words(k)) or GROUP.fullmatch(k))
     ]
-    return choose_target(others if source.target else plain, source.target, place)
+    chosen = choose_target(others if source.target else plain, source.target, place)
+    if not source.target and len(plain) > 1 and " " in chosen[0]:  # such as Target Organism
+        raise DataError(
+            f"{place}: the label could be any of {quote_all(plain)}. Name it with --target."
+        )
+    return chosen
 
 
 def _is_missing(row: _Row, key: str, words_too: bool) -> bool:
@@ -142,10 +157,23 @@ def _molecules(smiles: list[str]) -> list[Any]:
 
     def read(text: str) -> Any:
         with suppress(ValueError):  # for a kind of bond that ogb has no code for
-            return to_graph(text) if text and chem.MolFromSmiles(text) else None
+            whole = re.fullmatch(r"\S+( \|.*\|)?", text)  # RDKit takes a second word for a name
+            return to_graph(text) if whole and chem.MolFromSmiles(text) else None
 
     with base.BlockLogs():
         return list(map(read, smiles))
+
+
+def _name_new_elements(names: list[str], molecules: list[Any], source: Source) -> None:
+    known = set((source.like or {}).get("elements", ()))
+    odd = [
+        n for n, m in zip(names, molecules, strict=True) if m and set(m["node_feat"][:, 0]) - known
+    ]
+    if odd:
+        source.notify(
+            f"Do not trust the predictions for {quote_all(odd)}: they have chemical elements that "
+            "training never saw."
+        )
 
 
 def _arrays(molecules: list[dict[str, Any]]) -> dict[str, Any]:

@@ -48,7 +48,7 @@ class Located:
 def flatten(name: str, graphs: Sequence[Located], source: Source) -> dict[str, Any]:
     """The fields of `Graphs` that come from nodes and edges."""
     ptr = sizes_to_ptr(np.array([len(one.graph) for one in graphs]))
-    if ptr[-1] == 0:
+    if ptr[-1] == 0 and not source.like:
         raise DataError(f"No graph of {name} has a node. Check how the graphs were made.")
     pairs, nodes, edges = [], [], []
     for start, one in zip(ptr.tolist(), graphs, strict=False):
@@ -78,8 +78,14 @@ def _gather(
         owner, node, which, _ = items[row]
         return DataError(f"{owner.where(node)}{which} {message}")
 
+    if not items:
+        found.add_empty()
     keys = {str(key): key for item in items for key in item.record}
-    edited = {key for mark, more in _EDITORS if mark <= keys.keys() for key in mark | more}
+    # A measured colour has fractions, and an editor's has none.
+    marks = (
+        keys.keys() - {"r"} if any(_is_fraction(i.record.get("r")) for i in items) else keys.keys()
+    )
+    edited = {key for mark, more in _EDITORS if mark <= marks for key in mark | more}
     trained = {key: kind for kind, own in (found.like or {}).items() for key in own}
     chosen, ignored = list(trained) if found.like else chosen, []
     for key in sorted(keys):
@@ -112,10 +118,14 @@ def _is_no_feature(key: str, values: list[Any], items: list[_Item], edited: set[
         return True
     if _ID.fullmatch(key) or (edited and key.lower() in ("label", "edge label")):
         pairs = [(id(i.owner), str(v)) for i, v in zip(items, values, strict=True) if v is not None]
-        if len(set(pairs)) == len(pairs):
+        if len(set(pairs)) == len(pairs) and not any(map(_is_fraction, values)):
             return True
     nested = any(isinstance(value, Mapping) for value in values)
     return nested or 2 * sum(map(_is_absent, values)) > len(values)
+
+
+def _is_fraction(value: Any) -> bool:
+    return isinstance(value, float | np.floating) and bool(value % 1 > 0)
 
 
 def _is_absent(value: Any) -> bool:

@@ -12,6 +12,7 @@ from pyg_setpool.data.graphs.networks.flatten import Located, flatten
 from pyg_setpool.data.io.files import Files
 from pyg_setpool.data.io.text import normalize
 from pyg_setpool.data.layout.names import name_files
+from pyg_setpool.data.layout.splits import split_of
 from pyg_setpool.data.tabular.columns import Columns
 from pyg_setpool.data.tabular.find import open_table
 
@@ -40,6 +41,8 @@ def read_folder(path: Path, source: Source) -> Graphs:
         labels = source.no_labels(len(named))
     else:
         labels = Columns(open_table(files, sheets[0])).labels(source, list(named), "graph")
+    if len({split_of(file.parent.name) for file in graphs} - {None}) > 1 and not source.like:
+        source.notify(f"{files.title}: its folders do not split it. For that, there is --splits.")
     fields = flatten(files.title, [graphs[file] for file in named.values()], source)
     return Graphs(name=files.title, names=tuple(named), **fields, **labels)
 

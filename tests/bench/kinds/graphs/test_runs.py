@@ -97,8 +97,13 @@ def test_saved_columns_have_the_users_names(run, tmp_path, source):
 
 def test_an_undefined_roc_auc_is_refused_before_training(run, epochs):
     with pytest.raises(BenchError, match="ROC-AUC is undefined"):
-        run(dataset=points(lambda centre: (centre > 0).float(), 9))
+        run(dataset=points(lambda centre: (centre > 0).float(), 9), folds=9)
     assert epochs == []
+
+
+def test_a_validation_part_of_one_label_gets_the_other(run):
+    (row,) = run(dataset=points(lambda centre: (centre > 0).float(), 18), epochs=1)
+    assert row["mean"] is not None
 
 
 def test_networkx_graphs_in_groups(run, tmp_path):

@@ -167,10 +167,9 @@ for flags in "PHOTOS", "PHOTOS --backbone resnet18(weights=frozen)", "PATHS":
 """
 
 
-def test_without_the_extra_images_take_one_line_and_graphs_run(tmp_path, monkeypatch):
+def test_without_the_extra_images_take_one_line_and_graphs_run(tmp_path):
     write(tmp_path / "PHOTOS", {f"{i % 2}/{i}.png": "never read" for i in range(8)})
     write_tu(tmp_path / "PATHS", "PATHS", paths([0, 1] * 6))
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
     done = subprocess.run([sys.executable, "-c", BASE_INSTALL], cwd=tmp_path, capture_output=True)
     assert done.stdout.decode().splitlines() == [
         '1 Error: Reading images needs PIL: pip install "pyg-setpool[vision]"',
