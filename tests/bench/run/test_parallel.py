@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.bench.helpers import QUICK, stored_folds, timeless
+from tests.bench.helpers import QUICK, SMALL, stored_folds, timeless
+from tests.helpers import run_python
 
 FLAGS = ["--dataset", "PATHS", *QUICK, "--epochs", "3", "--threads", "1", "--json"]
 ENV = dict(os.environ)
@@ -30,6 +31,19 @@ def test_two_jobs(run, tmp_path, epochs, threads):
 def test_workers_train_under_the_callers_no_grad(run):
     with torch.no_grad():
         assert timeless(run(jobs=2, threads=1)) == timeless(run(threads=1))
+
+
+@pytest.mark.slow
+def test_workers_train_after_an_export(folder):
+    """It makes autograd start threads, which a fork would lack."""
+    program = f"""
+import torch
+from pyg_setpool.bench import compare
+torch.export.export(torch.nn.Linear(2, 2), (torch.ones(2, 2),))
+torch.ones(1, requires_grad=True).sum().backward()
+assert not compare(dataset={str(folder)!r}, jobs=2, **{SMALL})[0]["problems"]
+"""
+    run_python("-c", program)
 
 
 def test_the_rest_go_on_when_workers_die(run):
