@@ -13,13 +13,12 @@ from pyg_setpool.data.layout.splits import split_of, variant_of, words
 
 Paths = dict[PurePosixPath, tuple[str, ...]]  # each file's folders that are still to be explained
 
-_UNLABELLED = re.compile(
-    r"(.*_)?(unlabell?ed|no_?labels?|unannotated|unsup|unsupervised)(_.*|\d+)?"
-)
+_NO_LABEL = "(unlabell?ed|no_?labels?|unannotated|unsup|unsupervised)"
+_UNLABELLED = re.compile(rf"((train|test)_)?{_NO_LABEL}(_?(set|data|images|imgs|\d+))?")
 # Beside splits these hold no labels. Beside classes they might be one.
 _DOUBTFUL = re.compile(
     r"unknown|unsorted|masks|annotations|thumbnails|val|validation|test(ing)?(_?(set|data|images|\d+))?"
-    r"|(.*_)?(pred|predict|predictions?|inference)(_.*)?"
+    rf"|(.*_)?(pred|predict|predictions?|inference|{_NO_LABEL})(_.*)?"
 )
 _PAIR = re.compile(r"(image|img)s? (annotation|gt|label|mask)s?|(annotation|gt)s? (image|img)s?")
 _PART = re.compile(r"(.*_)?(part|batch|shard|chunk|fold|images)_?\d+")

@@ -117,9 +117,9 @@ def _entries(
 
     def cut(line: str) -> tuple[str, str | None] | None:
         whole = _path(line.strip('"'))
-        if whole.rpartition("/")[2] in names and not re.search("[,;\t].*/", whole):
+        if whole.rpartition("/")[2] in names and not re.search(r"([,;\t]|^\d+ ).*/", whole):
             return whole, None
-        match = path.fullmatch(line) or re.fullmatch(r'"?([^\s,;"]+)"?[\s,;]+(.+)', line)
+        match = path.fullmatch(line) or re.fullmatch(r'"?([^\s,;"]+)"?[\s,;]+(\S+|\D+)', line)
         known = match and (match.re is path or _path(match[1]).rpartition("/")[2] in names)
         return (_path(match[1]), match[2]) if match and known else None
 

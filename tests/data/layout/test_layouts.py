@@ -93,6 +93,7 @@ def test_what_is_taken_and_what_is_said(tmp_path, stems, expected, said):
         ("cat/a dog/b test_set/x", "'test_set' could be a class", "cat,dog", PLAIN),
         ("cat/a dog/b data/cat/x data/dog/y", "could be the classes", "data", "x:cat y:dog"),
         ("rgb/cat/a rgb/dog/b ir/Cat/x ir/Dog/y ir/Fox/z", "'ir', 'rgb'", "rgb", PLAIN),
+        ("jar/a unlabeled_jar/b", "could be a class", "*", "a:jar b:unlabeled_jar"),
         ("image/a mask/b", "only places for files", "*", "a:image b:mask"),
         ("part_1/a part_2/b", "only places for files", "*", "a:part_1 b:part_2"),
         ("Cat/x cat/a dog/b", "'Cat' and 'cat' could be one class", "cat,dog", PLAIN),
@@ -139,6 +140,7 @@ def test_lists_are_obeyed(tmp_path, stems, lists):
     "stray",
     [
         {"test_predictions.csv": "file,prediction\nc.png,cat\nd.png,cat"},
+        {"train.txt": "0 train/cat/a.png"},
         {"train_duplicates.txt": "a.png"},
         {"train.csv": ",path,label\n0,train/cat/a.png,cat"},
         {"train.csv": "label,path\ncat,train/cat/a.png"},
