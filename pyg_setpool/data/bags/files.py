@@ -18,9 +18,9 @@ from pyg_setpool.data.dataset import Source
 from pyg_setpool.data.errors import DataError, quote_all
 from pyg_setpool.data.io.extras import require
 from pyg_setpool.data.io.files import Files
+from pyg_setpool.data.io.splits import own_split, split_of
 from pyg_setpool.data.io.text import normalize
 from pyg_setpool.data.layout.names import name_files
-from pyg_setpool.data.layout.splits import own_split, split_of
 from pyg_setpool.data.tabular.cells import find_name
 from pyg_setpool.data.tabular.columns import Columns, finder
 from pyg_setpool.data.tabular.find import is_table, list_tables, open_table

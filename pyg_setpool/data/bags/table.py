@@ -13,7 +13,7 @@ import numpy as np
 from pyg_setpool.data.bags.dataset import Bags, survey
 from pyg_setpool.data.dataset import Source
 from pyg_setpool.data.errors import DataError, quote, quote_all
-from pyg_setpool.data.layout.splits import own_split, words
+from pyg_setpool.data.io.splits import own_split, words
 from pyg_setpool.data.tabular.cells import FLOAT32_MAX, find_name, spell
 from pyg_setpool.data.tabular.columns import body, check_distinct
 from pyg_setpool.data.tabular.find import read_tables

@@ -13,8 +13,8 @@ from pyg_setpool.data.clouds.dataset import Clouds
 from pyg_setpool.data.dataset import Source, Split
 from pyg_setpool.data.errors import DataError
 from pyg_setpool.data.io.files import Files, check_unpacked_size
+from pyg_setpool.data.io.splits import own_split, variant_of
 from pyg_setpool.data.io.text import decode
-from pyg_setpool.data.layout.splits import own_split, variant_of
 
 Y_UP = 1  # in ModelNet40's HDF5 files, and so in ModelNet40-C
 _NPZ = ("points", "labels", "is_train", "class_names", "names")

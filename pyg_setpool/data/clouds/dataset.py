@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pyg_setpool.data.dataset import Labelled
-from pyg_setpool.data.layout.splits import label_bytes
+from pyg_setpool.data.io.splits import label_bytes
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

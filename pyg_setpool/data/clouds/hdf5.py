@@ -12,8 +12,8 @@ from pyg_setpool.data.dataset import Source
 from pyg_setpool.data.errors import DataError
 from pyg_setpool.data.io.extras import require
 from pyg_setpool.data.io.files import Files, check_unpacked_size
+from pyg_setpool.data.io.splits import own_split, split_of, variant_of
 from pyg_setpool.data.io.text import decode, normalize
-from pyg_setpool.data.layout.splits import own_split, split_of, variant_of
 
 SUFFIXES = (".h5", ".hdf5")
 _NUMBERED = re.compile(r"fold|split|seed|run|version|severity|level|[kv]|.*\d")  # before no part

@@ -10,8 +10,8 @@ from pyg_setpool.data.clouds.dataset import Clouds
 from pyg_setpool.data.dataset import Source
 from pyg_setpool.data.errors import DataError
 from pyg_setpool.data.io.files import Files
+from pyg_setpool.data.io.splits import split_of
 from pyg_setpool.data.layout import open_tree
-from pyg_setpool.data.layout.splits import split_of
 
 _SUFFIXES = (*shapes.SUFFIXES, *hdf5.SUFFIXES)
 

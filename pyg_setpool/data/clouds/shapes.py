@@ -23,7 +23,7 @@ _TEXT = (".xyz", ".pts", ".txt")
 NO_LISTS = (".off", ".ply", ".obj", ".stl", ".glb", ".gltf", ".xyz", ".pts")
 SUFFIXES = (*NO_LISTS, ".txt")
 _POINTS, _SEED = 2048, 0
-_POINT = re.compile(rb"(?m)^ *[-+.\deE]+([ \t,;]+[-+.\deE]+){2}")
+_POINT = re.compile(rb'(?m)^[ "]*[-+.\deE]+([ \t,;"]+[-+.\deE]+){2}')
 
 
 def select(tree: Files) -> list[PurePosixPath]:

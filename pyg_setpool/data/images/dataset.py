@@ -13,7 +13,7 @@ from torch import Tensor
 from pyg_setpool.data.dataset import Labelled
 from pyg_setpool.data.images.decode import FULL, decode
 from pyg_setpool.data.io.files import Files
-from pyg_setpool.data.layout.splits import label_bytes
+from pyg_setpool.data.io.splits import label_bytes
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

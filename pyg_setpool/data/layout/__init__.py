@@ -10,10 +10,10 @@ import numpy as np
 from pyg_setpool.data.dataset import Source, Split
 from pyg_setpool.data.errors import DataError
 from pyg_setpool.data.io.files import Files
+from pyg_setpool.data.io.splits import own_split, split_of
 from pyg_setpool.data.io.text import normalize
 from pyg_setpool.data.layout import lists
 from pyg_setpool.data.layout.folders import read_folders
-from pyg_setpool.data.layout.splits import own_split, split_of
 
 Names = Sequence[PurePosixPath]
 Labels = dict[PurePosixPath, tuple[int | str, str | None]]  # each file's label and split

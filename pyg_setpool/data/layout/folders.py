@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pyg_setpool.data.dataset import Source
 from pyg_setpool.data.errors import DataError, quote, quote_all
 from pyg_setpool.data.io.files import Files
-from pyg_setpool.data.layout.splits import split_of, variant_of, words
+from pyg_setpool.data.io.splits import split_of, variant_of, words
 
 Paths = dict[PurePosixPath, tuple[str, ...]]  # each file's folders that are still to be explained
 

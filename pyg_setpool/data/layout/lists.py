@@ -9,8 +9,11 @@ from typing import NamedTuple
 from pyg_setpool.data.dataset import Source
 from pyg_setpool.data.errors import DataError, quote
 from pyg_setpool.data.io.files import Files
+from pyg_setpool.data.io.splits import split_of, variant_of, words
 from pyg_setpool.data.io.text import decode
-from pyg_setpool.data.layout.splits import split_of, variant_of, words
+from pyg_setpool.data.tabular.columns import Columns
+from pyg_setpool.data.tabular.find import open_table
+from pyg_setpool.data.tabular.labels import LABEL
 
 SUFFIXES = (".txt", ".csv", ".tsv")
 _OUTPUT = re.compile(r"pred|result|submi|duplicate|error|score|misclass|exclu|(^|_)(log|bad)(_|$)")
@@ -23,6 +26,13 @@ class Entry(NamedTuple):
     path: str
     label: int | str | None
     split: str | None
+
+
+class _Line(NamedTuple):
+    place: str
+    text: str
+    path: str
+    label: str | None
 
 
 Lists = dict[PurePosixPath, list[Entry]]
@@ -42,8 +52,14 @@ def read_lists(
         return {}, []
     names = {name for file in files for name in (file.name, file.stem)}
     suffix = "|".join(sorted({re.escape(file.suffix) for file in files}))
-    lines = {text: _lines(tree, text) for text in texts}
-    lists = {text: own for text in texts if (own := _entries(text, lines[text], suffix, names))}
+    lines = {text: _lines(tree, text) for text in texts if text.suffix.lower() == ".txt"}
+    parts = {
+        text: _cut_lines(lines[text], suffix, names)
+        if text in lines
+        else _cut_table(tree, text, names)
+        for text in texts
+    }
+    lists = {text: _entries(own, split_of(text.stem)) for text, own in parts.items() if own}
     if any(own[0].label is not None for own in lists.values()):  # Places' test list has none
         lists = {text: own for text, own in lists.items() if own[0].label is not None}
     if any(
@@ -51,9 +67,16 @@ def read_lists(
         for own in lists.values()
     ):
         known |= _short_names(files)
-    for text in texts:  # beside class folders, a blank test.txt is just a stray
-        if not lines[text] and text.suffix == ".txt" and (lists or split_of(text.stem) == "train"):
+    for text in lines:  # beside class folders, a blank test.txt is just a stray
+        if not lines[text] and (lists or split_of(text.stem) == "train"):
             raise DataError(f"{tree.locate(text)} is empty. Restore the list, or remove it.")
+
+    unread = [text for text in texts if split_of(text.stem) == "train"]
+    if unread and lists and not any(split_of(text.stem) == "train" for text in lists):
+        source.doubt(
+            f"{tree.locate(unread[0])} is not a list of the kind that {next(iter(lists))} is. "
+            "Give it a line for each training file, in the same form."
+        )
 
     found: dict[PurePosixPath, Entry] = {}
     lists = _one_variant(tree, lists, source, chosen)
@@ -108,42 +131,67 @@ def _lines(tree: Files, file: PurePosixPath) -> list[tuple[str, str]]:
     ]
 
 
-def _entries(
-    text: PurePosixPath, lines: list[tuple[str, str]], suffix: str, names: set[str]
-) -> list[Entry]:
+def _cut_lines(lines: list[tuple[str, str]], suffix: str, names: set[str]) -> list[_Line]:
     """Empty, unless some line starts with one of the files' `names`, or with a path like theirs."""
-    split = split_of(text.stem)
-    path = re.compile(rf'"?([^,;\t]+?(?:{suffix}))"?(?:[\s,;]+(.+))?', re.IGNORECASE)
+    path = re.compile(rf'"?([^,;\t]+?(?:{suffix}))"?[\s,;]+(.+)', re.IGNORECASE)
 
-    def cut(line: str) -> tuple[str, str | None] | None:
-        whole = _path(line.strip('"'))
-        if whole.rpartition("/")[2] in names and not re.search(r"([,;\t]|^\d+ ).*/", whole):
-            return whole, None
+    def cut(place: str, line: str) -> _Line:
+        whole = _Line(place, line, _path(line.strip('"')), None)
+        if _name(whole.path) in names:
+            return whole
         match = path.fullmatch(line) or re.fullmatch(r'"?([^\s,;"]+)"?[\s,;]+(\S+|\D+)', line)
-        known = match and (match.re is path or _path(match[1]).rpartition("/")[2] in names)
-        return (_path(match[1]), match[2]) if match and known else None
+        if not match or not (match.re is path or _name(match[1]) in names):
+            return whole
+        label = _LABEL.fullmatch(match[2])
+        return _Line(place, line, _path(match[1]), label[1] if label else "")
 
-    parts = [cut(line) for _, line in lines]
-    if text.suffix.lower() != ".txt" and lines:  # a table, which may have a heading
-        if len(re.split("[,;\t]", lines[0][1])) > 2:
-            return []
-        lines, parts = (lines, parts) if parts[0] else (lines[1:], parts[1:])
-    if not any(part and (part[1] or part[0].rpartition("/")[2] in names) for part in parts):
+    found = [cut(*line) for line in lines]
+    named = any(_name(one.path) in names and not re.match(r"\d+\s", one.path) for one in found)
+    return found if named or any(one.label for one in found) else []
+
+
+def _cut_table(tree: Files, text: PurePosixPath, names: set[str]) -> list[_Line]:
+    """Empty, unless a column names files, each once. Of several others, a heading tells labels."""
+    try:
+        table = Columns(open_table(tree, text))
+    except DataError:
         return []
-    if not any(part and part[1] for part in parts):
-        return [Entry(place, _path(line.strip('"')), None, split) for place, line in lines]
+    counts = [len(set(map(_name, cells)) & names) for cells in zip(*table.rows, strict=True)]
+    key = counts.index(max(counts))
+    heading = [] if _name(table.rows[0][key]) in names else table.pop_heading()
+    if not counts[key] or len({row[key] for row in table.rows}) < len(table.rows):
+        return []
+    others = [column for column in range(len(counts)) if column != key]
+    if heading and len(others) > 1:
+        others = [column for column in others if LABEL.fullmatch(heading[column])]
+    return [
+        _Line(
+            f"{table.path}, line {n}",
+            ",".join(row),
+            _path(row[key]),
+            row[others[0]] if len(others) == 1 else None,
+        )
+        for n, row in zip(table.lines, table.rows, strict=True)
+    ]
 
-    labels = [part and _LABEL.fullmatch(part[1] or "") for part in parts]
-    numbered = any(label and re.fullmatch(r"[-+.\d\s]+", label[1]) for label in labels)
+
+def _entries(lines: list[_Line], split: str | None) -> list[Entry]:
+    if not any(line.label for line in lines):
+        return [Entry(line.place, line.path, None, split) for line in lines]
+    numbered = any(re.fullmatch(r"[-+.\d\s]+", line.label or "") for line in lines)
     entries = []
-    for (place, line), part, label in zip(lines, parts, labels, strict=True):
-        if not part or not label or (numbered and not re.fullmatch(r"-?\d{1,18}", label[1])):
+    for place, text, path, label in lines:
+        if not label or (numbered and not re.fullmatch(r"-?\d{1,18}", label)):
             raise DataError(
                 f"{place}: expected a path and a {'whole number' if numbered else 'class'}, found "
-                f"{quote(line)}. Correct it, or delete the line if it is a heading."
+                f"{quote(text)}. Correct it, or delete the line if it is a heading."
             )
-        entries.append(Entry(place, part[0], int(label[1]) if numbered else label[1], split))
+        entries.append(Entry(place, path, int(label) if numbered else label, split))
     return entries
+
+
+def _name(path: str) -> str:
+    return _path(path).rpartition("/")[2]
 
 
 def _without_prefix(entries: list[Entry], known: dict[str, PurePosixPath]) -> list[Entry]:

@@ -6,8 +6,8 @@ from pathlib import Path, PurePosixPath
 from pyg_setpool.data.dataset import Source
 from pyg_setpool.data.errors import DataError, quote_all
 from pyg_setpool.data.io.files import Files
+from pyg_setpool.data.io.splits import split_of, variant_of
 from pyg_setpool.data.io.text import normalize
-from pyg_setpool.data.layout.splits import split_of, variant_of
 from pyg_setpool.data.tabular.table import Table
 
 _ENDING = re.compile(r"(?i)\.(csv|tsv)(\.gz|\.zip)?$")

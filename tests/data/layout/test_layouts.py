@@ -117,6 +117,13 @@ VARIANTS = {"train1.txt": "a\nb", "test1.txt": "c\nd", "train2.txt": "c\nd", "te
         (ALL, {"TrainImages.txt": "cat/a.png\ndog/b.png", "TestImages.txt": "c.png\nd.png"}),
         (ALL, {"train.txt": "a\nb", "val.txt": "c\nd", "trainval.txt": "a\nb\nc\nd"}),
         ("cat/a dog/b cat/c dog/d", {"test.txt": "c\nd"}),
+        (
+            "all/a all/b all/c all/d",
+            {
+                "train.csv": "My photos\n\n,path,label,note\n0,all/a.png,cat,\n1,all/b.png,dog,ok",
+                "test.csv": "animal,id\ncat,c\ndog,d",
+            },
+        ),
         ("cat/a dog/b cat/c dog/d", {"test.txt": "/home/me/cat/c.png\n/home/me/dog/d.png"}),
         (f"{TRAIN} train/dog/x test/cat/c test/dog/d", {"train.txt": "a\nb"}),
         (ALL, {"train.tsv": "id\tlabel\na\tcat\nb\tdog", "test.tsv": "c\tcat\nd\tdog"}),
@@ -142,8 +149,8 @@ def test_lists_are_obeyed(tmp_path, stems, lists):
         {"test_predictions.csv": "file,prediction\nc.png,cat\nd.png,cat"},
         {"train.txt": "0 train/cat/a.png"},
         {"train_duplicates.txt": "a.png"},
-        {"train.csv": ",path,label\n0,train/cat/a.png,cat"},
-        {"train.csv": "label,path\ncat,train/cat/a.png"},
+        {"train.csv": "file,x,y\na.png,1,2\na.png,3,4"},
+        {"train.csv": "epoch,loss\n1,0.5"},
     ],
 )
 def test_other_tables_are_no_lists(tmp_path, stray):
@@ -172,6 +179,7 @@ def test_the_path_of_a_list_chooses_its_variant(tmp_path):
         (ALL, {"train.txt": "a.png 0.3\nb.png 0.5"}, "line 1: expected a path and a whole"),
         (ALL, {"train.txt": "a.png cat\nb.png dog\nc.png dog"}, "line 3 gives the class 'dog'"),
         ("cat_train/a cat_test/b dog_train/c dog_test/d more/x", {}, "more/x.png is in neither"),
+        (ALL, {"train.txt": "cat a\ndog b", "test.txt": "c.png 0\nd.png 1"}, "not a list of the"),
         ("", {"cat/a.heic": "", "dog/b.dcm": ""}, "HEIF format.*DICOM format"),
     ],
 )

@@ -15,7 +15,7 @@ from pyg_setpool.data.graphs.attributes import refuse_attributes
 from pyg_setpool.data.graphs.dataset import Graphs, labelled_adjacency, sizes_to_ptr
 from pyg_setpool.data.graphs.molecules.ogb import import_ogb
 from pyg_setpool.data.io.extras import require
-from pyg_setpool.data.layout.splits import own_split, words
+from pyg_setpool.data.io.splits import own_split, words
 from pyg_setpool.data.tabular.cells import find_name
 from pyg_setpool.data.tabular.columns import body, check_distinct
 from pyg_setpool.data.tabular.find import list_tables, open_table, read_tables

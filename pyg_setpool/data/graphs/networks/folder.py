@@ -10,9 +10,9 @@ from pyg_setpool.data.graphs.dataset import Graphs
 from pyg_setpool.data.graphs.networks import formats as graph_files
 from pyg_setpool.data.graphs.networks.flatten import Located, flatten
 from pyg_setpool.data.io.files import Files
+from pyg_setpool.data.io.splits import split_of
 from pyg_setpool.data.io.text import normalize
 from pyg_setpool.data.layout.names import name_files
-from pyg_setpool.data.layout.splits import split_of
 from pyg_setpool.data.tabular.columns import Columns
 from pyg_setpool.data.tabular.find import open_table
 
