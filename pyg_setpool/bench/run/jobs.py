@@ -82,47 +82,54 @@ class Job:
 
     def _train(self, record: Record, device: str, reached: Callable[[int], None]) -> None:
         """Candidates are trained in turn. A checkpoint holds the current one and the best."""
-        store, tuning = self.store, "tune" in record["settings"]
-        board = Board(store.board(record)) if store and self.options.tensorboard else None
-        state = (store and store.last_checkpoint(record)) or {}
-        record["seconds"], first, best = (
-            state.get("seconds", 0),
-            state.get("place", 0),
-            state.get("best"),
-        )
-        start = time.perf_counter() - record["seconds"]
-        for place in range(first, len(self.candidates)):
+        state = (self.store and self.store.last_checkpoint(record)) or {}
+        record["seconds"], best = state.get("seconds", 0), state.get("best")
+        for place in range(state.get("place", 0), len(self.candidates)):
             trainer = self._trainer(place, device)
-            if state and place == first:
+            if state and place == state.get("place", 0):
                 trainer.load_state_dict(state)
-            record["curves"] = trainer.curves
-            before = sum(problem.settings.epochs for _, problem in self.candidates[:place])
             try:
-                while True:
-                    if board and trainer.epoch and not tuning:
-                        board.log(record)
-                    reached(before + trainer.epoch)
-                    if trainer.done:
-                        break
-                    trainer.run_epoch()
-                    record["seconds"] = round(time.perf_counter() - start, 3)
-                    if store:
-                        progress = {"seconds": record["seconds"], "place": place, "best": best}
-                        store.checkpoint(record, trainer.state_dict() | progress)
+                self._run_epochs(record, trainer, {"place": place, "best": best}, reached)
             except DivergenceError:  # another candidate may do
                 if best is None and place == len(self.candidates) - 1:
                     raise
                 continue
-            if tuning and (best is None or trainer.standing() > best["standing"]):
+            if trainer.settings.tune and (best is None or trainer.standing() > best["standing"]):
                 best = {"place": place, "standing": trainer.standing()}
                 best |= {"curves": trainer.curves, "kept": trainer.kept}
         if best:
             trainer = self._trainer(best["place"], device)
             trainer.curves, trainer.kept = best["curves"], best["kept"]
             record |= {"curves": trainer.curves, "chosen": self.candidates[best["place"]][0]}
-            if board:
+            if board := self._board():
                 board.log(record)
         self._finish(record, trainer)
+
+    def _run_epochs(
+        self,
+        record: Record,
+        trainer: Trainer,
+        tuning: dict[str, Any],
+        reached: Callable[[int], None],
+    ) -> None:
+        board = None if trainer.settings.tune else self._board()
+        before = sum(problem.settings.epochs for _, problem in self.candidates[: tuning["place"]])
+        record["curves"], start = trainer.curves, time.perf_counter() - record["seconds"]
+        while True:
+            if board and trainer.epoch:
+                board.log(record)
+            reached(before + trainer.epoch)
+            if trainer.done:
+                return
+            trainer.run_epoch()
+            record["seconds"] = round(time.perf_counter() - start, 3)
+            if self.store:
+                state = trainer.state_dict() | tuning | {"seconds": record["seconds"]}
+                self.store.checkpoint(record, state)
+
+    def _board(self) -> Board | None:
+        store = self.store
+        return Board(store.board(self.planned)) if store and self.options.tensorboard else None
 
     def _trainer(self, place: int, device: str) -> Trainer:
         problem, seed = self.candidates[place][1], (self.planned["fold"], self.planned["seed"])
