@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-# A small model, so that two cores finish in about a minute. ARGS come later and override it.
+# A small model, so that two cores finish in a minute or two. ARGS come later and override it.
 BENCH := --hidden 64 --lr 0.01 --batch-size 64 --epochs 15
 
 # Test files run side by side, each on one thread unless a test asks for more.

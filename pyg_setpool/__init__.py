@@ -21,8 +21,8 @@ from pyg_setpool.nn import (
 from pyg_setpool.nn.dense import pool_dense
 from pyg_setpool.ops.backend import use_backend
 from pyg_setpool.ops.sort import sort_sets
+from pyg_setpool.streaming.chunked.gradients import pool_chunks
 from pyg_setpool.streaming.chunks import Chunk
-from pyg_setpool.streaming.gradients import pool_chunks
 from pyg_setpool.streaming.ranks import merge_across_ranks
 
 __version__ = "0.1.0"

@@ -6,6 +6,7 @@ A fallback may be slower, or see less. It serves a release that has moved or dro
 import contextlib
 import pkgutil
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
@@ -75,7 +76,9 @@ collate: Callable[..., Any] = _find(
     "torch.utils.data._utils.collate:collate", lambda values, **_: default_collate(values)
 )
 COLLATORS: dict[type, Any] = _find("torch.utils.data._utils.collate:default_collate_fn_map", {})
+COMPILED_MODULE = "_orig_mod"  # where `torch.compile` keeps it. It only improves an error message
 
+_find("torch.nn:MultiheadAttention._reset_parameters", None)  # see `reset_attention`
 _FAKE = _find("torch._subclasses:FakeTensor", None)
 _COUNTS_LEVELS = _find("torch.autograd.forward_ad:_current_level", None) is not None
 _COUNTS_WRITES = _find("torch:Tensor._version", None) is not None
@@ -112,7 +115,7 @@ def version(tensor: Tensor) -> int:
     """A number that changes when the tensor is written to."""
     if _COUNTS_WRITES:
         return tensor._version
-    return hash(tensor.detach().cpu().flatten().view(torch.uint8).numpy().tobytes())
+    return hash(tensor.detach().cpu().flatten().contiguous().view(torch.uint8).numpy().tobytes())
 
 
 def autograd_dispatch() -> contextlib.AbstractContextManager:
@@ -134,8 +137,16 @@ def registries(module: nn.Module) -> list[str]:
 
 
 def reset_attention(module: nn.Module) -> None:
-    """torch's attention layers keep this method private."""
+    """torch's attention layers keep this method private. Without it, only their children reset."""
     getattr(module, "_reset_parameters", lambda: None)()
+
+
+def autograd_has_threads() -> bool:
+    """On Linux. They start even without a GPU, once something has been compiled or exported."""
+    with contextlib.suppress(OSError):
+        names = Path("/proc/self/task").glob("*/comm")
+        return any(name.read_text().startswith("pt_autograd") for name in names)
+    return True
 
 
 def cpu_features() -> str:

@@ -23,7 +23,7 @@ class Settings:
     pool: str = "pswe"
     protocol: str = "fair"
     features: str | None = None  # None: the first kind that the data has
-    standardize: bool | None = None  # None: as the protocol has it
+    standardize: bool | None = None  # None: as the kind of data and the protocol have it
     hidden: int = 256
     layers: int = 3
     epochs: int = 20

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch_geometric.nn.aggr import Aggregation
 
+from pyg_setpool import _compat
 from pyg_setpool.ops.precision import widen
 from pyg_setpool.segments import Segments, parse_sets, values_are_readable
 from pyg_setpool.streaming.checks import (
@@ -152,7 +153,7 @@ class StreamingPool(Aggregation):
 
 
 def check_streams(pool: object) -> None:
-    for name in "module", "_orig_mod":  # of DDP and of torch.compile
+    for name in "module", _compat.COMPILED_MODULE:  # of DDP and of torch.compile
         if not isinstance(pool, Aggregation) and hasattr(pool, name):
             raise TypeError(
                 f"Expected the pool itself, got it inside a {type(pool).__name__}. Pass "

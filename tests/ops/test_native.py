@@ -106,7 +106,7 @@ def test_a_truncated_cache_is_compiled_again_and_replaced(monkeypatch, tmp_path,
 @pytest.mark.parametrize(("cpu", "features"), [("haswell", "+avx,+avx2,+fma"), ("x86-64", "")])
 def test_narrower_vectors(cpu, features):
     command = (
-        "-m pytest -q -p no:cacheprovider tests/ops/test_sort.py tests/ops/test_sort_properties.py"
-        " tests/ops/test_products.py"
+        "-m pytest -q -p no:cacheprovider tests/ops/sort/test_sort.py"
+        " tests/ops/sort/test_sort_properties.py tests/ops/attend/test_products.py"
     )
     run_python(*command.split(), NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES=features)

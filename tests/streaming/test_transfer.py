@@ -76,7 +76,9 @@ def log(monkeypatch):
     monkeypatch.setattr(torch, "empty_like", allocate)
     monkeypatch.setattr(torch.Tensor, "to", copy)
     monkeypatch.setattr(torch.Tensor, "record_stream", lambda _, s: log.append(f"used on {s.name}"))
-    monkeypatch.setattr("pyg_setpool.streaming.passes.Transfer", lambda _: transfer.Transfer(CUDA))
+    monkeypatch.setattr(
+        "pyg_setpool.streaming.chunked.passes.Transfer", lambda _: transfer.Transfer(CUDA)
+    )
     return log
 
 

@@ -86,9 +86,9 @@ def bench(
     standardize: Annotated[
         bool | None,
         _data(
-            "Scale attributes by the training graphs' mean and deviation.",
+            "Scale attributes by the training data's mean and deviation.",
             "--standardize/--no-standardize",
-            show_default="on under fair, off under paper",
+            show_default="on, but off for graphs under paper",
         ),
     ] = None,
     folds: Annotated[

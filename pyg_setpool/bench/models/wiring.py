@@ -20,7 +20,6 @@ _OPTIONS = {
         lambda value: isinstance(value, Real) and 0 <= float(value) < 1,
     ),
 }
-OPTIONS = tuple(_OPTIONS)
 
 
 def check_options(spec: Spec, counts: Collection[str] = ()) -> None:

@@ -52,7 +52,10 @@ class Job:
         except StoreError:
             raise
         except DivergenceError:
-            error = "A loss or an output was not finite. Lower --lr, or use --standardize."
+            raw = self.problem.settings.standardize is False
+            error = (
+                f"A loss or an output was not finite. Lower --lr{', or use --standardize' * raw}."
+            )
             record |= {"status": "diverged", "error": error}
         except Exception as error:
             frame = traceback.extract_tb(error.__traceback__)[-1]

@@ -1,6 +1,7 @@
 """What `--tune` names: the settings that each fold chooses among."""
 
 import itertools
+import json
 from dataclasses import replace
 from typing import Any
 
@@ -43,7 +44,12 @@ def candidates(settings: Settings) -> list[tuple[Choice, Settings]]:
     """Every combination. A pool without a tuned option has fewer."""
     values = {key: own for key, own in tuned(settings).items() if _has(settings, key)}
     choices = [dict(zip(values, one, strict=True)) for one in itertools.product(*values.values())]
-    return [(choice, _apply(settings, choice)) for choice in choices]
+    return [(_as_json(choice), _apply(settings, choice)) for choice in choices]
+
+
+def _as_json(choice: Choice) -> Choice:
+    """As it comes back from a stored fold: with lists for tuples, and infinity as text."""
+    return json.loads(json.dumps(choice, default=repr), parse_constant=str)
 
 
 def _has(settings: Settings, key: str) -> bool:

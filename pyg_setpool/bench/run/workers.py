@@ -10,12 +10,12 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from multiprocessing.connection import wait
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
+from pyg_setpool import _compat
 from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.results.store import Record
 from pyg_setpool.bench.run.jobs import Job
@@ -98,16 +98,9 @@ class _Worker:
 
 
 def _can_fork(threads: int) -> bool:
-    """A fork saves seconds of imports, but GPUs and the threads of OpenMP do not survive it.
-
-    Nor do autograd's, which start even without a GPU once something has been compiled or exported.
-    """
-    if sys.platform != "linux" or threads > 1 or torch.accelerator.is_available():
-        return False
-    with suppress(OSError):
-        names = Path("/proc/self/task").glob("*/comm")
-        return not any(name.read_text().startswith("pt_autograd") for name in names)
-    return False
+    """A fork saves seconds of imports, but neither GPUs nor torch's threads survive it."""
+    alone = threads == 1 and not torch.accelerator.is_available()
+    return sys.platform == "linux" and alone and not _compat.autograd_has_threads()
 
 
 def _serve(pipe: Any, device: str, threads: int, backend: str) -> None:

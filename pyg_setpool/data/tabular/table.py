@@ -5,7 +5,6 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator
-from functools import cached_property
 from itertools import chain, islice
 
 from pyg_setpool.data.errors import DataError
@@ -17,7 +16,11 @@ Rows = Iterator[tuple[int, list[str]]]  # each with its line
 # NumPy writes its headers after "# ", and Excel may open a file with "sep=".
 _NOISE = re.compile(r"(?m)^(# |sep=).*|^#$|[\ufeff\x1a\x00]")
 _NUMBERS = re.compile(r"(?m)^ *[-+\N{MINUS SIGN}.\deE]+( +[-+\N{MINUS SIGN}.\deE]+)+ *$")
-_NO_THOUSANDS = re.compile(r"\b0,\d|\d{4},\d|\d,(?!\d{3}\b)")
+_COMMA_NUMBER = re.compile(
+    r'(?m)(?:^|(?<=\t))[ "]*[-+\N{MINUS SIGN}]?(\d+,\d*)([eE][-+]?\d+)?[ "]*(?=\t|$)'
+)
+_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
+_END = "\ue000"  # a last line of our own, which only an open quote takes into a cell
 _BLOCK = 2**18  # characters that are parsed at a time, since cells take 50 times their text
 _SAMPLE = 100  # rows that decide the delimiter
 
@@ -33,7 +36,8 @@ class Table:
             marks.append(" ")
         self.mark = max(marks, key=lambda mark: self._fit(start, mark), default=",")
         # Among tabs, 1,096 could be a thousand, unless some other number shows that it is not.
-        tabs = self.mark == "\t" and bool(_NO_THOUSANDS.search(self._text))
+        found = _COMMA_NUMBER.finditer(self._text if self.mark == "\t" else "")
+        tabs = any(match[2] or not _THOUSANDS.fullmatch(match[1]) for match in found)
         self.decimal_comma = self.mark == ";" or tabs
 
     def blocks(self) -> Iterator[tuple[int, str]]:
@@ -47,11 +51,14 @@ class Table:
     def rows(self, *blocks: tuple[int, str]) -> Rows:
         """Of some blocks, or else of all. A row may have only empty cells, but then several."""
         lines = (io.StringIO(_NOISE.sub("", text)) for _, text in blocks or self.blocks())
-        reader = csv.reader(chain.from_iterable(lines), delimiter=self.mark, skipinitialspace=True)
+        ended = chain(chain.from_iterable(lines), [_END])
+        reader = csv.reader(ended, delimiter=self.mark, skipinitialspace=True)
         line = first = blocks[0][0] if blocks else 1
         try:
             for raw in reader:
-                if raw and "\n" in raw[-1] and self._has_open_quote:
+                if raw == [_END]:
+                    return
+                if raw and raw[-1].endswith(_END):
                     raise csv.Error("a quote is never closed")
                 if len(row := [" ".join(cell.split()) for cell in raw]) > 1 or any(row):
                     yield line, row
@@ -64,10 +71,6 @@ class Table:
 
     def at(self, line: int, message: str) -> DataError:
         return DataError(f"{self.path}, line {line}: {message}")
-
-    @cached_property
-    def _has_open_quote(self) -> bool:
-        return self._text.count('"') % 2 == 1
 
     @staticmethod
     def _fit(text: str, mark: str) -> tuple[int, ...]:

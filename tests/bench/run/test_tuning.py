@@ -77,6 +77,13 @@ def test_a_pool_without_the_option_and_a_candidate_that_diverges(run):
     assert softmax["difference"]["pairs"] == 3
 
 
+def test_a_choice_that_json_would_change(run, tmp_path):
+    options = {"pool": "sse", "tune": "pool.slots=(3,2)", "epochs": 1, "save": True}
+    for _ in range(2):
+        (row,) = run(**options, out=tmp_path / "out")
+        assert row["chosen_settings"][0] == {"pool.slots": [3, 2]}
+
+
 def test_patience_stops_after_so_many_epochs_without_a_gain(run, tmp_path):
     pytest.importorskip("matplotlib")
     (row,) = run(epochs=40, patience=2, lr=0.3, out=tmp_path / "out")

@@ -17,7 +17,10 @@ from tests.ops.gpu.binaries import (
 
 pytestmark = pytest.mark.skipif(KERNELS.get("triton") == "cpu", reason="needs Triton's compiler")
 
-SHARED = "tests/ops/test_sort_sets.py", "tests/ops/test_weighted_sort.py"  # by all backends
+SHARED = (
+    "tests/ops/sort/test_sort_sets.py",
+    "tests/ops/sort/test_weighted_sort.py",
+)  # by all backends
 WEIGHTED = {
     "rank_runs",
     "merge_runs",

@@ -13,11 +13,7 @@ from torch.nn.parameter import is_lazy
 from pyg_setpool.ops.backend import requested_backend, use_backend
 from pyg_setpool.ops.precision import widen
 from pyg_setpool.segments import send
-from pyg_setpool.streaming.chunked.reductions import Reduction
-from pyg_setpool.streaming.chunked.sources import Place, as_chunk, learned_fields, select
-from pyg_setpool.streaming.chunked.transfer import Transfer
-from pyg_setpool.streaming.chunks import Chunk
-from pyg_setpool.streaming.encoder import (
+from pyg_setpool.streaming.chunked.encoder import (
     check_leaves,
     encode,
     in_modes,
@@ -25,9 +21,13 @@ from pyg_setpool.streaming.encoder import (
     modes_of,
     try_out,
 )
-from pyg_setpool.streaming.notes import Notes
+from pyg_setpool.streaming.chunked.notes import Notes
+from pyg_setpool.streaming.chunked.randomness import Tape
+from pyg_setpool.streaming.chunked.reductions import Reduction
+from pyg_setpool.streaming.chunked.sources import Place, as_chunk, learned_fields, select
+from pyg_setpool.streaming.chunked.transfer import Transfer
+from pyg_setpool.streaming.chunks import Chunk
 from pyg_setpool.streaming.pool import StreamingPool
-from pyg_setpool.streaming.randomness import Tape
 from pyg_setpool.streaming.state import BaseState, S
 
 _END = object()

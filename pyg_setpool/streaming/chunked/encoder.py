@@ -10,7 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from pyg_setpool import _compat
 from pyg_setpool.ops.precision import widen
-from pyg_setpool.streaming.randomness import Tape
+from pyg_setpool.streaming.chunked.randomness import Tape
 
 _TRIAL_ROWS = 8
 

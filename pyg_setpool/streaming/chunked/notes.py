@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from pyg_setpool.streaming.chunked.encoder import differ
 from pyg_setpool.streaming.chunks import Chunk
-from pyg_setpool.streaming.encoder import differ
 
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _ODD = 0x5851F42D4C957F2D

@@ -13,10 +13,10 @@ from torch.nn import Module
 from torch_geometric.nn.aggr import Aggregation
 
 from pyg_setpool import _compat
+from pyg_setpool.streaming.chunked.encoder import check_modules
+from pyg_setpool.streaming.chunked.passes import Passes
 from pyg_setpool.streaming.chunked.reductions import as_reduction
 from pyg_setpool.streaming.chunked.sources import Place, as_source, inputs_among
-from pyg_setpool.streaming.encoder import check_modules
-from pyg_setpool.streaming.passes import Passes
 from pyg_setpool.streaming.pool import StreamingPool, check_streams
 from pyg_setpool.streaming.ranks import merge_across_ranks, raising_together
 from pyg_setpool.streaming.state import BaseState, S
