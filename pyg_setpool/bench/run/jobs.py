@@ -52,10 +52,8 @@ class Job:
         except StoreError:
             raise
         except DivergenceError:
-            raw = self.problem.settings.standardize is False
-            error = (
-                f"A loss or an output was not finite. Lower --lr{', or use --standardize' * raw}."
-            )
+            scale = ", or use --standardize" * (self.problem.settings.standardize is False)
+            error = f"A loss or an output was not finite. Lower --lr{scale}."
             record |= {"status": "diverged", "error": error}
         except Exception as error:
             frame = traceback.extract_tb(error.__traceback__)[-1]
