@@ -19,6 +19,7 @@ EXPERIMENTS = (
     "digits",
     "graphs-fair",
     "graphs-strong",
+    "graphs-tuned",
     "molecules",
     "bags",
     "mixtures-small",

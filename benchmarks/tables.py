@@ -211,6 +211,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "digits": partial(in_detail, "digits"),
     "graphs-fair": partial(in_detail, "graphs-fair"),
     "graphs-strong": partial(in_detail, "graphs-strong"),
+    "graphs-tuned": partial(in_detail, "graphs-tuned"),
     "bags": partial(in_detail, "bags"),
     "graphs-paper": paper_grid,
     "molecules": partial(in_detail, "molecules"),
