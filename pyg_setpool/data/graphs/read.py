@@ -50,12 +50,7 @@ def read_graphs(source: Source) -> Graphs:
             + f". Pass a folder or zip that holds one of these.{files.unread_formats()}"
         )
 
-    graphs = _find(source, read)
-    if source.task not in (None, graphs.task):
-        raise DataError(
-            f"The task of {graphs.name} is {graphs.task}. Leave out --task {source.task}."
-        )
-    return graphs
+    return _find(source, read)
 
 
 def count_graphs(path: Path) -> float:

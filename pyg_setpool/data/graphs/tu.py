@@ -9,7 +9,7 @@ import numpy as np
 
 from pyg_setpool.data.dataset import Source
 from pyg_setpool.data.errors import DataError
-from pyg_setpool.data.graphs.attributes import Attributes, distinct, joined, refuse_attributes
+from pyg_setpool.data.graphs.attributes import Attributes, joined, refuse_attributes
 from pyg_setpool.data.graphs.dataset import (
     Graphs,
     labelled_adjacency,
@@ -130,9 +130,9 @@ def _labels(parts: _Parts, graph: np.ndarray, indicator: Matrix, source: Source)
 
 def _values(open_part: Callable[[str], Matrix], part: str, count: int, counter: Matrix) -> Any:
     table, (unit, kind) = open_part(part), part.split("_")
-    values = table.labels() if kind == "labels" else table.numbers()
-    table.check_rows(len(values), count, unit, counter)
-    return distinct(values) if kind == "labels" else values
+    values: Any = table.labels() if kind == "labels" else table.numbers()
+    table.check_rows(len(values[0][1] if kind == "labels" else values), count, unit, counter)
+    return values
 
 
 def _edges(table: Matrix, graph: np.ndarray, place: np.ndarray) -> np.ndarray:

@@ -31,8 +31,8 @@ def is_table(path: Path) -> bool:
     return bool(path.is_file() and _ENDING.search(path.name)) and path.suffix.lower() != ".zip"
 
 
-def open_table(tree: Files, name: PurePosixPath) -> Table:
-    return Table(tree.locate(name), tree.text(name))
+def open_table(tree: Files, name: PurePosixPath, names: bool = False) -> Table:
+    return Table(tree.locate(name), tree.text(name), names=names)
 
 
 def read_tables(source: Source, path: Path) -> tuple[str, dict[str | None, Table]]:
@@ -58,7 +58,7 @@ def read_tables(source: Source, path: Path) -> tuple[str, dict[str | None, Table
     read = f"{name}: read {', '.join(map(str, names))}."
     source.notify(read if is_table(path) else tree.account(names))
     ordered = sorted(splits, key=[None, "train", "val", "test"].index)
-    return name, {split: open_table(tree, splits[split]) for split in ordered}
+    return name, {split: open_table(tree, splits[split], names=True) for split in ordered}
 
 
 def _stem(file: PurePosixPath) -> str:

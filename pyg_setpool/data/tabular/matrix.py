@@ -58,20 +58,29 @@ class Matrix(Table):
             start += len(values)
         return np.concatenate(parts or [np.empty((0, columns), np.int32)])
 
-    def labels(self) -> np.ndarray:
-        """Integers if the first row holds numbers, else text. A mixture is taken for a slip."""
+    def labels(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each column its values in order, and each row's place among them.
+
+        They are integers if the first row holds numbers, else text. A mixture is taken for a slip.
+        """
         coded = any(re.search(r"\d_\d", text) for _, text in self.blocks())  # such as 1_11
         if not coded and all(map(self._is_countable, self.first)):
-            return self.numbers(whole=True)
-        cells = self._cells()
-        missing = np.isin(cells, list(MISSING))
+            return [np.unique(column, return_inverse=True) for column in self.numbers(whole=True).T]
+        seen: dict[str, int] = {}
+        width = self._usual_width()
+        cells = (cell for _, row in self._even(self.rows(), width) for cell in row)
+        codes = np.fromiter((seen.setdefault(c, len(seen)) for c in cells), np.int32)
+        values, ranks = np.unique(np.array(list(seen), object), return_inverse=True)
+        codes = ranks.astype(np.int32)[codes].reshape(-1, width)
+        missing = np.isin(values, list(MISSING))[codes]
         self.require(~missing, "the label {} marks a missing value. Fill it in.")
-        numeric = np.vectorize(self._is_countable)(cells)
+        numeric = np.vectorize(self._is_countable)(values)[codes]
         self.require(
-            numeric | ~numeric.any(axis=0) | np.vectorize(lambda cell: "_" in cell)(cells),
+            numeric | ~numeric.any(axis=0) | np.array(["_" in value for value in values])[codes],
             "{} is text among numeric labels. Correct it, or delete the line if it is a heading.",
         )
-        return cells
+        used = [np.bincount(column, minlength=len(values)) > 0 for column in codes.T]
+        return [(values[u], (u.cumsum() - 1)[c]) for u, c in zip(used, codes.T, strict=True)]
 
     def parsed(self, spelled: bool = False) -> np.ndarray:
         """The cells [rows, columns], as `parse` gives them. Only `spelled` ones can be classes

@@ -15,6 +15,8 @@ Rows = Iterator[tuple[int, list[str]]]  # each with its line
 
 # NumPy writes its headers after "# ", and Excel may open a file with "sep=".
 _NOISE = re.compile(r"(?m)^(# |sep=).*|^#$|[\ufeff\x1a\x00]")
+_CONTROL = re.compile(r"[\ufeff\x1a\x00]")
+_TOP = re.compile(r"\A(?:\s*(?:# |sep=).*\n)+")
 _NUMBERS = re.compile(r"(?m)^ *[-+\N{MINUS SIGN}.\deE]+( +[-+\N{MINUS SIGN}.\deE]+)+ *$")
 _COMMA_NUMBER = re.compile(
     r'(?m)(?:^|(?<=\t))[ "]*[-+\N{MINUS SIGN}]?(\d+,\d*)([eE][-+]?\d+)?[ "]*(?=\t|$)'
@@ -26,10 +28,18 @@ _SAMPLE = 100  # rows that decide the delimiter
 
 
 class Table:
-    """Rows of cells, without blank lines and comments. With `spaces`, these may part numbers."""
+    """Rows of cells, without blank lines and comments. With `spaces`, these may part numbers.
 
-    def __init__(self, path: str, content: bytes, spaces: bool = False) -> None:
+    Where rows may start with `names` such as "# 1", only the lines above the first are comments.
+    """
+
+    def __init__(
+        self, path: str, content: bytes, spaces: bool = False, names: bool = False
+    ) -> None:
         self.path, self._text = path, decode(content)
+        self._noise = _CONTROL if names else _NOISE
+        if names:
+            self._text = _TOP.sub(lambda top: "\n" * top[0].count("\n"), self._text)
         start = _NOISE.sub("", next(self.blocks(), (1, ""))[1])
         marks = [mark for mark in ";\t," if mark in start]
         if spaces and 2 * len(_NUMBERS.findall(start)) > start.strip().count("\n"):
@@ -50,7 +60,7 @@ class Table:
 
     def rows(self, *blocks: tuple[int, str]) -> Rows:
         """Of some blocks, or else of all. A row may have only empty cells, but then several."""
-        lines = (io.StringIO(_NOISE.sub("", text)) for _, text in blocks or self.blocks())
+        lines = (io.StringIO(self._noise.sub("", text)) for _, text in blocks or self.blocks())
         ended = chain(chain.from_iterable(lines), [_END])
         reader = csv.reader(ended, delimiter=self.mark, skipinitialspace=True)
         line = first = blocks[0][0] if blocks else 1

@@ -16,7 +16,6 @@ from tests.bench.helpers import QUICK, SMALL, stored_folds, timeless
 from tests.helpers import run_python
 
 FLAGS = ["--dataset", "PATHS", *QUICK, "--epochs", "3", "--threads", "1", "--json"]
-ENV = dict(os.environ)
 
 
 @pytest.mark.parametrize("threads", [1, pytest.param(2, marks=pytest.mark.slow)])  # fork, spawn
@@ -63,7 +62,7 @@ def test_two_ranks_under_torchrun(bench, tmp_path):
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
     command += ["--master-addr", "127.0.0.1", "--master-port", str(port), "-m", "pyg_setpool"]
     command += ["bench", *flags, "--out", "shared"]
-    result = subprocess.run(command, env=ENV, capture_output=True, text=True, timeout=300)
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stderr
     assert timeless(json.loads(result.stdout)) == timeless(json.loads(plain.stdout))
     assert stored_folds(tmp_path / "shared") == stored_folds(tmp_path / "plain")
@@ -92,7 +91,7 @@ def test_stopping_the_command_stops_its_workers(bench, tmp_path, epochs, how):
     flags = [*FLAGS, "--pool", "tests.bench.own:Noisy"]
     with subprocess.Popen(
         [sys.executable, "-m", "pyg_setpool", "bench", *flags, "--jobs", "2", "--out", "out"],
-        env=ENV | {"TRIP": "hang 3"},
+        env=os.environ | {"TRIP": "hang 3"},
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,

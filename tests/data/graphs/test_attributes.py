@@ -140,6 +140,12 @@ def test_a_long_edge_file_takes_a_few_times_its_size(tmp_path, line):
         tracemalloc.stop()
 
 
+def test_each_column_of_text_labels_has_its_own_values(tmp_path):
+    graphs = load(write_tu(tmp_path, node_labels="O,x\nC,O\n" * 3 + "N,x\n"))
+    assert graphs.reading["node"]["labels"]["labels"] == [["C", "N", "O"], ["O", "x"]]
+    assert graphs.node_labels.tolist() == [[2, 1], [0, 0]] * 3 + [[1, 1]]
+
+
 def test_a_fault_far_down_has_its_line(tmp_path):
     for fault, message in ("1, x", "'x' is not a number"), ("1, 9", "node '9' does not exist"):
         with pytest.raises(DataError, match=f"line 100003: {message}"):

@@ -13,6 +13,7 @@ from torch_geometric.data.data import DataEdgeAttr, DataTensorAttr
 from torch_geometric.data.storage import GlobalStorage
 from torch_geometric.utils import sort_edge_index
 
+from pyg_setpool.bench import compare
 from pyg_setpool.data.errors import DataError
 from pyg_setpool.data.graphs.features import choose_features
 from pyg_setpool.data.graphs.molecules import ogb
@@ -148,8 +149,8 @@ def test_broken_files(tmp_path, stem, content, message):
 def test_other_mistakes(folder, tmp_path):
     with pytest.raises(DataError, match=r"Unknown OGB dataset 'ogbg-ppa'.*ogbg-molhiv"):
         load("ogbg-ppa", tmp_path)
-    with pytest.raises(DataError, match="The task of ogbg-molbace is binary"):
-        load(folder, task="regression")
+    with pytest.raises(ValueError, match="The task of ogbg-molbace is binary"):
+        compare(dataset=folder, task="regression")
     with pytest.raises(DataError, match="graph 0 is listed 2 times, in train and test"):
         load(write_ogb(folder, {"split/scaffold/test": "0\n"}))
     (folder / "raw/edge.csv.gz").write_bytes(gzip.compress(b"2,1\n")[:-9])

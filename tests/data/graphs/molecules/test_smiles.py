@@ -61,6 +61,11 @@ def test_several_targets_and_empty_cells(tmp_path):
     np.testing.assert_array_equal(graphs.y, [[0.5, np.nan], [1.5, -2.5], [np.nan, 1.5]])
 
 
+def test_a_name_is_not_taken_for_a_comment(tmp_path):
+    graphs = read(tmp_path, "# by script\nname,smiles,y\n# 1,C,0\n# 2,CC,1\n")
+    assert graphs.names == ("# 1", "# 2")
+
+
 def test_scaffolds_are_groups(tmp_path):
     smiles = ["Cc1ccccc1", "CCO", "OC1CCCCC1", "Nc1ccccc1O", "CN", "C1CCCCC1"]
     table = "smiles,y\n" + "".join(f"{text},{n % 2}\n" for n, text in enumerate(smiles))
