@@ -6,7 +6,12 @@ from functools import partial
 
 import torch
 from torch import Tensor
-from torch_geometric.nn.aggr import MaxAggregation, MeanAggregation, SortAggregation
+from torch_geometric.nn.aggr import (
+    MaxAggregation,
+    MeanAggregation,
+    MultiAggregation,
+    SortAggregation,
+)
 
 from benchmarks import attention_baselines as padded
 from benchmarks import sort_baselines as plain
@@ -22,6 +27,7 @@ from pyg_setpool import (
     use_backend,
 )
 
+QUANTILES, MULTI = "Learned quantiles", "mean, sum and max"
 PLAIN = ("torch backend", "padded", "set by set")
 
 
@@ -36,6 +42,7 @@ class Contender:
     width: int | None = None  # of the output, where it is no multiple of the input's
     weights: str | None = None  # "fixed", or "learned" for weights that need a gradient
     tolerance: float | None = None  # of its agreement, in place of that of the dtype
+    dtype: torch.dtype | None = None  # of its input, in place of that of the batch
 
 
 @torch.no_grad()
@@ -70,6 +77,8 @@ def sort_contenders(workload: Workload) -> dict[str, Contender]:
     contenders = {
         "mean": as_contender(MeanAggregation()),
         "max": as_contender(MaxAggregation()),
+        MULTI: replace(as_contender(MultiAggregation(["mean", "sum", "max"])), widening=3),
+        QUANTILES: as_contender(trained_quantiles(channels)),
         "SortAggregation": Contender(sort, sort_pool, slow=True, widening=sort.k),
         "slicing product": Contender(product, lambda x, *_: product(x), per_element=True),
     }
@@ -82,6 +91,15 @@ def sort_contenders(workload: Workload) -> dict[str, Contender]:
         for label, version in zip(PLAIN, versions, strict=True):
             contenders[f"{name}, {label}"] = Contender(pool, version, name, slow=True)
     return contenders
+
+
+def bfloat16_contenders(known: dict[str, Contender], products: bool) -> dict[str, Contender]:
+    """FSPool on bfloat16 input. With ``products``, also PSWE and its product under autocast."""
+    found = {"FSPool, bfloat16": replace(known["FSPool"], dtype=torch.bfloat16)}
+    for name in ("PSWE", "slicing product") if products else ():
+        cast = torch.autocast("cpu", torch.bfloat16, cache_enabled=False)(known[name].pool)
+        found[f"{name}, bfloat16"] = replace(known[name], pool=cast, slow=True)
+    return found
 
 
 def attention_contenders(workload: Workload, reference: bool = False) -> dict[str, Contender]:

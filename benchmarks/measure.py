@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from benchmarks.contenders import Contender
-from benchmarks.memory import peak_megabytes, release_free_pages
+from benchmarks.memory import peak_megabytes
 from benchmarks.workloads import Batch, Workload
 
 # Of a tensor's largest entry. Float32 sums of 100,000 terms differ by about 1e-4.
@@ -40,7 +40,7 @@ class Measurement:
 
 def make_step(contender: Contender, batch: Batch) -> Callable[[], list[Tensor]]:
     """A forward and backward pass, with everything that should not be timed made beforehand."""
-    x = batch.x.clone().requires_grad_()
+    x = batch.x.to(contender.dtype or batch.x.dtype, copy=True).requires_grad_()
     width = contender.width or x.size(1) * contender.widening
     shape, generator = (
         (len(x) if contender.per_element else batch.num_sets, width),
@@ -180,26 +180,6 @@ def measure_stream(workload: Workload, pool: torch.nn.Module, rounds: int) -> fl
     return float(
         np.median([time_call(partial(stream, x)) / time_call(partial(pool, x)) for x in inputs])
     )
-
-
-def measure_growth(workload: Workload, contender: Contender, rounds: int) -> tuple[float, float]:
-    """The factors by which time and memory grow with ten times the sets, on one thread."""
-
-    def seconds(batch: Batch) -> float:
-        step = make_step(contender, batch)
-        # glibc recycles blocks below 32 MB only. Without this, only the larger batch would pay
-        # for fresh pages, and the factor would describe the allocator.
-        release_free_pages()
-        return time_call(step)
-
-    torch.set_num_threads(1)
-    rng, factors = np.random.default_rng(0), []
-    for _ in range(rounds):
-        sizes = workload.draw_sizes(rng)
-        few, many = workload.fill(sizes), workload.fill(np.tile(sizes, 10))
-        factors.append(seconds(many) / seconds(few))
-    small, large = (peak_megabytes(make_step(contender, b), workload.device) for b in (few, many))
-    return float(np.median(factors)), large / small
 
 
 _FIRST_CALL = """

@@ -17,6 +17,7 @@ _SUBJECTS = {
     "attention": "attention pooling",
     "rivals": "learned quantiles, FSW and gated attention",
     "weights": "weighted sets",
+    "growth": "ten times the sets",
     "training": "training",
 }
 
@@ -88,5 +89,9 @@ def format_number(value: float) -> str:
 
 def processor_name() -> str:
     info = Path("/proc/cpuinfo")
-    names = re.findall(r"model name\s*: (.*)", info.read_text()) if info.exists() else []
-    return f"{len(names)} cores ({names[0]})" if names else platform.machine()
+    text = info.read_text() if info.exists() else ""
+    names = re.findall(r"model name\s*: (.*)", text)
+    if not names:
+        return platform.machine()
+    has = "AVX-512" if " avx512f" in text else "AVX2" if " avx2" in text else "no AVX2"
+    return f"{len(names)} cores ({names[0]}, {has}, {'' if '_bf16' in text else 'no '}bfloat16)"

@@ -9,13 +9,13 @@ from torch import Tensor
 from torch_geometric.nn.aggr import AttentionalAggregation
 
 from benchmarks import fsw_baselines
-from benchmarks.contenders import Contender, as_contender, trained_quantiles
+from benchmarks.contenders import QUANTILES, Contender, as_contender, trained_quantiles
 from benchmarks.measure import Measurement, make_step, time_call
 from benchmarks.targets import FSWLIB_OVER_FSW, QUANTILES_OVER_FSPOOL, Figure, median_ratio
 from benchmarks.workloads import Workload
 from pyg_setpool import FSPoolAggregation, FSWAggregation, GatedAttentionAggregation
 
-QUANTILES, GATED, PYG = "Learned quantiles", "Gated attention", "AttentionalAggregation"
+GATED, PYG = "Gated attention", "AttentionalAggregation"
 MARGIN = 1.25  # over the quickest form's trial, within which a form of fswlib joins the rounds
 FSWLIB_TOLERANCE = 1e-7  # in float64, its own rounding reaches 6e-9 on 100,000 elements
 

@@ -14,9 +14,10 @@ from typing import NamedTuple
 
 import torch
 
-from benchmarks import report
+from benchmarks import growth, report
 from benchmarks.contenders import (
     attention_contenders,
+    bfloat16_contenders,
     latency_contenders,
     sort_contenders,
     streaming_pools,
@@ -25,15 +26,15 @@ from benchmarks.measure import (
     DisagreementError,
     Measurement,
     measure,
-    measure_growth,
     measure_latency,
     measure_start,
     measure_stream,
 )
 from benchmarks.rivals import rival_contenders, rival_ratios
 from benchmarks.targets import (
+    CACHED_CALL,
+    FIRST_CALL,
     OVER_PYG,
-    SORTERS,
     Figure,
     attention_ratios,
     gpu_ratios,
@@ -44,7 +45,7 @@ from benchmarks.weights import weight_contenders, weight_ratios
 from benchmarks.workloads import ONE_SET, WORKLOADS, Workload
 from pyg_setpool import use_backend
 
-GROWN = ("molecules", "proteins", "threads", "neighbours")
+AUTOCAST = ("molecules", "proteins")  # without bfloat16 instructions, the others would take long
 PLOTTED = ("sort", "attention")
 NO_FSWLIB = "FSW is not compared with fswlib, which is missing. It comes with the [dev] extra."
 
@@ -63,19 +64,17 @@ def time_sort(
     for name, workload in workloads.items():
         print(f"Timing sort pooling on {name}", file=sys.stderr)
         contenders, count = sort_contenders(workload), rounds or workload.rounds
+        if workload.device == "cpu":
+            contenders |= bfloat16_contenders(contenders, name in AUTOCAST)
         measurements[name] = measure(workload, contenders, threads, count, torch.float32, count)
         ratios = sort_ratios if workload.device == "cpu" else gpu_ratios
         figures += ratios(name, measurements[name])
-        for pool in SORTERS if name in GROWN and not quick else ():
-            growth = measure_growth(workload, contenders[pool], count // 3 + 1)
-            for what, factor in zip(("time", "memory"), growth, strict=True):
-                figures.append(Figure(f"{pool}, {what} of ten times the sets", name, factor, 12))
     if not quick:
         seconds = measure_latency(ONE_SET, latency_contenders(ONE_SET), rounds or ONE_SET.rounds)
         latency += latency_ratios(seconds)
         cold, warm = measure_start()
-        figures.append(Figure("First call, compiling (s)", "any", cold, 20))
-        figures.append(Figure("First call, cached (s)", "any", warm, 2))
+        figures.append(Figure("First call, compiling (s)", "any", cold, FIRST_CALL))
+        figures.append(Figure("First call, cached (s)", "any", warm, CACHED_CALL))
     return Results(measurements, figures, latency)
 
 
@@ -134,11 +133,23 @@ def time_weights(
     return Results(measurements, figures, [])
 
 
+def time_growth(
+    workloads: dict[str, Workload], threads: list[int], rounds: int | None, quick: bool
+) -> Results:
+    figures: list[Figure] = []
+    for name in (name for name in growth.TIME if name in workloads):
+        print(f"Timing ten times the sets of {name}", file=sys.stderr)
+        count = rounds or max(workloads[name].rounds // 6, 3)
+        figures += growth.growth_ratios(name, workloads[name], count)
+    return Results({}, sorted(figures, key=lambda figure: "memory" in figure.row), [])
+
+
 SUITES = {
     "sort": time_sort,
     "attention": time_attention,
     "rivals": time_rivals,
     "weights": time_weights,
+    "growth": time_growth,
 }
 
 
@@ -169,7 +180,7 @@ def main(argv: list[str] | None = None) -> int:
     if (on_gpu := args.device != "cpu") and not torch.cuda.is_available():
         parser.error("torch sees no CUDA device; check the driver and that torch is a CUDA build")
 
-    quick = args.quick or on_gpu  # threads, growth and Numba's start are the CPU's concerns
+    quick = args.quick or on_gpu  # threads and Numba's start are the CPU's concerns
     most, missed = 1 if quick else torch.get_num_threads(), False
     threads, names = sorted({1, min(2, most), most}), args.workloads or WORKLOADS
     workloads = {name: replace(WORKLOADS[name], device=args.device) for name in names}

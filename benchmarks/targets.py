@@ -5,12 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.contenders import PLAIN
+from benchmarks.contenders import MULTI, PLAIN, QUANTILES
 from benchmarks.measure import FLOOR, Measurement
 
 SORTERS = ("FSPool", "PSWE")
-BUDGET = {"molecules": 0.5, "proteins": 0.5, "threads": 1.0, "clouds": 0.6}  # of max pooling's time
-OVER_MEAN = {"molecules": 4, "proteins": 4, "threads": 8, "clouds": 4}
+# Sort pooling is held against max pooling, since mean pooling's time moves with the allocator.
+AT_MOST = {
+    ("FSPool", "max"): (0.18, 0.34, 0.37, 0.21, 0.55),
+    (QUANTILES, MULTI): (0.4, 0.4, 0.4, 0.4, 0.6),
+    ("PSWE", "slicing product"): (1.15, 1.34, 1.23, 1.22, 2.5),
+}
+_LIMITED = "molecules", "proteins", "threads", "clouds", "slide"  # the columns of those
+SMALL_CALL = {"FSPool": 3, "PSWE": 4, "PMA": 8}  # over mean pooling
+FIRST_CALL, CACHED_CALL = 8, 2  # seconds
 OVER_PYG = {"molecules": 3, "proteins": 5, "threads": 10, "clouds": 2.5}
 OVER_PADDED = {"threads": 2, "clouds": 0.9}
 QUANTILES_OVER_FSPOOL = 1.25
@@ -53,21 +60,19 @@ def speed_up(name: str, seconds: dict[str, np.ndarray]) -> np.ndarray:
 
 
 def sort_ratios(workload: str, measurement: Measurement) -> Iterator[Figure]:
-    one, two, budget = measurement.on(1), measurement.on(2), BUDGET.get(workload, np.inf)
-    limit = OVER_MEAN.get(workload, np.inf)
-    yield median_ratio("FSPool / mean", workload, one["FSPool"] / one["mean"], at_most=limit)
-    yield median_ratio("FSPool / max", workload, one["FSPool"] / one["max"], at_most=budget)
-    yield median_ratio("PSWE / mean", workload, one["PSWE"] / one["mean"])
-    yield median_ratio("PSWE / slicing product", workload, one["PSWE"] / one["slicing product"])
-    if workload in BUDGET:
-        ratios = one["PSWE"] / (budget * one["max"] + one["slicing product"])
-        yield median_ratio(
-            "PSWE / (FSPool's budget + slicing product)", workload, ratios, at_most=1.2
-        )
+    one, two = measurement.on(1), measurement.on(2)
+    for (ours, other), limits in AT_MOST.items():
+        limit = dict(zip(_LIMITED, limits, strict=True)).get(workload, np.inf)
+        yield median_ratio(f"{ours} / {other}", workload, one[ours] / one[other], at_most=limit)
+    for name in "FSPool", QUANTILES, "PSWE":
+        yield median_ratio(f"{name} / mean", workload, one[name] / one["mean"])
+    for name in (name for name in one if name.endswith(", bfloat16")):
+        plain = one[name.removesuffix(", bfloat16")][: len(one[name])]
+        yield median_ratio(f"{name} / float32", workload, one[name] / plain)
     for name in "mean", *SORTERS:
         yield median_ratio(f"{name} / floor", workload, one[name] / one[FLOOR])
     for name in SORTERS:
-        least = -np.inf if workload in BUDGET else 1
+        least = 1 if workload in ("slide", "neighbours") else -np.inf
         yield median_ratio(
             f"Fastest plain torch / {name}", workload, speed_up(name, one), at_least=least
         )
@@ -82,7 +87,7 @@ def latency_ratios(seconds: dict[str, np.ndarray]) -> Iterator[Figure]:
     for name, times in seconds.items():
         yield median_ratio(name, "Microseconds", 1e6 * times)
         if name != "mean":
-            limit = 3 if name == "FSPool" else np.inf
+            limit = SMALL_CALL[name]
             yield median_ratio(name, "Over mean", times / seconds["mean"], at_most=limit)
 
 

@@ -36,6 +36,16 @@ class Segments:
     def sizes(self) -> Tensor:
         return self.ptr[1:] - self.ptr[:-1]
 
+    @property
+    def may_have_empty(self) -> bool:
+        """False only where that is quick to see. It spares a small call a few operators."""
+        if self.weight is not None or not values_are_readable(self.ptr):
+            return True
+        bounds = self.ptr.numpy()
+        if len(bounds) == 2:
+            return bounds.item(1) == 0
+        return bool(np.count_nonzero(bounds[1:] == bounds[:-1]))
+
     def group(self, x: Tensor) -> Tensor:
         """The rows of ``x``, set after set."""
         return x if self.order is None else x.index_select(0, self.order)
@@ -305,6 +315,8 @@ def _from_index(index: Tensor, num_rows: int, dim_size: int | None) -> Segments:
         dim_size = max(int(index.max()) + 1, 0) if num_rows > 0 else 0
 
     order, sets = None, _for_checking(index)
+    if isinstance(sets, np.ndarray) and dim_size == 1 and not np.count_nonzero(sets):
+        return Segments(torch.from_numpy(np.array([0, num_rows], np.int64)), None)
     if isinstance(sets, np.ndarray) and not np.count_nonzero(sets[1:] < sets[:-1]):
         bounds = sets.searchsorted(np.arange(dim_size + 1))
         ptr = torch.from_numpy(bounds)

@@ -40,8 +40,9 @@ def foreign_private_names(tree, known):
         elif isinstance(node, ast.Import | ast.ImportFrom):
             for alias in node.names:
                 path = f"{getattr(node, 'module', '')}.{alias.name}".strip(".")
-                # Numba's manual for extensions imports cgutils from there.
-                inner = path.startswith("numba.core") and path != "numba.core.cgutils"
+                # Numba's manual for extensions documents these two.
+                public = "numba.core.cgutils", "numba.core.event"
+                inner = path.startswith("numba.core") and path not in public
                 if inner or ("pyg_setpool" not in path and any(map(private, path.split(".")))):
                     yield path
 

@@ -41,8 +41,9 @@ class AttentionBlock(torch.nn.Module):
     def shared_heads(self, a: Tensor) -> Heads:
         """The attention of ``a`` ``[K, C]``, which is the same for all sets."""
         # The gradient of a slice would be as large as the whole, and these three are joined once.
-        weights, biases = self.attn.in_proj_weight.chunk(3), self.attn.in_proj_bias.chunk(3)
-        query = F.linear(a, weights[0], biases[0]).unflatten(1, (self.heads, -1)).transpose(0, 1)
+        attn = self.attn
+        weights, biases = attn.in_proj_weight.chunk(3), attn.in_proj_bias.chunk(3)
+        query = F.linear(a, weights[0], biases[0]).view(a.size(0), self.heads, -1).transpose(0, 1)
         return Heads(query, weights[1], weights[2], biases[1], biases[2])
 
     def finish(self, a: Tensor, attended: Tensor) -> Tensor:

@@ -110,8 +110,9 @@ class PMAAggregation(StreamingAggregation):
         return out.flatten(1) if self.readout == "concat" else out.mean(1)
 
     def _summed_parameters(self) -> Iterable[Tensor]:
-        attn = self.mab.attn
-        return self.seed, self.lin.weight, self.lin.bias, attn.in_proj_weight, attn.in_proj_bias
+        yield self.seed  # most callers want no more
+        yield from (self.lin.weight, self.lin.bias)
+        yield from (self.mab.attn.in_proj_weight, self.mab.attn.in_proj_bias)
 
     def _signature(self) -> str:
         return f"PMA(channels={self.channels}, seeds={self.num_seeds}, heads={self.heads})"

@@ -9,9 +9,9 @@ from torch_geometric.nn.aggr import Aggregation
 from pyg_setpool._checks import check_choice, check_count, check_input, match_dtype, weight_error
 from pyg_setpool.nn.lazy import meeting_first_input
 from pyg_setpool.nn.reset import reset
-from pyg_setpool.ops.precision import mass_of
-from pyg_setpool.ops.sort import Rule, resample, sort_pool, sorting_order
-from pyg_setpool.segments import parse_sets, restore_layout, zero_empty
+from pyg_setpool.ops.precision import autocast_is_on, computing_with, mass_of
+from pyg_setpool.ops.sort import Rule, resample, sort_pool, sorting_order, split_readout
+from pyg_setpool.segments import parse_sets, restore_layout, values_are_readable, zero_empty
 
 _QUANTILES = {"linear": Rule.LINEAR, "barycentric": Rule.BARYCENTRIC}
 
@@ -116,11 +116,13 @@ class PSWEAggregation(Aggregation):
         if weight is not None and self.quantiles == "linear":
             raise weight_error('PSWE with quantiles="linear"')
         x, segments = parse_sets(x, index, ptr, dim_size, dim, weight)
-        z = self._slice(x)
-        readout = self.weight.to(torch.promote_types(z.dtype, torch.float32))
-        offset, by_quantile = split_readout(readout, self.reference)
-        out = offset - sort_pool(z, segments, by_quantile, _QUANTILES[self.quantiles])
-        return restore_layout(zero_empty(out, mass_of(segments)), x, dim)
+        z, lengths = self._slice(x, unscaled=True)
+        offset, by_quantile = split_readout(computing_with(self.weight, z), self.reference)
+        out = sort_pool(z, segments, by_quantile, _QUANTILES[self.quantiles])
+        out = offset - out if lengths is None else offset.addcdiv(out, lengths, value=-1)
+        if segments.may_have_empty:
+            out = zero_empty(out, mass_of(segments))
+        return restore_layout(out, x, dim)
 
     def embed(
         self,
@@ -142,18 +144,21 @@ class PSWEAggregation(Aggregation):
         if weight is not None and self.quantiles == "linear":
             raise weight_error('PSWE with quantiles="linear"')
         x, segments = parse_sets(x, index, ptr, dim_size, dim, weight)
-        q = resample(self._slice(x), segments, self.num_ref_points, _QUANTILES[self.quantiles])
+        q = resample(self._slice(x)[0], segments, self.num_ref_points, _QUANTILES[self.quantiles])
         order = sorting_order(self.reference)
         if order is not None:
             q = q.gather(-1, order.argsort(dim=1).expand_as(q))
         return restore_layout(zero_empty(self.reference.to(q.dtype) - q, mass_of(segments)), x, dim)
 
-    def _slice(self, x: Tensor) -> Tensor:
+    def _slice(self, x: Tensor, unscaled: bool = False) -> tuple[Tensor, Tensor | None]:
+        """The slices. With ``unscaled``, they may come with the lengths to divide them by."""
         if self.in_channels == -1:
             self._meet_first_input(x)
         check_input(x, self.in_channels, self.weight)
         if self.slicer is None:
-            return project(x, self.theta)
+            if unscaled and _is_small(x, theta := self.theta):
+                return F.linear(x, theta), _lengths(theta)
+            return project(x, self.theta), None
 
         x = match_dtype(x, next(self.slicer.parameters(), x))
         z = self.slicer(x.flatten(0, -2))
@@ -163,7 +168,7 @@ class PSWEAggregation(Aggregation):
                 f"shape {list(z.shape)} from {list(x.flatten(0, -2).shape)}. "
                 f"Pass its output width as 'num_slices'"
             )
-        return z.unflatten(0, x.shape[:-1])
+        return z.unflatten(0, x.shape[:-1]), None
 
     def _initializers(self) -> list[tuple[Tensor, Any]]:
         pairs: list[tuple[Tensor, Any]] = [
@@ -223,16 +228,23 @@ class PSWEAggregation(Aggregation):
 
 def project(x: Tensor, theta: Tensor) -> Tensor:
     """The slices of ``x`` along the directions ``theta``, in the dtype of ``x``."""
-    theta = theta.to(torch.promote_types(x.dtype, torch.float32))
+    theta = computing_with(theta, x)
     # F.normalize divides, which makes its backward pass twice as slow.
-    scale = theta.norm(dim=1, keepdim=True).clamp(min=1e-12).reciprocal()
-    return F.linear(x, (theta * scale).to(x.dtype))
+    return F.linear(x, (theta * _lengths(theta).reciprocal()[:, None]).to(x.dtype))
 
 
-def split_readout(weight: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:
-    """The output is an offset less a weighted sum of the quantiles. Gives both factors."""
-    offset, order = (weight * reference.to(weight.dtype)).sum(1), sorting_order(reference)
-    return offset, weight if order is None else weight.gather(1, order)
+def _is_small(x: Tensor, theta: Tensor) -> bool:
+    """Whether scaling the result is quicker than scaling the directions, and as safe."""
+    return (
+        x.dtype == theta.dtype == torch.float32
+        and values_are_readable(x)
+        and 2 * x.numel() < theta.size(1) ** 2
+        and not autocast_is_on(x)
+    )
+
+
+def _lengths(theta: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(theta, dim=1).clamp_min(1e-12)
 
 
 def init_theta(theta: Tensor) -> None:

@@ -90,7 +90,9 @@ class StreamingAggregation(LazyWidth, StreamingPool):
         noise, mass = self._draw_noise(), mass_of(sets)
         heads = self._heads(noise)
         pooled = attend(self._encode(rows), sets, heads, self._keys(rows))
-        out = zero_empty(self._read_out(pooled, mass, heads, noise), mass)
+        out = self._read_out(pooled, mass, heads, noise)
+        if torch.is_grad_enabled() or sets.may_have_empty:  # autograd may have saved `out`
+            out = zero_empty(out, mass)
         return restore_layout(unflatten_sets(out, x, segments), x, dim)
 
     def init_state(self, dim_size: int = 1) -> State:

@@ -11,7 +11,6 @@ from pyg_setpool.nn.pswe import (
     init_reference,
     init_theta,
     project,
-    split_readout,
 )
 from pyg_setpool.ops.precision import mass_of, widen, without_autocast
 from pyg_setpool.ops.sketch import (
@@ -23,7 +22,7 @@ from pyg_setpool.ops.sketch import (
     weigh,
     weighted_sketch,
 )
-from pyg_setpool.ops.sort import sorting_order
+from pyg_setpool.ops.sort import sorting_order, split_readout
 from pyg_setpool.segments import (
     Segments,
     flatten_sets,

@@ -9,10 +9,22 @@ from torch import Tensor
 from pyg_setpool.segments import Segments, is_plain
 
 _TILE_BITS = 8
+# The inputs that the CPU's sort kernels read as they are.
+COMPUTED_IN = {
+    torch.bfloat16: torch.float32,
+    torch.float32: torch.float32,
+    torch.float64: torch.float64,
+}
 
 
 def widen(x: Tensor) -> Tensor:
     return x if x.dtype in (torch.float32, torch.float64) else x.float()
+
+
+def computing_with(parameter: Tensor, x: Tensor) -> Tensor:
+    """``parameter`` in the dtype of ``widen(x)``."""
+    dtype = COMPUTED_IN.get(x.dtype, torch.float32)
+    return parameter if parameter.dtype == dtype else parameter.to(dtype)
 
 
 def magnitude(x: Tensor) -> Tensor:
@@ -21,6 +33,8 @@ def magnitude(x: Tensor) -> Tensor:
 
 
 def autocast_is_on(x: Tensor) -> bool:
+    if x.is_cpu:  # a short cut, for the sake of small calls
+        return torch.is_autocast_enabled("cpu")
     device = x.device.type
     return _has_autocast(device) and torch.is_autocast_enabled(device)
 

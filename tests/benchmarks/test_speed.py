@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 import torch
 
+import pyg_setpool
 from benchmarks import fsw_baselines, rivals, sort_baselines, speed
-from benchmarks.contenders import Contender
+from benchmarks.contenders import Contender, bfloat16_contenders, sort_contenders
 from benchmarks.measure import Measurement, make_step
 from benchmarks.memory import MEASURABLE
 from benchmarks.targets import gpu_ratios, latency_ratios, sort_ratios
@@ -54,7 +55,7 @@ def test_a_full_run_adds_latency_threads_and_the_plot(monkeypatch, tmp_path, set
     pytest.importorskip("matplotlib", reason="it comes with the [bench] extra")
     set_threads(2)
     monkeypatch.setattr(speed, "measure_start", lambda: (1, 1))  # it compiles the kernels afresh
-    for suite in "rivals", "weights":
+    for suite in "rivals", "weights", "growth":
         monkeypatch.delitem(speed.SUITES, suite)
     assert speed.main(["clouds", "--rounds", "2", "--out", str(tmp_path)]) in (0, 1)
     report = (tmp_path / "sort-speed.md").read_text("utf-8")
@@ -86,12 +87,19 @@ def test_no_time_is_reported_when_results_differ(monkeypatch, capsys, spoil, wha
 def test_targets_are_held_against_ratios():
     times = {"floor": 0.5, "mean": 1, "max": 10, "slicing product": 4, "FSPool": 7, "PSWE": 11}
     times |= {"FSPool, padded": 70, "FSPool, set by set": 21, "PSWE, padded": 22}
+    times |= {"Learned quantiles": 8, "mean, sum and max": 25, "FSPool, bfloat16": 3.5}
     seconds = {(name, 1): np.array([time]) for name, time in times.items()}
     threaded = {"FSPool": 4, "PSWE": 8, "slicing product": 4}
     seconds |= {(name, 2): np.array([time]) for name, time in threaded.items()}
     figures = {f.row: f for f in sort_ratios("clouds", Measurement(seconds, times))}
     missed = {row: f.value for row, f in figures.items() if f.missed}
-    assert missed == {"FSPool / mean": 7, "FSPool / max": 0.7, "PSWE, one thread / two": 1.375}
+    assert missed == {
+        "FSPool / max": 0.7,
+        "PSWE / slicing product": 2.75,
+        "PSWE, one thread / two": 1.375,
+    }
+    assert figures["Learned quantiles / mean, sum and max"][2:4] == (0.32, 0.4)
+    assert figures["FSPool, bfloat16 / float32"].value == 0.5
     assert figures["FSPool / floor"].value == 14
     assert figures["Fastest plain torch / FSPool"].value == 3
 
@@ -147,6 +155,22 @@ def test_without_fswlib_the_rest_is_timed(monkeypatch, capsys):
     assert err.count("[dev]") == 1
     assert "| Learned quantiles / FSPool |" in out
     assert "Quickest fswlib" not in out
+
+
+def test_every_pool_is_timed_on_ten_times_the_sets(capsys):
+    assert run_suite("growth", "threads", "clouds") in (0, 1)
+    pools = [name for name in pyg_setpool.__all__ if name.endswith("Aggregation")]
+    report = capsys.readouterr().out
+    assert report.count(", time |") == report.count(", memory |") == len(pools)
+    assert "clouds" not in report
+
+
+def test_autocast_is_timed_in_bfloat16():
+    workload = WORKLOADS["threads"]
+    known = bfloat16_contenders(sort_contenders(workload), products=True)
+    batch = workload.draw(np.random.default_rng(0))
+    for name in "FSPool", "slicing product":
+        assert make_step(known[f"{name}, bfloat16"], batch)()[0].dtype == torch.bfloat16
 
 
 def test_weights_are_timed_only_if_they_count_as_copies(monkeypatch, capsys):
@@ -207,7 +231,7 @@ def test_on_a_gpu_the_kernels_are_named(monkeypatch):
 
 
 def test_latency_is_held_against_mean_pooling():
-    seconds = {"mean": np.array([2.0]), "FSPool": np.array([7.0]), "PMA": np.array([40.0])}
+    seconds = {"mean": np.array([2.0]), "FSPool": np.array([7.0]), "PMA": np.array([15.0])}
     assert [f[:3] for f in latency_ratios(seconds) if f.missed] == [("FSPool", "Over mean", 3.5)]
 
 

@@ -42,12 +42,13 @@ def test_it_becomes_the_eager_operator_and_trains(make):
     eager = make(CHANNELS).double().eval()
     eager.load_state_dict(pool.state_dict())
     assert (repr(pool), pool.out_channels) == (repr(eager), eager.out_channels)
-    assert_close(first, eager(x, index), rtol=0, atol=0)
+    with torch.no_grad():
+        assert_close(first, eager(x, index), rtol=0, atol=0)
     assert not any(module.training for module in pool.modules())
     assert list(map(id, pool.parameters())) == list(map(id, optimizer.param_groups[0]["params"]))
     pool(x, index).square().sum().backward()
     optimizer.step()
-    assert not torch.equal(pool(x, index), first)
+    assert not torch.allclose(pool(x, index), first)
 
 
 @pytest.mark.parametrize("make", [FSWAggregation, PMAAggregation, StreamingPSWEAggregation])

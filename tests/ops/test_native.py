@@ -1,4 +1,5 @@
 import platform
+import re
 import threading
 
 import pytest
@@ -50,7 +51,7 @@ def test_a_gradient_on_huge_pages_is_an_ordinary_tensor(count, set_threads):
 
 def test_a_later_process_compiles_nothing():
     FSPoolAggregation(2)(torch.randn(3, 2)).sum().backward()
-    run_python(
+    done = run_python(
         "-c",
         """
 import torch, pyg_setpool
@@ -60,6 +61,18 @@ for kernel in kernels.forward, kernels.backward:
     assert kernel.stats.cache_hits and not kernel.stats.cache_misses
 """,
     )
+    assert "compiling" not in done.stderr
+
+
+def test_a_first_call_says_once_that_it_compiles_and_compiles_only_what_it_needs(tmp_path):
+    code = (
+        "import torch, pyg_setpool as s; torch.no_grad()(s.FSPoolAggregation(2))(torch.ones(3, 2))"
+    )
+    done = run_python("-W", "ignore", "-c", code, NUMBA_CACHE_DIR=str(tmp_path))
+    assert done.stdout == ""
+    assert re.fullmatch(r"pyg_setpool is compiling .* once .*\n", done.stderr)
+    kernels = {file.name.rpartition("_")[0] for file in tmp_path.rglob("*.nbi")}
+    assert kernels == {"kernels.forward", "plan._fill", "bitonic.sort_keys"}
 
 
 def test_a_read_only_install_caches_in_the_users_folder(monkeypatch, tmp_path):
@@ -103,7 +116,11 @@ def test_a_truncated_cache_is_compiled_again_and_replaced(monkeypatch, tmp_path,
 
 @pytest.mark.slow
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="compiles for older x86 processors")
-@pytest.mark.parametrize(("cpu", "features"), [("haswell", "+avx,+avx2,+fma"), ("x86-64", "")])
+@pytest.mark.parametrize(
+    ("cpu", "features"),
+    # x86 ignores the last, but we then choose the sizes for Arm.
+    [("haswell", "+avx,+avx2,+fma"), ("x86-64", ""), ("x86-64", "+neon")],
+)
 def test_narrower_vectors(cpu, features):
     command = (
         "-m pytest -q -p no:cacheprovider tests/ops/sort/test_sort.py"

@@ -4,7 +4,7 @@ All functions take rows that are grouped by set. The sets' weights multiply thos
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -13,14 +13,15 @@ from torch import Tensor
 from pyg_setpool.ops.attend import autograd, reference
 from pyg_setpool.ops.attend.cpu.blocks import BlockSoftmax
 from pyg_setpool.ops.attend.cpu.fused import FusedSoftmax, can_fuse
+from pyg_setpool.ops.attend.cpu.launch import attend_few, can_take
 from pyg_setpool.ops.attend.gate import gated_tanh
 from pyg_setpool.ops.attend.products import set_products, weighted_sums
 from pyg_setpool.ops.attend.sums import ACTIVATIONS, Sums, finite_peak
 from pyg_setpool.ops.attend.tiles import Tiles, goes_set_by_set, planned_shape
 from pyg_setpool.ops.attend.weights import as_divisor, weighted_exp, with_finite_gradient
 from pyg_setpool.ops.attend.within import attend_within
-from pyg_setpool.ops.backend import takes_triton
-from pyg_setpool.ops.precision import widen, without_autocast
+from pyg_setpool.ops.backend import choose_backend, requested_backend, takes_triton
+from pyg_setpool.ops.precision import autocast_is_on, widen, without_autocast
 from pyg_setpool.segments import Segments
 
 __all__ = [
@@ -45,6 +46,9 @@ __all__ = [
 ]
 
 
+_FEW_RESULTS, _FEW_LOGITS = 8, 2**11  # beyond which matrix products beat a kernel of plain loops
+
+
 class Heads(NamedTuple):
     """Queries that all sets share, and the projections of elements to keys and values.
 
@@ -66,6 +70,9 @@ def attend(x: Tensor, segments: Segments, heads: Heads, keys: Tensor | None = No
 
     Gives ``[sets, heads, slots, value width]``. Empty sets' rows are finite, and mean nothing.
     """
+    if _is_small_inference(x, segments, heads):
+        projections: Any = heads.key_weight, heads.value_weight, heads.value_bias
+        return attend_few(x, segments.ptr, heads.query, *projections)
     return _attend(x, segments, heads, keys, ACTIVATIONS[heads.activation].divided).total
 
 
@@ -77,6 +84,23 @@ def attend_in_part(x: Tensor, segments: Segments, heads: Heads, keys: Tensor | N
 def complete(sums: Sums, heads: Heads) -> Tensor:
     """The result of ``attend`` from merged parts."""
     return sums.mean() if ACTIVATIONS[heads.activation].divided else sums.total
+
+
+def _is_small_inference(x: Tensor, segments: Segments, heads: Heads) -> bool:
+    """Then the operators of ``_attend`` would cost several times their arithmetic."""
+    if torch.is_grad_enabled() or heads.value_weight is None or not can_take(x, heads.query):
+        return False
+    count, slots, _ = heads.query.shape
+    return (
+        heads.activation == "softmax"
+        and segments.weight is None
+        and segments.num_sets * slots <= _FEW_RESULTS
+        and x.size(0) * count * slots <= _FEW_LOGITS
+        and can_take(x, heads.value_weight)
+        and not autocast_is_on(x)
+        and requested_backend() in ("auto", "numba")
+        and choose_backend(x.device) == "numba"
+    )
 
 
 def _attend(x: Tensor, segments: Segments, heads: Heads, keys: Tensor | None, divide: bool) -> Sums:

@@ -1,21 +1,45 @@
 """Compiles kernels with Numba, and caches them on disk."""
 
 import hashlib
+import sys
 import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numba
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils, event
+from numba.extending import intrinsic, register_jitable
 
 from pyg_setpool import _compat
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_NOTICE = "pyg_setpool is compiling the CPU kernels for this call. This happens once on a machine."
+
+
+class _Announcer(event.Listener):
+    """Explains the first wait of a process. Loading a kernel from the cache is not an event."""
+
+    silent = False
+
+    def on_start(self, compilation: Any) -> None:
+        module = compilation.data["dispatcher"].py_func.__module__ or ""
+        if not self.silent and module.startswith("pyg_setpool."):
+            self.silent = True
+            print(_NOTICE, file=sys.stderr, flush=True)
+
+    def on_end(self, compilation: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Announcer())
 
 
 def helper(function: Callable[..., Any]) -> Any:
     """A function that only compiled code calls. It is cached as part of its callers."""
-    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    return register_jitable(**_OPTIONS)(function)
 
 
 def inline(function: Callable[..., Any]) -> Any:
@@ -23,7 +47,7 @@ def inline(function: Callable[..., Any]) -> Any:
     return numba.njit(inline="always", **_OPTIONS)(function)
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., Any], **options: Any) -> Any:
     """A serial function that Python calls, and that releases the GIL.
 
     ``parallel=True`` would kill forked DataLoader workers, so ``threads.py`` does the threading.
@@ -33,13 +57,46 @@ def kernel(function: Callable[..., Any]) -> Any:
     folders = Path(__file__).parent, Path(function.__code__.co_filename).parent
     sources = b"".join(path.read_bytes() for at in folders for path in sorted(at.glob("*.py")))
     function.__qualname__ += f"_{hashlib.sha256(sources).hexdigest()[:12]}"
+    options = _OPTIONS | options
     try:
         # Numba tries NUMBA_CACHE_DIR, the install folder and the user's cache folder in turn.
-        return _compat.mending_cache(numba.njit(cache=True, **_OPTIONS)(function))
+        return _compat.mending_cache(numba.njit(cache=True, **options)(function))
     except RuntimeError:
         warnings.warn(
             "pyg_setpool found no writable folder for its compiled kernels, so every process "
             "compiles them again. Set NUMBA_CACHE_DIR to one",
             stacklevel=1,
         )
-        return numba.njit(**_OPTIONS)(function)
+        return numba.njit(**options)(function)
+
+
+def shared(function: Callable[..., None]) -> Any:
+    """A kernel that other kernels ``call`` by its ``address_of``.
+
+    A helper is optimised and compiled again with each of its callers. This is compiled once.
+    """
+    return kernel(function, no_cfunc_wrapper=False)
+
+
+def address_of(function: Any, *arguments: Any) -> int:
+    """Of a shared kernel, compiled for arguments of these Numba types."""
+    return types.CompileResultWAP(function.get_compile_result(types.none(*arguments))).address
+
+
+@intrinsic
+def call(_: Any, address: Any, arguments: Any) -> Any:
+    """Calls a shared kernel with a tuple, whose types must be those given to ``address_of``."""
+    plain = types.Tuple([types.unliteral(kind) for kind in arguments])
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        values = cgutils.unpack_tuple(builder, args[1], len(plain))
+        kind = ir.FunctionType(ir.VoidType(), [value.type for value in values])
+        builder.call(builder.inttoptr(args[0], kind.as_pointer()), values)
+
+    return types.none(types.int64, plain), emit
+
+
+@intrinsic
+def as_written(_: Any) -> Any:
+    """Keeps LLVM from unrolling and vectorising the calling function. That takes long."""
+    return types.none(), lambda _, builder, *__: builder.function.attributes.add("optsize")

@@ -1,43 +1,34 @@
 """Operations on SIMD vectors in which each lane goes its own way: look-ups, choices and sines."""
 
+import sys
+from collections.abc import Iterator
 from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
-from pyg_setpool.ops.native.simd import I32, I64, Vector, emit_load, emit_store, splat
+from pyg_setpool.ops.native.simd import (
+    I32,
+    I64,
+    LANES,
+    Vector,
+    emit_call,
+    emit_load,
+    emit_store,
+    splat,
+    suffix,
+    vector_of,
+)
 
 
 def _call(builder: Any, name: str, *args: Any) -> Any:
     """One of LLVM's functions on vectors of floats."""
-    kind = args[0].type
-    name = f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}"
-    signature = ir.FunctionType(kind, [kind] * len(args))
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
+    return emit_call(builder, f"llvm.{name}.{suffix(args[0].type)}", args[0].type, *args)
 
 
 def _integers(count: int, value: int | list[int]) -> Any:
     return ir.VectorType(I32, count)(value if isinstance(value, list) else [value] * count)
-
-
-@intrinsic
-def load_like(_: Any, base: Any, offset: Any, like: Any) -> Any:
-    """As many scalars as ``like`` has lanes, whatever their own size."""
-    vector = Vector(base.dtype, like.count)
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return emit_load(builder, args[0], args[1], context.get_value_type(vector))
-
-    return vector(base, types.int64, like), emit
-
-
-@intrinsic
-def store_all(_: Any, base: Any, offset: Any, value: Any) -> Any:
-    """The counterpart of ``load_like``."""
-    signature = types.none(base, types.int64, Vector(base.dtype, value.count))
-    return signature, lambda _, builder, __, args: emit_store(builder, *args)
 
 
 @intrinsic
@@ -51,25 +42,55 @@ def gather(_: Any, base: Any, offsets: Any) -> Any:
         addresses = builder.add(splat(builder, builder.ptrtoint(args[0], I64), count), steps)
         pointers = builder.inttoptr(addresses, ir.VectorType(args[0].type, count))
         operands = [pointers, I32(4), ir.VectorType(ir.IntType(1), count)([1] * count), kind(None)]
-        name = f"llvm.masked.gather.v{count}{kind.element.intrinsic_name}.v{count}p0"
-        function = ir.FunctionType(kind, [operand.type for operand in operands])
-        return builder.call(
-            cgutils.get_or_insert_function(builder.module, function, name), operands
-        )
+        return emit_call(builder, f"llvm.masked.gather.{suffix(kind)}.v{count}p0", kind, *operands)
 
     return vector(base, offsets), emit
 
 
-@intrinsic
-def add_pairs(_: Any, base: Any, offsets: Any, first: Any, second: Any) -> Any:
-    """Adds each lane of ``first`` to the scalar at its offset, and of ``second`` to the next.
+def _each(builder: Any, offsets: Any) -> Iterator[tuple[int, Any]]:
+    """Each lane and its offset. Integers come quicker from memory, two at a time, than out of a
+    vector."""
+    for lane in range(0, LANES, 2):
+        address = builder.bitcast(builder.gep(offsets, [I64(lane)]), I64.as_pointer())
+        both = builder.load(address, align=4)
+        halves = builder.and_(both, I64(2**32 - 1)), builder.lshr(both, I64(32))
+        yield from enumerate(halves if sys.byteorder == "little" else halves[::-1], lane)
 
-    ``offsets`` is a pointer, since integers come quicker from memory than out of a vector.
-    """
+
+@intrinsic
+def pick(_: Any, source: Any, offsets: Any) -> Any:
+    """The line ``source[offsets[lane]]``. On most CPUs scalar loads beat a ``gather``."""
+    vector = vector_of(source)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        line = context.get_value_type(vector)(None)
+        for lane, offset in _each(builder, args[1]):
+            value = builder.load(builder.gep(args[0], [offset]))
+            line = builder.insert_element(line, value, I32(lane))
+        return line
+
+    return vector(source, offsets), emit
+
+
+@intrinsic
+def put(_: Any, target: Any, offsets: Any, line: Any) -> Any:
+    """``target[offsets[lane]] = line[lane]``."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        for lane in range(first.count):
-            offset = builder.zext(builder.load(builder.gep(args[1], [I64(lane)])), I64)
+        for lane, offset in _each(builder, args[1]):
+            builder.store(
+                builder.extract_element(args[2], I32(lane)), builder.gep(args[0], [offset])
+            )
+
+    return types.none(target, offsets, vector_of(target)), emit
+
+
+@intrinsic
+def add_pairs(_: Any, base: Any, offsets: Any, first: Any, second: Any) -> Any:
+    """Adds each lane of ``first`` to the scalar at its offset, and of ``second`` to the next."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        for lane, offset in _each(builder, args[1]):
             pair = builder.shuffle_vector(*args[2:], _integers(2, [lane, first.count + lane]))
             total = builder.fadd(emit_load(builder, args[0], offset, pair.type), pair)
             emit_store(builder, args[0], offset, total)
@@ -100,7 +121,7 @@ def pairs_at(_: Any, places: Any, length: Any) -> Any:
         pair = builder.add(line, builder.fptosi(place, length.type))
         return builder.add(pair, pair)
 
-    return Vector(types.uint32, count)(places, types.int64), emit
+    return Vector(types.int32, count)(places, types.int64), emit
 
 
 @intrinsic

@@ -1,9 +1,11 @@
-"""Explicit SIMD vectors for Numba, as wide as the CPU's registers.
+"""Explicit SIMD vectors for Numba.
 
-Vectors are loaded from plain pointers, which unlike arrays carry no reference count. Offsets count
-scalars. Nothing here checks bounds.
+Vectors are loaded from plain pointers, which unlike arrays carry no reference count. Behind a
+``pointer`` they are as wide as the CPU's registers, and behind a ``line_pointer`` they have
+``LANES`` lanes on every CPU. Offsets count scalars. Nothing here checks bounds.
 """
 
+import platform
 from typing import Any
 
 from llvmlite import ir
@@ -15,9 +17,13 @@ from pyg_setpool import _compat
 
 _FEATURES = _compat.cpu_features()
 VECTOR_BYTES = 64 if "+avx512f" in _FEATURES else 32 if "+avx" in _FEATURES else 16
-NUM_REGISTERS = 32 if "+avx512f" in _FEATURES or "+neon" in _FEATURES else 16
+_ON_ARM = "+neon" in _FEATURES or platform.machine().lower() in ("aarch64", "arm64")
+NUM_REGISTERS = 32 if "+avx512f" in _FEATURES or _ON_ARM else 16
 
-I32, I64 = ir.IntType(32), ir.IntType(64)
+LANES = 16  # of float32, a cache line
+_LINE_BYTES = 64
+
+I16, I32, I64 = ir.IntType(16), ir.IntType(32), ir.IntType(64)
 
 
 class Vector(types.Type):
@@ -33,9 +39,21 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(scalar, vector.count))
 
 
-def vector_of(pointer_type: Any) -> Vector:
-    """The type of one register of the scalars behind a pointer."""
-    return Vector(pointer_type.dtype, VECTOR_BYTES * 8 // pointer_type.dtype.bitwidth)
+class Lines(types.CPointer):
+    """The type of a ``line_pointer``."""
+
+    def __init__(self, dtype: Any) -> None:
+        super().__init__(dtype)
+        self.name = f"Lines({dtype})"
+
+
+register_model(Lines)(models.PointerModel)
+
+
+def vector_of(base: Any) -> Vector:
+    """The type of the vectors behind a pointer. uint16 stands for bfloat16, held as float32."""
+    count = LANES if isinstance(base, Lines) else VECTOR_BYTES * 8 // base.dtype.bitwidth
+    return Vector(types.float32 if base.dtype == types.uint16 else base.dtype, count)
 
 
 def splat(builder: Any, scalar: Any, count: int) -> Any:
@@ -44,12 +62,22 @@ def splat(builder: Any, scalar: Any, count: int) -> Any:
     return builder.shuffle_vector(first, blank, ir.VectorType(I32, count)(None))
 
 
+def suffix(vector: Any) -> str:
+    """What names a type of vector in LLVM's functions."""
+    return f"v{vector.count}{vector.element.intrinsic_name}"
+
+
+def emit_call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+
 def emit_load(builder: Any, base: Any, offset: Any, vector: Any) -> Any:
-    return builder.load(_address(builder, base, offset, vector), align=4, typ=vector)
+    return builder.load(_address(builder, base, offset, vector), align=2, typ=vector)
 
 
 def emit_store(builder: Any, base: Any, offset: Any, value: Any) -> None:
-    builder.store(value, _address(builder, base, offset, value.type), align=4)
+    builder.store(value, _address(builder, base, offset, value.type), align=2)
 
 
 def _address(builder: Any, base: Any, offset: Any, vector: Any) -> Any:
@@ -67,6 +95,14 @@ def pointer(_: Any, array: Any) -> Any:
 
 
 @intrinsic
+def line_pointer(_: Any, array: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return context.make_array(array)(context, builder, args[0]).data
+
+    return Lines(array.dtype)(array), emit
+
+
+@intrinsic
 def keep_alive(_: Any, arrays: Any) -> Any:
     """Counts as a use of ``arrays``. Numba frees a local array after its last use."""
     return types.none(arrays), lambda *_: None
@@ -77,7 +113,7 @@ def align(_: Any, base: Any) -> Any:
     """The first address from ``base`` on where no vector straddles a cache line."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        missing = builder.and_(builder.neg(builder.ptrtoint(args[0], I64)), I64(VECTOR_BYTES - 1))
+        missing = builder.and_(builder.neg(builder.ptrtoint(args[0], I64)), I64(_LINE_BYTES - 1))
         return builder.gep(args[0], [builder.udiv(missing, I64(base.dtype.bitwidth // 8))])
 
     return base(base), emit
@@ -89,21 +125,35 @@ def shift(_: Any, base: Any, offset: Any) -> Any:
     return base(base, types.int64), lambda _, builder, __, args: builder.gep(args[0], [args[1]])
 
 
-@intrinsic
-def as_bits(_: Any, base: Any) -> Any:
-    """The same address as a pointer to integers, which scalar code moves faster than floats."""
-    target = types.CPointer(types.Integer.from_bitwidth(base.dtype.bitwidth))
-
+def _retyped(base: Any, dtype: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.bitcast(args[0], context.get_value_type(target))
+        return builder.bitcast(args[0], context.get_value_type(signature.return_type))
 
-    return target(base), emit
+    return Lines(dtype)(base), emit
+
+
+@intrinsic
+def as_integers(_: Any, base: Any) -> Any:
+    """The same address as a ``line_pointer`` to int32."""
+    return _retyped(base, types.int32)
+
+
+@intrinsic
+def as_longs(_: Any, base: Any) -> Any:
+    """And to int64."""
+    return _retyped(base, types.int64)
 
 
 @intrinsic
 def lanes(_: Any, base: Any) -> Any:
     """How many of a pointer's scalars fill a vector."""
     return types.int64(base), lambda *_: I64(vector_of(base).count)
+
+
+@intrinsic
+def bit_width(_: Any, base: Any) -> Any:
+    """Of a pointer's scalars."""
+    return types.int64(base), lambda *_: I64(base.dtype.bitwidth)
 
 
 @intrinsic
@@ -127,28 +177,28 @@ def _emit_masked(builder: Any, verb: str, where: Any, value: Any) -> Any:
     vector = value.type
     lane = ir.VectorType(I32, vector.count)(list(range(vector.count)))
     mask = builder.icmp_signed("<", lane, splat(builder, builder.trunc(width, I32), vector.count))
-    place = [_address(builder, base, offset, vector), I32(4), mask]
+    place = [_address(builder, base, offset, vector), I32(2), mask]
     args, result = ([*place, value], vector) if verb == "load" else ([value, *place], ir.VoidType())
-    name = f"llvm.masked.{verb}.v{vector.count}{vector.element.intrinsic_name}.p0"
-    kind = ir.FunctionType(result, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+    return emit_call(builder, f"llvm.masked.{verb}.{suffix(vector)}.p0", result, *args)
 
 
 @intrinsic
 def load_part(_: Any, base: Any, offset: Any, width: Any) -> Any:
     """Loads the first ``width`` lanes, and zeros for the rest."""
+    vector = vector_of(base)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector = context.get_value_type(signature.return_type)
-        result = cgutils.alloca_once(builder, vector)
+        stored = ir.VectorType(context.get_value_type(base.dtype), vector.count)
+        result = cgutils.alloca_once(builder, stored)
         with builder.if_else(builder.icmp_signed("==", args[2], I64(vector.count))) as (full, part):
             with full:  # masks are slow on some CPUs
-                builder.store(emit_load(builder, args[0], args[1], vector), result)
+                builder.store(emit_load(builder, args[0], args[1], stored), result)
             with part:
-                builder.store(_emit_masked(builder, "load", args, vector(None)), result)
-        return builder.load(result)
+                builder.store(_emit_masked(builder, "load", args, stored(None)), result)
+        value = builder.load(result)
+        return _from_bfloat16(builder, value) if base.dtype == types.uint16 else value
 
-    return vector_of(base)(base, types.int64, types.int64), emit
+    return vector(base, types.int64, types.int64), emit
 
 
 @intrinsic
@@ -156,13 +206,32 @@ def store_part(_: Any, base: Any, offset: Any, width: Any, value: Any) -> Any:
     """Stores the first ``width`` lanes."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        stored = _to_bfloat16(builder, args[3]) if base.dtype == types.uint16 else args[3]
         with builder.if_else(builder.icmp_signed("==", args[2], I64(value.count))) as (full, part):
             with full:
-                emit_store(builder, args[0], args[1], args[3])
+                emit_store(builder, args[0], args[1], stored)
             with part:
-                _emit_masked(builder, "store", args[:3], args[3])
+                _emit_masked(builder, "store", args[:3], stored)
 
     return types.none(base, types.int64, types.int64, vector_of(base)), emit
+
+
+def _from_bfloat16(builder: Any, halves: Any) -> Any:
+    count = halves.type.count
+    bits = builder.zext(halves, ir.VectorType(I32, count))
+    bits = builder.shl(bits, bits.type([16] * count))
+    return builder.bitcast(bits, ir.VectorType(ir.FloatType(), count))
+
+
+def _to_bfloat16(builder: Any, value: Any) -> Any:
+    """Rounds to the nearest, and a tie to the even one, as torch does."""
+    count = value.type.count
+    bits = builder.bitcast(value, ir.VectorType(I32, count))
+    one, half, below_tie, nan = (bits.type([k] * count) for k in (1, 16, 0x7FFF, 0x7FC0))
+    bias = builder.add(builder.and_(builder.lshr(bits, half), one), below_tie)
+    rounded = builder.lshr(builder.add(bits, bias), half)
+    rounded = builder.select(builder.fcmp_unordered("uno", value, value), nan, rounded)
+    return builder.trunc(rounded, ir.VectorType(I16, count))
 
 
 @intrinsic
@@ -171,9 +240,8 @@ def prefetch(_: Any, base: Any, offset: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         address = builder.bitcast(builder.gep(args[0], [args[1]]), cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [address.type, I32, I32, I32])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, I32(0), I32(2), I32(1)])  # to read, into L2, as data
+        hints = I32(0), I32(2), I32(1)  # to read, into L2, as data
+        emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *hints)
 
     return types.none(base, types.int64), emit
 
@@ -234,10 +302,24 @@ def add_product(_: Any, total: Any, vector: Any, scalar: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = args[0].type
-        name = f"llvm.fmuladd.v{kind.count}{kind.element.intrinsic_name}"
-        function = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(kind, [kind] * 3), name
-        )
-        return builder.call(function, [args[1], splat(builder, args[2], kind.count), args[0]])
+        operands = args[1], splat(builder, args[2], kind.count), args[0]
+        return emit_call(builder, f"llvm.fmuladd.{suffix(kind)}", kind, *operands)
 
     return total(total, total, total.dtype), emit
+
+
+@intrinsic
+def least(_: Any, a: Any, b: Any) -> Any:
+    """``min`` of two integers. Numba would compile its own for each pair of literal types."""
+    signature = types.int64(types.int64, types.int64)
+    return signature, lambda _, builder, __, args: emit_call(builder, "llvm.smin.i64", I64, *args)
+
+
+@intrinsic
+def log2(_: Any, n: Any) -> Any:
+    """Rounded up, of a positive integer."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.sub(I64(64), builder.ctlz(builder.sub(args[0], I64(1)), cgutils.false_bit))
+
+    return types.int64(types.int64), emit

@@ -15,7 +15,8 @@ _Callback = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void
 
 def count_threads(num_values: int) -> int:
     """As many of torch's threads as have enough values to sort to be worth waking."""
-    return max(min(torch.get_num_threads(), num_values // _VALUES_A_THREAD), 1)
+    most = num_values // _VALUES_A_THREAD
+    return 1 if most < 2 else min(torch.get_num_threads(), most)
 
 
 def run_tasks(task: Callable[[int], None], count: int) -> None:

@@ -1,17 +1,18 @@
 """The sort primitive: sorts each channel of each set, then weights the values by rank."""
 
+import torch
 from torch import Tensor
 
 from pyg_setpool.ops.backend import choose_backend, takes_triton
-from pyg_setpool.ops.precision import widen
+from pyg_setpool.ops.precision import COMPUTED_IN, widen
 from pyg_setpool.ops.sort import autograd, reference
-from pyg_setpool.ops.sort.argsort import sorting_order
+from pyg_setpool.ops.sort.readout import sorting_order, split_readout
 from pyg_setpool.ops.sort.rules import Rule
 from pyg_setpool.ops.sort.weighted import autograd as weighted_autograd
 from pyg_setpool.ops.sort.weighted import reference as weighted_reference
 from pyg_setpool.segments import Segments, parse_sets
 
-__all__ = ["Rule", "resample", "sort_pool", "sort_sets", "sorting_order"]
+__all__ = ["Rule", "resample", "sort_pool", "sort_sets", "sorting_order", "split_readout"]
 
 
 def sort_pool(x: Tensor, segments: Segments, weight: Tensor, rule: Rule) -> Tensor:
@@ -20,14 +21,18 @@ def sort_pool(x: Tensor, segments: Segments, weight: Tensor, rule: Rule) -> Tens
     Takes ``x`` ``[N, *, C]`` and ``weight`` ``[C, knots]``. Returns ``[sets, *, C]`` in at least
     float32. Equal values rank in input order on every backend, so the gradients agree too.
     """
-    rows = _as_rows(x)
-    if weight.dtype != rows.dtype:
-        weight = weight.to(rows.dtype)
-    if x.dim() > 2:
+    rows, dtype = x if x.dim() == 2 else x.flatten(1), COMPUTED_IN.get(x.dtype, torch.float32)
+    if weight.dtype != dtype:
+        weight = weight.to(dtype)
+    if x.dim() > 2:  # channels are sorted independently, so further axes are just more channels
         weight = weight.repeat(rows.size(1) // x.size(-1), 1)
-    if segments.weight is not None or rule == Rule.FOURIER:
-        out = _weighted_pool(rows, _with_weights(segments, rows), weight, rule)
-    elif (backend := choose_backend(x.device, "sort", rows.dtype)) == "torch":
+    weighted = segments.weight is not None or rule == Rule.FOURIER
+    backend = choose_backend(x.device, "weighted sort" if weighted else "sort", dtype)
+    if backend != "numba" or x.dtype not in COMPUTED_IN:
+        rows = widen(rows)
+    if weighted:
+        out = _weighted_pool(rows, _with_weights(segments, rows, dtype), weight, rule, backend)
+    elif backend == "torch":
         out = reference.sort_pool(rows, segments, weight, rule)
     else:
         out = autograd.sort_pool(rows, segments, weight, rule, backend)
@@ -39,9 +44,9 @@ def resample(x: Tensor, segments: Segments, num_knots: int, rule: Rule) -> Tenso
 
     Weighted sets take the barycentric rule, and the kernels only sort them.
     """
-    rows = _as_rows(x)
+    rows = widen(x.flatten(1))
     if segments.weight is not None:
-        sets = _with_weights(segments, rows)
+        sets = _with_weights(segments, rows, rows.dtype)
         out = weighted_reference.resample(rows, _sorted_rows(rows, sets), sets, num_knots)
     else:
         module = autograd if takes_triton(rows, "sort") else reference
@@ -82,28 +87,29 @@ def sort_sets(
     if index is None and ptr is None and dim_size is None:
         dim_size = 1
     x, segments = parse_sets(x, index, ptr, dim_size, 0)
-    rows = _sorted_rows(widen(x.detach()), segments)
+    rows = _sorted_rows(x.detach(), segments)
     return x.gather(0, rows), rows
 
 
 def _sorted_rows(x: Tensor, segments: Segments) -> Tensor:
-    if (backend := choose_backend(x.device, "sort", x.dtype)) == "torch":
+    backend = choose_backend(x.device, "sort", COMPUTED_IN.get(x.dtype, torch.float32))
+    if backend != "numba" or x.dtype not in COMPUTED_IN:
+        x = widen(x)
+    if backend == "torch":
         return reference.sorted_rows(x, segments)
     return autograd.sorted_rows(x, segments, backend)
 
 
-def _weighted_pool(x: Tensor, segments: Segments, table: Tensor, rule: Rule) -> Tensor:
-    if (backend := choose_backend(x.device, "weighted sort", x.dtype)) == "torch":
+def _weighted_pool(
+    x: Tensor, segments: Segments, table: Tensor, rule: Rule, backend: str
+) -> Tensor:
+    if backend == "torch":
         rows = reference.sorted_rows(x, segments)
         return weighted_reference.sort_pool(x, rows, segments, table, rule)
     return weighted_autograd.sort_pool(x, segments, table, rule, backend)
 
 
-def _with_weights(segments: Segments, x: Tensor) -> Segments:
-    weight = x.new_ones(x.size(0)) if segments.weight is None else segments.weight.to(x.dtype)
-    return Segments(segments.ptr, segments.order, weight)
-
-
-def _as_rows(x: Tensor) -> Tensor:
-    # Channels are sorted independently, so further axes are just more channels.
-    return widen(x if x.dim() == 2 else x.flatten(1))
+def _with_weights(segments: Segments, x: Tensor, dtype: torch.dtype) -> Segments:
+    if segments.weight is None:
+        return Segments(segments.ptr, segments.order, x.new_ones(x.size(0), dtype=dtype))
+    return Segments(segments.ptr, segments.order, segments.weight.to(dtype))

@@ -12,6 +12,7 @@ from torch import Tensor
 from pyg_setpool.ops.backend import READS_SIZES, require_backend
 from pyg_setpool.ops.gradients import pull_back
 from pyg_setpool.ops.operators import define, launcher
+from pyg_setpool.ops.precision import widen
 from pyg_setpool.ops.sort import reference
 from pyg_setpool.ops.sort.rules import Rule
 from pyg_setpool.segments import Segments, check_ptr
@@ -51,15 +52,18 @@ def _check_for_triton(x: Tensor, ptr: Tensor, *_: Any) -> None:
 
 
 def _pooled_shape(x: Tensor, weight: Tensor, ptr: Tensor, *_: Any) -> Tensor:
-    return x.new_empty(ptr.size(0) - 1, x.size(1))
+    return weight.new_empty(ptr.size(0) - 1, x.size(1))
 
 
 def _by_reference(
     grad: Tensor, x: Tensor, weight: Tensor, ptr: Tensor, order: Tensor | None, rule: int
 ) -> tuple[Tensor, ...]:
     """For ``create_graph=True``: only the reference differentiates twice."""
-    sets = Segments(ptr, order)
-    return pull_back(lambda x, w: reference.sort_pool(x, sets, w, Rule(rule)), (x, weight), [grad])
+
+    def plain(x: Tensor, weight: Tensor) -> Tensor:
+        return reference.sort_pool(widen(x), Segments(ptr, order), weight, Rule(rule))
+
+    return pull_back(plain, (x, weight), [grad])
 
 
 # Sorting and weighing in one operator. Only stored programs ask it for Triton.

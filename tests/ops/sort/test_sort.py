@@ -8,8 +8,8 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from pyg_setpool import FSPoolAggregation, PSWEAggregation, use_backend
-from pyg_setpool.ops.sort import Rule, sort_pool, sorting_order
-from pyg_setpool.segments import Segments
+from pyg_setpool.ops.sort import Rule, sort_pool, sort_sets, sorting_order, split_readout
+from pyg_setpool.segments import Segments, parse_sets
 from tests import oracles
 from tests.helpers import assert_near, make_sets, with_gradients
 
@@ -140,3 +140,58 @@ def test_sorting_order_is_the_stable_argsort(backend, shape, set_threads):
     order = sorting_order(matrix)
     assert order is None if shape[1] == 1 else torch.equal(order, matrix.argsort(stable=True))
     assert sorting_order(matrix.sort().values) is None
+
+
+def _crowds(n, dtype):
+    """Columns whose values share their coarse codes, from a few pairs to all of them."""
+    eps, normal = torch.finfo(dtype).eps, torch.randn(n, dtype=dtype)
+    steps = torch.randint(40, (n,)).to(dtype)
+    with_outlier = [normal.index_fill(0, torch.tensor(n // 2), far) for far in (1e4, -1e30)]
+    columns = [normal, normal.relu(), (1 + eps * steps) * normal.sign(), (8 * normal).exp()]
+    return torch.stack([*columns, 1 + eps * steps, *with_outlier], 1)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("n", [7, 50, 60, 500, 2**14, 2**14 + 1, 70_000])
+def test_close_values_rank_exactly_whichever_step_tells_them_apart(dtype, n):
+    x = _crowds(n, dtype)
+    special = x[:, :1].masked_fill(x[:, :1] > 1, math.inf).masked_fill(x[:, :1] < -1, math.nan)
+    with use_backend("numba"):
+        for columns in x[:, :2], x[:, :3], x.repeat(1, 3), special.repeat(1, 16):
+            assert_sorts(columns, torch.zeros(n))
+
+
+@pytest.mark.parametrize("channels", [5, 37])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_bfloat16_reaches_the_kernels_as_it_is(monkeypatch, channels, weighted):
+    x, index, _ = make_sets([0, 1, 30, 700], channels, torch.bfloat16, shuffle=True)
+    table = torch.randn(channels, 6, requires_grad=True)
+    sets = parse_sets(x, index, None, 4, 0, torch.rand(len(x)) if weighted else None)[1]
+    grad = torch.randn(4, channels)
+    grad[1, :4] = torch.tensor([math.nan, math.inf, 1 + 2**-8, 1 + 3 * 2**-8])
+
+    def results(x):
+        out = sort_pool(x, sets, table, Rule.EXTREMES)
+        return out, *torch.autograd.grad(out, [x, table], grad), sort_sets(x, index)[1]
+
+    with use_backend("numba"):
+        out, grad_x, *rest = results(x.detach().float().requires_grad_())
+        monkeypatch.setattr("pyg_setpool.ops.sort.widen", None)
+        found = results(x)
+    assert_close(found, (out, grad_x.bfloat16(), *rest), rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("shape", [(3, 2), (35, 129), (17, 40_000)])
+def test_the_readout_and_its_gradients_are_those_of_plain_torch(shape, set_threads):
+    set_threads(2)
+    weight, reference = (torch.randn(shape).round(decimals=1).requires_grad_() for _ in range(2))
+    grads = torch.randn(shape[:1]), torch.randn(shape)
+    offset = (weight.double() * reference).sum(1).float()
+    expected = offset, weight.gather(1, reference.argsort(stable=True))
+    with use_backend("numba"):
+        found = split_readout(weight, reference)
+    found, expected = (
+        [*(out.detach() for out in outs), *torch.autograd.grad(outs, [weight, reference], grads)]
+        for outs in (found, expected)
+    )
+    assert_near(found, expected, 1e-6)

@@ -1,11 +1,13 @@
 """The Numba kernels: the two products, and softmax around them. They spare small sets the copies
-into tiles and back."""
+into tiles and back, and a small call its many operators."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from pyg_setpool.ops.native.jit import helper, inline, kernel
+from pyg_setpool.ops.native.lanes import add_lanes
 from pyg_setpool.ops.native.simd import (
     add,
     add_product,
@@ -13,6 +15,7 @@ from pyg_setpool.ops.native.simd import (
     lanes,
     load,
     load_part,
+    mul,
     pointer,
     shift,
     store_part,
@@ -160,3 +163,57 @@ def pull_softmax_sums(
             for k in range(slots):
                 grad_shares[i, k] += grad_norm[s, k]
     keep_alive(room)
+
+
+@kernel
+def attend_few(
+    x: Any, ptr: Any, query: Any, key_weight: Any, value_weight: Any, room: Any, out: Any
+) -> None:
+    """Adds softmax attention to ``out``, slot by slot, with the keys' projection folded in."""
+    (heads, slots, width), channels = query.shape, x.shape[1]
+    folded, scale = pointer(room), 1 / math.sqrt(width)
+    pooled, shares = shift(folded, channels), shift(folded, 2 * channels)
+    for i in range(heads * slots):
+        first = i // slots * width * channels  # of this head's projections
+        keys, values = shift(pointer(key_weight), first), shift(pointer(value_weight), first)
+        _mix(shift(pointer(query), i * width), keys, width, channels, folded)
+        for s in range(len(ptr) - 1):
+            n, rows = ptr[s + 1] - ptr[s], shift(pointer(x), ptr[s] * channels)
+            top, mass = -math.inf, 0.0
+            for j in range(n):
+                shares[j] = _dot(shift(rows, j * channels), folded, channels) * scale
+                top = shares[j] if shares[j] > top else top
+            for j in range(n):
+                shares[j] = math.exp(shares[j] - top)
+                mass += shares[j]
+            for j in range(n):
+                shares[j] /= mass
+            _mix(shares, rows, n, channels, pooled)
+            result = shift(pointer(out), (s * heads * slots + i) * width)
+            for d in range(width):
+                result[d] += _dot(shift(values, d * channels), pooled, channels)
+
+
+@helper
+def _mix(factors: Any, rows: Any, count: int, channels: int, out: Any) -> None:
+    """``out = factors @ rows``."""
+    for c in range(channels):
+        out[c] = 0
+    for j in range(count):
+        factor, row = factors[j], shift(rows, j * channels)
+        for c in range(channels):
+            out[c] += factor * row[c]
+
+
+@helper
+def _dot(a: Any, b: Any, channels: int) -> float:
+    step = lanes(a)
+    even = odd = zeros(a)
+    whole = channels & -2 * step
+    for c in range(0, whole, 2 * step):
+        even = add(even, mul(load(a, c), load(b, c)))
+        odd = add(odd, mul(load(a, c + step), load(b, c + step)))
+    total = add_lanes(add(even, odd))
+    for c in range(whole, channels):
+        total += a[c] * b[c]
+    return total

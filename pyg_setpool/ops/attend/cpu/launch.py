@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -65,6 +65,31 @@ def pull_softmax_sums(
     return grads
 
 
+def attend_few(
+    x: Tensor,
+    ptr: Tensor,
+    query: Tensor,
+    key_weight: Tensor,
+    value_weight: Tensor,
+    value_bias: Tensor | None,
+) -> Tensor:
+    """``attend`` under softmax, with a checked ``ptr`` and without gradients."""
+    tensors = x, ptr, query, key_weight, value_weight
+    rows, bounds, queries, keys, values = (tensor.contiguous().numpy() for tensor in tensors)
+    (heads, slots, width), channels = queries.shape, rows.shape[1]
+    if not keys.shape == values.shape == (heads * width, channels):
+        raise ValueError(
+            f"Expected projections of shape {[heads * width, channels]}, got {list(keys.shape)} "
+            f"and {list(values.shape)}. Check the shapes of the parameters"
+        )
+    out = np.zeros((len(bounds) - 1, heads, slots, width), rows.dtype)
+    if value_bias is not None:
+        out[...] = value_bias.numpy().reshape(heads, 1, width)
+    room = np.empty(2 * channels + len(rows), rows.dtype)
+    _kernels().attend_few(rows, bounds, queries, keys, values, room, out)
+    return torch.from_numpy(out)
+
+
 def _start(kernel: Any, *tensors: Tensor) -> None:
     """The second tensor holds the values, and the last is ``ptr``."""
     arrays = [tensor.contiguous().numpy(force=True) for tensor in tensors]
@@ -101,5 +126,6 @@ def _share_out(kernel: Callable[[int, int], None], bounds: np.ndarray, work: int
     run_tasks(lambda i: kernel(cuts[i], cuts[i + 1]), threads)
 
 
+@cache
 def _kernels() -> Any:
     return importlib.import_module("pyg_setpool.ops.attend.cpu.kernels")  # loads Numba

@@ -6,84 +6,81 @@ one store, and passes run depth first, so that a block is finished while it is i
 
 from typing import Any
 
-from pyg_setpool.ops.native.jit import helper, inline
+from numba import types
+from numba.extending import intrinsic
+
+from pyg_setpool.ops.native.jit import as_written, inline, shared
+from pyg_setpool.ops.native.simd import I64, least, log2
 from pyg_setpool.ops.sort.cpu.networks import (
-    capacities,
+    LEAF,
+    WAYS,
     clean_columns,
     clean_leaf,
     merge_columns,
+    merge_leaves,
     sort_leaf,
 )
 
 
-@helper
-def buffer_rows(n: int) -> int:
-    """Room for ``n`` rows with their gaps, whatever the size of a leaf."""
-    return n + n // 8 + 1
+@intrinsic
+def place(_: Any, row: Any) -> Any:
+    """Where a row lies. A gap after each leaf keeps a column out of a single cache set."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.add(args[0], builder.udiv(args[0], I64(LEAF)))
+
+    return types.int64(types.int64), emit
 
 
-@helper
-def place(keys: Any, j: int) -> int:
-    """Where row ``j`` lies. A gap after each leaf keeps a column out of a single cache set."""
-    return j + j // capacities(keys)[0]
+@shared
+def sort_keys(keys: Any, width: int, n: int) -> None:
+    """Sorts at least the first ``width`` lanes of the ``n`` rows at their ``place``."""
+    as_written()
+    for start in range(0, n, LEAF):
+        sort_leaf(keys, width, place(start), least(LEAF, n - start))
 
-
-@inline
-def sort_rows(keys: Any, n: int) -> None:
-    leaf, ways = capacities(keys)
-    for start in range(0, n, leaf):
-        sort_leaf(keys, place(keys, start), min(leaf, n - start))
-
-        # Merge each block that this leaf completes. `unit` is leaf times a power of ways.
-        stop, size, unit = start + leaf, 2 * leaf, leaf
-        while size // 2 < n and (stop & (size - 1) == 0 or stop >= n):
+        # Merge each block that this leaf completes. `unit` is LEAF times a power of WAYS.
+        stop, size, unit = start + LEAF, 2 * LEAF, LEAF
+        while size >> 1 < n and (stop & (size - 1) == 0 or stop >= n):
             first = start & -size
-            middle, end = first + size // 2, min(first + size, n)
-            if middle < end:
-                _merge_halves(keys, first, middle, end, unit)
-                for row in range(first, end, leaf):
-                    _clean_blocks(keys, row, end, unit)
-                    if row + leaf <= end:
-                        clean_leaf(keys, place(keys, row))
+            middle, end = first + (size >> 1), least(first + size, n)
+            if middle < end and size == 2 * LEAF:
+                merge_leaves(keys, width, place(first), end - middle)
+            elif middle < end:
+                _merge_halves(keys, width, first, middle, end, unit)
+                for row in range(first, end, LEAF):
+                    _clean_blocks(keys, width, row, end, unit)
+                    if row + LEAF <= end:
+                        clean_leaf(keys, width, place(row))
                     else:
-                        sort_leaf(keys, place(keys, row), end - row)
+                        sort_leaf(keys, width, place(row), end - row)
             size *= 2
-            if size > unit * ways:
-                unit *= ways
+            if size > unit * WAYS:
+                unit *= WAYS
 
 
 @inline
-def _merge_halves(keys: Any, first: int, middle: int, end: int, unit: int) -> None:
+def _merge_halves(keys: Any, width: int, first: int, middle: int, end: int, unit: int) -> None:
     """Turns two sorted halves into bitonic blocks of ``unit`` rows, each below the next."""
-    half, (full, extra) = (middle - first) // unit, divmod(end - middle, unit)
-    i = 0
-    while i < min(unit, end - middle):
-        repeats = _alike(keys, i, extra)
-        low, high = place(keys, first + unit - 1 - i), place(keys, middle + i)
-        merge_columns(keys, low, high, place(keys, unit), half, full + (i < extra), repeats)
+    full, extra, i = (end - first) >> log2(unit), (end - first) & (unit - 1), 0
+    while i < least(unit, end - middle):
+        repeats = least(LEAF - (i & (LEAF - 1)), extra - i if i < extra else LEAF)
+        low, high = place(first + unit - 1 - i), place(middle + i)
+        merge_columns(keys, width, low, high, place(unit), full + (i < extra), repeats)
         i += repeats
 
 
 @inline
-def _clean_blocks(keys: Any, row: int, end: int, size: int) -> None:
-    """Splits the bitonic blocks that start at ``row``, from ``size`` rows down to a leaf."""
-    leaf, ways = capacities(keys)
-    while size > leaf:
-        unit = size // ways
-        if row & (size - 1) == 0:
-            full, extra = divmod(min(size, end - row), unit)
-            i = 0
-            while i < unit:
-                repeats = _alike(keys, i, extra)
-                clean_columns(
-                    keys, place(keys, row + i), place(keys, unit), full + (i < extra), repeats
-                )
-                i += repeats
+def _clean_blocks(keys: Any, width: int, row: int, end: int, size: int) -> None:
+    """Splits the bitonic blocks that start at ``row``, from ``size`` rows down to a leaf.
+
+    Columns go in batches: adjacent and equally long, where the first ``extra`` are longer.
+    """
+    while size > LEAF:
+        unit, rows, i = size // WAYS, least(size, end - row), 0
+        full, extra = rows >> log2(unit), rows & (unit - 1)
+        while row & (size - 1) == 0 and i < unit:
+            repeats = least(LEAF - (i & (LEAF - 1)), extra - i if i < extra else LEAF)
+            clean_columns(keys, width, place(row + i), place(unit), full + (i < extra), repeats)
+            i += repeats
         size = unit
-
-
-@helper
-def _alike(keys: Any, i: int, extra: int) -> int:
-    """The adjacent, equally long columns from ``i`` on, where the first ``extra`` are longer."""
-    leaf = capacities(keys)[0]
-    return min(leaf - i % leaf, extra - i if i < extra else leaf)

@@ -1,25 +1,25 @@
-"""The kernels. Each call does one thread's share of the work.
+"""The kernels for sets without weights. Each call does one thread's share of the work.
 
 The sets of a run share a table of one weight a rank. Scratch space is a few planes, each with one
-vector for every row of a set, and one vector for every knot of each block that the thread keeps.
+line for every row of a set, and one line for every knot of each block that the thread keeps.
 """
 
 from typing import Any
 
-import numpy as np
-
-from pyg_setpool.ops.native.jit import helper, inline, kernel
+from pyg_setpool.ops.native.jit import as_written, call, helper, inline, kernel
+from pyg_setpool.ops.native.lanes import put
 from pyg_setpool.ops.native.simd import (
+    LANES,
     add,
     align,
-    as_bits,
-    keep_alive,
-    lanes,
+    as_integers,
+    bit_width,
+    least,
+    line_pointer,
     load,
     load_part,
     mul,
     narrow,
-    pointer,
     prefetch,
     shift,
     store,
@@ -27,239 +27,212 @@ from pyg_setpool.ops.native.simd import (
     widen,
     zeros,
 )
-from pyg_setpool.ops.sort.cpu.bitonic import buffer_rows, place, sort_rows
-from pyg_setpool.ops.sort.cpu.keys import as_keys, load_keys, store_keys
-from pyg_setpool.ops.sort.cpu.plan import make_plan
-from pyg_setpool.ops.sort.cpu.taps import FSPOOL, clear, fill_taps, knots_to_ranks, ranks_to_knots
+from pyg_setpool.ops.native.transpose import transpose
+from pyg_setpool.ops.sort.cpu.bitonic import place
+from pyg_setpool.ops.sort.cpu.keys import key_of, value_of
+from pyg_setpool.ops.sort.cpu.plan import parts_of
+from pyg_setpool.ops.sort.cpu.taps import (
+    FSPOOL,
+    clear,
+    fill_taps,
+    knots_to_ranks,
+    ranks_to_knots,
+    taps_room,
+)
 
-_TILE = 64  # rows that are transposed at a time, since either side may be long
 _SHORT_SUM = 32  # this many terms are added in the input's precision, and their sums in float64
+# The rows of a run are prefetched while the item before is sorted. Those of a larger set would not
+# stay cached, so they are prefetched a few rows before their turn.
+_CACHED, _NEAR = 1024, 32
 
 
 @kernel
 def forward(
-    x: Any, weight: Any, ptr: Any, order: Any, rule: int, thread: int, threads: int, out: Any
+    x: Any,
+    weight: Any,
+    plan: Any,
+    rule: int,
+    begin: int,
+    end: int,
+    scratch: Any,
+    pitch: int,
+    slots: int,
+    sort: int,
+    rank: int,
+    out: Any,
 ) -> None:
-    (channels, knots), step = weight.shape, lanes(pointer(x))
-    blocks = (channels + step - 1) // step
-    sets, all_rows, runs, begin, end, largest = make_plan(ptr, order, blocks, thread, threads)
-    slots = _count_slots(end - begin, blocks)
-    scratch, table, weights, taps = _prepare(weight, 2 * buffer_rows(largest), largest, slots)
-    sign = -1.0 if rule == FSPOOL else 1.0
+    """float32 values are their own keys, so they need no ``rank``."""
+    as_written()
+    channels, knots = weight.shape
+    blocks, sign = (channels + LANES - 1) // LANES, -1.0 if rule == FSPOOL else 1.0
+    runs, sets, all_rows, num_sets, num_rows = parts_of(plan)
+    taps = align(line_pointer(scratch))
+    weights = shift(taps, taps_room(pitch, knots))
+    table = shift(weights, slots * knots * LANES)
+    planes = shift(table, pitch)
+    keys, direct, filled = as_integers(planes), bit_width(planes) == 32, 0
 
     for item in range(begin, end):
-        run, column = item // blocks, item % blocks * step
-        n, count, width = runs[run, 0], runs[run, 1], min(step, channels - column)
-        if item == begin or (column == 0 and n != runs[run - 1, 0]):
+        run, column = shift(runs, item // blocks * 4), item % blocks * LANES
+        n, count, width = run[0], run[1], least(LANES, channels - column)
+        if n != filled:
             fill_taps(taps, rule, n, knots)
-        slot = (item - begin) % slots * knots * step
+        slot, filled = shift(weights, (item - begin) % slots * knots * LANES), n
         if item < begin + blocks:
-            _load_knots(shift(pointer(weight), column * knots), knots, width, shift(weights, slot))
-        knots_to_ranks(taps, rule, n, knots, shift(weights, slot), table)
-        source, values = shift(pointer(x), column), shift(table, n * step)
-        last = column + step >= channels
-        onward, members = -column if last else step, shift(pointer(sets), runs[run, 2])
-        skip = ahead(runs[run, 3], n * count, len(order), last)
-        hop = ahead(runs[run, 2], count, len(sets), last)
+            load_columns(shift(line_pointer(weight), column * knots), knots, width, slot)
+        knots_to_ranks(taps, rule, n, knots, slot, table)
+        source, last = shift(line_pointer(x), column), column + LANES >= channels
+        onward, skip, hop = ahead(run, column, last, num_sets, num_rows)
 
-        for member in range(count):
-            rows = shift(pointer(all_rows), runs[run, 3] + member * n)
-            prefetch(pointer(out), members[member + hop] * channels + column + onward)
+        for member in range(run[2], run[2] + count):
+            rows = shift(all_rows, run[3] + (member - run[2]) * n)
+            prefetch(line_pointer(out), sets[member + hop] * channels + column + onward)
             for j in range(n):
                 prefetch(source, rows[j + skip] * channels + onward)
-                value = load_part(source, rows[j] * channels, width)
-                store(values, place(values, j) * step, mul(value, sign))
-            sort_rows(values, n)
+                value = mul(load_part(source, rows[j] * channels, width), sign)
+                if direct:
+                    store(keys, place(j) * LANES, key_of(value))
+                else:
+                    store(planes, j * LANES, value)
+            if direct:
+                call(sort, (keys, width, n))
+            else:
+                call(rank, (planes, pitch, sort, width, n, 0))
 
             # Every rank is multiplied, if only by zero, so a NaN always shows.
-            total = widen(zeros(values))
+            total = widen(zeros(table))
             for start in range(0, n, _SHORT_SUM):
-                part = zeros(values)
-                for j in range(start, min(start + _SHORT_SUM, n)):
-                    value = load(values, place(values, j) * step)
-                    part = add(part, mul(value, load(table, j * step)))
+                part = zeros(table)
+                for j in range(start, least(start + _SHORT_SUM, n)):
+                    if direct:
+                        value = narrow(value_of(load(keys, place(j) * LANES)), table)
+                    else:
+                        value = load(planes, pitch + j * LANES)
+                    part = add(part, mul(value, load(table, j * LANES)))
                 total = add(total, widen(part))
-            at = members[member] * channels + column
-            store_part(pointer(out), at, width, mul(narrow(total, values), sign))
-    keep_alive((scratch, sets, all_rows))
+            at = sets[member] * channels + column
+            store_part(line_pointer(out), at, width, mul(narrow(total, table), sign))
 
 
 @kernel
 def backward(
     x: Any,
     weight: Any,
-    ptr: Any,
-    order: Any,
+    plan: Any,
     rule: int,
-    thread: int,
-    threads: int,
+    begin: int,
+    end: int,
+    scratch: Any,
+    pitch: int,
+    slots: int,
+    sort: int,
+    rank: int,
     grad: Any,
     grad_x: Any,
     grad_weight: Any,
 ) -> None:
-    (channels, knots), step = weight.shape, lanes(pointer(x))
-    blocks = (channels + step - 1) // step
-    sets, all_rows, runs, begin, end, largest = make_plan(ptr, order, blocks, thread, threads)
-    slots = _count_slots(end - begin, blocks)
-    scratch, table, weights, taps = _prepare(weight, 4 * buffer_rows(largest), largest, slots)
-    sums = np.empty((slots * knots + 1) * step, x.dtype)
-    places = np.empty((largest + 2) * step, np.uint32)
-    grad_weights, origins = align(pointer(sums)), align(pointer(places))
-    descending = rule == FSPOOL
+    as_written()
+    channels, knots = weight.shape
+    blocks, sign = (channels + LANES - 1) // LANES, -1.0 if rule == FSPOOL else 1.0
+    runs, sets, all_rows, num_sets, num_rows = parts_of(plan)
+    taps = align(line_pointer(scratch))
+    weights, kept = shift(taps, taps_room(pitch, knots)), slots * knots * LANES
+    table = shift(weights, 2 * kept)
+    grad_table, planes = shift(table, pitch), shift(table, 2 * pitch)
+    origins, filled = as_integers(shift(planes, 2 * pitch)), 0
 
     for item in range(begin, end):
-        run, column = item // blocks, item % blocks * step
-        n, count, width = runs[run, 0], runs[run, 1], min(step, channels - column)
-        if item == begin or (column == 0 and n != runs[run - 1, 0]):
+        run, column = shift(runs, item // blocks * 4), item % blocks * LANES
+        n, count, width = run[0], run[1], least(LANES, channels - column)
+        if n != filled:
             fill_taps(taps, rule, n, knots)
-        slot = (item - begin) % slots * knots * step
+        slot, filled = shift(weights, (item - begin) % slots * knots * LANES), n
         if item < begin + blocks:
-            _load_knots(shift(pointer(weight), column * knots), knots, width, shift(weights, slot))
-            clear(shift(grad_weights, slot), knots)
-        knots_to_ranks(taps, rule, n, knots, shift(weights, slot), table)
-        source, target = shift(pointer(x), column), shift(pointer(grad_x), column)
-        grad_table, by_row = shift(table, n * step), shift(table, 2 * n * step)
-        keys = as_keys(by_row)  # they are spent by the time that by_row is written
-        gap = place(keys, n)
-        last = column + step >= channels
-        onward, members = -column if last else step, shift(pointer(sets), runs[run, 2])
-        skip = ahead(runs[run, 3], n * count, len(order), last)
-        hop = ahead(runs[run, 2], count, len(sets), last)
+            load_columns(shift(line_pointer(weight), column * knots), knots, width, slot)
+            clear(shift(slot, kept), knots)
+        knots_to_ranks(taps, rule, n, knots, slot, table)
+        source, target = shift(line_pointer(x), column), shift(line_pointer(grad_x), column)
+        onward, skip, hop = ahead(run, column, column + LANES >= channels, num_sets, num_rows)
 
-        for member in range(count):
-            rows = shift(pointer(all_rows), runs[run, 3] + member * n)
-            prefetch(pointer(grad), members[member + hop] * channels + column + onward)
-            upstream = load_part(pointer(grad), members[member] * channels + column, width)
+        for member in range(run[2], run[2] + count):
+            rows = shift(all_rows, run[3] + (member - run[2]) * n)
+            prefetch(line_pointer(grad), sets[member + hop] * channels + column + onward)
+            upstream = load_part(line_pointer(grad), sets[member] * channels + column, width)
             for j in range(n):
-                value = load_part(source, rows[j] * channels, width)
-                store_keys(keys, gap, place(keys, j), descending, j, value)
-            sort_keys(keys, gap, n, step)
-            for j in range(n):
-                value = load_keys(keys, gap, place(keys, j), descending, shift(origins, j * step))
-                earlier = load(grad_table, j * step) if member > 0 else zeros(table)
-                store(grad_table, j * step, add(earlier, mul(value, upstream)))
+                if n > _CACHED:
+                    prefetch(source, rows[j + skip] * channels)
+                store(planes, j * LANES, mul(load_part(source, rows[j] * channels, width), sign))
+            call(rank, (planes, pitch, sort, width, n, 1 if rule == FSPOOL else 0))
 
             # Undo the sort in scratch space, where scattered writes hit the cache.
+            factor = mul(upstream, sign)
             for j in range(n):
-                prefetch(source, rows[j + skip] * channels + onward)
-                prefetch(target, rows[j + skip] * channels + onward)
-                for lane in range(step):
-                    as_bits(by_row)[origins[j * step + lane]] = as_bits(table)[j * step + lane]
+                if n <= _CACHED:
+                    prefetch(source, rows[j + skip] * channels + onward)
+                    prefetch(target, rows[j + skip] * channels + onward)
+                at = j * LANES
+                earlier = load(grad_table, at) if member > run[2] else zeros(table)
+                store(grad_table, at, add(earlier, mul(load(planes, pitch + at), factor)))
+                put(planes, shift(origins, at), load(table, at))
             for j in range(n):
-                store_part(target, rows[j] * channels, width, mul(load(by_row, j * step), upstream))
-        ranks_to_knots(taps, rule, n, knots, grad_table, shift(grad_weights, slot))
+                if n > _CACHED:
+                    prefetch(target, rows[j + skip] * channels)
+                store_part(
+                    target, rows[j] * channels, width, mul(load(planes, j * LANES), upstream)
+                )
+        ranks_to_knots(taps, rule, n, knots, grad_table, shift(slot, kept))
         if item + blocks >= end:
-            gradients = shift(pointer(grad_weight), column * knots)
-            _transpose(shift(grad_weights, slot), step, gradients, knots, knots, width)
-    keep_alive((scratch, sets, all_rows, sums, places))
+            gradients = shift(line_pointer(grad_weight), column * knots)
+            transpose(shift(slot, kept), LANES, gradients, knots, knots, width)
 
 
 @kernel
-def sorted_rows(x: Any, ptr: Any, order: Any, thread: int, threads: int, out: Any) -> None:
-    channels, step = x.shape[1], lanes(pointer(x))
-    blocks = (channels + step - 1) // step
-    sets, all_rows, runs, begin, end, largest = make_plan(ptr, order, blocks, thread, threads)
-    scratch = np.empty((2 * buffer_rows(largest) + 1) * step, x.dtype)
-    places = np.empty(2 * step, np.uint32)
-    keys, origins = as_keys(align(pointer(scratch))), align(pointer(places))
+def sorted_rows(
+    x: Any,
+    ptr: Any,
+    plan: Any,
+    begin: int,
+    end: int,
+    scratch: Any,
+    pitch: int,
+    sort: int,
+    rank: int,
+    out: Any,
+) -> None:
+    as_written()
+    channels, planes = x.shape[1], align(line_pointer(scratch))
+    blocks, origins = (channels + LANES - 1) // LANES, as_integers(shift(planes, 2 * pitch))
+    runs, sets, all_rows, _, _ = parts_of(plan)
 
     for item in range(begin, end):
-        run, column = item // blocks, item % blocks * step
-        n, count, width = runs[run, 0], runs[run, 1], min(step, channels - column)
-        source, gap = shift(pointer(x), column), place(keys, n)
-        for member in range(count):
-            rows = shift(pointer(all_rows), runs[run, 3] + member * n)
-            target = shift(pointer(out), ptr[sets[runs[run, 2] + member]] * channels + column)
+        run, column = shift(runs, item // blocks * 4), item % blocks * LANES
+        n, width = run[0], least(LANES, channels - column)
+        for member in range(run[1]):
+            rows = shift(all_rows, run[3] + member * n)
+            target = shift(line_pointer(out), ptr[sets[run[2] + member]] * channels + column)
             for j in range(n):
-                value = load_part(source, rows[j] * channels, width)
-                store_keys(keys, gap, place(keys, j), False, j, value)
-            sort_keys(keys, gap, n, step)
+                value = load_part(line_pointer(x), rows[j] * channels + column, width)
+                store(planes, j * LANES, value)
+            call(rank, (planes, pitch, sort, width, n, 0))
             for j in range(n):
-                load_keys(keys, gap, place(keys, j), False, origins)
                 for lane in range(width):
-                    target[j * channels + lane] = rows[origins[lane] // step]
-    keep_alive((scratch, all_rows, places))
-
-
-@kernel
-def argsort(matrix: Any, thread: int, threads: int, order: Any) -> None:
-    """Sorts along the rows of ``matrix``, so a block is a vector's width of them."""
-    (count, n), step = matrix.shape, lanes(pointer(matrix))
-    blocks = (count + step - 1) // step
-    scratch = np.empty((_TILE + 2 * buffer_rows(n) + 1) * step, matrix.dtype)
-    places = np.empty((_TILE + 1) * step, np.uint32)
-    tile, origins = align(pointer(scratch)), align(pointer(places))
-    keys = as_keys(shift(tile, _TILE * step))
-    gap = place(keys, n)
-    clear(tile, _TILE)
-
-    for block in range(blocks * thread // threads, blocks * (thread + 1) // threads):
-        width = min(step, count - block * step)
-        for first in range(0, n, _TILE):
-            length = min(_TILE, n - first)
-            _transpose(
-                shift(pointer(matrix), block * step * n + first), n, tile, step, width, length
-            )
-            for j in range(length):
-                store_keys(
-                    keys, gap, place(keys, first + j), False, first + j, load(tile, j * step)
-                )
-        sort_keys(keys, gap, n, step)
-        for first in range(0, n, _TILE):
-            length = min(_TILE, n - first)
-            for j in range(length):
-                load_keys(keys, gap, place(keys, first + j), False, shift(origins, j * step))
-            for lane in range(width):
-                target = shift(pointer(order), (block * step + lane) * n + first)
-                for j in range(length):
-                    target[j] = origins[j * step + lane] // step
-    keep_alive((scratch, places))
+                    target[j * channels + lane] = rows[origins[j * LANES + lane] // LANES]
 
 
 @inline
-def sort_keys(keys: Any, gap: int, n: int, step: int) -> None:
-    for half in range(step // lanes(keys)):
-        sort_rows(shift(keys, half * gap * lanes(keys)), n)
-
-
-@helper
-def _count_slots(items: int, blocks: int) -> int:
-    """How many blocks' knots a thread keeps: all if it comes back to them, and otherwise one."""
-    return blocks if items > blocks else 1
-
-
-@helper
-def _prepare(weight: Any, rows: int, largest: int, slots: int) -> Any:
-    """Allocates scratch space. Returns the arrays that own it, then pointers to ``rows`` spare
-    vectors, to room for weights as ``[slots, knots, lanes]``, and to taps."""
-    knots, step = weight.shape[1], lanes(pointer(weight))
-    num_taps = max(largest, knots)
-    floats = np.empty((rows + slots * knots + 1) * step + 2 * num_taps, weight.dtype)
-    left = np.empty(num_taps, np.int64)
-    spare = align(pointer(floats))
-    weights, low = shift(spare, rows * step), shift(spare, (rows + slots * knots) * step)
-    return (floats, left), spare, weights, (pointer(left), low, shift(low, num_taps))
-
-
-@helper
-def _load_knots(source: Any, knots: int, width: int, block: Any) -> None:
-    if width < lanes(block):  # stray subnormal numbers in unused lanes would be slow
+def load_columns(source: Any, knots: int, width: int, block: Any) -> None:
+    """Turns ``width`` rows of ``knots`` values into lanes."""
+    if width < LANES:  # stray subnormal numbers in unused lanes would be slow
         clear(block, knots)
-    _transpose(source, knots, block, lanes(block), width, knots)
+    transpose(source, knots, block, LANES, width, knots)
 
 
 @helper
-def _transpose(
-    source: Any, source_pitch: int, target: Any, target_pitch: int, rows: int, columns: int
-) -> None:
-    for top in range(0, rows, _TILE):
-        for first in range(0, columns, _TILE):
-            for i in range(top, min(top + _TILE, rows)):
-                for j in range(first, min(first + _TILE, columns)):
-                    target[j * target_pitch + i] = source[i * source_pitch + j]
-
-
-@helper
-def ahead(first: int, count: int, total: int, last_block: bool) -> int:
-    """How far on the next item's rows, or sets, lie from those of this one, for prefetching."""
-    return min(count, total - first - count) if last_block else 0
+def ahead(run: Any, column: int, last: bool, num_sets: int, num_rows: int) -> Any:
+    """What to prefetch: how many channels, rows and sets on from those in use."""
+    if run[0] > _CACHED:
+        return 0, _NEAR, 0
+    if not last:
+        return LANES, 0, 0
+    rows = run[0] * run[1]
+    return -column, least(rows, num_rows - run[3] - rows), least(run[1], num_sets - run[2] - run[1])

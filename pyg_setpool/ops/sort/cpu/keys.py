@@ -1,13 +1,7 @@
-"""Sort keys that carry their origin, so that a network sorts stably and tells where values were.
+"""The int32 keys that the networks sort.
 
-A value's origin is ``row * lanes + lane``. A vector of values becomes two vectors of keys:
-
-- float32: the value's bits become the upper half of a float64, which then compares as the value
-  does, and its origin the lower half. Every SIMD instruction set has a float64 min and max; few
-  have them for int64. The two vectors go to two buffers, ``gap`` rows apart, sorted in turn.
-- float64: an int64 of the same order as the value, and the origin, side by side in one buffer.
-
-As in ``torch.sort``, -0.0 equals 0.0 and every NaN is the largest value.
+A float32 is its own key, if only the values are wanted. To tell where a value came from, a key has
+its row in the low ``bits`` bits, which also makes the sort stable, and a coarse code above them.
 """
 
 import math
@@ -17,105 +11,136 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from pyg_setpool.ops.native.simd import I32, I64, emit_load, emit_store, splat, vector_of
+from pyg_setpool.ops.native.simd import I16, I32, I64, LANES, Vector, splat
 
-_NORMAL = 1 << 20  # added to the upper half, keeps a key from being subnormal and flushed to zero
-
-
-class _Layout:
-    """What writing and reading the keys in one row of a buffer have in common."""
-
-    def __init__(self, builder: Any, keys: Any, gap: Any, at: Any, descending: Any) -> None:
-        self.builder, self.packed = builder, keys.dtype == types.float64
-        self.width, self.count = _values_of(keys).dtype.bitwidth, _values_of(keys).count
-        self.bits = ir.VectorType(ir.IntType(self.width), self.count)
-        if self.packed:
-            rows = at, builder.add(at, gap)
-        else:
-            rows = builder.add(at, at), builder.add(builder.add(at, at), I64(1))
-        self.offsets = [builder.mul(row, I64(vector_of(keys).count)) for row in rows]
-        flag = builder.zext(descending, self.bits.element)
-        self.negate = splat(builder, builder.shl(flag, flag.type(self.width - 1)), self.count)
-
-    def constant(self, value: int) -> Any:
-        return self.bits([value] * self.count)
-
-    def signs(self, bits: Any) -> Any:
-        """All ones where negative. There larger bits mean a smaller float."""
-        return self.builder.ashr(bits, self.constant(self.width - 1))
-
-    def flip_magnitude(self, bits: Any) -> Any:
-        """Maps a float's bits to an integer of the same order, and back."""
-        return self.builder.xor(bits, self.builder.lshr(self.signs(bits), self.constant(1)))
-
-    def shuffle(self, a: Any, b: Any, *picks: int) -> Any:
-        """Picks four of the eight lanes of ``a`` and ``b`` in each 128 bits: one instruction."""
-        lanes = [g + p % 4 + p // 4 * self.count for g in range(0, self.count, 4) for p in picks]
-        return self.builder.shuffle_vector(a, b, ir.VectorType(I32, self.count)(lanes))
+_KEYS, _BITS = Vector(types.int32, LANES), ir.VectorType(I32, LANES)
 
 
-def _values_of(keys: Any) -> Any:
-    return vector_of(
-        types.CPointer(types.float32 if keys.dtype == types.float64 else types.float64)
-    )
+def _all(kind: Any, value: Any) -> Any:
+    return kind([value] * LANES)
+
+
+def _spread(builder: Any, scalar: Any) -> Any:
+    return splat(builder, builder.trunc(scalar, I32), LANES)
+
+
+def _flip_magnitude(builder: Any, bits: Any) -> Any:
+    """Maps a float's bits to a signed integer of the same order, and back."""
+    signs = builder.ashr(bits, _all(_BITS, 31))
+    return builder.xor(bits, builder.lshr(signs, _all(_BITS, 1)))
 
 
 @intrinsic
-def as_keys(_: Any, values: Any) -> Any:
-    """A pointer to values, retyped for their keys."""
-    keys = types.CPointer(types.float64 if values.dtype == types.float32 else types.int64)
+def key_of(_: Any, value: Any) -> Any:
+    """Of the value as float32. A NaN goes to the end that its sign says."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.bitcast(args[0], context.get_value_type(keys))
+        single = builder.fptrunc(args[0], ir.VectorType(ir.FloatType(), LANES))
+        return _flip_magnitude(builder, builder.bitcast(single, _BITS))
 
-    return keys(values), emit
+    return _KEYS(value), emit
 
 
 @intrinsic
-def store_keys(_: Any, keys: Any, gap: Any, at: Any, descending: Any, row: Any, value: Any) -> Any:
-    """Writes the keys of a set's ``row``, which holds ``value``, to the buffer's row ``at``."""
+def value_of(_: Any, key: Any) -> Any:
+    """The inverse of ``key_of``."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        layout, row, value = _Layout(builder, keys, *args[1:4]), args[4], args[5]
-        value = builder.fadd(value, value.type(None))
-        is_nan = builder.fcmp_unordered("uno", value, value)
-        value = builder.select(is_nan, value.type([math.nan] * layout.count), value)
-        bits = builder.xor(builder.bitcast(value, layout.bits), layout.negate)
-        first = builder.trunc(builder.mul(row, I64(layout.count)), layout.bits.element)
-        origin = builder.add(
-            splat(builder, first, layout.count), layout.bits(list(range(layout.count)))
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        floats = context.get_value_type(signature.return_type)
+        return builder.bitcast(_flip_magnitude(builder, args[0]), floats)
+
+    return Vector(types.float32, LANES)(_KEYS), emit
+
+
+@intrinsic
+def coarse_code(_: Any, place: Any, limit: Any) -> Any:
+    """``place``, which is not negative, rounded down. Beyond ``limit``, and for NaN, that."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        place, limit = args[0], splat(builder, args[1], LANES)
+        place = builder.select(builder.fcmp_ordered("<", place, limit), place, limit)
+        return builder.fptosi(place, _BITS)
+
+    return _KEYS(place, place.dtype), emit
+
+
+@intrinsic
+def with_row(_: Any, code: Any, bits: Any, row: Any) -> Any:
+    """The key of a coarse code, which is unsigned."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        row = builder.xor(builder.trunc(args[2], I32), I32(-(2**31)))
+        return builder.xor(
+            builder.shl(args[0], _spread(builder, args[1])), splat(builder, row, LANES)
         )
-        if layout.packed:
-            low, high = (
-                builder.xor(origin, layout.signs(bits)),
-                builder.add(bits, layout.constant(_NORMAL)),
-            )
-            vectors = layout.shuffle(low, high, 0, 4, 1, 5), layout.shuffle(low, high, 2, 6, 3, 7)
-        else:
-            vectors = layout.flip_magnitude(bits), origin
-        for offset, vector in zip(layout.offsets, vectors, strict=True):
-            emit_store(builder, args[0], offset, vector)
 
-    return types.none(keys, types.int64, types.int64, types.boolean, types.int64, value), emit
+    return _KEYS(_KEYS, types.int64, types.int64), emit
 
 
 @intrinsic
-def load_keys(_: Any, keys: Any, gap: Any, at: Any, descending: Any, origins: Any) -> Any:
-    """Returns the values in the buffer's row ``at``, and writes their origins to ``origins``."""
+def exact_code(_: Any, value: Any, negated: Any) -> Any:
+    """Of one value: an unsigned integer of its size, in its order.
+
+    As in ``torch.sort``, -0.0 equals 0.0 and every NaN is the largest value, or once ``negated``
+    the smallest.
+    """
+    integer = ir.IntType(value.bitwidth)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        layout = _Layout(builder, keys, *args[1:4])
-        a, b = (emit_load(builder, args[0], offset, layout.bits) for offset in layout.offsets)
-        if layout.packed:
-            bits = builder.sub(layout.shuffle(a, b, 1, 3, 5, 7), layout.constant(_NORMAL))
-            origin = builder.xor(layout.shuffle(a, b, 0, 2, 4, 6), layout.signs(bits))
-        else:
-            bits, origin = (
-                layout.flip_magnitude(a),
-                builder.trunc(b, ir.VectorType(I32, layout.count)),
-            )
-        emit_store(builder, args[4], I64(0), origin)
-        value = builder.xor(bits, layout.negate)
-        return builder.bitcast(value, context.get_value_type(signature.return_type))
+        bits, middle = builder.bitcast(args[0], integer), integer(-(2 ** (value.bitwidth - 1)))
+        sign = builder.ashr(bits, integer(value.bitwidth - 1))  # a select would become a branch
+        code = builder.sub(builder.xor(bits, builder.or_(sign, middle)), sign)
+        end = builder.sub(builder.trunc(args[1], integer), integer(1))
+        code = builder.select(builder.fcmp_unordered("uno", args[0], args[0]), end, code)
+        return builder.zext(code, I64)
 
-    return _values_of(keys)(keys, types.int64, types.int64, types.boolean, origins), emit
+    return types.uint64(value, types.int64), emit
+
+
+@intrinsic
+def origin_of(_: Any, key: Any, bits: Any) -> Any:
+    """``row * LANES + lane``, from a key that has a row."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        mask = builder.sub(builder.shl(args[1].type(1), args[1]), args[1].type(1))
+        row = builder.and_(args[0], _spread(builder, mask))
+        return builder.or_(builder.mul(row, _all(_BITS, LANES)), _BITS(list(range(LANES))))
+
+    return _KEYS(_KEYS, types.int64), emit
+
+
+@intrinsic
+def no_bounds(_: Any, like: Any) -> Any:
+    """What ``widen_bounds`` starts from."""
+    kind = types.UniTuple(like, 2)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        ends = [_all(args[0].type, end) for end in (math.inf, -math.inf)]
+        return context.make_tuple(builder, kind, ends)
+
+    return kind(like), emit
+
+
+@intrinsic
+def widen_bounds(_: Any, bounds: Any, value: Any) -> Any:
+    """Each lane's minimum and maximum so far. A NaN changes neither."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        ends = []
+        for side, beyond in enumerate("<>"):
+            end = builder.extract_value(args[0], side)
+            ends.append(builder.select(builder.fcmp_ordered(beyond, args[1], end), args[1], end))
+        return context.make_tuple(builder, bounds, ends)
+
+    return bounds(bounds, value), emit
+
+
+@intrinsic
+def out_of_order(_: Any, earlier: Any, later: Any) -> Any:
+    """A bit for each lane in which ``earlier <= later`` does not hold."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lanes = builder.bitcast(builder.fcmp_unordered(">", *args), I16)
+        return builder.zext(lanes, I64)
+
+    return types.int64(earlier, earlier), emit

@@ -4,15 +4,20 @@ On small batches this file costs as much as the kernels, so it prefers NumPy's c
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from pyg_setpool.ops.native.buffers import FRESH_BYTES, empty_like
+from pyg_setpool.ops.native.simd import LANES
 from pyg_setpool.ops.native.threads import count_threads, run_tasks
-from pyg_setpool.ops.sort.cpu import kernels, weighted
-from pyg_setpool.ops.sort.cpu.plan import LONGEST_SET
+from pyg_setpool.ops.precision import COMPUTED_IN
+from pyg_setpool.ops.sort.cpu import kernels, readout, taps, weighted
+from pyg_setpool.ops.sort.cpu.plan import Share, make_plan
+from pyg_setpool.ops.sort.cpu.ranking import PLANES, plane_rows, ranker, sorter
 from pyg_setpool.ops.sort.rules import Rule
 from pyg_setpool.ops.sort.weighted.curves import (
     check_operands,
@@ -22,34 +27,42 @@ from pyg_setpool.ops.sort.weighted.curves import (
 )
 
 _LEAST_KNOTS = {rule.value: rule.least_knots for rule in Rule if rule != Rule.FOURIER}
-_MOST_LANES = 16
 
 
 def forward(x: Tensor, weight: Tensor, ptr: Tensor, order: Tensor | None, rule: int) -> Tensor:
-    inputs, threads = _prepare(x, weight, ptr, order, rule)
-    values, _, bounds = inputs[:3]
-    out = np.zeros((len(bounds) - 1, values.shape[1]), values.dtype)
-    run_tasks(lambda i: kernels.forward(*inputs, i, threads, out), threads)
+    values, knots = _operands(x, weight, rule)
+    plan, shares = _plan(values, ptr, order)
+    out = np.zeros((plan.item(0), len(knots)), knots.dtype)
+    sort, rank = sorter(), ranker(knots.dtype) if knots.itemsize == 8 else 0
+
+    def task(i: int) -> None:
+        room = _room(shares[i], knots, 1, 1 + (PLANES if rank else 1))
+        kernels.forward(values, knots, plan, rule, *room, sort, rank, out)
+
+    run_tasks(task, len(shares))
     return torch.from_numpy(out)
 
 
 def backward(
     grad: Tensor, x: Tensor, weight: Tensor, ptr: Tensor, order: Tensor | None, rule: int
 ) -> tuple[Tensor, Tensor]:
-    inputs, threads = _prepare(x, weight, ptr, order, rule)
-    values, knots, bounds = inputs[:3]
-    upstream, grad_x = _as_gradient(grad, values, len(bounds) - 1), empty_like(x)
-    if len(upstream) < threads and x.nbytes >= FRESH_BYTES:
+    values, knots = _operands(x, weight, rule)
+    plan, shares = _plan(values, ptr, order)
+    upstream, grad_x = _as_gradient(grad, weight, ptr.size(0) - 1), empty_like(x)
+    if len(upstream) < len(shares) and x.nbytes >= FRESH_BYTES:
         # Threads that split a set's channels would all wait for the same fresh pages, unless
         # torch's threads have touched them, each its own.
         grad_x.zero_()
     # The threads of a single set have different channels, so they can write to one buffer.
-    copies = threads if len(upstream) > 1 else 1
-    target, parts = grad_x.numpy(), [np.zeros(knots.shape, knots.dtype) for _ in range(copies)]
-    run_tasks(
-        lambda i: kernels.backward(*inputs, i, threads, upstream, target, parts[i % copies]),
-        threads,
-    )
+    copies = len(shares) if len(upstream) > 1 else 1
+    target, parts = _array(grad_x), [np.zeros(knots.shape, knots.dtype) for _ in range(copies)]
+    sorters = sorter(), ranker(knots.dtype)
+
+    def task(i: int) -> None:
+        room, results = _room(shares[i], knots, 2, 2 + PLANES), (target, parts[i % copies])
+        kernels.backward(values, knots, plan, rule, *room, *sorters, upstream, *results)
+
+    run_tasks(task, len(shares))
     for part in parts[1:]:
         parts[0] += part
     return grad_x, torch.from_numpy(parts[0])
@@ -58,13 +71,11 @@ def backward(
 def integrate(
     x: Tensor, table: Tensor, weight: Tensor, ptr: Tensor, order: Tensor | None, rule: int
 ) -> Tensor:
-    inputs, threads = _prepare_weighted(x, table, weight, ptr, order, rule)
-    values, curves, ends = inputs[:3]
-    out = np.zeros((len(ptr) - 1, values.shape[1]), values.dtype)
-    unused = out, curves, ends, ends.ravel()  # of the types that the gradients have
-    run_tasks(
-        lambda i: weighted.integrate(*inputs, weighted.FORWARD, i, threads, out, *unused), threads
-    )
+    inputs, shares = _prepare_weighted(x, table, weight, ptr, order, rule)
+    values, curves, ends, weights = inputs[:4]
+    out = np.zeros((len(ptr) - 1, values.shape[1]), weights.dtype)
+    unused = values, curves, ends, ends.ravel()  # of the types that the gradients have
+    run_tasks(lambda i: _integrate(inputs, weighted.FORWARD, shares[i], out, *unused), len(shares))
     return torch.from_numpy(out)
 
 
@@ -78,14 +89,13 @@ def integrate_backward(
     rule: int,
     of_weight: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    inputs, threads = _prepare_weighted(x, table, weight, ptr, order, rule)
-    upstream, grad_x = _as_gradient(grad, inputs[0], len(ptr) - 1), empty_like(x)
+    inputs, shares = _prepare_weighted(x, table, weight, ptr, order, rule)
+    upstream, grad_x = _as_gradient(grad, table, len(ptr) - 1), empty_like(x)
     shapes = inputs[1].shape, inputs[2].shape, len(weight) * of_weight
-    parts = [[np.zeros(shape) for shape in shapes] for _ in range(threads)]
-    which, target = weighted.WITH_WEIGHTS if of_weight else weighted.BACKWARD, grad_x.numpy()
+    parts = [[np.zeros(shape) for shape in shapes] for _ in shares]
+    which, target = weighted.WITH_WEIGHTS if of_weight else weighted.BACKWARD, _array(grad_x)
     run_tasks(
-        lambda i: weighted.integrate(*inputs, which, i, threads, upstream, target, *parts[i]),
-        threads,
+        lambda i: _integrate(inputs, which, shares[i], upstream, target, *parts[i]), len(shares)
     )
     of_curves, of_ends, grad_weight = (
         torch.from_numpy(sum(p[1:], p[0])) for p in zip(*parts, strict=True)
@@ -97,71 +107,125 @@ def integrate_backward(
         grad_table = pull_curves(of_curves)
     if rule == Rule.EXTREMES:
         grad_table = torch.cat([of_ends[:, :1], grad_table, of_ends[:, 1:]], 1)
-    return grad_x, grad_table.to(x.dtype), grad_weight.to(x.dtype)
+    return grad_x, grad_table.to(table.dtype), grad_weight.to(table.dtype)
+
+
+def _integrate(inputs: tuple, which: int, share: Share, *results: np.ndarray) -> None:
+    dtype, size = inputs[3].dtype, share.largest + 1  # for the value that fills a light set up
+    room = *_planes(size, PLANES + 1, dtype), np.empty(size + LANES)
+    weighted.integrate(*inputs, which, share.begin, share.end, *room, *results)
 
 
 def sorted_rows(x: Tensor, ptr: Tensor, order: Tensor | None) -> Tensor:
-    values = _array(x)
-    rows = np.arange(len(values), dtype=np.int64) if order is None else _array(order)
-    if values.dtype.char not in "fd" or values.ndim != 2 or rows.shape != values.shape[:1]:
-        raise ValueError(f"Expected float x [N, C] and sets that cover it, got {x.dtype} {x.shape}")
-    out, threads = empty_like(x, torch.long), count_threads(values.size)
-    bounds, target = _array(ptr), out.numpy()
-    run_tasks(lambda i: kernels.sorted_rows(values, bounds, rows, i, threads, target), threads)
+    if x.dtype not in COMPUTED_IN or x.dim() != 2:
+        raise ValueError(f"Expected float x [N, C], got {x.dtype} {list(x.shape)}")
+    values, bounds, out = _array(x), _array(ptr), empty_like(x, torch.long)
+    (plan, shares), target = _plan(values, ptr, order), out.numpy()
+
+    def task(i: int) -> None:
+        room = _planes(shares[i].largest, PLANES, np.promote_types(values.dtype, np.float32))
+        kernels.sorted_rows(values, bounds, plan, *shares[i][:2], *room, target)
+
+    run_tasks(task, len(shares))
     return out
 
 
-def argsort(matrix: Tensor) -> Tensor:
-    """The stable argsort of each row."""
-    if matrix.size(1) > LONGEST_SET:
-        return matrix.argsort(dim=1, stable=True)
-    order, threads = empty_like(matrix, torch.long), count_threads(matrix.numel())
-    values, target = _array(matrix), order.numpy()
-    run_tasks(lambda i: kernels.argsort(values, i, threads, target), threads)
+def argsort(matrix: np.ndarray) -> np.ndarray:
+    """The stable argsort of each row, in int32."""
+    order = np.empty(matrix.shape, np.int32)
+
+    def task(*rows: int) -> None:
+        readout.argsort(matrix, *_planes(matrix.shape[1], PLANES, matrix.dtype), order, *rows)
+
+    _by_rows(task, matrix)
     return order
 
 
-def _prepare(
-    x: Tensor, weight: Tensor, ptr: Tensor, order: Tensor | None, rule: int
-) -> tuple[tuple, int]:
-    """The kernels' common arguments, and a thread count. The kernels check the sets' values."""
-    values, knots, bounds = _array(x), _array(weight), _array(ptr)
-    rows = np.arange(len(values), dtype=np.int64) if order is None else _array(order)
+def split(weight: Tensor, reference: Tensor) -> tuple[Tensor, Tensor, np.ndarray]:
+    """``split_readout`` of two matrices of one shape, and the order that it found."""
+    inputs = _array(weight), (matrix := _array(reference)), argsort(matrix)
+    results = np.empty(len(matrix), matrix.dtype), np.empty_like(matrix)
+    _by_rows(partial(readout.split, *inputs, *results), matrix)
+    return torch.from_numpy(results[0]), torch.from_numpy(results[1]), inputs[2]
+
+
+def pull_split(weight: Tensor, reference: Tensor, order: np.ndarray, *grads: Tensor) -> tuple:
+    inputs = _array(weight), _array(reference), order, *map(_array, grads)
+    results = np.empty_like(inputs[0]), np.empty_like(inputs[0])
+    _by_rows(partial(readout.pull_split, *inputs, *results), order)
+    return tuple(map(torch.from_numpy, results))
+
+
+def _by_rows(task: Callable[[int, int], None], matrix: np.ndarray) -> None:
+    """Gives each thread a range of whole blocks of rows."""
+    if (threads := count_threads(matrix.size)) == 1:
+        return task(0, len(matrix))
+    blocks = -(-len(matrix) // LANES)
+    cuts = [min(blocks * i // threads * LANES, len(matrix)) for i in range(threads + 1)]
+    run_tasks(lambda i: task(cuts[i], cuts[i + 1]), threads)
+
+
+def _planes(rows: int, count: int, dtype: np.dtype) -> tuple[np.ndarray, int, int, int]:
+    """Scratch space, the pitch of its planes, and the addresses of the sorts."""
+    pitch = plane_rows(rows) * LANES
+    return np.empty(count * pitch + 2 * LANES, dtype), pitch, sorter(), ranker(dtype)
+
+
+def _operands(x: Tensor, weight: Tensor, rule: int) -> tuple[np.ndarray, np.ndarray]:
+    shape = weight.shape
     if not (
-        values.dtype == knots.dtype
-        and values.dtype.char in "fd"
-        and values.ndim == knots.ndim == 2
-        and values.shape[1] == len(knots)
-        and knots.shape[1] >= _LEAST_KNOTS.get(rule, math.inf)
-        and rows.shape == values.shape[:1]
+        weight.dtype == COMPUTED_IN.get(x.dtype)
+        and len(shape) == 2
+        and x.shape[1:] == shape[:1]
+        and shape[1] >= _LEAST_KNOTS.get(rule, math.inf)
     ):
         raise ValueError(
             f"Expected x [N, C] and weights [C, knots] of one dtype, got {x.dtype} {list(x.shape)} "
             f"and {weight.dtype} {list(weight.shape)}. Check the shapes of the parameters"
         )
-    return (values, knots, bounds, rows, rule), count_threads(values.size)
+    return _array(x), _array(weight)
+
+
+def _plan(values: np.ndarray, ptr: Tensor, order: Tensor | None) -> tuple[np.ndarray, list[Share]]:
+    rows = np.arange(len(values), dtype=np.int64) if order is None else _array(order)
+    if rows.shape != values.shape[:1]:
+        raise ValueError(
+            f"Expected sets that cover {len(values)} rows, got {len(rows)}. Check them"
+        )
+    return make_plan(_array(ptr), rows, values.shape[1], count_threads(values.size))
+
+
+def _room(share: Share, knots: np.ndarray, tables: int, planes: int) -> tuple:
+    """A share's items, and its scratch space with the pitch of the planes and the blocks kept.
+
+    A thread keeps the knots of all blocks if it comes back to them, and otherwise of one.
+    """
+    blocks, pitch = -(-len(knots) // LANES), plane_rows(share.largest) * LANES
+    slots = blocks if share.end - share.begin > blocks else 1
+    lines = tables * slots * knots.shape[1] + 1
+    size = taps.taps_room.py_func(pitch, knots.shape[1]) + lines * LANES + planes * pitch
+    return share.begin, share.end, np.empty(size, knots.dtype), pitch, slots
 
 
 def _prepare_weighted(
     x: Tensor, table: Tensor, weight: Tensor, ptr: Tensor, order: Tensor | None, rule: int
-) -> tuple[tuple, int]:
-    check_operands(x, table, weight, rule)
-    rows = np.arange(len(x), dtype=np.int64) if order is None else _array(order)
-    if rows.shape != weight.shape:
-        raise ValueError(f"Expected sets that cover {len(x)} rows, got an order of {rows.shape}")
-    if spare := -len(table) % _MOST_LANES:
+) -> tuple[tuple, list[Share]]:
+    check_operands(x, table, weight, rule, COMPUTED_IN.get(x.dtype))
+    values = _array(x)
+    plan, shares = _plan(values, ptr, order)
+    if spare := -len(table) % LANES:
         table = torch.cat([table, table.new_ones(spare, table.size(1))])
     curves, ends = _array(curves_of(table, rule)), np.take(_array(table), [0, -1], 1).astype(float)
-    inputs = _array(x), curves, ends, _array(weight), _array(ptr), rows, rule
-    return inputs, count_threads(x.numel())
+    return (values, curves, ends, _array(weight), plan, rule), shares
 
 
-def _as_gradient(grad: Tensor, values: np.ndarray, num_sets: int) -> np.ndarray:
-    upstream = _array(grad)
-    if upstream.shape != (num_sets, values.shape[1]) or upstream.dtype != values.dtype:
+def _as_gradient(grad: Tensor, table: Tensor, num_sets: int) -> np.ndarray:
+    if grad.shape != (num_sets, table.size(0)) or grad.dtype != table.dtype:
         raise ValueError(f"Expected a gradient like the output, got {grad.dtype} {grad.shape}")
-    return upstream
+    return _array(grad)
 
 
 def _array(tensor: Tensor) -> np.ndarray:
-    return tensor.contiguous().numpy()  # allowed on parameters, since autograd is off in here
+    """NumPy has no bfloat16, so the kernels take its bits."""
+    tensor = tensor.contiguous()  # NumPy may see parameters, since autograd is off in here
+    return (tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor).numpy()

@@ -1,4 +1,4 @@
-"""The kernel for weighted sets. One function makes both passes, so that the sort compiles once.
+"""The kernel for weighted sets. One function makes both passes.
 
 Each lane is a channel with an order of its own, so weights and bands are looked up lane by lane.
 What follows the sort runs in float64.
@@ -7,33 +7,30 @@ What follows the sort runs in float64.
 import math
 from typing import Any
 
-import numpy as np
-
-from pyg_setpool.ops.native.jit import helper, kernel
+from pyg_setpool.ops.native.jit import as_written, call, helper, kernel
 from pyg_setpool.ops.native.lanes import (
     add_lanes,
     add_pairs,
     div,
     gather,
-    load_like,
     make_sine,
     pairs_at,
+    put,
     rows_of,
-    store_all,
     sub,
     where_positive,
 )
 from pyg_setpool.ops.native.simd import (
+    LANES,
     add,
     align,
-    as_bits,
-    keep_alive,
-    lanes,
+    as_integers,
+    least,
+    line_pointer,
     load,
     load_part,
     mul,
     narrow,
-    pointer,
     prefetch,
     shift,
     store,
@@ -41,10 +38,8 @@ from pyg_setpool.ops.native.simd import (
     widen,
     zeros,
 )
-from pyg_setpool.ops.sort.cpu.bitonic import buffer_rows, place
-from pyg_setpool.ops.sort.cpu.kernels import ahead, sort_keys
-from pyg_setpool.ops.sort.cpu.keys import as_keys, load_keys, store_keys
-from pyg_setpool.ops.sort.cpu.plan import make_plan
+from pyg_setpool.ops.sort.cpu.kernels import ahead
+from pyg_setpool.ops.sort.cpu.plan import parts_of
 from pyg_setpool.ops.sort.rules import Rule
 from pyg_setpool.ops.sort.weighted.curves import NUDGE, SINE
 
@@ -59,12 +54,16 @@ def integrate(
     curves: Any,
     ends: Any,
     weight: Any,
-    ptr: Any,
-    order: Any,
+    plan: Any,
     rule: int,
     which: int,
-    thread: int,
-    threads: int,
+    begin: int,
+    end: int,
+    scratch: Any,
+    pitch: int,
+    sort: int,
+    rank: int,
+    doubles: Any,
     pooled: Any,
     grad_x: Any,
     grad_curves: Any,
@@ -76,101 +75,86 @@ def integrate(
     ``curves`` is ``curves_of`` the table, and ``ends`` ``[C, 2]`` weighs the minimum and the
     maximum. Both go on to a whole number of vectors. Their gradients and the weights' are added to.
     """
-    channels, step, bands = x.shape[1], lanes(pointer(x)), curves.shape[1]
-    blocks = (channels + step - 1) // step
-    sets, all_rows, runs, begin, end, largest = make_plan(ptr, order, blocks, thread, threads)
-    room = largest + 1  # for the value that fills a light set up
-    floats = np.empty((2 * buffer_rows(room) + 3 * room + 1) * step, x.dtype)
-    places, doubles = np.empty((room + 2) * step, np.uint32), np.empty(room + step)
-    values, cells = align(pointer(floats)), align(pointer(places))
-    shares, origins = shift(values, room * step), shift(cells, step)
-    of_weights, by_row = shift(shares, room * step), shift(shares, 2 * room * step)
-    keys = as_keys(by_row)  # they are spent by the time that by_row is written
-    local, lines = pointer(doubles), shift(pointer(doubles), room)
+    as_written()
+    channels, bands, planes = x.shape[1], curves.shape[1], align(line_pointer(scratch))
+    blocks, (runs, sets, all_rows, num_sets, num_rows) = (
+        (channels + LANES - 1) // LANES,
+        parts_of(plan),
+    )
+    values, origins = shift(planes, pitch), as_integers(shift(planes, 2 * pitch))
+    shares, of_weights = shift(planes, 3 * pitch), shift(planes, 4 * pitch)
+    cells, lines = as_integers(shift(planes, 5 * pitch)), line_pointer(doubles)
+    local = shift(lines, LANES)
 
     for item in range(begin, end):
-        run, column = item // blocks, item % blocks * step
-        n, count, width = runs[run, 0], runs[run, 1], min(step, channels - column)
-        source, target = shift(pointer(x), column), shift(pointer(grad_x), column)
-        curve = shift(pointer(curves), 2 * column * bands)
-        grad_curve = shift(pointer(grad_curves), 2 * column * bands)
-        last = column + step >= channels
-        onward, members = -column if last else step, shift(pointer(sets), runs[run, 2])
-        skip = ahead(runs[run, 3], n * count, len(order), last)
+        run, column = shift(runs, item // blocks * 4), item % blocks * LANES
+        n, width, members = run[0], least(LANES, channels - column), shift(sets, run[2])
+        source, target = shift(line_pointer(x), column), shift(line_pointer(grad_x), column)
+        curve = shift(line_pointer(curves), 2 * column * bands)
+        grad_curve = shift(line_pointer(grad_curves), 2 * column * bands)
+        onward, skip, _ = ahead(run, column, column + LANES >= channels, num_sets, num_rows)
 
-        for member in range(count):
-            rows, mass = shift(pointer(all_rows), runs[run, 3] + member * n), 0.0
+        for member in range(run[1]):
+            rows, mass, size = shift(all_rows, run[3] + member * n), 0.0, n
             for j in range(n):
+                prefetch(source, rows[j + skip] * channels + onward)
+                store(planes, j * LANES, load_part(source, rows[j] * channels, width))
                 local[j] = weight[rows[j]]
                 mass += local[j]
-            size = n
             if rule == FOURIER and mass < 1:
+                store(planes, n * LANES, zeros(planes))
                 local[n], mass, size = 1 - mass, 1.0, n + 1
-            gap = place(keys, size)
-            for j in range(size):
-                value = zeros(values)
-                if j < n:
-                    prefetch(source, rows[j + skip] * channels + onward)
-                    value = load_part(source, rows[j] * channels, width)
-                store_keys(keys, gap, place(keys, j), False, j, value)
-            sort_keys(keys, gap, size, step)
-            for j in range(size):
-                at = shift(origins, j * step)
-                store(values, j * step, load_keys(keys, gap, place(keys, j), False, at))
+            call(rank, (planes, pitch, sort, width, size, 0))
 
             cell, scale = members[member] * channels + column, bands / mass if mass > 0 else 0.0
             ranked = values, origins, local, size
             if which == FORWARD:
                 total = _add_up(ranked, curve, bands, rule, scale)
-                store_all(lines, 0, total)
+                store(lines, 0, total)
                 for lane in range(width if rule == EXTREMES and mass > 0 else 0):
                     for side in range(2):
                         at_end = _extreme(ranked, lane, side)
                         lines[lane] += ends[column + lane, side] * values[at_end]
-                store_part(pointer(pooled), cell, width, narrow(load_like(lines, 0, total), values))
+                store_part(line_pointer(pooled), cell, width, narrow(load(lines, 0), values))
                 continue
 
-            upstream = load_part(pointer(pooled), cell, width)
-            scratch = cells, shares, of_weights, grad_curve
-            common = _pull(ranked, curve, bands, rule, scale, widen(upstream), which, scratch)
+            upstream = load_part(line_pointer(pooled), cell, width)
+            spare = cells, shares, of_weights, grad_curve
+            common = _pull(ranked, curve, bands, rule, scale, widen(upstream), which, spare)
             for lane in range(width if rule == EXTREMES and mass > 0 else 0):
                 for side in range(2):
                     at_end = _extreme(ranked, lane, side)
                     shares[at_end] += ends[column + lane, side]
-                    grad_ends[column + lane, side] += pointer(pooled)[cell + lane] * values[at_end]
+                    grad_ends[column + lane, side] += (
+                        line_pointer(pooled)[cell + lane] * values[at_end]
+                    )
 
-            _unsort(shares, origins, size, by_row)
+            for j in range(size):
+                put(planes, shift(origins, j * LANES), load(shares, j * LANES))
             for j in range(n):
                 prefetch(target, rows[j + skip] * channels + onward)
-                store_part(target, rows[j] * channels, width, mul(load(by_row, j * step), upstream))
+                store_part(
+                    target, rows[j] * channels, width, mul(load(planes, j * LANES), upstream)
+                )
             if which == WITH_WEIGHTS:
-                _unsort(of_weights, origins, size, by_row)
+                for j in range(size):
+                    put(planes, shift(origins, j * LANES), load(of_weights, j * LANES))
                 if size > n:  # what fills the set up makes way
-                    common = -add_lanes(load(by_row, n * step))
+                    common = -add_lanes(load(planes, n * LANES))
                 for j in range(n):
-                    grad_weight[rows[j]] += (add_lanes(load(by_row, j * step)) + common) * scale
-    keep_alive((floats, places, doubles, sets, all_rows))
-
-
-@helper
-def _unsort(source: Any, origins: Any, size: int, target: Any) -> None:
-    """In scratch space, where scattered writes hit the cache."""
-    for j in range(size):
-        for lane in range(lanes(source)):
-            at = j * lanes(source) + lane
-            as_bits(target)[origins[at]] = as_bits(source)[at]
+                    grad_weight[rows[j]] += (add_lanes(load(planes, j * LANES)) + common) * scale
 
 
 @helper
 def _weights(ranked: Any, j: int) -> Any:
     """Those of the values of rank ``j``."""
-    values, origins, local, _ = ranked
-    return gather(local, rows_of(load_like(origins, j * lanes(values), zeros(values))))
+    _, origins, local, _ = ranked
+    return gather(local, rows_of(load(origins, j * LANES)))
 
 
 @helper
 def _add_up(ranked: Any, curve: Any, bands: int, rule: int, scale: float) -> Any:
-    values, step = ranked[0], lanes(ranked[0])
+    values = ranked[0]
     total = running = height = widen(zeros(values))
     frequency = gather(curve, pairs_at(total, bands))  # unused if there are bands
     for j in range(ranked[3]):
@@ -182,7 +166,7 @@ def _add_up(ranked: Any, curve: Any, bands: int, rule: int, scale: float) -> Any
             band = pairs_at(t, bands)
             height = add(gather(curve, band), mul(gather(shift(curve, 1), band), t))
         # Every value is multiplied, if only by zero, so a NaN always shows.
-        total = add(total, mul(widen(load(values, j * step)), sub(height, before)))
+        total = add(total, mul(widen(load(values, j * LANES)), sub(height, before)))
     return div(total, mul(frequency, math.pi)) if rule == FOURIER else total
 
 
@@ -205,7 +189,7 @@ def _pull(
     holds for all is returned. Both lack the factor ``scale``.
     """
     (values, _, _, size), (cells, shares, of_weights, grad_curve) = ranked, scratch
-    step, blank = lanes(values), widen(zeros(values))
+    blank = widen(zeros(values))
     t = running = height = moved = stretched = of_frequency = blank
     band = pairs_at(blank, bands)
     frequency, slope = gather(curve, band), gather(shift(curve, 1), band)
@@ -217,11 +201,11 @@ def _pull(
     for j in range(size + 1):
         term = present = weight = blank
         if j < size:
-            term, weight = mul(widen(load(values, j * step)), upstream), _weights(ranked, j)
+            term, weight = mul(widen(load(values, j * LANES)), upstream), _weights(ranked, j)
             present = where_positive(weight, term)  # a value of weight 0 must not round the others
         if rule != FOURIER:  # F(t) counts for the value that ends at t, and against the next
             change, pending = sub(pending, present), present
-            store_all(cells, 0, band)
+            store(cells, 0, band)
             add_pairs(grad_curve, cells, change, mul(change, t))
         if j == size:
             break
@@ -236,16 +220,16 @@ def _pull(
             slope = gather(shift(curve, 1), band)
             height = add(gather(curve, band), mul(slope, t))
         share = sub(height, start_height)
-        store(shares, j * step, narrow(share, values))
+        store(shares, j * LANES, narrow(share, values))
         stretch = sub(mul(slope, t), mul(start_slope, start))
         of_frequency = add(of_frequency, mul(term, sub(stretch, share)))
         if which == WITH_WEIGHTS:
             moved = add(moved, mul(term, sub(slope, start_slope)))
             stretched = add(stretched, mul(term, stretch))
-            store(of_weights, j * step, narrow(sub(mul(term, slope), moved), values))
+            store(of_weights, j * LANES, narrow(sub(mul(term, slope), moved), values))
 
     if rule == FOURIER:  # the gradient times the frequency
-        store_all(cells, 0, band)
+        store(cells, 0, band)
         add_pairs(grad_curve, cells, of_frequency, blank)
     return add_lanes(sub(moved, mul(stretched, 1 / bands)))
 
@@ -253,11 +237,10 @@ def _pull(
 @helper
 def _extreme(ranked: Any, lane: int, side: int) -> int:
     """Where a lane's lowest value of positive weight lies, or for ``side`` 1 its highest."""
-    values, origins, local, size = ranked
-    step = lanes(values)
-    at = side * (size - 1) * step + lane
+    _, origins, local, size = ranked
+    at = side * (size - 1) * LANES + lane
     for _ in range(size - 1):
-        if local[origins[at] // np.uint32(step)] > 0:
+        if local[origins[at] // LANES] > 0:
             break
-        at += (1 - 2 * side) * step
+        at += (1 - 2 * side) * LANES
     return at

@@ -8,6 +8,7 @@ from torch import Tensor
 from pyg_setpool.ops.backend import READS_SIZES, require_backend
 from pyg_setpool.ops.gradients import pull_back
 from pyg_setpool.ops.operators import define, launcher
+from pyg_setpool.ops.precision import widen
 from pyg_setpool.ops.sort.autograd import RANKS, rank_sets
 from pyg_setpool.ops.sort.reference import sorted_rows
 from pyg_setpool.ops.sort.rules import Rule
@@ -29,7 +30,7 @@ def _gpu() -> Any:
 
 
 def _pooled_shape(x: Tensor, table: Tensor, weight: Tensor, ptr: Tensor, *_: Any) -> Tensor:
-    return x.new_empty(ptr.size(0) - 1, x.size(1))
+    return table.new_empty(ptr.size(0) - 1, x.size(1))
 
 
 def _gradients_shapes(
@@ -53,7 +54,7 @@ def _pull(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
     settings = ctx.rule, ctx.needs_input_grad[2]
 
     def plain(x: Tensor, table: Tensor, weight: Tensor) -> Tensor:
-        sets = Segments(ptr, order, weight)
+        x, sets = widen(x), Segments(ptr, order, weight)
         return reference.sort_pool(x, sorted_rows(x, sets), sets, table, Rule(ctx.rule))
 
     if grad is None:
@@ -83,7 +84,10 @@ _integrate = define(
 _integrate_backward = define(
     f"integrate_backward({_GRADIENTS}, Tensor x, Tensor ptr, Tensor? order, {_SETTINGS}",
     lambda *arguments: launcher("sort", "numba").integrate_backward(*arguments),
-    _gradients_shapes,
+    lambda grad, table, weight, x, *rest: (
+        x.new_empty(x.shape),
+        *_gradients_shapes(grad, table, weight, *rest)[1:],
+    ),
     tags=READS_SIZES,
 )
 _integrate_ranks = define(

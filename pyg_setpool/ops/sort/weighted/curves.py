@@ -41,11 +41,13 @@ def pull_frequency(scaled: Tensor, frequency: Tensor) -> Tensor:
     return (scaled / frequency).masked_fill(frequency < FLAT_FREQUENCY, 0)
 
 
-def check_operands(x: Tensor, table: Tensor, weight: Tensor, rule: int) -> None:
-    """``x`` is ``[N, C]``."""
+def check_operands(
+    x: Tensor, table: Tensor, weight: Tensor, rule: int, computed_in: torch.dtype | None = None
+) -> None:
+    """``x`` is ``[N, C]``. The others have its dtype, or the one that it is ``computed_in``."""
     if not (
-        x.dtype == table.dtype == weight.dtype
-        and x.dtype in (torch.float32, torch.float64)
+        (computed_in or x.dtype) == table.dtype == weight.dtype
+        and table.dtype in (torch.float32, torch.float64)
         and x.dim() == table.dim() == 2
         and (len(weight), len(table)) == x.shape
         and weight.dim() == 1

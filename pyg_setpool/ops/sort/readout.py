@@ -1,0 +1,110 @@
+"""PSWE's readout, which pairs each quantile with the reference point of the same rank.
+
+The reference learns, so training sorts it on every call. Without gradients the last result is kept,
+with the bytes that it came from. Comparing those notices any change, also one through ``.data``.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyg_setpool import _compat
+from pyg_setpool.ops.backend import choose_backend
+from pyg_setpool.ops.gradients import pull_back
+from pyg_setpool.ops.operators import launcher, quick_apply
+from pyg_setpool.segments import values_are_readable
+
+_CPU = torch.device("cpu")
+_LONGEST_ROW = 2**27  # that the kernel takes
+# Kept readouts lie outside the modules, so that they are neither copied nor pickled. A weak
+# reference would make torch refuse to swap the parameter, so their number is bounded instead.
+_KEPT: dict[int, tuple] = {}
+_MOST_KEPT, _MOST_ENTRIES = 32, 2**16  # each takes three times its reference: 25 MB at the most
+
+
+def sorting_order(matrix: Tensor) -> Tensor | None:
+    """The stable argsort of each row, or None if the rows are known to be in order already."""
+    matrix = matrix.detach()
+    if _is_readable(matrix):
+        if _is_in_order(matrix.numpy()):
+            return None
+        if _takes_kernel(matrix):
+            return torch.from_numpy(_cpu().argsort(matrix.contiguous().numpy())).long()
+    return matrix.argsort(dim=1, stable=True)
+
+
+def split_readout(weight: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:
+    """The output is an offset less a weighted sum of the quantiles. Gives both factors.
+
+    They may be shared with later calls, so they must not be written to.
+    """
+    if not (
+        _is_readable(weight)
+        and _is_readable(reference)
+        and (shape := weight.shape) == reference.shape
+        and _takes_kernel(reference)
+        and not _compat.in_forward_mode()
+    ):
+        return _plain(weight, reference)
+    if torch.is_grad_enabled() or shape.numel() > _MOST_ENTRIES:
+        return _compute(weight, reference)
+
+    source = shape, weight.numpy().tobytes(), reference.numpy().tobytes()
+    if (kept := _KEPT.get(id(reference))) is None or kept[0] != source:
+        if len(_KEPT) >= _MOST_KEPT:
+            _KEPT.clear()
+        with torch.inference_mode(False), torch.no_grad():
+            kept = source, tuple(part.clone() for part in _compute(weight, reference))
+        _KEPT[id(reference)] = kept
+    return kept[1]
+
+
+def _compute(weight: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:
+    if _is_in_order(reference.detach().numpy()):
+        return (weight * reference).sum(1), weight
+    return _split(weight, reference)
+
+
+def _plain(weight: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:
+    offset, order = (weight * reference.to(weight.dtype)).sum(1), sorting_order(reference)
+    return offset, weight if order is None else weight.gather(1, order)
+
+
+def _is_readable(matrix: Tensor) -> bool:
+    return values_are_readable(matrix) and matrix.dtype == torch.float32
+
+
+def _is_in_order(values: np.ndarray) -> bool:
+    """A trained matrix mostly gives itself away in its first row."""
+    if len(values) > 0 and np.count_nonzero(values[0, 1:] < values[0, :-1]):
+        return False
+    return not np.count_nonzero(values[:, 1:] < values[:, :-1])
+
+
+def _takes_kernel(matrix: Tensor) -> bool:
+    return matrix.size(1) <= _LONGEST_ROW and choose_backend(_CPU) == "numba"
+
+
+def _cpu() -> Any:
+    return launcher("sort", "numba")
+
+
+class _Split(torch.autograd.Function):
+    """``_plain`` without its temporaries, each of which is as large as the reference."""
+
+    @staticmethod
+    def forward(ctx: Any, weight: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:
+        offset, ordered, ctx.order = _cpu().split(weight, reference)
+        ctx.save_for_backward(weight, reference)
+        return offset, ordered
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, ...]:
+        if torch.is_grad_enabled() or not all(map(values_are_readable, grads)):
+            return pull_back(_plain, ctx.saved_tensors, grads)
+        return _cpu().pull_split(*ctx.saved_tensors, ctx.order, *grads)
+
+
+_split = quick_apply(_Split)
