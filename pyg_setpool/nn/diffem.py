@@ -8,8 +8,10 @@ from torch_geometric.nn.aggr import Aggregation
 from pyg_setpool._checks import check_count, check_input
 from pyg_setpool.nn.lazy import LazyWidth
 from pyg_setpool.ops.attend import Tiles, as_divisor, set_products, weighted_sums
+from pyg_setpool.ops.groups import in_groups
 from pyg_setpool.ops.precision import mass_of, widen
 from pyg_setpool.segments import (
+    Segments,
     flatten_sets,
     parse_sets,
     per_row,
@@ -105,10 +107,12 @@ class DiffEMAggregation(LazyWidth, Aggregation):
         x, segments = parse_sets(x, index, ptr, dim_size, dim, weight)
         self._learn_width(x)
         check_input(x, self.channels, self.prior_mean)
-        rows, sets = flatten_sets(widen(x), segments)
+        out = in_groups(self._pool, *flatten_sets(widen(x), segments))
+        return restore_layout(unflatten_sets(out, x, segments), x, dim)
+
+    def _pool(self, x: Tensor, sets: Segments) -> Tensor:
         mass = mass_of(sets)
-        out = self._fit(rows, sets.weight, mass, Tiles(sets, rows.size(0)))
-        return restore_layout(unflatten_sets(zero_empty(out, mass), x, segments), x, dim)
+        return zero_empty(self._fit(x, sets.weight, mass, Tiles(sets, x.size(0))), mass)
 
     def _fit(self, x: Tensor, weight: Tensor | None, n: Tensor, tiles: Tiles) -> Tensor:
         def weigh(rows: Tensor) -> Tensor:

@@ -23,6 +23,7 @@ from pyg_setpool.ops.attend import (
     weighted_exp,
     with_finite_gradient,
 )
+from pyg_setpool.ops.groups import in_groups
 from pyg_setpool.ops.precision import autocast_is_on, mass_of, without_autocast
 from pyg_setpool.segments import (
     Segments,
@@ -72,6 +73,10 @@ class StreamingAggregation(LazyWidth, StreamingPool):
         Empty sets need only stay finite."""
         raise NotImplementedError
 
+    def _reads_sets_together(self) -> bool:
+        """Whether ``_read_out`` must see the whole batch in one call."""
+        return False
+
     def _noise_size(self) -> int:
         return 0
 
@@ -87,12 +92,16 @@ class StreamingAggregation(LazyWidth, StreamingPool):
     ) -> Tensor:
         x, segments = parse_sets(x, index, ptr, dim_size, dim, _guarded(weight))
         rows, sets = flatten_sets(*self._checked(x, segments))
-        noise, mass = self._draw_noise(), mass_of(sets)
+        noise = self._draw_noise()
         heads = self._heads(noise)
-        pooled = attend(self._encode(rows), sets, heads, self._keys(rows))
-        out = self._read_out(pooled, mass, heads, noise)
-        if torch.is_grad_enabled() or sets.may_have_empty:  # autograd may have saved `out`
-            out = zero_empty(out, mass)
+
+        def pool(rows: Tensor, sets: Segments) -> Tensor:
+            pooled, mass = attend(self._encode(rows), sets, heads, self._keys(rows)), mass_of(sets)
+            out = self._read_out(pooled, mass, heads, noise)
+            # Autograd may have saved `out`, and callers may write to the result.
+            return zero_empty(out, mass) if torch.is_grad_enabled() or sets.may_have_empty else out
+
+        out = pool(rows, sets) if self._reads_sets_together() else in_groups(pool, rows, sets)
         return restore_layout(unflatten_sets(out, x, segments), x, dim)
 
     def init_state(self, dim_size: int = 1) -> State:

@@ -172,6 +172,9 @@ class UMBCAggregation(StreamingAggregation):
         slots = self._slots(pooled, mass, heads)
         return self._encode_slots(self._drop(slots) if self.training else slots)
 
+    def _reads_sets_together(self) -> bool:
+        return self.slot_encoder is not None or self.slot_dropout > 0  # batch norm, or one draw
+
     def _slots(self, pooled: Tensor, mass: Tensor, heads: Heads) -> Tensor:
         u = pooled + heads.query if self.residual else pooled
         u = u.unflatten(1, (self.num_parallel, self.heads)).transpose(2, 3).flatten(3).flatten(1, 2)
