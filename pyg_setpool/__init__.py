@@ -1,5 +1,8 @@
 """Expressive set pooling for PyTorch Geometric."""
 
+import importlib
+from typing import Any
+
 from pyg_setpool import _command  # noqa: F401  (it must come before torch)
 
 # isort: split
@@ -19,6 +22,7 @@ from pyg_setpool.nn import (
     UMBCAggregation,
 )
 from pyg_setpool.nn.dense import pool_dense
+from pyg_setpool.nn.names import register
 from pyg_setpool.ops.backend import use_backend
 from pyg_setpool.ops.sort import sort_sets
 from pyg_setpool.streaming.chunked.gradients import pool_chunks
@@ -44,8 +48,15 @@ __all__ = [
     "merge_across_ranks",
     "pool_chunks",
     "pool_dense",
+    "register",
     "sort_sets",
     "testing",
     "transforms",
     "use_backend",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "sklearn":  # scikit-learn takes a second to import
+        return importlib.import_module("pyg_setpool.sklearn")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

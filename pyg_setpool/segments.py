@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch_geometric import Index
 
-from pyg_setpool import _compat
+from pyg_setpool import _compat, _onnx
 
 _INTEGERS: tuple[torch.dtype, ...] = (torch.int64, torch.int32, torch.int16, torch.int8)
 _INTEGERS += (torch.uint64, torch.uint32, torch.uint16, torch.uint8)
@@ -57,7 +57,7 @@ class Segments:
     def locate(self, num_rows: int) -> tuple[Tensor, Tensor]:
         """For each grouped row, its set and its place in that set."""
         row = torch.arange(num_rows, device=self.ptr.device)
-        index = torch.searchsorted(self.ptr, row, right=True) - 1
+        index = _onnx.owners(self.ptr, row)
         return index, row - self.ptr[index]
 
 
@@ -109,7 +109,7 @@ def parse_sets(
     if torch.jit.is_tracing():
         raise RuntimeError(
             "torch.jit.trace would freeze the set sizes of the example input, so it is not "
-            "supported. Use torch.compile or torch.export"
+            "supported. Use torch.compile, torch.export, or torch.onnx.export(..., dynamo=True)"
         )
     _check_features(x, dim)
     if dim % x.dim() != 0:
@@ -135,10 +135,11 @@ def parse_sets(
     segments = _from_index(_as_positions("index", index, x), num_rows, dim_size)
     if ptr is not None:
         require(
-            (_for_checking(segments.ptr) == _for_checking(ptr)).all(),
+            agree := (_for_checking(segments.ptr) == _for_checking(ptr)).all(),
             "Expected 'index' and 'ptr' to describe the same sets, but their set sizes differ",
             lambda: "Pass only the one that is right; an Index marked as sorted must be sorted",
         )
+        segments = Segments(_onnx.guarded(segments.ptr, agree), segments.order)
     return x, segments
 
 
@@ -266,14 +267,14 @@ def _as_weight(weight: Tensor, x: Tensor) -> Tensor:
     weight = weight.to(torch.promote_types(x.dtype, torch.float32))
     values = _for_checking(weight.detach())
     require(
-        ((values >= 0) & (values < math.inf)).all(),
+        sound := ((values >= 0) & (values < math.inf)).all(),
         "Expected every 'weight' to be finite and at least 0",
         lambda: (
             f"Got values from {values.min():g} to {values.max():g}. Give an element the weight 0 "
             f"to leave it out, and pass learned weights through softplus or sigmoid"
         ),
     )
-    return weight
+    return _onnx.guarded(weight, sound)
 
 
 def check_ptr(ptr: Tensor, num_rows: int, dim_size: int | None) -> Tensor:
@@ -299,6 +300,8 @@ def _require_bounds(
     ptr: Tensor, num_rows: int, sound: Any, expected: str, details: Callable[[], str]
 ) -> Tensor:
     require(sound, expected, details)
+    if _onnx.exporting():
+        return _onnx.guarded(ptr, sound)
     if torch.compiler.is_compiling():
         # A compiler may move the assertion behind code that indexes with ptr.
         return ptr.where(sound, (torch.arange(ptr.size(0), device=ptr.device) > 0) * num_rows)
@@ -320,6 +323,10 @@ def _from_index(index: Tensor, num_rows: int, dim_size: int | None) -> Segments:
     if isinstance(sets, np.ndarray) and not np.count_nonzero(sets[1:] < sets[:-1]):
         bounds = sets.searchsorted(np.arange(dim_size + 1))
         ptr = torch.from_numpy(bounds)
+    elif _onnx.exporting():  # bad values fall in two further sets, and so fail the check below
+        order, shifted = _onnx.argsort(index), index.clamp(min=-1).clamp(max=dim_size) + 1
+        counts = index.new_zeros(dim_size + 2).scatter_add(0, shifted, torch.ones_like(index))
+        bounds = ptr = counts.cumsum(0)[:-1]
     else:
         index, order = index.sort(stable=True)
         ptr = torch.searchsorted(index, torch.arange(dim_size + 1, device=index.device))

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch_geometric.nn.aggr import Aggregation
 
+from pyg_setpool import _onnx
 from pyg_setpool.segments import require
 
 
@@ -91,14 +92,14 @@ def _as_boolean(mask: Tensor) -> Tensor:
         return mask
     kept = mask == 1
     require(
-        (kept | (mask == 0)).all(),
+        sound := (kept | (mask == 0)).all(),
         "Expected 'mask' to hold only 1, for an element, and 0, for padding",
         lambda: (
             f"Got {mask[~kept & (mask != 0)][0].item()}. Pass soft weights as 'weight', and an "
             f"additive attention mask as mask == 0"
         ),
     )
-    return kept
+    return _onnx.guarded(mask, sound) == 1 if _onnx.exporting() else kept
 
 
 def _check_takes_weight(pool: Aggregation) -> None:

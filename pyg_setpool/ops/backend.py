@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 import torch
 
-from pyg_setpool import _compat
+from pyg_setpool import _compat, _onnx
 from pyg_setpool.ops.precision import takes_tf32
 from pyg_setpool.ops.trial import find_fault
 
@@ -71,7 +71,7 @@ def requested_backend() -> str:
 
 
 def reference_is_requested() -> bool:
-    return _request.name == "torch"
+    return _request.name == "torch" or _onnx.exporting()
 
 
 def choose_backend(
@@ -133,6 +133,8 @@ def _refusal(kernel: str, reason: str) -> RuntimeError:
 def _transform(kernel: str) -> str:
     if _compat.transforms_active():
         return "torch.func transforms cannot see into its kernels"
+    if _onnx.exporting():
+        return "ONNX has no operator for its kernels"
     if kernel == "triton" and _compat.in_forward_mode():
         return "its kernels have no forward-mode derivative"
     return ""

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pyg_setpool import _onnx
 from pyg_setpool.segments import Segments, is_plain
 
 _TILE_BITS = 8
@@ -62,11 +63,12 @@ def sum_sets(x: Tensor, index: Tensor, num_sets: int) -> Tensor:
         return x.clone()
     # No two sets share a tile. Given a division for the shift, torch 2.14's compiler splits the
     # loop over the rows and loses those after the last whole tile.
-    tile = index + (torch.arange(x.size(0), device=x.device) >> _TILE_BITS)
+    row = torch.arange(x.size(0), device=x.device)
+    tile = index + (row // 2**_TILE_BITS if _onnx.exporting() else row >> _TILE_BITS)
     num_tiles = num_sets + x.size(0) // 2**_TILE_BITS + 1  # a size of 1 is special to compilers
-    parts = x.new_zeros(num_tiles, *x.shape[1:]).index_add_(0, tile, x)
+    parts = _onnx.add_rows(x.new_zeros(num_tiles, *x.shape[1:]), tile, x)
     owner = index.new_zeros(num_tiles).scatter(0, tile, index)
-    return x.new_zeros(num_sets, *x.shape[1:]).index_add_(0, owner, parts)
+    return _onnx.add_rows(x.new_zeros(num_sets, *x.shape[1:]), owner, parts)
 
 
 def mass_of(segments: Segments) -> Tensor:

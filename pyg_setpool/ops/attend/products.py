@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_setpool import _compat
+from pyg_setpool import _compat, _onnx
 from pyg_setpool.ops.attend.cpu import launch
 from pyg_setpool.ops.attend.tiles import Tiles
 from pyg_setpool.ops.gradients import save_inputs
@@ -50,7 +50,7 @@ def _weighted_sums(weights: Tensor, values: Tensor, tiles: Tiles) -> Tensor:
             return left.mT @ tiles.cut(values)
         parts = left.masked_fill_(tiles.spare[:, None, :, None], 0).mT @ tiles.cut(values)
     out = parts.new_zeros(tiles.num_sets + 1, *parts.shape[1:])
-    return out.index_add_(0, tiles.owner, parts)[:-1]
+    return _onnx.add_rows(out, tiles.owner, parts)[:-1]
 
 
 def _set_products(x: Tensor, matrices: Tensor, tiles: Tiles) -> Tensor:

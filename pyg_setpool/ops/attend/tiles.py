@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from pyg_setpool import _onnx
 from pyg_setpool.ops.backend import choose_backend, reference_is_requested, requested_backend
 from pyg_setpool.ops.precision import sum_sets
 from pyg_setpool.segments import Segments, values_are_readable
@@ -77,7 +78,7 @@ class Tiles:
         # Tiles beyond the last set belong to a set of their own, which is dropped. Spare rows
         # repeat a row of their set, so that no other set's NaN comes near.
         tile = torch.arange(count, device=ptr.device)
-        self.owner = torch.searchsorted(first, tile, right=True) - 1
+        self.owner = _onnx.owners(first, tile)
         start = ptr[self.owner] + (tile - first[self.owner]) * self.length
         end = torch.cat([ptr[1:], ptr[-1:]])[self.owner, None]
         rows = start[:, None] + torch.arange(self.length, device=ptr.device)

@@ -16,7 +16,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pyg_setpool import _compat
+from pyg_setpool import _compat, _onnx
 from pyg_setpool.ops.backend import READS_SIZES
 from pyg_setpool.ops.gradients import pull_back, save_inputs
 from pyg_setpool.ops.precision import widen, without_autocast
@@ -29,6 +29,7 @@ _MOST_SPARE_PAIRS = 2**22  # of a query and a key, in the sets that round up a b
 
 def attend_within(qkv: Tensor, segments: Segments) -> Tensor:
     """``qkv`` ``[N, 3, heads, D]``, grouped by set, gives ``[N, heads, D]``."""
+    _onnx.refuse("SAB, whose batches follow the set sizes,", "Use ISAB")
     if torch.compiler.is_compiling() or _compat.is_fake(qkv) or qkv.is_meta:
         return torch.ops.pyg_setpool.attend_within(qkv, segments.ptr)
     return _in_batches(qkv, segments.ptr)

@@ -7,6 +7,7 @@ from types import ModuleType
 
 from torch import Tensor
 
+from pyg_setpool import _onnx
 from pyg_setpool.ops.backend import choose_backend
 from pyg_setpool.ops.sketch import autograd, reference
 from pyg_setpool.ops.sketch.bins import bin_edges, gain_of
@@ -40,4 +41,5 @@ def weigh(total: Tensor, count: Tensor, weight: Tensor) -> Tensor:
 
 
 def _backend(x: Tensor) -> ModuleType:
+    _onnx.refuse("Streaming PSWE", 'Use PSWEAggregation with quantiles="barycentric"')
     return autograd if values_are_readable(x) and choose_backend(x.device) == "numba" else reference

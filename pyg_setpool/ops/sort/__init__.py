@@ -31,7 +31,7 @@ def sort_pool(x: Tensor, segments: Segments, weight: Tensor, rule: Rule) -> Tens
     if backend != "numba" or x.dtype not in COMPUTED_IN:
         rows = widen(rows)
     if weighted:
-        out = _weighted_pool(rows, _with_weights(segments, rows, dtype), weight, rule, backend)
+        out = _weighted_pool(rows, segments, weight, rule, backend)
     elif backend == "torch":
         out = reference.sort_pool(rows, segments, weight, rule)
     else:
@@ -106,7 +106,9 @@ def _weighted_pool(
     if backend == "torch":
         rows = reference.sorted_rows(x, segments)
         return weighted_reference.sort_pool(x, rows, segments, table, rule)
-    return weighted_autograd.sort_pool(x, segments, table, rule, backend)
+    return weighted_autograd.sort_pool(
+        x, _with_weights(segments, x, table.dtype), table, rule, backend
+    )
 
 
 def _with_weights(segments: Segments, x: Tensor, dtype: torch.dtype) -> Segments:

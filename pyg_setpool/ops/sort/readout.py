@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyg_setpool import _compat
+from pyg_setpool import _compat, _onnx
 from pyg_setpool.ops.backend import choose_backend
 from pyg_setpool.ops.gradients import pull_back
 from pyg_setpool.ops.operators import launcher, quick_apply
@@ -32,7 +32,7 @@ def sorting_order(matrix: Tensor) -> Tensor | None:
             return None
         if _takes_kernel(matrix):
             return torch.from_numpy(_cpu().argsort(matrix.contiguous().numpy())).long()
-    return matrix.argsort(dim=1, stable=True)
+    return _onnx.argsort(matrix)
 
 
 def split_readout(weight: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:

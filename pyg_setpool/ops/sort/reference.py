@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pyg_setpool import _onnx
 from pyg_setpool.ops.precision import sum_sets
 from pyg_setpool.ops.sort.rules import Rule, make_taps
 from pyg_setpool.segments import Segments
@@ -22,7 +23,7 @@ def sort_pool(x: Tensor, segments: Segments, weight: Tensor, rule: Rule) -> Tens
     sizes, size_of_set = _distinct_sizes(segments, x.size(0))
     taps = make_taps(rule, sizes, x.size(0), weight.size(1), x)
     terms = taps.coef[:, None] * weight.t().contiguous().index_select(0, taps.knot)
-    table = terms.new_zeros(x.size(0) + 1, x.size(1)).index_add_(0, taps.row, terms)
+    table = _onnx.add_rows(terms.new_zeros(x.size(0) + 1, x.size(1)), taps.row, terms)
     by_rank = table.index_select(0, sizes.ptr[size_of_set][index] + rank)
     return sum_sets(values * by_rank, index, segments.num_sets)
 
@@ -39,10 +40,12 @@ def resample(x: Tensor, segments: Segments, knots: int, rule: Rule) -> Tensor:
     # The taps of an empty set point at another set's rows, or one past the last.
     read = F.pad(values, (0, 0, 0, 1)).index_select(0, taps.row)
     read = read.masked_fill(taps.coef[:, None] == 0, 0)
-    out = out.index_add(0, taps.index * knots + taps.knot, taps.coef[:, None] * read)
+    out = _onnx.add_rows(out, taps.index * knots + taps.knot, taps.coef[:, None] * read)
 
     # A NaN must show even if no knot reads its rank.
-    nans = x.new_zeros(segments.num_sets, x.size(1)).index_add(0, index, values.isnan().to(x.dtype))
+    nans = _onnx.add_rows(
+        x.new_zeros(segments.num_sets, x.size(1)), index, values.isnan().to(x.dtype)
+    )
     return out.unflatten(0, (segments.num_sets, knots)).masked_fill(nans[:, None] > 0, math.nan).mT
 
 
@@ -58,8 +61,8 @@ def _sort_sets(x: Tensor, index: Tensor, descending: bool) -> Tensor:
 
 def _sorting_rows(x: Tensor, index: Tensor, descending: bool) -> Tensor:
     """Sorts by value, then stably by set. Adding the set to the value would lose precision."""
-    by_value = x.detach().t().contiguous().argsort(stable=True, descending=descending)
-    by_set = index.int()[by_value].argsort(stable=True)
+    by_value = _onnx.argsort(x.detach().t().contiguous(), descending)
+    by_set = _onnx.argsort(index.int()[by_value])
     return by_value.gather(1, by_set).t()
 
 
@@ -69,6 +72,8 @@ def _distinct_sizes(segments: Segments, num_rows: int) -> tuple[Segments, Tensor
     Unlike ``torch.unique`` this has a shape that is known beforehand: N rows make at most
     sqrt(2 N) + 1 sizes. Spare stand-ins are empty, and the last takes the rows left over.
     """
+    if _onnx.exporting():  # every set stands for itself, which takes fewer kinds of operator
+        return segments, torch.arange(segments.num_sets, device=segments.ptr.device)
     sizes, by_size = segments.sizes.sort()
     stand_in = (sizes.diff(prepend=sizes[:1]) != 0).cumsum(0)
     if torch.compiler.is_compiling() or isinstance(num_rows, torch.SymInt):

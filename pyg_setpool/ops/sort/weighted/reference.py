@@ -28,10 +28,9 @@ class _Cover(NamedTuple):
 
 def sort_pool(x: Tensor, rows: Tensor, segments: Segments, table: Tensor, rule: Rule) -> Tensor:
     """``x`` ``[N, C]`` and ``table`` ``[C, knots]`` give ``[sets, C]``."""
-    if rule == Rule.FOURIER and segments.weight is not None and (x.is_cpu or x.is_cuda):
-        # A frequency of thousands multiplies the rounding of a value's place. MPS has no float64.
-        segments = Segments(segments.ptr, segments.order, segments.weight.double())
-    cover = _cover(x, rows, segments)
+    # A frequency of thousands multiplies the rounding of a value's place. MPS has no float64.
+    dtype = torch.float64 if rule == Rule.FOURIER and (x.is_cpu or x.is_cuda) else x.dtype
+    cover = _cover(x, rows, segments, dtype)
     if rule == Rule.FOURIER:
         share = _of_wave(cover, table[:, 0])
     elif rule == Rule.EXTREMES:
@@ -47,7 +46,7 @@ def resample(x: Tensor, rows: Tensor, segments: Segments, bands: int) -> Tensor:
 
     Each overlap of a value and a band starts where the value does, or else where the band does.
     """
-    cover, (num_rows, channels) = _cover(x, rows, segments), x.shape
+    cover, (num_rows, channels) = _cover(x, rows, segments, x.dtype), x.shape
     low, high, width = (
         _in_bands(cover, t, bands) for t in (cover.before, cover.after, cover.weight)
     )
@@ -74,10 +73,13 @@ def resample(x: Tensor, rows: Tensor, segments: Segments, bands: int) -> Tensor:
     return out.unflatten(0, (segments.num_sets, bands)).masked_fill(nans[:, None] > 0, math.nan).mT
 
 
-def _cover(x: Tensor, rows: Tensor, segments: Segments) -> _Cover:
-    assert segments.weight is not None
+def _cover(x: Tensor, rows: Tensor, segments: Segments, dtype: torch.dtype) -> _Cover:
     index, place = segments.locate(x.size(0))
-    weight = segments.weight[:, None].expand_as(rows).gather(0, rows)
+    if segments.weight is None:  # then all channels share their places
+        before, mass = place[:, None].to(dtype), segments.sizes[index, None].to(dtype)
+        return _Cover(x.gather(0, rows), torch.ones_like(before), before, before + 1, mass, index)
+    segments = Segments(segments.ptr, segments.order, given := segments.weight.to(dtype))
+    weight = given[:, None].expand_as(rows).gather(0, rows)
     after = _running_totals(weight, place)
     before = _previous(after, 0).masked_fill(place[:, None] == 0, 0)
     return _Cover(x.gather(0, rows), weight, before, after, mass_of(segments)[index, None], index)

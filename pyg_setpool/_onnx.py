@@ -1,0 +1,51 @@
+"""The few operators that ONNX lacks, or that ONNX Runtime gets wrong, with forms that both have.
+
+Outside of ``torch.onnx.export``, each function is the plain torch operator.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+
+@torch.compiler.assume_constant_result  # Dynamo, which the exporter may try, would answer no
+def exporting() -> bool:
+    return torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export()
+
+
+def refuse(what: str, remedy: str) -> None:
+    if exporting():
+        raise NotImplementedError(f"{what} cannot be exported to ONNX. {remedy}")
+
+
+def argsort(x: Tensor, descending: bool = False) -> Tensor:
+    """Stable, along the last axis, with NaN as the largest value."""
+    if not exporting():
+        return x.argsort(stable=True, descending=descending)
+    if x.is_floating_point():  # TopK would let one NaN upset the order of all other values
+        x = x.masked_fill(x.isnan(), math.inf)
+    return x.topk(x.size(-1), largest=descending).indices  # which ONNX defines to be stable
+
+
+def owners(starts: Tensor, places: Tensor) -> Tensor:
+    """For each of ``places``, an ``arange``, the last of the ascending ``starts`` not above it."""
+    if not exporting():
+        return torch.searchsorted(starts, places, right=True) - 1
+    n = places.size(0)
+    marks = starts.new_zeros(n + 1).scatter_add(0, starts.clamp(max=n), torch.ones_like(starts))
+    return marks.cumsum(0)[:-1] - 1
+
+
+def add_rows(target: Tensor, index: Tensor, rows: Tensor) -> Tensor:
+    """``target.index_add_(0, index, rows)``. As ScatterND, its threads would race."""
+    if not exporting():
+        return target.index_add_(0, index, rows)
+    return target.scatter_add(0, index.view(-1, *[1] * (rows.dim() - 1)).expand_as(rows), rows)
+
+
+def guarded(x: Tensor, sound: Tensor) -> Tensor:
+    """``x``. ONNX has no assertions, so unless ``sound`` the graph reads out of range."""
+    if not exporting():
+        return x
+    return x * x.new_ones(1).index_select(0, (~sound).long().view(1))
