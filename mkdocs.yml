@@ -47,12 +47,15 @@ plugins:
 nav:
   - Home: index.md
   - Library:
+      - Replacing a pool in your model: replacing.md
       - Using the operators: usage.md
       - Which pool to choose: choosing.md
       - Operators: operators.md
       - Streaming: streaming.md
       - Training on large sets: large-sets.md
       - Backends, GPUs and compilers: backends.md
+      - Serving with ONNX: onnx.md
+      - Sets in scikit-learn: sklearn.md
       - Transforms: transforms.md
       - API: api.md
   - Command line:
@@ -75,6 +78,7 @@ nav:
       - Speed of attention: attention-speed.md
       - Speed of learned quantiles, FSW and gated attention: rivals-speed.md
       - Speed of weighted sets: weights-speed.md
+      - Speed of ten times the sets: growth-speed.md
       - Speed of training: training-speed.md
   - Project:
       - Architecture: architecture.md

@@ -24,6 +24,7 @@ PAGES = {
 }
 COMMANDS = typer.main.get_command(app).commands
 PUBLIC = ["pyg_setpool", "pyg_setpool.transforms", "pyg_setpool.testing", "pyg_setpool.bench"]
+PUBLIC += ["pyg_setpool.sklearn"]
 
 
 def blocks(page, language):

@@ -9,7 +9,7 @@ import pytest
 
 from tests.data.media import TETRAHEDRON, grey, write, zipped
 from tests.data.samples import paths, write_tu
-from tests.helpers import ROOT
+from tests.helpers import ROOT, run_python
 
 # For each example, a check of the percentages or decimals that it prints, in order.
 WHOLE = {
@@ -107,3 +107,18 @@ def test_the_picture(run, tmp_path):
     image = pytest.importorskip("matplotlib.image")
     run("clustering_mixtures", "--steps", 2, "--plot", tmp_path / "clusters.png")
     assert image.imread(tmp_path / "clusters.png").std() > 0.05
+
+
+def test_the_nearest_clouds(run, tmp_path):
+    assert figures(run("nearest_clouds"))[1] > 90
+    assert "8 queries among 32 clouds" in run("nearest_clouds", npz(tmp_path / "own"))
+
+
+def test_an_exported_model_is_served_without_torch(run, tmp_path):
+    pytest.importorskip("onnxruntime")
+    path, script = tmp_path / "model.onnx", ROOT / "examples" / "onnx_serve.py"
+    assert figures(run("onnx_export", path))[0] > 90
+    code = "import runpy, sys; sys.modules.update(torch=None, pyg_setpool=None)"
+    assert (
+        figures(run_python("-c", f"{code}; runpy.run_path({str(script)!r})", path).stdout)[0] > 90
+    )

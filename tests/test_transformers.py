@@ -12,7 +12,7 @@ transformers = pytest.importorskip("transformers")
 
 def test_a_new_pool_is_initialised_and_a_saved_one_is_kept(tmp_path):
     recipe = {"__name__": __name__}
-    exec("\n".join(blocks("usage.md", "python")), recipe)
+    exec("\n".join(blocks("replacing.md", "python")), recipe)
     sizes = {"hidden_size": 8, "intermediate_size": 8, "vocab_size": 9}
     config = transformers.BertConfig(num_hidden_layers=1, num_attention_heads=1, **sizes)
     bert = transformers.BertModel(config).eval()

@@ -80,14 +80,14 @@ class PSWEAggregation(Aggregation):
 
         self.slicer = slicer
         if slicer is None:
-            self.theta = UninitializedParameter(requires_grad=not freeze)
+            self.theta = _unbuilt(not freeze)
         else:
             self.register_parameter("theta", None)
             if freeze:
                 for parameter in slicer.eval().parameters():
                     parameter.requires_grad = False  # requires_grad_() refuses lazy parameters
-        self.reference = UninitializedParameter(requires_grad=not freeze)
-        self.weight = UninitializedParameter()
+        self.reference = _unbuilt(not freeze)
+        self.weight = _unbuilt(True)
         self._materialize(in_channels, self.num_slices)
 
     @property
@@ -226,6 +226,11 @@ class PSWEAggregation(Aggregation):
         )
 
 
+def _unbuilt(requires_grad: bool) -> UninitializedParameter:
+    with torch.inference_mode(False):  # as when it is built
+        return UninitializedParameter(requires_grad=requires_grad)
+
+
 def project(x: Tensor, theta: Tensor) -> Tensor:
     """The slices of ``x`` along the directions ``theta``, in the dtype of ``x``."""
     theta = computing_with(theta, x)
@@ -234,7 +239,7 @@ def project(x: Tensor, theta: Tensor) -> Tensor:
 
 
 def _is_small(x: Tensor, theta: Tensor) -> bool:
-    """Whether scaling the result is quicker than scaling the directions, and as safe."""
+    """Whether scaling the result is quicker than scaling the directions, and has the range."""
     return (
         x.dtype == theta.dtype == torch.float32
         and values_are_readable(x)

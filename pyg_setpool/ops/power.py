@@ -9,6 +9,7 @@ from torch import Tensor
 
 from pyg_setpool.ops.backend import choose_backend
 from pyg_setpool.ops.gradients import pull_back
+from pyg_setpool.ops.native.buffers import borrow
 from pyg_setpool.ops.operators import quick_apply
 from pyg_setpool.ops.precision import magnitude, mass_of
 from pyg_setpool.segments import Segments, per_row, values_are_readable
@@ -42,7 +43,7 @@ class _Power(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, size: Tensor, exponent: Tensor) -> Tensor:
-        raw = exponent.numpy()
+        raw = borrow(exponent)
         ctx.power = np.minimum(np.abs(raw), 1)
         ctx.slope = np.subtract(raw == ctx.power, (raw < 0) & (raw >= -1), dtype=raw.dtype)
         ctx.logarithm = np.log(np.maximum(size.numpy(), 1), dtype=ctx.power.dtype)

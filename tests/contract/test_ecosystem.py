@@ -24,7 +24,7 @@ from torch_geometric.nn import (
 from torch_geometric.nn.aggr import Aggregation, MeanAggregation
 
 from pyg_setpool import use_backend
-from tests.contract.operators import CHANNELS, KEEPING_WIDTH
+from tests.contract.operators import CHANNELS, KEEPING_WIDTH, OPERATORS
 from tests.helpers import assert_near, make_sets, scramble, with_gradients
 
 
@@ -185,3 +185,24 @@ def test_forked_worker_after_threads_ran_in_the_parent(operator, place, set_thre
     options = {"num_workers": 1, "multiprocessing_context": "fork", "timeout": 120}
     (out,) = DataLoader([x], collate_fn=lambda items: pool(items[0], index), **options)
     assert_close(out, expected)
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_the_parameters_can_still_be_freed_as_fsdp_does(name):
+    pool, (x, index, _) = OPERATORS[name].build(dtype=torch.float32), make_sets([3, 5], CHANNELS)
+    for scale in 0, 1:  # a reference in order, and one out of order
+        for parameter in pool.parameters():
+            parameter.data.normal_(std=scale)
+        pool(x.float(), index).sum().backward()
+        with torch.no_grad():
+            pool(x.float(), index)
+            pool(x.float())
+    assert all(parameter.untyped_storage().resizable() for parameter in pool.parameters())
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_it_can_be_built_in_inference_mode(name):
+    x, index, _ = make_sets([3, 5], CHANNELS)
+    with torch.inference_mode():
+        pool = OPERATORS[name].build()
+        assert_close(pool(x, index), OPERATORS[name].expected(pool, x, index, 2))

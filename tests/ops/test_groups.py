@@ -46,3 +46,11 @@ def test_a_slot_encoder_sees_the_whole_batch(joins):
     x, index, _ = make_sets(SIZES, CHANNELS, torch.float32)
     UMBCAggregation(CHANNELS, num_slots=2, slot_encoder=norm)(x, index)
     assert (joins, norm.num_batches_tracked) == ([], 1)
+
+
+def test_batched_gradients_when_one_set_holds_all_rows_of_its_group():
+    pool, (x, _, ptr) = OPERATORS["diffem"].build(), make_sets([0, 300], CHANNELS)
+    out = pool(x, ptr=ptr)
+    mixes = torch.randn(2, *out.shape, dtype=out.dtype)
+    expected = [torch.autograd.grad(out, x, mix, retain_graph=True)[0] for mix in mixes]
+    assert_near(torch.autograd.grad(out, x, mixes, is_grads_batched=True)[0], expected, 1e-9)

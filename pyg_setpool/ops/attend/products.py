@@ -38,13 +38,20 @@ def _records() -> bool:
     )
 
 
+def _rows(x: Tensor, dim: int, rows: slice) -> Tensor:
+    """A slice of all rows would be an alias, which the vmap behind batched gradients lacks."""
+    return x.narrow(dim, rows.start, rows.stop - rows.start)
+
+
 def _weighted_sums(weights: Tensor, values: Tensor, tiles: Tiles) -> Tensor:
     if tiles.by_kernel and launch.can_take(weights, values):
         return launch.weighted_sums(weights, values, tiles.ptr)
     with without_autocast(values):
         if tiles.spans is not None:
             left, right = weights.permute(1, 2, 0), values.transpose(0, 1)
-            return torch.stack([left[:, :, rows] @ right[:, rows] for rows in tiles.spans])
+            return torch.stack(
+                [_rows(left, 2, rows) @ _rows(right, 1, rows) for rows in tiles.spans]
+            )
         left = tiles.cut(weights)
         if tiles.even:
             return left.mT @ tiles.cut(values)
@@ -63,7 +70,7 @@ def _set_products(x: Tensor, matrices: Tensor, tiles: Tiles) -> Tensor:
             return tiles.join(tiles.cut(x) @ matrices.mT)
         left, right = x.transpose(0, 1), matrices.mT
         if x.size(1) > 1 or not (values_are_readable(x) and values_are_readable(matrices)):
-            parts = [left[:, rows] @ right[s] for s, rows in enumerate(tiles.spans)]
+            parts = [_rows(left, 1, rows) @ right[s] for s, rows in enumerate(tiles.spans)]
             return torch.cat([part.transpose(0, 1) for part in parts])
         out = x.new_empty(x.size(0), 1, matrices.size(2))
         for s, rows in enumerate(tiles.spans):

@@ -1,4 +1,7 @@
-"""Allocates results that are large enough for page faults to cost as much as a kernel."""
+"""Memory for kernels: large results, whose page faults cost as much as a kernel, and parameters."""
+
+from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 import torch
@@ -19,3 +22,21 @@ def empty_like(like: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     start = -block.ctypes.data % _LINE
     aligned = torch.from_numpy(block[start : start + size]).untyped_storage()
     return like.new_empty(0, dtype=dtype).set_(aligned).resize_(like.shape)
+
+
+def borrow(parameter: Tensor) -> np.ndarray:
+    """A tensor as a contiguous array, for the length of a call.
+
+    ``Tensor.numpy`` would forbid resizing its storage for ever, which is how FSDP frees it.
+    """
+    held = parameter.contiguous()
+    if held.numel() == 0:  # it may have no address
+        return torch.empty(held.shape, dtype=held.dtype, device="cpu").numpy()
+    kind = _typestr(held.dtype)
+    layout = {"version": 3, "data": (held.data_ptr(), False), "shape": held.shape, "typestr": kind}
+    return np.asarray(SimpleNamespace(__array_interface__=layout, held=held))
+
+
+@cache
+def _typestr(dtype: torch.dtype) -> str:
+    return torch.empty(0, dtype=dtype, device="cpu").numpy().dtype.str

@@ -4,6 +4,7 @@ import hashlib
 import sys
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,8 @@ class _Announcer(event.Listener):
         module = compilation.data["dispatcher"].py_func.__module__ or ""
         if not self.silent and module.startswith("pyg_setpool."):
             self.silent = True
-            print(_NOTICE, file=sys.stderr, flush=True)
+            with suppress(AttributeError, OSError, ValueError):  # no such stream, or a closed one
+                sys.stderr.write(f"{_NOTICE}\n")
 
     def on_end(self, compilation: Any) -> None:
         pass

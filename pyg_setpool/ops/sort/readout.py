@@ -4,6 +4,7 @@ The reference learns, so training sorts it on every call. Without gradients the 
 with the bytes that it came from. Comparing those notices any change, also one through ``.data``.
 """
 
+import ctypes
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from torch import Tensor
 from pyg_setpool import _compat, _onnx
 from pyg_setpool.ops.backend import choose_backend
 from pyg_setpool.ops.gradients import pull_back
+from pyg_setpool.ops.native.buffers import borrow
 from pyg_setpool.ops.operators import launcher, quick_apply
 from pyg_setpool.segments import values_are_readable
 
@@ -28,10 +30,10 @@ def sorting_order(matrix: Tensor) -> Tensor | None:
     """The stable argsort of each row, or None if the rows are known to be in order already."""
     matrix = matrix.detach()
     if _is_readable(matrix):
-        if _is_in_order(matrix.numpy()):
+        if _is_in_order(borrow(matrix)):
             return None
         if _takes_kernel(matrix):
-            return torch.from_numpy(_cpu().argsort(matrix.contiguous().numpy())).long()
+            return torch.from_numpy(_cpu().argsort(borrow(matrix))).long()
     return _onnx.argsort(matrix)
 
 
@@ -51,7 +53,7 @@ def split_readout(weight: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:
     if torch.is_grad_enabled() or shape.numel() > _MOST_ENTRIES:
         return _compute(weight, reference)
 
-    source = shape, weight.numpy().tobytes(), reference.numpy().tobytes()
+    source = shape, _bytes_of(weight), _bytes_of(reference)
     if (kept := _KEPT.get(id(reference))) is None or kept[0] != source:
         if len(_KEPT) >= _MOST_KEPT:
             _KEPT.clear()
@@ -61,8 +63,13 @@ def split_readout(weight: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:
     return kept[1]
 
 
+def _bytes_of(matrix: Tensor) -> bytes:
+    held = matrix.contiguous()
+    return ctypes.string_at(held.data_ptr(), held.nbytes)
+
+
 def _compute(weight: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:
-    if _is_in_order(reference.detach().numpy()):
+    if _is_in_order(borrow(reference)):
         return (weight * reference).sum(1), weight
     return _split(weight, reference)
 

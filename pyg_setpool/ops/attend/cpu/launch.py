@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from pyg_setpool import _compat
-from pyg_setpool.ops.native.buffers import empty_like
+from pyg_setpool.ops.native.buffers import borrow, empty_like
 from pyg_setpool.ops.native.threads import count_threads, run_tasks
 from pyg_setpool.segments import values_are_readable
 
@@ -74,17 +74,17 @@ def attend_few(
     value_bias: Tensor | None,
 ) -> Tensor:
     """``attend`` under softmax, with a checked ``ptr`` and without gradients."""
-    tensors = x, ptr, query, key_weight, value_weight
-    rows, bounds, queries, keys, values = (tensor.contiguous().numpy() for tensor in tensors)
+    rows, bounds, queries = x.contiguous().numpy(), ptr.numpy(), query.contiguous().numpy()
+    keys, values = borrow(key_weight), borrow(value_weight)
     (heads, slots, width), channels = queries.shape, rows.shape[1]
-    if not keys.shape == values.shape == (heads * width, channels):
+    if not (keys.shape == values.shape == (heads * width, channels) and keys.dtype == rows.dtype):
         raise ValueError(
             f"Expected projections of shape {[heads * width, channels]}, got {list(keys.shape)} "
             f"and {list(values.shape)}. Check the shapes of the parameters"
         )
     out = np.zeros((len(bounds) - 1, heads, slots, width), rows.dtype)
     if value_bias is not None:
-        out[...] = value_bias.numpy().reshape(heads, 1, width)
+        out[...] = borrow(value_bias).reshape(heads, 1, width)
     room = np.empty(2 * channels + len(rows), rows.dtype)
     _kernels().attend_few(rows, bounds, queries, keys, values, room, out)
     return torch.from_numpy(out)

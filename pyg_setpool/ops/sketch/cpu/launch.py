@@ -4,6 +4,7 @@ import importlib
 
 from torch import Tensor
 
+from pyg_setpool.ops.native.buffers import borrow
 from pyg_setpool.ops.native.threads import count_threads, run_tasks
 
 
@@ -13,7 +14,7 @@ def launch(
     """Shares an axis of the first input, by default the channels, among the threads."""
     module = "weighted" if weighted else "kernels"
     kernel = getattr(importlib.import_module(f"{__package__}.{module}"), name)
-    arrays = [tensor.detach().contiguous().numpy() for tensor in (*inputs, *outputs)]
+    arrays = [borrow(tensor) for tensor in (*inputs, *outputs)]
     length = inputs[0].size(axis)
     threads = min(count_threads(max(array.size for array in arrays)), max(length, 1))
     cuts = [length * i // threads for i in range(threads + 1)]

@@ -4,14 +4,14 @@ On small batches this file costs as much as the kernels, so it prefers NumPy's c
 """
 
 import math
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pyg_setpool.ops.native.buffers import FRESH_BYTES, empty_like
+from pyg_setpool.ops.native.buffers import FRESH_BYTES, borrow, empty_like
 from pyg_setpool.ops.native.simd import LANES
 from pyg_setpool.ops.native.threads import count_threads, run_tasks
 from pyg_setpool.ops.precision import COMPUTED_IN
@@ -63,9 +63,7 @@ def backward(
         kernels.backward(values, knots, plan, rule, *room, *sorters, upstream, *results)
 
     run_tasks(task, len(shares))
-    for part in parts[1:]:
-        parts[0] += part
-    return grad_x, torch.from_numpy(parts[0])
+    return grad_x, _added_up(parts)
 
 
 def integrate(
@@ -97,9 +95,7 @@ def integrate_backward(
     run_tasks(
         lambda i: _integrate(inputs, which, shares[i], upstream, target, *parts[i]), len(shares)
     )
-    of_curves, of_ends, grad_weight = (
-        torch.from_numpy(sum(p[1:], p[0])) for p in zip(*parts, strict=True)
-    )
+    of_curves, of_ends, grad_weight = map(_added_up, zip(*parts, strict=True))
     of_curves, of_ends = of_curves[: len(table)], of_ends[: len(table)]
     if rule == Rule.FOURIER:
         grad_table = pull_frequency(of_curves[:, :, 0], table)
@@ -143,14 +139,14 @@ def argsort(matrix: np.ndarray) -> np.ndarray:
 
 def split(weight: Tensor, reference: Tensor) -> tuple[Tensor, Tensor, np.ndarray]:
     """``split_readout`` of two matrices of one shape, and the order that it found."""
-    inputs = _array(weight), (matrix := _array(reference)), argsort(matrix)
+    inputs = borrow(weight), (matrix := borrow(reference)), argsort(matrix)
     results = np.empty(len(matrix), matrix.dtype), np.empty_like(matrix)
     _by_rows(partial(readout.split, *inputs, *results), matrix)
     return torch.from_numpy(results[0]), torch.from_numpy(results[1]), inputs[2]
 
 
 def pull_split(weight: Tensor, reference: Tensor, order: np.ndarray, *grads: Tensor) -> tuple:
-    inputs = _array(weight), _array(reference), order, *map(_array, grads)
+    inputs = borrow(weight), borrow(reference), order, *map(_array, grads)
     results = np.empty_like(inputs[0]), np.empty_like(inputs[0])
     _by_rows(partial(readout.pull_split, *inputs, *results), order)
     return tuple(map(torch.from_numpy, results))
@@ -183,7 +179,7 @@ def _operands(x: Tensor, weight: Tensor, rule: int) -> tuple[np.ndarray, np.ndar
             f"Expected x [N, C] and weights [C, knots] of one dtype, got {x.dtype} {list(x.shape)} "
             f"and {weight.dtype} {list(weight.shape)}. Check the shapes of the parameters"
         )
-    return _array(x), _array(weight)
+    return _array(x), borrow(weight)
 
 
 def _plan(values: np.ndarray, ptr: Tensor, order: Tensor | None) -> tuple[np.ndarray, list[Share]]:
@@ -215,8 +211,13 @@ def _prepare_weighted(
     plan, shares = _plan(values, ptr, order)
     if spare := -len(table) % LANES:
         table = torch.cat([table, table.new_ones(spare, table.size(1))])
-    curves, ends = _array(curves_of(table, rule)), np.take(_array(table), [0, -1], 1).astype(float)
+    curves, ends = _array(curves_of(table, rule)), np.take(borrow(table), [0, -1], 1).astype(float)
     return (values, curves, ends, _array(weight), plan, rule), shares
+
+
+def _added_up(parts: Sequence[np.ndarray]) -> Tensor:
+    """In torch, since NumPy would warn of infinities."""
+    return reduce(Tensor.add_, map(torch.from_numpy, parts))
 
 
 def _as_gradient(grad: Tensor, table: Tensor, num_sets: int) -> np.ndarray:
