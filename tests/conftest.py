@@ -66,6 +66,8 @@ def set_threads():
 @pytest.fixture
 def set_precision():
     """Of float32 matrix products on CUDA: "ieee" or "tf32"."""
+    if torch.__version__ < "2.9":
+        pytest.skip("this setting came with torch 2.9")
     before = torch.backends.cuda.matmul.fp32_precision
     yield partial(setattr, torch.backends.cuda.matmul, "fp32_precision")
     torch.backends.cuda.matmul.fp32_precision = before

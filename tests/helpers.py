@@ -4,14 +4,22 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 
 ROOT = Path(__file__).parent.parent
 
+OLD_TORCH = torch.__version__ < "2.10"
+HAS_TRITON = not OLD_TORCH and importlib.util.find_spec("triton") is not None
+needs_fake_cuda = pytest.mark.skipif(
+    not torch.backends.cuda.is_built() or (OLD_TORCH and not torch.cuda.is_available()),
+    reason="needs torch's CUDA build, and before torch 2.10 a driver",
+)
+
 KERNELS = {"numba": "cpu"}  # those that can run here, and on which device
 if os.environ.get("TRITON_INTERPRET") == "1":
     KERNELS["triton"] = "cpu"
-elif torch.cuda.is_available() and importlib.util.find_spec("triton"):
+elif torch.cuda.is_available() and HAS_TRITON:
     KERNELS["triton"] = "cuda"
 
 

@@ -1,4 +1,3 @@
-import math
 from collections.abc import Iterable
 
 import torch
@@ -12,6 +11,7 @@ from pyg_setpool.nn.reset import reset
 from pyg_setpool.nn.slots import SLOT_TYPES, SlotBlocks
 from pyg_setpool.nn.streaming import StreamingAggregation
 from pyg_setpool.ops.attend import ACTIVATIONS, Heads, complete
+from pyg_setpool.ops.precision import nan_where
 from pyg_setpool.segments import send, zero_empty
 from pyg_setpool.streaming.checks import nan_unless
 from pyg_setpool.streaming.state import State
@@ -203,7 +203,7 @@ class UMBCAggregation(StreamingAggregation):
         out = _call(self.slot_encoder, slots)
         _check_width(out.size(1), self.out_channels)
         # Some encoders, PyG's Set Transformer among them, turn NaN into 0.
-        return out.masked_fill(slots.isnan().flatten(1).any(1, keepdim=True), math.nan)
+        return nan_where(slots.isnan().flatten(1).any(1, keepdim=True), out)
 
     def _probe(self, encoder: torch.nn.Module) -> int:
         """The encoder's output width, from a call that leaves its modes and statistics alone."""

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+from torch.torch_version import TorchVersion
 
 from pyg_setpool import _compat, _onnx
 from pyg_setpool.ops.precision import takes_tf32
@@ -206,6 +207,8 @@ def _triton_obstacle(device_type: str) -> str:
         triton = importlib.import_module("triton")
     except Exception as error:
         return f"Triton does not import ({error}); it comes with torch's CUDA build for Linux"
+    if TorchVersion(triton.__version__) < "3.6":
+        return f"its kernels need Triton 3.6, which comes with torch 2.10, not {triton.__version__}"
     if device_type == "cpu" and triton.knobs.runtime.interpret:
         return ""
     if device_type != "cuda":

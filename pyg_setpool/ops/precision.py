@@ -33,6 +33,11 @@ def magnitude(x: Tensor) -> Tensor:
     return torch.where(x < 0, -x, x)
 
 
+def nan_where(condition: Tensor, x: Tensor) -> Tensor:
+    """Without a literal NaN, which torch 2.8 cannot save in an exported program."""
+    return torch.where(condition, x.new_zeros(()) / 0, x)
+
+
 def autocast_is_on(x: Tensor) -> bool:
     if x.is_cpu:  # a short cut, for the sake of small calls
         return torch.is_autocast_enabled("cpu")
@@ -51,7 +56,10 @@ def without_autocast(x: Tensor) -> AbstractContextManager:
 
 def takes_tf32(dtype: torch.dtype) -> bool:
     """Whether torch's matrix products on CUDA do. Its older switches also set this one."""
-    return dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
+    matmul = torch.backends.cuda.matmul
+    if not hasattr(matmul, "fp32_precision"):  # torch 2.8
+        return dtype == torch.float32 and matmul.allow_tf32
+    return dtype == torch.float32 and matmul.fp32_precision == "tf32"
 
 
 def sum_sets(x: Tensor, index: Tensor, num_sets: int) -> Tensor:

@@ -26,7 +26,7 @@ def test_it_looks_inside_our_operators():
 
 
 def test_the_targets_hold_on_molecules():
-    pytest.importorskip("triton", reason="Triton comes with torch's CUDA build for Linux")
+    pytest.importorskip("triton", "3.6", reason="Triton comes with torch's CUDA build for Linux")
     table = run_python("-m", "benchmarks.traffic", "molecules", TRITON_INTERPRET="1").stdout
     cells = {
         name: (int(n), float(b)) for name, n, b in re.findall(r"\| (.*) \| (\d+), ([\d.]+)", table)

@@ -14,13 +14,12 @@ from torch.utils._pytree import tree_leaves
 from pyg_setpool import use_backend
 from pyg_setpool.ops.attend import within
 from tests.contract.operators import CHANNELS, MODULES, OPERATORS
-from tests.helpers import assert_near, make_sets, with_gradients
+from tests.helpers import OLD_TORCH, assert_near, make_sets, with_gradients
 
 aten = torch.ops.aten
 SYNCING = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 # Forward and backward. An EM step and a layer of slots each repeat the primitive.
 MOST_LAUNCHES = {
-    "fsw": 300,
     "isab": 350,
     "diffem": 650,
     "diffem-heads": 650,
@@ -86,6 +85,8 @@ def name(request):
 
 @pytest.fixture
 def module(name):
+    if OLD_TORCH and name == "umbc-parallel":
+        pytest.skip("before torch 2.10, fake tensors cannot view the slots that dropout leaves")
     return MODULES[name]().train()
 
 
@@ -103,7 +104,7 @@ def test_the_recorder_sees_every_kind_of_synchronisation():
 @pytest.mark.parametrize("serving", ["torch", "triton"])
 def test_fake_cuda_tensors(name, module, dtype, serving):
     if serving == "triton":
-        pytest.importorskip("triton")
+        pytest.importorskip("triton", "3.6")
     with use_backend(serving):
         recorder = record(module, ["ptr"], device="cuda", dtype=dtype)
         assert len(record(module, ["index"], device="cuda", dtype=dtype).syncs) == 1
@@ -123,8 +124,7 @@ def test_nothing_waits_for_the_device(name, module, given):
 def test_launches_are_few_whatever_the_sets(name, module):
     # The shapes choose between two orders of multiplication, so only sets of one size compare.
     counts = [len(record(module, ["ptr"], num_sets).launches) for num_sets in (300, 30_000)]
-    # FSW's running totals take 6 operators for each of the 7 doublings of the rows.
-    assert counts[1] - counts[0] == (6 * 7 if name == "fsw" else 0)
+    assert counts[0] == counts[1]
     counts += [len(record(module, ["ptr"], *shape).launches) for shape in ((2, 10**6), (900, 1))]
     assert max(counts) <= MOST_LAUNCHES.get(name, 200)
 

@@ -175,3 +175,11 @@ def test_a_traced_graph_keeps_the_kernel_and_its_gradient():
     graph = make_fx(lambda x, ptr: pool(x, ptr=ptr))(x, ptr)
     expected = with_gradients(pool(y, ptr=other), y, pool)
     assert_close(with_gradients(graph(y, other), y, pool), expected)
+
+
+def test_an_older_triton_is_named_and_not_tried(monkeypatch):
+    monkeypatch.setitem(sys.modules, "triton", SimpleNamespace(__version__="3.4.0"))
+    monkeypatch.setattr(backend, "_triton_obstacle", backend._triton_obstacle.__wrapped__)
+    backend._warn_once.cache_clear()
+    with pytest.warns(UserWarning, match=r"Triton 3\.6, which comes with torch 2\.10, not 3\.4"):
+        assert backend.choose_backend(torch.device("cuda"), "sort") == "torch"

@@ -17,7 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from pyg_setpool import pool_chunks, use_backend
 from pyg_setpool.streaming import checks
-from tests.helpers import scramble
+from tests.helpers import needs_fake_cuda, scramble
 from tests.streaming.models import POOLS
 
 aten = torch.ops.aten
@@ -247,7 +247,7 @@ def test_tracers_and_transforms(pool):
     assert Stream(pool).to("meta")(X.to("meta")).shape == (1, pool.out_channels)
 
 
-@pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="needs torch's CUDA build")
+@needs_fake_cuda
 def test_fake_cuda_tensors_meet_no_assertion_about_a_state(pool):
     messages, weights = [], Stream(pool).state_dict()
 

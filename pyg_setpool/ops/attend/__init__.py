@@ -209,6 +209,6 @@ def _sums(
         tiles, activation = Tiles(segments, keys.size(0)), ACTIVATIONS[heads.activation]
         logits, source = _logits(keys, query, heads), keys if values is None else values
         sums = reference.attention_sums(logits, source, weight, tiles, activation)
-        return sums._replace(total=sums.mean()) if divide else sums
+        return Sums(sums.mean(), sums.norm, sums.peak) if divide else sums
     total, norm, peak = sums
     return Sums(total.view(*shape, total.size(3)), norm.view(shape), peak.view(shape))

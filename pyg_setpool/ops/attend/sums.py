@@ -54,4 +54,4 @@ class Sums(NamedTuple):
 def finite_peak(peak: Tensor) -> Tensor:
     """What is subtracted from the log weights. Elements that all have the weight 0 set no peak, but
     their sums have a derivative, which stays unscaled."""
-    return peak.nan_to_num(nan=math.nan, posinf=math.inf, neginf=0)
+    return peak.masked_fill(peak == -math.inf, 0)

@@ -8,6 +8,8 @@ exact at powers of two and linear between them. It is cheap, and the same on eve
 import torch
 from torch import Tensor
 
+from pyg_setpool import _compat
+
 FINENESS = 8
 OCTAVES = 13
 ONE = 0x3F800000  # the bits of 1.0
@@ -21,10 +23,19 @@ def gain_of(scale: Tensor) -> Tensor:
 def find_bins(z: Tensor, centre: Tensor, gain: Tensor, num_bins: int) -> Tensor:
     """The bin of each value of ``z`` ``[N, C]``. A NaN goes to an outer bin."""
     distance = ((z - centre) * gain).float()
-    bits = (distance.abs() + 1).view(torch.int32) & 0x7FFFFFFF
+    bits = _bits_of(distance.abs() + 1)
     steps = (bits - ONE).long() * num_bins // (OCTAVES * OCTAVE)  # in half bins
     place = torch.where(distance < 0, num_bins - 1 - steps, num_bins + steps)
     return (place >> 1).clamp(0, num_bins - 1)
+
+
+def _bits_of(x: Tensor) -> Tensor:
+    """Of values from 1 up, and NaN."""
+    if not _compat.transforms_active():
+        return x.view(torch.int32) & 0x7FFFFFFF
+    # Under vmap, torch 2.8 cannot view another dtype.
+    mantissa, exponent = x.nan_to_num(nan=2.0**100).frexp()
+    return (exponent + 125) * OCTAVE + (mantissa * (2 * OCTAVE)).int()
 
 
 def bin_edges(centre: Tensor, gain: Tensor, num_bins: int) -> Tensor:

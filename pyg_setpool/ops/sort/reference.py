@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_setpool import _onnx
-from pyg_setpool.ops.precision import sum_sets
+from pyg_setpool.ops.precision import nan_where, sum_sets
 from pyg_setpool.ops.sort.rules import Rule, make_taps
 from pyg_setpool.segments import Segments
 
@@ -46,7 +46,7 @@ def resample(x: Tensor, segments: Segments, knots: int, rule: Rule) -> Tensor:
     nans = _onnx.add_rows(
         x.new_zeros(segments.num_sets, x.size(1)), index, values.isnan().to(x.dtype)
     )
-    return out.unflatten(0, (segments.num_sets, knots)).masked_fill(nans[:, None] > 0, math.nan).mT
+    return nan_where(nans[:, None] > 0, out.unflatten(0, (segments.num_sets, knots))).mT
 
 
 def sorted_rows(x: Tensor, segments: Segments) -> Tensor:

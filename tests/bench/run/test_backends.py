@@ -112,7 +112,7 @@ def test_the_variable_reaches_spawned_workers(folder, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_triton_trains_with_the_losses_of_the_reference(folder, tmp_path):
-    pytest.importorskip("triton", reason="Triton comes with torch's CUDA build for Linux")
+    pytest.importorskip("triton", "3.6", reason="Triton comes with torch's CUDA build for Linux")
     flags = [*QUICK, "--dataset", folder, "--pool", "fspool,pswe,pma", "--folds", "2"]
     losses = {}
     for name in "torch", "triton":

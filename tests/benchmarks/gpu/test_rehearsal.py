@@ -235,7 +235,7 @@ def test_a_run_that_cannot_start_says_why(monkeypatch, capsys, flags, words):
 @pytest.mark.slow
 def test_the_triton_kernels_pass_in_the_interpreter(tmp_path):
     """Some checks of every stage, in worker processes. All would take many minutes."""
-    pytest.importorskip("triton", reason="Triton comes with torch's CUDA build for Linux")
+    pytest.importorskip("triton", "3.6", reason="Triton comes with torch's CUDA build for Linux")
     flags = "--rehearse", "triton", "--budget", "9999", "--out", tmp_path / "out.jsonl"
     pools = "FSPool|PSWE embed|sort_sets|PMA|SSE update|weighted FSW|weighted gated"
     only = f": ({pools})(, (float32|bfloat16|proteins))?$"

@@ -1,15 +1,13 @@
 """The kernels' tests run on a GPU, or in Triton's interpreter: see ``test_without_a_gpu.py``."""
 
-import importlib.util
-
 import pytest
 import torch
 
 from pyg_setpool import use_backend
-from tests.helpers import KERNELS
+from tests.helpers import HAS_TRITON, KERNELS
 
-# Triton comes with torch's CUDA build for Linux.
-collect_ignore_glob = [] if importlib.util.find_spec("triton") else ["*.py"]
+# Triton comes with torch's CUDA build for Linux, and the kernels need that of torch 2.10.
+collect_ignore_glob = [] if HAS_TRITON else ["*.py"]
 
 
 @pytest.fixture

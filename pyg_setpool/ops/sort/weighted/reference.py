@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pyg_setpool.ops.precision import mass_of, sum_sets
+from pyg_setpool.ops.precision import mass_of, nan_where, sum_sets
 from pyg_setpool.ops.sort.rules import Rule
 from pyg_setpool.segments import Segments, values_are_readable
 
@@ -70,7 +70,7 @@ def resample(x: Tensor, rows: Tensor, segments: Segments, bands: int) -> Tensor:
     out = out + values.masked_fill(~entered, 0) * rest.masked_fill(~entered, 0)
 
     nans = sum_sets(cover.values.isnan().to(x.dtype), cover.owner, segments.num_sets)
-    return out.unflatten(0, (segments.num_sets, bands)).masked_fill(nans[:, None] > 0, math.nan).mT
+    return nan_where(nans[:, None] > 0, out.unflatten(0, (segments.num_sets, bands))).mT
 
 
 def _cover(x: Tensor, rows: Tensor, segments: Segments, dtype: torch.dtype) -> _Cover:
