@@ -71,3 +71,10 @@ def set_precision():
     before = torch.backends.cuda.matmul.fp32_precision
     yield partial(setattr, torch.backends.cuda.matmul, "fp32_precision")
     torch.backends.cuda.matmul.fp32_precision = before
+
+
+@pytest.fixture
+def shapes_from_values():
+    """Lets a whole graph hold `nonzero`. Later versions of torch do that by themselves."""
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=torch.__version__ < "2.10"):
+        yield

@@ -42,6 +42,12 @@ def pool_dense(
     if weight is not None:
         _check_takes_weight(pool)
         options["weight"] = _flattened("weight", weight, x)
+    if mask is not None and _onnx.exporting():
+        # No shape may follow from the mask's values, so the padding becomes a set that is dropped.
+        spare = ~_as_boolean(_flattened("mask", mask, x))
+        rows, index = rows.masked_fill(spare[:, None], 0), index + spare * (num_sets - index)
+        options = {name: values.masked_fill(spare, 0) for name, values in options.items()}
+        return pool(rows, index, dim_size=num_sets + 1, **options)[:-1]
     if mask is not None:
         kept = _as_boolean(_flattened("mask", mask, x)).nonzero()[:, 0]
         rows, index = rows.index_select(0, kept), index.index_select(0, kept)

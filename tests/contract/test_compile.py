@@ -10,7 +10,7 @@ from torch_geometric.nn import GIN
 
 from pyg_setpool import FSPoolAggregation, PSWEAggregation, UMBCAggregation, use_backend
 from tests.contract.operators import CHANNELS, MODULES, OPERATORS, PLACES, UNWEIGHTED
-from tests.helpers import make_sets, run_python, with_gradients
+from tests.helpers import OLD_TORCH, make_sets, run_python, with_gradients
 
 FIRST = [3, 0, 9, 2, 1, 6]
 # Across every size at which the eager code changes its layout or its order of multiplication.
@@ -179,7 +179,10 @@ torch.testing.assert_close(torch.export.load(sys.argv[1]).module()(*batch), expe
 
 
 @pytest.mark.parametrize("encoder", [pytest.param(None, marks=pytest.mark.slow), FSPoolAggregation])
+@pytest.mark.usefixtures("shapes_from_values")
 def test_random_slots_and_slot_dropout_compile(backend, encoder):
+    if OLD_TORCH and encoder and backend == "torch":
+        pytest.skip("torch 2.8 cannot tell that dropout leaves the encoder some rows")
     encoder = encoder and encoder(CHANNELS)
     pool = UMBCAggregation(CHANNELS, num_slots=4, slot_dropout=0.6, slot_encoder=encoder)
     model = ByPtr(pool.double())

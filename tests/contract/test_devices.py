@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 from pyg_setpool import use_backend
 from pyg_setpool.ops.attend import within
 from tests.contract.operators import CHANNELS, MODULES, OPERATORS
-from tests.helpers import OLD_TORCH, assert_near, make_sets, with_gradients
+from tests.helpers import OLD_TORCH, assert_near, make_sets, needs_fake_cuda, with_gradients
 
 aten = torch.ops.aten
 SYNCING = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
@@ -99,7 +99,7 @@ def test_the_recorder_sees_every_kind_of_synchronisation():
             assert len(recorder.syncs) == 1
 
 
-@pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="needs torch's CUDA build")
+@needs_fake_cuda
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
 @pytest.mark.parametrize("serving", ["torch", "triton"])
 def test_fake_cuda_tensors(name, module, dtype, serving):

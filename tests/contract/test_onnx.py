@@ -7,9 +7,9 @@ import torch
 from torch.export import Dim
 from torch_geometric.nn import SAGEConv
 
-from pyg_setpool import LearnedQuantileAggregation, pool_dense
+from pyg_setpool import pool_dense
 from tests.contract.operators import CHANNELS, MODULES, OPERATORS, UNWEIGHTED
-from tests.helpers import assert_near, make_sets, scramble
+from tests.helpers import assert_near, make_sets
 
 onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
@@ -110,12 +110,14 @@ def test_inside_a_layer_of_pyg(name):
 
 
 @pytest.mark.slow
-def test_a_padded_batch():
-    pool = scramble(LearnedQuantileAggregation(CHANNELS))
+@pytest.mark.parametrize("name", ["quantile", "pma"])
+def test_a_padded_batch(name):
+    pool = OPERATORS[name].build(dtype=torch.float32)
     example = torch.randn(2, 3, CHANNELS), torch.tensor([[1, 1, 1], [1, 1, 0]])
     run = serve(Model(pool, pool_dense), *example, axes=[[0, 1]] * 2)
     x, mask = torch.randn(5, 9, CHANNELS), (torch.arange(9) < torch.arange(5)[:, None] * 2).long()
-    check("quantile", pool, run(x, mask), x[mask == 1], mask.nonzero()[:, 0], 5)
+    x[mask == 0] = math.nan
+    check(name, pool, run(x, mask), x[mask == 1], mask.nonzero()[:, 0], 5)
     with pytest.raises(Exception, match="out of data bounds"):
         run(x, 2 * mask)
 

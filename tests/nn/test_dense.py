@@ -14,7 +14,7 @@ from pyg_setpool import (
     StreamingPSWEAggregation,
     pool_dense,
 )
-from tests.helpers import OLD_TORCH, scramble, with_gradients
+from tests.helpers import scramble, with_gradients
 
 POOLS = {
     "mean": aggr.MeanAggregation,
@@ -100,9 +100,8 @@ class Dense(torch.nn.Module):
         pytest.param("pma", marks=pytest.mark.slow),
     ],
 )
-def test_one_graph_serves_any_mask(name, way, monkeypatch):
-    if OLD_TORCH:  # its error names this setting
-        monkeypatch.setattr(torch._dynamo.config, "capture_dynamic_output_shape_ops", True)
+@pytest.mark.usefixtures("shapes_from_values")
+def test_one_graph_serves_any_mask(name, way):
     model, x = Dense(name), batch()
     weights = [padded(torch.rand(5, 5).double())] if name == "sketch" else []
     if way == "export":

@@ -1,6 +1,6 @@
 import sys
 import threading
-from types import ModuleType, SimpleNamespace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -55,7 +55,7 @@ def test_triton_says_what_it_lacks(monkeypatch):
     lacks = backend._triton_obstacle.__wrapped__
     monkeypatch.delenv("CC", raising=False)
     monkeypatch.setenv("PATH", "")
-    monkeypatch.setitem(sys.modules, "triton", ModuleType("triton"))
+    monkeypatch.setitem(sys.modules, "triton", SimpleNamespace(__version__="3.6.0"))
     assert "C compiler" in lacks("cuda")
     monkeypatch.setenv("CC", "cc")
     assert not lacks("cuda")
