@@ -4,6 +4,7 @@ Outside of ``torch.onnx.export``, each function is the plain torch operator.
 """
 
 import math
+import sys
 
 import torch
 from torch import Tensor
@@ -24,7 +25,8 @@ def argsort(x: Tensor, descending: bool = False) -> Tensor:
     if not exporting():
         return x.argsort(stable=True, descending=descending)
     if x.is_floating_point():  # TopK would let one NaN upset the order of all other values
-        x = x.masked_fill(x.isnan(), math.inf)
+        wide = x.double()
+        x = wide.minimum(wide.new_tensor([sys.float_info.max])).masked_fill(x.isnan(), math.inf)
     return x.topk(x.size(-1), largest=descending).indices  # which ONNX defines to be stable
 
 

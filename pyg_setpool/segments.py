@@ -326,7 +326,8 @@ def _from_index(index: Tensor, num_rows: int, dim_size: int | None) -> Segments:
     elif _onnx.exporting():  # bad values fall in two further sets, and so fail the check below
         order, shifted = _onnx.argsort(index), index.clamp(min=-1).clamp(max=dim_size) + 1
         counts = index.new_zeros(dim_size + 2).scatter_add(0, shifted, torch.ones_like(index))
-        bounds = ptr = counts.cumsum(0)[:-1]
+        ptr = counts.cumsum(0)[:-1]
+        bounds = _for_checking(ptr)
     else:
         index, order = index.sort(stable=True)
         ptr = torch.searchsorted(index, torch.arange(dim_size + 1, device=index.device))

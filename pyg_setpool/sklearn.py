@@ -27,7 +27,8 @@ class SetEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
     noise. Bands hide differences within them, so few quantiles give too small a distance.
 
     ``X`` is a list of arrays ``[n_i, d]`` or one array ``[sets, n, d]``. ``fit`` reads only ``d``
-    from it. Beyond the result, ``transform`` needs about 50 MB, or a few times its largest set.
+    from it. Beyond the result, ``transform`` needs about 50 MB. For a set too large for
+    that, it needs a float64 copy and about 1 kB an element.
 
     Args:
         n_slices: ``L``.
@@ -35,8 +36,8 @@ class SetEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         random_state: Draws the directions. Rows compare only if they come from the same ones.
 
     Attributes:
-        directions_: Unit vectors, ``[n_slices, d]``. Each ``d`` in a row are orthogonal, which
-            lowers the noise.
+        directions_: Unit vectors, ``[n_slices, d]``. They come in blocks of ``d`` orthogonal
+            ones, which lowers the noise.
 
     Examples:
         >>> import numpy as np
@@ -135,10 +136,22 @@ def _require_sets(sets: Any) -> None:
 def _as_set(given: Any, number: int) -> np.ndarray:
     if isinstance(given, torch.Tensor):
         given = given.detach().to("cpu", torch.promote_types(given.dtype, torch.float32))
-    if np.ndim(given) != 2 or len(given) == 0:
+    try:
+        one = check_array(
+            given,
+            dtype=[np.float64, np.float32],
+            ensure_2d=False,
+            allow_nd=True,
+            ensure_min_samples=0,
+        )
+    except ValueError as error:
+        raise ValueError(
+            f"Expected finite numbers in equally long rows in set {number}: {error}"
+        ) from error
+    if one.ndim != 2 or len(one) == 0:
         raise ValueError(
             f"Expected each set as [elements, features] with at least one element, but set "
-            f"{number} has shape {list(np.shape(given))}. Pass one set as [x], sets of numbers as "
+            f"{number} has shape {list(one.shape)}. Pass one set as [x], sets of numbers as "
             f"columns x[:, None], and leave out empty sets, which have no distance"
         )
-    return check_array(given, dtype=[np.float64, np.float32], input_name=f"set {number}")
+    return one

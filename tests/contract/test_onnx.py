@@ -7,7 +7,7 @@ import torch
 from torch.export import Dim
 from torch_geometric.nn import SAGEConv
 
-from pyg_setpool import pool_dense
+from pyg_setpool import pool_dense, sort_sets
 from tests.contract.operators import CHANNELS, MODULES, OPERATORS, UNWEIGHTED
 from tests.helpers import assert_near, make_sets
 
@@ -142,3 +142,20 @@ def test_the_exporter_that_traces_names_the_other(tmp_path):
         torch.onnx.export(
             Model(MODULES["fspool"]().float()), (inputs,), tmp_path / "m", dynamo=False
         )
+
+
+def test_sorting_puts_nan_behind_infinity():
+    x, _, ptr = tied_sets([4, 3])
+    run = serve(Model(None, lambda _, x, ptr: sort_sets(x, ptr=ptr)[1]), x, ptr)
+    x[0], x[1], x[2] = math.nan, math.inf, torch.finfo(x.dtype).max
+    assert run(x, ptr).equal(torch.cat([x[:4].argsort(0), 4 + x[4:].argsort(dim=0, stable=True)]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["fspool", "gated"])
+def test_one_set(name):
+    pool = OPERATORS[name].build(dtype=torch.float32)
+    run = serve(Model(pool, lambda pool, x: pool(x, dim_size=1)), tied_sets([5])[0])
+    for size in 0, 1, 300:
+        x, index, _ = tied_sets([size])
+        check(name, pool, run(x), x, index, 1)
