@@ -5,7 +5,7 @@ from torch import Tensor
 
 from pyg_setpool.ops.backend import choose_backend, takes_triton
 from pyg_setpool.ops.precision import COMPUTED_IN, widen
-from pyg_setpool.ops.sort import autograd, reference
+from pyg_setpool.ops.sort import autograd, once, reference
 from pyg_setpool.ops.sort.readout import sorting_order, split_readout
 from pyg_setpool.ops.sort.rules import Rule
 from pyg_setpool.ops.sort.weighted import autograd as weighted_autograd
@@ -34,6 +34,8 @@ def sort_pool(x: Tensor, segments: Segments, weight: Tensor, rule: Rule) -> Tens
         out = _weighted_pool(rows, segments, weight, rule, backend)
     elif backend == "torch":
         out = reference.sort_pool(rows, segments, weight, rule)
+    elif backend == "numba" and once.pays(rows, segments, weight):
+        out = once.sort_pool(rows, weight, segments.ptr, rule)
     else:
         out = autograd.sort_pool(rows, segments, weight, rule, backend)
     return out if x.dim() == 2 else out.unflatten(1, x.shape[1:])

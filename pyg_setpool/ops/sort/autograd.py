@@ -1,7 +1,7 @@
 """Joins the kernels to autograd and to torch's compilers.
 
-The Numba kernel stores nothing, and sorts again in the backward pass. The Triton kernels keep the
-sorted values and their rows, so that all that follows the sort is element-wise.
+The Numba kernel stores nothing, and sorts again in the backward pass; ``once.py`` is the exception.
+The Triton kernels keep the sorted values and their rows, so all that follows is element-wise.
 """
 
 from typing import Any

@@ -130,7 +130,13 @@ def backward(
     grad: Any,
     grad_x: Any,
     grad_weight: Any,
+    early: bool,
 ) -> None:
+    """With ``early``, it runs in place of ``forward``, on runs of one set.
+
+    Then it writes the result to ``grad``, the gradients are those for a ``grad`` of ones, and each
+    set has a ``grad_weight`` of its own.
+    """
     as_written()
     channels, knots = weight.shape
     blocks, sign = (channels + LANES - 1) // LANES, -1.0 if rule == FSPOOL else 1.0
@@ -149,6 +155,7 @@ def backward(
         slot, filled = shift(weights, (item - begin) % slots * knots * LANES), n
         if item < begin + blocks:
             load_columns(shift(line_pointer(weight), column * knots), knots, width, slot)
+        if early or item < begin + blocks:
             clear(shift(slot, kept), knots)
         knots_to_ranks(taps, rule, n, knots, slot, table)
         source, target = shift(line_pointer(x), column), shift(line_pointer(grad_x), column)
@@ -158,6 +165,8 @@ def backward(
             rows = shift(all_rows, run[3] + (member - run[2]) * n)
             prefetch(line_pointer(grad), sets[member + hop] * channels + column + onward)
             upstream = load_part(line_pointer(grad), sets[member] * channels + column, width)
+            if early:
+                upstream = add(zeros(table), 1.0)
             for j in range(n):
                 if n > _CACHED:
                     prefetch(source, rows[j + skip] * channels)
@@ -181,8 +190,17 @@ def backward(
                     target, rows[j] * channels, width, mul(load(planes, j * LANES), upstream)
                 )
         ranks_to_knots(taps, rule, n, knots, grad_table, shift(slot, kept))
-        if item + blocks >= end:
-            gradients = shift(line_pointer(grad_weight), column * knots)
+        first = sets[run[2]] * channels + column if early else column
+        if early:
+            total = widen(zeros(table))
+            for start in range(0, n * LANES, _SHORT_SUM * LANES):
+                part = zeros(table)
+                for at in range(start, least(start + _SHORT_SUM * LANES, n * LANES), LANES):
+                    part = add(part, mul(load(grad_table, at), load(table, at)))
+                total = add(total, widen(part))
+            store_part(line_pointer(grad), first, width, narrow(total, table))
+        if early or item + blocks >= end:
+            gradients = shift(line_pointer(grad_weight), first * knots)
             transpose(shift(slot, kept), LANES, gradients, knots, knots, width)
 
 

@@ -48,11 +48,7 @@ def backward(
 ) -> tuple[Tensor, Tensor]:
     values, knots = _operands(x, weight, rule)
     plan, shares = _plan(values, ptr, order)
-    upstream, grad_x = _as_gradient(grad, weight, ptr.size(0) - 1), empty_like(x)
-    if len(upstream) < len(shares) and x.nbytes >= FRESH_BYTES:
-        # Threads that split a set's channels would all wait for the same fresh pages, unless
-        # torch's threads have touched them, each its own.
-        grad_x.zero_()
+    upstream, grad_x = _as_gradient(grad, weight, ptr.size(0) - 1), _gradient_like(x, ptr, shares)
     # The threads of a single set have different channels, so they can write to one buffer.
     copies = len(shares) if len(upstream) > 1 else 1
     target, parts = _array(grad_x), [np.zeros(knots.shape, knots.dtype) for _ in range(copies)]
@@ -60,10 +56,35 @@ def backward(
 
     def task(i: int) -> None:
         room, results = _room(shares[i], knots, 2, 2 + PLANES), (target, parts[i % copies])
-        kernels.backward(values, knots, plan, rule, *room, *sorters, upstream, *results)
+        kernels.backward(values, knots, plan, rule, *room, *sorters, upstream, *results, False)
 
     run_tasks(task, len(shares))
     return grad_x, _added_up(parts)
+
+
+def both(x: Tensor, weight: Tensor, ptr: Tensor, rule: int) -> tuple[Tensor, Tensor, Tensor]:
+    """``forward``, and its derivatives: by ``x``, and for each set by ``weight``."""
+    values, knots = _operands(x, weight, rule)
+    plan, shares = _plan(values, ptr, None, alone=True)
+    out, by_x = np.zeros((plan.item(0), len(knots)), knots.dtype), _gradient_like(x, ptr, shares)
+    by_weight, target = np.zeros((out.size, knots.shape[1]), knots.dtype), by_x.numpy()
+    sorters = sorter(), ranker(knots.dtype)
+
+    def task(i: int) -> None:
+        room = _room(shares[i], knots, 2, 2 + PLANES)
+        kernels.backward(values, knots, plan, rule, *room, *sorters, out, target, by_weight, True)
+
+    run_tasks(task, len(shares))
+    return torch.from_numpy(out), by_x, torch.from_numpy(by_weight.reshape(len(out), *knots.shape))
+
+
+def _gradient_like(x: Tensor, ptr: Tensor, shares: list[Share]) -> Tensor:
+    gradient = empty_like(x)
+    if ptr.size(0) <= len(shares) and x.nbytes >= FRESH_BYTES:
+        # Threads that split a set's channels would all wait for the same fresh pages, unless
+        # torch's threads have touched them, each its own.
+        gradient.zero_()
+    return gradient
 
 
 def integrate(
@@ -179,16 +200,18 @@ def _operands(x: Tensor, weight: Tensor, rule: int) -> tuple[np.ndarray, np.ndar
             f"Expected x [N, C] and weights [C, knots] of one dtype, got {x.dtype} {list(x.shape)} "
             f"and {weight.dtype} {list(weight.shape)}. Check the shapes of the parameters"
         )
-    return _array(x), borrow(weight)
+    return _array(x), borrow(weight) if isinstance(weight, torch.nn.Parameter) else _array(weight)
 
 
-def _plan(values: np.ndarray, ptr: Tensor, order: Tensor | None) -> tuple[np.ndarray, list[Share]]:
+def _plan(
+    values: np.ndarray, ptr: Tensor, order: Tensor | None, alone: bool = False
+) -> tuple[np.ndarray, list[Share]]:
     rows = np.arange(len(values), dtype=np.int64) if order is None else _array(order)
     if rows.shape != values.shape[:1]:
         raise ValueError(
             f"Expected sets that cover {len(values)} rows, got {len(rows)}. Check them"
         )
-    return make_plan(_array(ptr), rows, values.shape[1], count_threads(values.size))
+    return make_plan(_array(ptr), rows, values.shape[1], count_threads(values.size), alone)
 
 
 def _room(share: Share, knots: np.ndarray, tables: int, planes: int) -> tuple:

@@ -25,14 +25,15 @@ class Share(NamedTuple):
 
 
 def make_plan(
-    ptr: np.ndarray, order: np.ndarray, channels: int, threads: int
+    ptr: np.ndarray, order: np.ndarray, channels: int, threads: int, alone: bool
 ) -> tuple[np.ndarray, list[Share]]:
     """The plan, which kernels take apart with ``parts_of``, and each thread's share.
 
-    Item ``r * blocks + b`` is block ``b`` of run ``r``. Empty sets are in no run.
+    Item ``r * blocks + b`` is block ``b`` of run ``r``. Empty sets are in no run, and with
+    ``alone`` every other set has a run of its own.
     """
     plan = np.empty(5 * len(ptr) + 2 * len(order) + 64, np.int64)  # prefetching reads on a little
-    count = _fill(ptr, order, plan)
+    count = _fill(ptr, order, 0 if alone else _RUN_ROWS, plan)
     if count < 0:
         raise ValueError("The sets reach outside of 'x'. Check 'index', 'ptr' and 'dim_size'")
     blocks, largest = -(-channels // LANES), plan.item(4 * count - 2) if count else 0
@@ -62,7 +63,7 @@ def parts_of(plan: Any) -> Any:
 
 
 @kernel
-def _fill(ptr: Any, order: Any, plan: Any) -> int:
+def _fill(ptr: Any, order: Any, run_rows: int, plan: Any) -> int:
     """Returns the number of runs, or -1 unless the sets stay inside the input."""
     as_written()
     bounds, given, start = line_pointer(ptr), line_pointer(order), line_pointer(plan)
@@ -92,7 +93,7 @@ def _fill(ptr: Any, order: Any, plan: Any) -> int:
     for member in range(ends[0], num_sets):
         first = bounds[sets[member]]
         n = bounds[sets[member] + 1] - first
-        if num_runs == 0 or run[0] != n or (run[1] + 1) * n > _RUN_ROWS:
+        if num_runs == 0 or run[0] != n or (run[1] + 1) * n > run_rows:
             run, num_runs = shift(runs, 4 * num_runs), num_runs + 1
             run[0], run[1], run[2], run[3] = n, 0, member, done
         run[1] += 1
