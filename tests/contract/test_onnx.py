@@ -15,7 +15,7 @@ onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntim
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 
 EXPORTED = [name for name in OPERATORS if name != "pswe-stream"]
-QUICK = "fspool", "pswe", "quantile", "fsw", "gated", "pma", "sse", "umbc"
+QUICK = "pswe", "quantile", "fsw", "pma", "sse"
 BATCHES = [0, 3, 0, 700, 1, 33, 0], [5, 5], [40], [1], [0, 0], [2] * 300
 
 
