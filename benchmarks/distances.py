@@ -9,8 +9,7 @@ import torch
 from sklearn.metrics import euclidean_distances
 from threadpoolctl import threadpool_limits
 
-from benchmarks.report import format_number, processor_name
-from benchmarks.tables import markdown
+from benchmarks.report import format_number, markdown, processor_name
 from pyg_setpool.sklearn import SetEmbedding
 
 SETTINGS = (128, 32), (128, 256), (512, 64)  # slices and quantiles

@@ -1,9 +1,10 @@
-"""Runs the configs behind docs/results.md, and keeps their rows in `benchmarks/results`."""
+"""Runs the configs behind the manual's tables, and keeps their rows in `benchmarks/results`."""
 
 import argparse
 import itertools
 import json
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -45,11 +46,15 @@ class Experiment:
     """A config, and the rows that were measured with it.
 
     Rows are kept a comparison at a time: all pools and seeds of one dataset and backbone.
+    `changes` override the config.
     """
 
-    def __init__(self, name: str, configs: Path = CONFIGS, results: Path = RESULTS) -> None:
+    def __init__(
+        self, name: str, configs: Path = CONFIGS, results: Path = RESULTS, **changes: Any
+    ) -> None:
         self.config, self.path = configs / f"{name}.toml", results / f"{name}.jsonl"
-        self.options = tomllib.loads(self.config.read_text("utf-8"))
+        self.changes = changes
+        self.options = tomllib.loads(self.config.read_text("utf-8")) | changes
         self.datasets, self.backbones, self.pools = (
             _listed(self.options[key]) for key in ("dataset", "backbone", "pool")
         )
@@ -68,12 +73,17 @@ class Experiment:
     def grid(self) -> list[tuple[str, str]]:
         return [(d, b) for b, d in itertools.product(self.backbones, self.datasets)]
 
-    def run(self, dataset: str, backbone: str, out: Path, **options: Any) -> None:
+    def measure(self, dataset: str, backbone: str, **options: Any) -> list[Row]:
         if "splits" not in self.options:
             options.pop("splits", None)
-        rows = compare(self.config, dataset=dataset, backbone=backbone, out=out, **options)
+        options = self.changes | options | {"dataset": dataset, "backbone": backbone}
+        rows = compare(self.config, **options)
         if unfinished := [row["pool"] for row in rows if row["problems"]]:
             raise ValueError(f"Folds of {', '.join(unfinished)} are unfinished: see above.")
+        return rows
+
+    def run(self, dataset: str, backbone: str, out: Path, **options: Any) -> None:
+        rows = self.measure(dataset, backbone, out=out, **options)
         fresh = [_shortened(row, out) for row in rows]
         if [row["pool"] for row in rows] != self.pools or not all(map(self._agrees, fresh)):
             raise ValueError(f"Spell the pools and settings of {self.config} as in {out}.")
@@ -82,6 +92,7 @@ class Experiment:
             for place in self.grid()
             for row in (fresh if place == (dataset, backbone) else self.comparison(*place))
         ]
+        self.path.parent.mkdir(parents=True, exist_ok=True)
         self.path.write_text("".join(json.dumps(row) + "\n" for row in kept), "utf-8")
 
     def _agrees(self, row: Row) -> bool:
@@ -90,7 +101,7 @@ class Experiment:
             settings.get(key.replace("-", "_"))
             == (",".join(map(str, value)) if isinstance(value, list) else value)
             for key, value in self.options.items()
-            if key not in ("dataset", "backbone", "pool", "splits")
+            if key not in ("dataset", "backbone", "pool", "splits", "target", "groups")
         )
 
 
@@ -126,19 +137,26 @@ def _rounded(value: Any) -> Any:
     return float(f"{value:.6g}") if isinstance(value, float) else value
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"of {', '.join(EXPERIMENTS)} (default: all)")
+def parse_arguments(
+    description: str | None, names: Sequence[str]
+) -> tuple[argparse.Namespace, dict[str, Any]]:
+    """The arguments, and the options for `compare` among them."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("names", nargs="*", help=f"of {', '.join(names)} (default: all)")
     parser.add_argument("--root", default="data", help="where the datasets are")
     parser.add_argument("--splits", help="the folds of Errica et al. (default: data/splits)")
     parser.add_argument("--out", type=Path, default=Path("results"), help="for the folds")
     parser.add_argument("--jobs", type=int, default=1, help="folds side by side, on a thread each")
     parser.add_argument("--only", nargs="+", default=[], help="datasets or backbones to run")
     args = parser.parse_args()
-    if unknown := set(args.names) - set(EXPERIMENTS):
-        parser.error(f"no experiment {unknown.pop()}. Choose from {', '.join(EXPERIMENTS)}")
+    if unknown := set(args.names) - set(names):
+        parser.error(f"no experiment {unknown.pop()}. Choose from {', '.join(names)}")
     options = {"root": args.root, "jobs": args.jobs, "threads": 1}
-    options |= {"splits": args.splits} if args.splits else {}
+    return args, options | ({"splits": args.splits} if args.splits else {})
+
+
+def main() -> None:
+    args, options = parse_arguments(__doc__, EXPERIMENTS)
     for name in args.names or EXPERIMENTS:
         experiment = Experiment(name)
         for place in experiment.grid():

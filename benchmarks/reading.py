@@ -12,7 +12,7 @@ import zipfile
 from pathlib import Path
 
 from benchmarks.memory import peak_megabytes
-from benchmarks.tables import markdown
+from benchmarks.report import markdown
 from pyg_setpool.bench import compare
 
 LINE = b"1, 2\n"

@@ -62,12 +62,17 @@ def render(
     return "\n\n".join(parts) + "\n"
 
 
+def markdown(headings: list[str], lines: list[list[str]], names: int = 1) -> str:
+    """The first `names` columns are aligned left."""
+    rule = ["---"] * names + ["---:"] * (len(headings) - names)
+    return "".join(f"| {' | '.join(line)} |\n" for line in [headings, rule, *lines])
+
+
 def format_table(title: str, cells: Iterable[tuple[str, str, str]]) -> str:
     text = {(row, column): cell for row, column, cell in cells}
     rows, columns = (list(dict.fromkeys(names)) for names in zip(*text, strict=True))
-    lines = [["", *columns], ["---"] + ["---:"] * len(columns)]
-    lines += [[row, *(text.get((row, column), "") for column in columns)] for row in rows]
-    return f"## {title}\n\n" + "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    lines = [[row, *(text.get((row, column), "") for column in columns)] for row in rows]
+    return f"## {title}\n\n{markdown(['', *columns], lines).strip()}"
 
 
 def format_figure(figure: Figure) -> str:

@@ -15,7 +15,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from benchmarks.tables import markdown
+from benchmarks.report import markdown
 
 
 def write_slides(folder: Path, count: int, instances: int, features: int) -> None:

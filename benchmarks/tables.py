@@ -11,6 +11,7 @@ import numpy as np
 from scipy import stats
 
 from benchmarks.experiments import Experiment, Row
+from benchmarks.report import markdown
 
 ROOT = Path(__file__).parent.parent
 PAGES = ROOT / "README.md", ROOT / "docs" / "results.md"
@@ -58,11 +59,6 @@ def against_mean(row: Row) -> str:
         return ""
     mean, low, high = (show(difference[key], row["metric"], "+") for key in ("mean", "low", "high"))
     return f"{mean} [{low}, {high}]"
-
-
-def markdown(headings: list[str], lines: list[list[str]], names: int = 1) -> str:
-    rule = ["---"] * names + ["---:"] * (len(headings) - names)
-    return "".join(f"| {' | '.join(line)} |\n" for line in [headings, rule, *lines])
 
 
 def _comparisons(*names: str) -> tuple[list[list[Row]], str]:
