@@ -1,12 +1,19 @@
 site_name: pyg_setpool
 site_description: Expressive set pooling for PyTorch Geometric
 
-# Neither the build nor the pages fetch anything, and the pages open straight from the disk.
+# Neither the build nor the pages fetch anything. Search needs a server, such as `mkdocs serve`.
 use_directory_urls: false
 theme:
-  name: readthedocs
-  highlightjs: false
+  name: material
+  font: false
+  features:
+    - content.code.copy
+    - navigation.footer
+    - navigation.tabs
+    - search.highlight
 extra_css: [style.css]
+exclude_docs: scripts/
+hooks: [docs/scripts/formulas.py]
 
 validation:
   omitted_files: warn
@@ -16,9 +23,12 @@ validation:
 
 markdown_extensions:
   - admonition
-  - pymdownx.highlight:
-      noclasses: true
+  - pymdownx.arithmatex:
+      generic: true
+  - pymdownx.highlight
   - pymdownx.superfences
+  - toc:
+      permalink: true
 
 plugins:
   - search
@@ -45,42 +55,50 @@ plugins:
             show_source: false
 
 nav:
-  - Home: index.md
-  - Library:
-      - Replacing a pool in your model: replacing.md
-      - Using the operators: usage.md
-      - Which pool to choose: choosing.md
-      - Operators: operators.md
-      - Streaming: streaming.md
-      - Training on large sets: large-sets.md
-      - Backends, GPUs and compilers: backends.md
-      - Serving with ONNX: onnx.md
-      - Sets in scikit-learn: sklearn.md
-      - Transforms: transforms.md
-      - API: api.md
-  - Command line:
-      - Options: command-line.md
-      - Models: models.md
-      - Protocols: protocols.md
-      - Runs and reports: runs.md
-      - Predicting: predict.md
-      - Molecules: molecules.md
-      - Slides and other bags: slides.md
-      - Point clouds: point-clouds.md
-      - Images: images.md
-      - Amortised clustering: clustering.md
-      - Graph formats: data.md
-      - Point cloud and image formats: clouds-and-images.md
-  - Measurements:
-      - Results: results.md
-      - Speed: speed.md
-      - Speed of sort pooling: sort-speed.md
-      - Speed of attention: attention-speed.md
-      - Speed of learned quantiles, FSW and gated attention: rivals-speed.md
-      - Speed of weighted sets: weights-speed.md
-      - Speed of ten times the sets: growth-speed.md
-      - Speed of training: training-speed.md
-  - Project:
-      - Architecture: architecture.md
-      - Compatibility: compatibility.md
-      - Credits: credits.md
+  - Getting started:
+      - Overview: index.md
+      - getting-started.md
+      - choosing.md
+  - Guides:
+      - In your model:
+          - guides/replacing.md
+          - guides/batches.md
+          - guides/streaming.md
+          - guides/large-sets.md
+          - guides/backends.md
+          - guides/exporting.md
+          - guides/sklearn.md
+          - guides/transforms.md
+      - From the command line:
+          - guides/comparing.md
+          - guides/molecules.md
+          - guides/slides.md
+          - guides/point-clouds.md
+          - guides/images.md
+          - guides/clustering.md
+          - guides/predict.md
+  - Pools:
+      - pools/learned-quantiles.md
+      - pools/fspool.md
+      - pools/pswe.md
+      - pools/streaming-pswe.md
+      - pools/fsw.md
+      - pools/gated-attention.md
+      - pools/pma.md
+      - pools/sse.md
+      - pools/umbc.md
+      - pools/diffem.md
+  - Reference:
+      - reference/api.md
+      - reference/study.md
+      - reference/reproductions.md
+      - reference/speed.md
+      - reference/command-line.md
+      - reference/models.md
+      - reference/protocols.md
+      - reference/runs.md
+      - reference/graph-formats.md
+      - reference/cloud-and-image-formats.md
+      - reference/compatibility.md
+      - reference/architecture.md
+      - reference/credits.md

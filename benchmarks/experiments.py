@@ -17,12 +17,8 @@ else:
 
 CONFIGS, RESULTS = Path(__file__).parent / "configs", Path(__file__).parent / "results"
 EXPERIMENTS = (
-    "digits",
     "graphs-fair",
-    "graphs-strong",
     "graphs-tuned",
-    "molecules",
-    "bags",
     "mixtures-small",
     "images-frozen-small",
     "images-frozen-low-rate",

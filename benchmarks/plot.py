@@ -1,4 +1,4 @@
-"""Draws the README's plot: each operator beside the fastest other way to the same result."""
+"""Draws the manual's plot: each operator beside the fastest other way to the same result."""
 
 from pathlib import Path
 

@@ -38,7 +38,7 @@ def render(
     parts = [
         f"# Speed of {_SUBJECTS[suite]}",
         f"Written by `make speed` on {machine}, with {packages}.\n"
-        "[Speed](speed.md) gives the method. Targets stand in brackets.",
+        "See the [method](../../README.md#the-pools-alone). Targets are in parentheses.",
     ]
     for title, table in ("Ratios", figures), ("One set of 30, without gradients", latency):
         if table:

@@ -170,6 +170,7 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("--quick", action="store_true", help="one thread; the workloads alone")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="cuda: no targets")
     parser.add_argument("--out", type=Path, help="a folder for the pages and the plot")
+    parser.add_argument("--plot", type=Path, help="another PNG file for the plot")
     args = parser.parse_args(argv)
     if unknown := [name for name in args.workloads if name not in WORKLOADS]:
         parser.error(f"unknown workload {unknown[0]!r}; choose from {', '.join(WORKLOADS)}")
@@ -177,6 +178,8 @@ def main(argv: list[str] | None = None) -> int:
         parser.error("--rounds must be at least 1")
     if args.out and not args.out.is_dir():
         parser.error(f"--out must be an existing folder, got {args.out}")
+    if args.plot and not args.plot.parent.is_dir():
+        parser.error(f"--plot must be in an existing folder, got {args.plot}")
     if (on_gpu := args.device != "cpu") and not torch.cuda.is_available():
         parser.error("torch sees no CUDA device; check the driver and that torch is a CUDA build")
 
@@ -204,8 +207,8 @@ def main(argv: list[str] | None = None) -> int:
             print(page, flush=True)
             if args.out:
                 (args.out / f"{suite}-speed{'-cuda' * on_gpu}.md").write_text(page, "utf-8")
-    if args.out and measured and not on_gpu:
-        write_plot(measured, args.out / "speed.png")
+    if (args.plot or args.out) and measured and not on_gpu:
+        write_plot(measured, args.plot or args.out / "speed.png")
     return int(missed)
 
 

@@ -45,9 +45,7 @@ class Gain(NamedTuple):
         return "" if abs(self.mean) <= self.margin else " ▲" if self.mean > 0 else " ▼"
 
     def __str__(self) -> str:
-        return (
-            f"{round(self.mean, 1) + 0:+.1f}\N{NO-BREAK SPACE}±\N{NO-BREAK SPACE}{self.margin:.1f}"
-        )
+        return f"{round(self.mean, 1) + 0:+.1f} ± {self.margin:.1f}"  # adding 0 turns -0 into 0
 
 
 def points(row: Row) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Writes the tables of the README and docs/results.md from the rows in `benchmarks/results`."""
+"""Writes the tables of the README and the manual from the rows in `benchmarks/results`."""
 
 import argparse
 import re
@@ -10,34 +10,39 @@ from pathlib import Path
 import numpy as np
 from scipy import stats
 
-from benchmarks.experiments import Experiment, Row
+from benchmarks import study_tables
+from benchmarks.experiments import RESULTS, Experiment, Row
 from benchmarks.report import markdown
+from benchmarks.study import REGIMES
+from benchmarks.workloads import WORKLOADS
 
 ROOT = Path(__file__).parent.parent
-PAGES = ROOT / "README.md", ROOT / "docs" / "results.md"
+_REFERENCE = "study", "reproductions", "speed"
+PAGES = [ROOT / "README.md", *(ROOT / "docs" / "reference" / f"{name}.md" for name in _REFERENCE)]
 _BLOCK = re.compile(r"(?s)(<!-- table: ([\w-]+) -->\n).*?(<!-- end -->)")
-_HEADINGS = {
-    "accuracy": "Accuracy (%)",
-    "rocauc": "ROC-AUC (%)",
-    "rmse": "RMSE",
-    "nll": "NLL",
-    "ece": "ECE (%)",
-}
+_HEADINGS = {"accuracy": "accuracy (%)", "nll": "NLL", "ece": "ECE (%)"}
 _STREAMS = "point", "class", "chunk", "one-each"
-_HEADLINE = {
-    "Digits, GCN": ("digits", "digits", "gcn"),
-    "ENZYMES, GCN": ("graphs-fair", "ENZYMES", "gcn"),
-    "PROTEINS, GCN": ("graphs-fair", "PROTEINS", "gcn"),
-    "ModelNet10, MLP": ("clouds-pswe-small", "ModelNet10", "mlp"),
-    "UC Merced, patch MLP": ("images-patches-small", "UCMerced_LandUse", "patches"),
-}
 _RATES = "images-frozen-low-rate", "images-frozen-small"
 _POOLS = {"mean": "Mean", "pma": "PMA", "fspool": "FSPool", "pswe": "PSWE"}
+# The manual's words for some rows of the reports of `make speed`.
+_SPEED = {
+    "Learned quantiles / mean": "Learned quantiles / mean pooling",
+    "FSPool / mean": "FSPool / mean pooling",
+    "FSPool / max": "FSPool / PyG's max pooling",
+    "PSWE / mean": "PSWE / mean pooling",
+    "PSWE / slicing product": "PSWE / one linear layer",
+    "Quickest fswlib / FSW": "fswlib / FSW",
+    "AttentionalAggregation / gated attention": "PyG's gated attention / ours",
+    "PyG's padded / PMA": "PyG's PMA / ours",
+    "Padded / PMA with many seeds": "Padded attention / PMA, many seeds",
+    "Padded / ISAB": "Padded attention / ISAB",
+    "Padded / UMBC": "Padded attention / UMBC",
+}
 
 
-def show(value: float, metric: str, sign: str = "") -> str:
+def show(value: float, metric: str) -> str:
     percent = metric in ("accuracy", "rocauc", "ece", "ari")
-    return f"{100 * value:{sign}.1f}" if percent else f"{value:{sign}.3f}"
+    return f"{100 * value:.1f}" if percent else f"{value:.3f}"
 
 
 def spread(values: Iterable[float], metric: str) -> str:
@@ -54,13 +59,6 @@ def score(row: Row) -> str:
     return f"{text} {'▲' if better else '▼'}"
 
 
-def against_mean(row: Row) -> str:
-    if not (difference := row["difference"]):
-        return ""
-    mean, low, high = (show(difference[key], row["metric"], "+") for key in ("mean", "low", "high"))
-    return f"{mean} [{low}, {high}]"
-
-
 def _comparisons(*names: str) -> tuple[list[list[Row]], str]:
     """Those that were run, and a sentence on the others."""
     found = [
@@ -73,39 +71,28 @@ def _comparisons(*names: str) -> tuple[list[list[Row]], str]:
     return [rows for _, rows in found if rows], missing and f"\nNot run yet: {missing}.\n"
 
 
-def in_detail(*names: str) -> str:
-    """A table for each dataset, with a line for each backbone and pool."""
+def by_pool(*names: str) -> str:
+    """A line for each pool, and a column for each comparison."""
     comparisons, missing = _comparisons(*names)
-    tables = []
-    for dataset in dict.fromkeys(rows[0]["dataset"] for rows in comparisons):
-        own = [row for rows in comparisons for row in rows if row["dataset"] == dataset]
-        several = len({row["backbone"] for row in own}) > 1
-        extras = [key for key in ("nll", "ece") if own[0][key] is not None]
-        lines = [
-            [
-                f"`{row['backbone']}`, " * several + f"`{row['pool']}`",
-                score(row),
-                against_mean(row),
-                *(show(row[key], key) for key in extras),
-                f"{row['parameters']:,}",
-            ]
-            for row in own
-        ]
-        headings = [dataset, _HEADINGS[own[0]["metric"]], "Against mean"]
-        tables.append(markdown([*headings, *map(_HEADINGS.get, extras), "Parameters"], lines))
-    return "\n".join(tables) + missing
+    lines = [[f"`{rows[0]['pool']}`", *map(score, rows)] for rows in zip(*comparisons, strict=True)]
+    return (
+        markdown(["Accuracy (%)", *(rows[0]["dataset"] for rows in comparisons)], lines) + missing
+    )
 
 
-def _by_pool(rows: list[Row]) -> list[str]:
-    cells = {row["pool"].partition("(")[0]: score(row) for row in rows}
-    return [cells.get(pool, "") for pool in _POOLS]
+def _grid(comparisons: list[list[Row]]) -> str:
+    """A line for each comparison, and a column for each of the PSWE paper's pools."""
+    lines = []
+    for rows in comparisons:
+        cells = {row["pool"].partition("(")[0]: score(row) for row in rows}
+        names = rows[0]["dataset"].partition("_")[0], f"`{rows[0]['backbone'].partition('(')[0]}`"
+        lines.append([*names, *(cells.get(pool, "") for pool in _POOLS)])
+    return markdown(["Dataset", "Backbone", *_POOLS.values()], lines, 2)
 
 
 def paper_grid() -> str:
     comparisons, missing = _comparisons("graphs-paper", "reddit-paper")
-    lines = [[r[0]["dataset"], r[0]["backbone"].upper(), *_by_pool(r)] for r in comparisons]
-    table = markdown(["Dataset", "Backbone", *_POOLS.values()], lines, 2) if lines else ""
-    return table + missing
+    return _grid(comparisons) + missing
 
 
 def chosen_on_validation(comparisons: list[list[Row]]) -> list[Row]:
@@ -130,29 +117,32 @@ def chosen_on_validation(comparisons: list[list[Row]]) -> list[Row]:
             error = gains.std(ddof=1) * np.sqrt(1 / len(gains) + share)
             mean, half = gains.mean(), stats.t.ppf(0.975, len(gains) - 1) * error
             difference = {"mean": mean, "low": mean - half, "high": mean + half}
-        shared = {key: first[key] for key in ("pool", "metric")}
+        shared = {key: first[key] for key in ("dataset", "backbone", "pool", "metric")}
         rows.append(shared | {"scores": scores, "difference": difference})
     return rows
 
 
-def rates() -> str:
-    comparisons, missing = _comparisons(*_RATES)
-    if missing:
-        return missing
+def clouds_and_images() -> str:
+    comparisons, missing = _comparisons(
+        "clouds-pswe-small", "clouds-backbones-small", "images-patches-small"
+    )
+    rates, no_rate = _comparisons(*_RATES)
+    frozen = [] if no_rate else [chosen_on_validation(rates)]
+    return _grid(comparisons + frozen) + missing + no_rate
+
+
+def speed() -> str:
+    """Ratios from the first table of each report, without their targets."""
+    ratios = {}
+    for suite in "sort", "attention", "rivals":
+        table = (RESULTS / "speed" / f"{suite}-speed.md").read_text("utf-8").split("\n\n")[3]
+        headings, _, *lines = ([c.strip() for c in n.split("|")[1:-1]] for n in table.splitlines())
+        ratios |= {line[0]: dict(zip(headings[1:], line[1:], strict=True)) for line in lines}
     lines = [
-        [f"`{best['pool']}`", *map(score, rivals), score(best), against_mean(best)]
-        for best, *rivals in zip(chosen_on_validation(comparisons), *comparisons, strict=True)
+        [title, *(ratios[row].get(name, "").partition(" ")[0] for name in WORKLOADS)]
+        for row, title in _SPEED.items()
     ]
-    each = [f"Rate {rows[0]['settings']['lr']}" for rows in comparisons]
-    return markdown(["Accuracy (%)", *each, "Chosen on validation", "Against mean"], lines)
-
-
-def headline() -> str:
-    found = {title: Experiment(name).comparison(*at) for title, (name, *at) in _HEADLINE.items()}
-    comparisons, missing = _comparisons(*_RATES)
-    found["UC Merced, ResNet18"] = [] if missing else chosen_on_validation(comparisons)
-    lines = [[title, *_by_pool(rows)] for title, rows in found.items() if rows]
-    return markdown(["Accuracy (%)", *_POOLS.values()], lines)
+    return markdown(["Time ratio", *WORKLOADS], lines)
 
 
 def _studied(name: str, table: Callable[[list[Row]], str]) -> str:
@@ -169,14 +159,14 @@ def robustness(rows: list[Row]) -> str:
                     np.mean([entry[metric] for entry in study[part] if entry[key] == value])
                     for study in row["studies"]
                 ]
-                cells.append(spread(by_seed, metric))
+                cells.append(show(np.mean(by_seed), metric))
         return cells
 
     sizes = [entry["points"] for entry in rows[0]["studies"][0]["sizes"]]
     lines = [line(f"{size:,} points", "sizes", "points", size) for size in sizes]
     lines += [line(f"Corrupted, severity {n}", "corruptions", "severity", n) for n in (1, 3, 5)]
     headings = [
-        f"{'Behind UMBC' if row['pool'].startswith('umbc') else 'Alone'}: {_HEADINGS[metric]}"
+        f"{'With UMBC' if row['pool'].startswith('umbc') else 'Alone'}, {_HEADINGS[metric]}"
         for row in rows
         for metric in ("accuracy", "nll", "ece")
     ]
@@ -185,12 +175,12 @@ def robustness(rows: list[Row]) -> str:
 
 def streams(rows: list[Row]) -> str:
     def cell(row: Row, part: str, key: str, metric: str = "log_likelihood") -> str:
-        return spread((study[part][key][metric] for study in row["studies"]), metric)
+        return show(np.mean([study[part][key][metric] for study in row["studies"]]), metric)
 
     size = str(rows[0]["settings"]["points"])
     lines = [
         [
-            f"`{row['pool']}`",
+            f"`{row['pool'].partition('(')[0]}`",
             cell(row, "sizes", size),
             *(cell(row, "streams", stream) for stream in _STREAMS),
             cell(row, "sizes", size, "ari"),
@@ -203,19 +193,16 @@ def streams(rows: list[Row]) -> str:
 
 
 TABLES: dict[str, Callable[[], str]] = {
-    "headline": headline,
-    "digits": partial(in_detail, "digits"),
-    "graphs-fair": partial(in_detail, "graphs-fair"),
-    "graphs-strong": partial(in_detail, "graphs-strong"),
-    "graphs-tuned": partial(in_detail, "graphs-tuned"),
-    "bags": partial(in_detail, "bags"),
+    "headline": study_tables.headline,
+    **{f"{name}-summary": partial(study_tables.summary, name) for name in REGIMES},
+    **{f"{name}-scores": partial(study_tables.scores, name) for name in REGIMES},
+    "graphs-fair": partial(by_pool, "graphs-fair"),
+    "graphs-tuned": partial(by_pool, "graphs-tuned"),
     "graphs-paper": paper_grid,
-    "molecules": partial(in_detail, "molecules"),
-    "clouds": partial(in_detail, "clouds-pswe-small", "clouds-backbones-small"),
+    "clouds-and-images": clouds_and_images,
     "clouds-umbc": partial(_studied, "clouds-umbc-small", robustness),
-    "images-frozen": rates,
-    "images-patches": partial(in_detail, "images-patches-small"),
     "mixtures": partial(_studied, "mixtures-small", streams),
+    "speed": speed,
 }
 
 

@@ -1,4 +1,4 @@
-"""Times `pyg-setpool bench` beside a plain PyG script. See docs/training-speed.md."""
+"""Times `pyg-setpool bench` beside a plain PyG script. See benchmarks/README.md."""
 
 import argparse
 import json

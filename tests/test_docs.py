@@ -2,15 +2,18 @@
 
 import inspect
 import re
+import runpy
 import shlex
 import sys
 from importlib import import_module
+from xml.etree import ElementTree
 
 import pytest
 import torch.distributed as dist
 import typer
 from typer.testing import CliRunner
 
+import pyg_setpool
 from pyg_setpool.bench.cli.commands import app
 from pyg_setpool.bench.cli.options import gather
 from pyg_setpool.bench.models.pools import POOLS, make_pool
@@ -18,10 +21,9 @@ from pyg_setpool.bench.specs import parse
 from tests.bench.helpers import write_molecules, write_slides
 from tests.helpers import ROOT
 
-PAGES = {
-    page.name: page.read_text("utf-8")
-    for page in [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
-}
+OUTSIDE = ["README.md", "CONTRIBUTING.md", "CHANGELOG.md", "benchmarks/README.md"]
+PAGES = {name: (ROOT / name).read_text("utf-8") for name in OUTSIDE}
+PAGES |= {page.name: page.read_text("utf-8") for page in sorted(ROOT.glob("docs/**/*.md"))}
 COMMANDS = typer.main.get_command(app).commands
 PUBLIC = ["pyg_setpool", "pyg_setpool.transforms", "pyg_setpool.testing", "pyg_setpool.bench"]
 PUBLIC += ["pyg_setpool.sklearn"]
@@ -187,9 +189,54 @@ def test_docstrings_are_there_and_hold_no_rest_markup(name):
         assert not re.search(r":\w+:`|^\s*\.\. \w+::", text, re.MULTILINE), key
 
 
-@pytest.mark.parametrize("page", ["README.md", "CONTRIBUTING.md"])
-def test_links_lead_to_files(page):
+@pytest.mark.parametrize("page", OUTSIDE)
+def test_links_lead_to_files_and_headings(page):
     """MkDocs checks those of the other pages."""
-    targets = re.findall(r"\]\((?!https:)([^)#]+)", PAGES[page])
-    assert "docs/architecture.md" in targets
-    assert not [target for target in targets if not (ROOT / target).is_file()]
+    links = re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", PAGES[page])
+    assert links
+    for path, anchor in links:
+        target = (ROOT / page).parent / path if path else ROOT / page
+        assert target.is_file()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8"))
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+@pytest.mark.parametrize("name", [name for name in pyg_setpool.__all__ if "Aggregation" in name])
+def test_a_pool_has_a_page_with_a_picture_a_formula_a_paper_and_code(name):
+    pages = [path.name for path in ROOT.glob("docs/pools/*.md")]
+    (page,) = [page for page in pages if f" = {name}(" in blocks(page, "python")[0]]
+    assert f"](../images/{page.removesuffix('.md')}.png)" in PAGES[page]
+    assert "\n$$\n" in PAGES[page]
+    assert "](https://" in PAGES[page]
+    assert f"](pools/{page})" in PAGES["index.md"]
+
+
+def test_the_first_model_learns():
+    names = {}
+    exec("\n".join(blocks("getting-started.md", "python")), names)
+    assert names["accuracy"] > 0.9
+
+
+def test_formulas_become_mathml():
+    markdown = pytest.importorskip("markdown", reason="it comes with the [dev] extra")
+    hook = runpy.run_path(ROOT / "docs/scripts/formulas.py")["on_page_content"]
+    settings = {"pymdownx.arithmatex": {"generic": True}}
+    text = "For $a < b$, not `$x$`:\n\n$$\n\\frac{1}{n}\n$$\n"
+    page = hook(markdown.markdown(text, extensions=list(settings), extension_configs=settings))
+    inline, block = ElementTree.fromstring(f"<body>{page}</body>").iterfind(".//{*}math")
+    assert (inline.get("display"), "".join(inline.itertext())) == ("inline", "a<b")
+    assert (block.get("display"), "".join(block.find(".//{*}mfrac").itertext())) == ("block", "1n")
+    assert "<code>$x$</code>" in page
+
+
+@pytest.mark.slow
+def test_the_script_draws_the_pools_pictures(tmp_path):
+    runpy.run_path(ROOT / "docs/scripts/pictures.py")["main"](["--out", str(tmp_path)])
+    pages = {path.stem for path in ROOT.glob("docs/pools/*.md")}
+    assert {path.stem for path in tmp_path.iterdir()} == pages | {"same-mean"}
+
+
+def test_the_version_is_the_same_everywhere():
+    assert f"\nversion: {pyg_setpool.__version__}\n" in (ROOT / "CITATION.cff").read_text("utf-8")
+    assert re.findall(r"(?m)^## (\S+)", PAGES["CHANGELOG.md"])[0] == pyg_setpool.__version__

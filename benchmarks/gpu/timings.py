@@ -1,4 +1,4 @@
-"""The workloads of docs/speed.md, held against the targets for a GPU."""
+"""The workloads of docs/reference/speed.md, held against the targets for a GPU."""
 
 from dataclasses import replace
 from functools import partial

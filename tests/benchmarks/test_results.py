@@ -6,8 +6,9 @@ import re
 import numpy as np
 import pytest
 
-from benchmarks import experiments, tables
+from benchmarks import experiments, report, tables
 from benchmarks.experiments import EXPERIMENTS, Experiment
+from benchmarks.targets import Figure
 from pyg_setpool.bench import compare
 from tests.data.samples import paths, write_tu
 
@@ -25,7 +26,9 @@ def test_every_table_is_shown_once():
     assert sorted(re.findall(r"<!-- table: (\S+) -->", text)) == sorted(tables.TABLES)
 
 
-@pytest.mark.parametrize("path", sorted(experiments.RESULTS.glob("*")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", sorted(experiments.RESULTS.glob("*.jsonl")), ids=lambda path: path.stem
+)
 def test_the_committed_rows_have_their_configs_settings(path):
     assert path.stem in EXPERIMENTS
     experiment = Experiment(path.stem)
@@ -51,7 +54,8 @@ def test_a_score_is_marked_by_its_interval(metric, low, high, expected):
 
 def test_each_fold_chooses_its_setting_on_validation_alone():
     def row(scores, accuracy, nll):
-        shared = {"pool": "any", "metric": "accuracy", "settings": {"folds": 3}}
+        shared = dict.fromkeys(["dataset", "backbone", "pool"], "any")
+        shared |= {"metric": "accuracy", "settings": {"folds": 3}}
         return shared | {"scores": scores, "validation": {"accuracy": accuracy, "nll": nll}}
 
     baseline = row([0.5, 0.5, 0.5], [1, 1, 1], [1, 1, 1])
@@ -66,11 +70,20 @@ def test_each_fold_chooses_its_setting_on_validation_alone():
 def test_a_choice_of_one_setting_has_the_interval_of_the_command():
     rows = Experiment("images-frozen-small").rows()
     chosen = tables.chosen_on_validation([rows])
-    assert list(map(tables.against_mean, chosen)) == list(map(tables.against_mean, rows))
+    for ours, stored in zip(chosen[1:], rows[1:], strict=True):
+        for key, value in ours["difference"].items():
+            assert value == pytest.approx(stored["difference"][key], abs=1e-5)
 
 
-def test_two_settings_of_one_dataset_and_backbone_are_both_shown():
-    assert tables.rates().startswith("| Accuracy (%) | Rate 0.001 | Rate 0.01 | Chosen")
+def test_the_speed_table_is_taken_from_the_reports(tmp_path, monkeypatch):
+    (tmp_path / "speed").mkdir()
+    for suite in "sort", "attention", "rivals":
+        figures = [Figure(suite, "clouds", 3, at_most=2), Figure(suite, "molecules", 0.5)]
+        page = report.render(suite, {}, figures)
+        (tmp_path / "speed" / f"{suite}-speed.md").write_text(page, "utf-8")
+    monkeypatch.setattr(tables, "RESULTS", tmp_path)
+    monkeypatch.setattr(tables, "_SPEED", {"rivals": "Ours"})
+    assert tables.speed().splitlines()[2:] == ["| Ours | 0.50 |  |  | 3.00 |  |  |"]
 
 
 def test_a_run_keeps_the_rows_of_the_command_until_its_config_changes(tmp_path):

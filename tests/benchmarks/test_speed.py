@@ -38,7 +38,9 @@ def _tiny(monkeypatch, set_threads):
 
 def test_the_attention_baselines_agree_and_are_written_out(tmp_path):
     arguments = ["threads", "clouds", "slide", "--suite", "attention", "--out", str(tmp_path)]
-    assert speed.main([*arguments, "--rounds", "1"]) in (0, 1)
+    pytest.importorskip("matplotlib", reason="it comes with the [bench] extra")
+    assert speed.main([*arguments, "--rounds", "1", "--plot", str(tmp_path / "a.png")]) in (0, 1)
+    assert [path.name for path in tmp_path.glob("*.png")] == ["a.png"]
     report = (tmp_path / "attention-speed.md").read_text("utf-8")
     for row in "PyG's padded / PMA", "Padded / ISAB", "UMBC, streamed / one-shot forward":
         assert f"| {row} |" in report

@@ -12,6 +12,7 @@ ARCHIVES = {
     "0.1.0": "7dc589eaa376e305",
     "states-2": "f3fb4520e2da1c0b",
     "bags": "6d3ceac92b94f6d0",
+    "0.2.0": "51ce090296a3be30",
 }
 
 

@@ -1,4 +1,6 @@
-"""Stored state_dicts and stream states keep opening, and keep their meaning."""
+"""Stored state_dicts, stream states and exported programs keep opening, and keep their meaning."""
+
+from pathlib import Path
 
 import pytest
 import torch
@@ -52,12 +54,24 @@ def test_streams_go_on_to_the_same_values(archive, backend):
     assert_as_stored(found, streams)
 
 
+def test_exported_programs_give_the_same_values(archive):
+    if not Path("programs.pt").exists():
+        pytest.skip("this archive has no programs")
+    stored = torch.load("programs.pt", weights_only=True)
+    if torch.__version__ < stored["torch"].partition("+")[0]:
+        pytest.skip("torch does not load the programs of its later versions")
+    cases = stored["cases"]
+    found = {name: torch.export.load(name).module()(*cases[name]["inputs"]) for name in cases}
+    assert_as_stored(found, cases)
+
+
 def test_the_newest_archive_has_every_module_and_todays_format(newest):
     exported = [getattr(pyg_setpool, name) for name in pyg_setpool.__all__]
     classes = {c for c in exported if isinstance(c, type) and issubclass(c, torch.nn.Module)}
     assert {type(build(call)) for call in load("modules.pt")[2]} == classes
     streaming = {c for c in classes if hasattr(c, "init_state")}
     assert {type(build(call)) for call in load("streams.pt")[2]} == streaming
+    assert len(list(Path().glob("*.pt2"))) >= len(classes)
     assert torch.load("streams.pt", weights_only=True)["format"] == FORMAT_VERSION
 
 

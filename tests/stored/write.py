@@ -1,4 +1,4 @@
-"""Writes an archive of what this version stores: `python -m tests.stored.write 0.2.0`.
+"""Writes an archive of what this version stores: `python -m tests.stored.write NAME`.
 
 The tests beside it hold every later version to every archive here, so an archive is never written
 twice or deleted. When a format changes, or an operator or a kind of data is added, extend the
@@ -68,6 +68,10 @@ MODULES = [
     "ISAB(4, 3, 2, layer_norm=False)",
 ]
 
+# A module, and whether it is called with weights.
+PROGRAMS = [(call, False) for call in MODULES if call.endswith("(4)")]
+PROGRAMS += [("LearnedQuantileAggregation(4)", True), ("PMAAggregation(4)", True)]
+
 # No split is drawn, the graphs fit one batch, and a cloud is tested whole. So what the tests repeat
 # does not depend on the random numbers, which other versions of torch or NumPy may draw otherwise.
 SHARED = {"hidden": 4, "layers": 2, "epochs": 2, "lr": 0.02, "threads": 1, "device": "cpu"}
@@ -132,6 +136,33 @@ def write_modules():
     torch.save(rest | {"cases": streams, "format": FORMAT_VERSION}, "streams.pt")
 
 
+class Call(torch.nn.Module):
+    def __init__(self, module):
+        super().__init__()
+        self.module = module
+
+    def forward(self, x, ptr, *weight):
+        return self.module(x, ptr=ptr, **({"weight": weight[0]} if weight else {}))
+
+
+def write_programs():
+    """Exported programs name our operators. Each is stored with its result on other sizes."""
+    torch.manual_seed(0)
+    example = torch.randn(9, 4), torch.tensor([0, 4, 9]), torch.rand(9)
+    inputs = torch.randn(43, 4), torch.tensor([0, 3, 3, 43]), torch.rand(43)
+    rows, cases = {0: torch.export.Dim.DYNAMIC}, {}
+    for number, (call, weighted) in enumerate(PROGRAMS):
+        model, count = Call(scramble(build(call))).eval(), 2 + weighted
+        shapes = (rows, rows, (rows,))[:count]
+        program = torch.export.export(model, example[:count], dynamic_shapes=shapes)
+        for module in program.graph_module.modules():
+            for node in module.graph.nodes:  # these hold the paths of the machine
+                node.meta.pop("stack_trace", None)
+        torch.export.save(program, name := f"program{number}.pt2")
+        cases[name] = {"inputs": inputs[:count], "out": model(*inputs[:count]).detach()}
+    torch.save({"torch": str(torch.__version__), "cases": cases}, "programs.pt")
+
+
 def write_data():
     rng, labels = np.random.default_rng(0), np.arange(8) % 2
     write_tu(Path("PATHS"), "PATHS", paths([0, 1] * 9))
@@ -184,6 +215,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
         write_modules()
+        write_programs()
         write_data()
         write_results()
         pack(archive)

@@ -1,4 +1,4 @@
-"""From the records of folds to rows of results. docs/runs.md lists their keys."""
+"""From the records of folds to rows of results. docs/reference/runs.md lists their keys."""
 
 from collections import defaultdict
 from typing import Any

@@ -61,7 +61,7 @@ class CloudFold(LabelledFold):
         return 3
 
     def study(self, model: CloudNetwork) -> dict[str, Any]:
-        """Lists of flat entries, which docs/point-clouds.md describes."""
+        """Lists of flat entries, which docs/guides/point-clouds.md describes."""
         points, y = self.clouds.batch(self.split.test), self.y[self.split.test]
         study: dict[str, Any] = {"sizes": [], "dropout": [], "corruptions": []}
         for size in sorted({self.points, *self.settings.test_sizes()}):
