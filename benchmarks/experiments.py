@@ -19,6 +19,7 @@ CONFIGS, RESULTS = Path(__file__).parent / "configs", Path(__file__).parent / "r
 EXPERIMENTS = (
     "graphs-fair",
     "graphs-tuned",
+    "graphs-tuned-wide",
     "mixtures-small",
     "images-frozen-small",
     "images-frozen-low-rate",

@@ -122,6 +122,21 @@ def chosen_on_validation(comparisons: list[list[Row]]) -> list[Row]:
     return rows
 
 
+def tuned() -> str:
+    """Each pool in each grid, and what each fold's validation data chooses among them."""
+    grids, missing = _comparisons("graphs-tuned", "graphs-tuned-wide")
+    if missing:
+        return missing
+    lines = [
+        [f"`{best['pool']}`", *map(score, rivals), score(best)]
+        for best, *rivals in zip(chosen_on_validation(grids), *grids, strict=True)
+    ]
+    choices = [*grids, [row for rows in grids for row in rows]]
+    either = [score(chosen_on_validation([[row] for row in rows])[0]) for rows in choices]
+    widths = [f"Width {rows[0]['settings']['hidden']}" for rows in grids]
+    return markdown(["Accuracy (%)", *widths, "Either width"], [*lines, ["Either pool", *either]])
+
+
 def clouds_and_images() -> str:
     comparisons, missing = _comparisons(
         "clouds-pswe-small", "clouds-backbones-small", "images-patches-small"
@@ -197,7 +212,7 @@ TABLES: dict[str, Callable[[], str]] = {
     **{f"{name}-summary": partial(study_tables.summary, name) for name in REGIMES},
     **{f"{name}-scores": partial(study_tables.scores, name) for name in REGIMES},
     "graphs-fair": partial(by_pool, "graphs-fair"),
-    "graphs-tuned": partial(by_pool, "graphs-tuned"),
+    "graphs-tuned": tuned,
     "graphs-paper": paper_grid,
     "clouds-and-images": clouds_and_images,
     "clouds-umbc": partial(_studied, "clouds-umbc-small", robustness),
