@@ -174,7 +174,7 @@ def robustness(rows: list[Row]) -> str:
                     np.mean([entry[metric] for entry in study[part] if entry[key] == value])
                     for study in row["studies"]
                 ]
-                cells.append(show(np.mean(by_seed), metric))
+                cells.append(spread(by_seed, metric))
         return cells
 
     sizes = [entry["points"] for entry in rows[0]["studies"][0]["sizes"]]
@@ -190,7 +190,7 @@ def robustness(rows: list[Row]) -> str:
 
 def streams(rows: list[Row]) -> str:
     def cell(row: Row, part: str, key: str, metric: str = "log_likelihood") -> str:
-        return show(np.mean([study[part][key][metric] for study in row["studies"]]), metric)
+        return spread((study[part][key][metric] for study in row["studies"]), metric)
 
     size = str(rows[0]["settings"]["points"])
     lines = [

@@ -62,7 +62,7 @@ class Segments:
 
 
 def per_row(values: Tensor, like: Tensor) -> Tensor:
-    """Views one value a row so that it broadcasts against ``like``."""
+    """Views one value per row so that it broadcasts against ``like``."""
     return values.view(values.size(0), *[1] * (like.dim() - 1))
 
 

@@ -22,18 +22,19 @@ class SetEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
     """Turns each set into a row, so that Euclidean distances are sliced-Wasserstein distances.
 
     Projects a set on ``L`` random directions, and takes the means of ``M`` bands of equal mass of
-    each slice. A row is those, over ``sqrt(L M)``. The distance between two rows estimates the
-    sliced 2-Wasserstein distance between their sets, whatever their sizes. More slices lower its
-    noise. Bands hide differences within them, so few quantiles give too small a distance.
+    each slice. A row holds these, divided by ``sqrt(L M)``. The distance between two rows estimates
+    the sliced 2-Wasserstein distance between their sets, whatever their sizes. More slices lower
+    its noise. Bands hide differences within them, so few quantiles give too small a distance.
 
     ``X`` is a list of arrays ``[n_i, d]`` or one array ``[sets, n, d]``. ``fit`` reads only ``d``
     from it. Beyond the result, ``transform`` needs about 50 MB. For a set too large for
-    that, it needs a float64 copy and about 1 kB an element.
+    that, it needs a float64 copy and about 1 kB per element.
 
     Args:
         n_slices: ``L``.
         n_quantiles: ``M``.
-        random_state: Draws the directions. Rows compare only if they come from the same ones.
+        random_state: Draws the directions. Rows are comparable only if they come from the same
+            ones.
 
     Attributes:
         directions_: Unit vectors, ``[n_slices, d]``. They come in blocks of ``d`` orthogonal
@@ -69,7 +70,7 @@ class SetEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         return self
 
     def transform(self, X: Any) -> np.ndarray:
-        """``[sets, n_slices * n_quantiles]``: float32 if the first set is, and else float64."""
+        """``[sets, n_slices * n_quantiles]``: float32 if the first set is, otherwise float64."""
         check_is_fitted(self)
         _require_sets(X)
         slices = len(self.directions_)

@@ -42,7 +42,7 @@ class DiffEMAggregation(LazyWidth, Aggregation):
     Args:
         channels: The width of the input, or ``-1`` to take it from the first input. Every head sees
             all of it.
-        num_components: ``p``, the number of Gaussians a head.
+        num_components: ``p``, the number of Gaussians per head.
         heads: The number of mixtures.
         num_steps: The number of EM steps.
         tau: The weight of the prior, in elements.

@@ -11,8 +11,8 @@ from pyg_setpool.segments import parse_sets, per_row, restore_layout
 class FSPoolAggregation(LazyWidth, Aggregation):
     """Featurewise sort pooling (Zhang, Hare and Prügel-Bennett, ICLR 2020).
 
-    Sorts each channel of a set downwards and sums it under a learned function of the relative
-    rank:
+    Sorts each channel of a set in descending order and sums it under a learned function of the
+    relative rank:
 
         y[c] = sum_j f_c(j / max(n - 1, 1)) sorted[j, c],  j = 0, ..., n - 1
 

@@ -19,7 +19,7 @@ class FSWAggregation(LazyWidth, Aggregation):
 
         y[l] = 2 (1 + xi[l]) integral_0^1 Q[l](u) cos(2 pi xi[l] u) du
 
-    As it starts, the mean square of the difference of two results estimates the squared sliced
+    At initialisation, the mean square of the difference of two results estimates the squared sliced
     2-Wasserstein distance between their sets, whatever their sizes. An empty set gives zeros.
 
     The parameters are the directions ``theta``, which are normalised, and ``frequency``, of which

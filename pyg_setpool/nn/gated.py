@@ -12,7 +12,7 @@ from pyg_setpool.ops.attend import Heads, gated_tanh
 class GatedAttentionAggregation(StreamingAggregation):
     """Gated attention (Ilse, Tomczak and Welling, ICML 2018), for multiple-instance learning.
 
-    Each head takes a mean of the elements themselves, under scores of its own:
+    Each head takes a mean of the elements themselves, weighted by its own scores:
 
         z[h, i] = <w[h], tanh(V x[i]) * sigmoid(U x[i])>
         y[h]    = sum_i softmax(z[h])[i] x[i]

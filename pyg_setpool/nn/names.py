@@ -46,9 +46,9 @@ def register() -> None:
 
     The names are ``"learned_quantile"``, ``"fspool"``, ``"pswe"``, ``"streaming_pswe"``, ``"fsw"``,
     ``"gated_attention"``, ``"pma"``, ``"sse"`` and ``"umbc"``. Each layer gets a pool of its own,
-    which takes its width from its first input and keeps it: SSE has ``readout="max"``, and UMBC
+    which takes its width from its first input and preserves it: SSE has ``readout="max"``, and UMBC
     one head. ``aggr_kwargs`` passes other arguments of the pool's class, the same to every layer of
-    a model, so there they must keep the width too. DiffEM cannot keep it, and has no name.
+    a model, so there they must preserve the width too. DiffEM cannot, and has no name.
 
     Calling it again changes nothing.
 

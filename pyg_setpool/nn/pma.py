@@ -26,7 +26,7 @@ class PMAAggregation(StreamingAggregation):
         heads: The number of attention heads, which must divide ``channels``.
         layer_norm: Whether the block normalises. PyG's ``SetTransformerAggregation`` does not by
             default; its ``PoolingByMultiheadAttention`` does.
-        readout: ``"concat"`` joins the seeds' results, ``"mean"`` averages them, and
+        readout: ``"concat"`` concatenates the seeds' results, ``"mean"`` averages them, and
             ``"weighted"`` sums them under a learned weight for each seed and channel.
 
     Shapes:
@@ -69,7 +69,7 @@ class PMAAggregation(StreamingAggregation):
 
     @classmethod
     def from_pyg(cls, module: PoolingByMultiheadAttention) -> "PMAAggregation":
-        """A copy of PyG's module. It gives the same values, with the seeds side by side."""
+        """A copy of PyG's module. It gives the same values, with the seeds concatenated."""
         if not isinstance(module, PoolingByMultiheadAttention):
             raise TypeError(
                 f"Expected a PoolingByMultiheadAttention, got {type(module).__name__}. "

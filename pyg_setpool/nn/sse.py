@@ -32,7 +32,8 @@ class SSEAggregation(StreamingAggregation):
             batch or stream. ``"deterministic"`` ones are plain parameters.
         reduce: ``"mean"`` divides each layer's slots by the number or total weight of its
             inputs; ``"sum"`` does not.
-        readout: ``"concat"`` joins the last layer's slots, and ``"max"`` takes their maximum.
+        readout: ``"concat"`` concatenates the last layer's slots, and ``"max"`` takes their
+            maximum.
 
     Shapes:
         - **input:** ``x`` ``[*, N, in_channels]``, with ``index`` ``[N]`` or ``ptr`` ``[sets + 1]``

@@ -40,7 +40,7 @@ _MOST_CALIBRATION_ROWS = 2**14
 
 
 class StreamingPSWEAggregation(LazyWidth, StreamingPool):
-    """Barycentric PSWE on a sketch of each slice, so that it streams: see ``init_state``.
+    """Barycentric PSWE on a histogram of each slice, so that it streams: see ``init_state``.
 
     Each slice keeps the count and the sum of the values in ``num_bins`` fixed bins. A bin then
     stands for its count of values at its mean. The result is that of
@@ -242,7 +242,7 @@ class StreamingPSWEAggregation(LazyWidth, StreamingPool):
         It is the root mean square error of a slice's quantiles, as a share of their standard
         deviation; infinite if they all fall in one bin. Above a few percent, ``calibrate``
         again or raise ``num_bins``. Rounding is not counted: in float32 it matters from about
-        10,000 standard deviations off zero, so centre such data or use float64.
+        10,000 standard deviations from zero, so centre such data or use float64.
         """
         unread = self._check_state(state)
         total, mass, knots = state.total, _masses(state)[0], self.num_ref_points

@@ -29,7 +29,7 @@ class UMBCAggregation(StreamingAggregation):
         s[k] = LN(h[k] + ReLU(Linear(h[k])))
         y    = slot_encoder(s)
 
-    An element's ``weight`` multiplies its ``a``. An empty set gives zeros. The whole streams,
+    An element's ``weight`` multiplies its ``a``. An empty set gives zeros. The whole pool streams,
     whatever the slot encoder is: see ``init_state``.
 
     Args:
@@ -225,7 +225,7 @@ class UMBCAggregation(StreamingAggregation):
         except Exception as error:
             raise ValueError(
                 f"Expected 'slot_encoder' to take slots of width {self.hidden_channels} and give "
-                f"one row a set, but it raised: {error}. Build it for that width, and under "
+                f"one row per set, but it raised: {error}. Build it for that width, and under "
                 f"slot_dropout for any number of slots"
             ) from error
         finally:

@@ -19,7 +19,7 @@ class Chunk(_Pair, metaclass=ABCMeta):
     """Some elements ``x`` ``[N, *]``, the set of each, ``index`` ``[N]``, and their ``weight``
     ``[N]``. ``None`` means set 0, and weight 1. Each may be a tensor, an array or an h5py dataset.
 
-    It unpacks as two, ``x, index = chunk``, and has the methods of that named tuple.
+    It unpacks into two values, ``x, index = chunk``, and has the methods of that named tuple.
 
     Examples:
         >>> import torch

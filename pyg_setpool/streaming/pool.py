@@ -52,7 +52,7 @@ class StreamingPool(Aggregation):
         return state.join(other)
 
     def finalize(self, state: Any) -> Tensor:
-        """``[sets, out_channels]`` for the elements seen so far. The state can go on."""
+        """``[sets, out_channels]`` for the elements seen so far. The stream can continue."""
         raise NotImplementedError
 
     def _summed_parameters(self) -> Iterable[Tensor]:

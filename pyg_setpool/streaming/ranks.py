@@ -23,7 +23,7 @@ def merge_across_ranks(pool: Aggregation, state: S, group: "dist.ProcessGroup | 
     are those of the sum of the ranks' losses. So if every rank computes the same loss, DDP's mean
     gives the gradients of a single process.
 
-    The ranks that have elements must share one draw of random slots, and the others take it over.
+    The ranks that have elements must share one draw of random slots, and the others adopt it.
     So ``merge_across_ranks(pool, pool.init_state(dim_size))`` gives all ranks the same start.
     """
     check_streams(pool)

@@ -27,7 +27,7 @@ def knn_graph(
 ) -> Tensor:
     """Edges to each point from its ``k`` nearest points, as PyG's ``knn_graph`` without pyg-lib.
 
-    Edges are ordered by the point they serve, and then by distance. In a cloud that is too small,
+    Edges are ordered by their query point, and then by distance. In a cloud that is too small,
     each point gets all the others. Which of several equally near points is taken is not specified.
 
     Args:

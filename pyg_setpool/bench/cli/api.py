@@ -35,7 +35,7 @@ def compare(
     Args:
         config: A TOML file of options.
         quiet: Print nothing. Otherwise the progress and the table go to standard error.
-        **options: The command's flags, with underscores for hyphens. They win over ``config``.
+        **options: The command's flags, with underscores for hyphens. They override ``config``.
             ``dataset``, ``backbone``, ``pool`` and ``seed`` also take lists. ``dataset`` may be a
             list of networkx graphs or a PyG dataset, a pool or backbone may be a class, and
             ``groups`` may hold one value for each graph.

@@ -47,7 +47,7 @@ def commands() -> None:
 def bench(
     context: typer.Context,
     config: Annotated[
-        Path | None, _grid("A TOML file with these flags as keys. Flags win over it.")
+        Path | None, _grid("A TOML file with these flags as keys. Flags override it.")
     ] = None,
     dataset: Annotated[
         str, _grid("digits, mixtures, a TU or ogbg-mol* name, a folder, zip or file. Takes a list.")
@@ -63,15 +63,16 @@ def bench(
         ),
     ] = LISTS["pool"],
     seed: Annotated[str, _grid("Seed of folds, weights and batches. Takes a list.")] = "0",
-    root: Annotated[Path, _data("Where names are found, or downloaded.")] = Source.root,
+    root: Annotated[Path, _data("Where named datasets are found, or downloaded.")] = Source.root,
     kind: Annotated[
-        str | None, _data(f"{', '.join(KINDS)}.", show_default="told from the files")
+        str | None, _data(f"{', '.join(KINDS)}.", show_default="detected from the files")
     ] = None,
     include: Annotated[
         str | None, _data("Read only these folders or files. Takes a list, and * as a wildcard.")
     ] = None,
     task: Annotated[
-        str | None, _data(f"{', '.join(TASKS)}, clustering.", show_default="told from the labels")
+        str | None,
+        _data(f"{', '.join(TASKS)}, clustering.", show_default="detected from the labels"),
     ] = None,
     target: Annotated[str | None, _data("The labels' column. Takes a list.")] = None,
     features: Annotated[
@@ -86,7 +87,7 @@ def bench(
     standardize: Annotated[
         bool | None,
         _data(
-            "Scale attributes by the training data's mean and deviation.",
+            "Scale attributes by the training data's mean and standard deviation.",
             "--standardize/--no-standardize",
             show_default="on, but off for graphs under paper",
         ),
@@ -107,17 +108,19 @@ def bench(
             "paper chooses it on the test folds, which is optimistic."
         ),
     ] = Settings.protocol,
-    epochs: Annotated[int, _training("Epochs a fold.")] = Settings.epochs,
+    epochs: Annotated[int, _training("Epochs per fold.")] = Settings.epochs,
     hidden: Annotated[int, _training("Width of the layers and the pool.")] = Settings.hidden,
     layers: Annotated[int, _training("Backbone layers.")] = Settings.layers,
-    batch_size: Annotated[int, _training("Sets a batch.")] = Settings.batch_size,
+    batch_size: Annotated[int, _training("Sets per batch.")] = Settings.batch_size,
     lr: Annotated[float, _training("Adam's learning rate.")] = Settings.lr,
-    lr_step: Annotated[int | None, _training("Halve the rate every so many epochs.")] = None,
+    lr_step: Annotated[
+        int | None, _training("Halve the learning rate every so many epochs.")
+    ] = None,
     weight_decay: Annotated[float | None, _training("Adam's L2 penalty.")] = None,
-    schedule: Annotated[str, _training("Of the learning rate: constant or cosine.")] = "constant",
+    schedule: Annotated[str, _training("Learning rate schedule: constant or cosine.")] = "constant",
     head: Annotated[str, _training("What follows the pool: linear or mlp.")] = "linear",
     patience: Annotated[
-        int | None, _training("Stop after so many epochs without a gain on validation data.")
+        int | None, _training("Stop after so many epochs without improvement on validation data.")
     ] = None,
     tune: Annotated[
         str | None,
@@ -127,13 +130,13 @@ def bench(
         str | None,
         _training("accuracy, rocauc, ap, nll, rmse or mae.", show_default="the task's own"),
     ] = None,
-    against: Annotated[
-        str | None, _training("The pool that differences are taken from.", show_default="mean")
-    ] = None,
+    against: Annotated[str | None, _training("The baseline pool.", show_default="mean")] = None,
     chunk_size: Annotated[
-        int | None, _sets("Instances of bags that are held at a time.", show_default="16384")
+        int | None, _sets("Bag instances held in memory at once.", show_default="16384")
     ] = None,
-    points: Annotated[str | None, _sets("Elements of a training set. Takes a list.")] = None,
+    points: Annotated[
+        str | None, _sets("Points per cloud or set in training. Takes a list.")
+    ] = None,
     test_points: Annotated[str | None, _sets("Other set sizes to test at, as a list.")] = None,
     augment: Annotated[
         str | None,
@@ -147,15 +150,15 @@ def bench(
         int | None, _sets("Monte Carlo samples of UMBC's slot dropout.", show_default="10")
     ] = None,
     image_size: Annotated[int | None, _sets("The side of an image, in pixels.")] = None,
-    steps: Annotated[int | None, _sets("Batches of clustering tasks an epoch.")] = None,
+    steps: Annotated[int | None, _sets("Batches per epoch, for clustering.")] = None,
     out: Annotated[
         Path | None, _run("A folder, or a .json file, for results. A repeated run resumes from it.")
     ] = None,
     save: Annotated[bool, _run("Keep each fold's weights and predictions.")] = False,
     tensorboard: Annotated[bool, _run("Log curves and hyperparameters.")] = False,
-    jobs: Annotated[int, _run("Folds to run side by side.")] = Options.jobs,
+    jobs: Annotated[int, _run("Folds to run in parallel.")] = Options.jobs,
     threads: Annotated[
-        int | None, _run("Threads a fold.", show_default="torch's, shared among the jobs")
+        int | None, _run("Threads per fold.", show_default="torch's, shared among the jobs")
     ] = None,
     device: Annotated[str, _run("auto, cpu, cuda, cuda:1, ...")] = Options.device,
     backend: Annotated[
@@ -192,9 +195,7 @@ def report(
         Path | None, Option(help="The folder to write to.", show_default="RESULTS/report")
     ] = None,
     plots: Annotated[bool, Option(help="Draw learning curves and score against time.")] = True,
-    against: Annotated[
-        str | None, Option(help="The pool that differences are taken from.", show_default="mean")
-    ] = None,
+    against: Annotated[str | None, Option(help="The baseline pool.", show_default="mean")] = None,
 ) -> None:
     """Turn stored results into Markdown, CSV and LaTeX tables, and plots."""
     with _one_message():
@@ -213,7 +214,7 @@ def predict(
         Path | None, Option(help="A CSV file for each element's attention weight.")
     ] = None,
     include: Annotated[str | None, Option(help="Read only these folders or files.")] = None,
-    root: Annotated[Path, Option(help="Where names are found.")] = Source.root,
+    root: Annotated[Path, Option(help="Where named datasets are found.")] = Source.root,
     device: Annotated[str, Option(help="auto, cpu, cuda, cuda:1, ...")] = Options.device,
 ) -> None:
     """Apply a run's saved models to new data, and print their mean prediction as CSV."""
@@ -226,7 +227,7 @@ def predict(
 
 @app.command()
 def info() -> None:
-    """Print versions, devices, threads, and which backend serves each primitive and why."""
+    """Print versions, devices, threads, and which backends are used and why."""
     typer.echo(describe_machine())
 
 

@@ -67,7 +67,7 @@ def as_latex(tables: list[Table]) -> str:
 
 
 def as_csv(rows: list[Row]) -> str:
-    """One line a row, with unrounded numbers and every setting."""
+    """One line per row, with unrounded numbers and every setting."""
     lines = []
     for row in rows:
         line = {key: row[key] for key in _CSV}

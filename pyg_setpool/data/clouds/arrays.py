@@ -135,7 +135,7 @@ def column(place: Path | str, key: str, array: np.ndarray, count: int) -> np.nda
     if array.shape not in [(count,), (count, 1)]:
         raise DataError(
             f"{place} has {count} clouds, but '{key}' has shape {list(array.shape)}. "
-            "Give it one entry a cloud."
+            "Give it one entry per cloud."
         )
     return array.ravel()
 

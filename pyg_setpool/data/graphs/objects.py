@@ -157,7 +157,7 @@ def _features(
     x = x.reshape(len(x), int(np.prod(x.shape[1:])))
     expected = item.num_nodes, x.shape[1] if width is None else width
     if x.shape != expected:
-        raise blame(f"{key} has shape {x.shape}, not {expected}. Give it one row a node.")
+        raise blame(f"{key} has shape {x.shape}, not {expected}. Give it one row per node.")
     if not (finite := np.abs(x) <= FLOAT32_MAX).all():
         node, column = np.argwhere(~finite)[0]
         raise blame(f"{key}[{node}, {column}] is {x[node, column]}. Make it a finite number.")

@@ -122,7 +122,7 @@ def _labels(parts: _Parts, graph: np.ndarray, indicator: Matrix, source: Source)
     count = len(targets["y"])
     indicator.require(
         graph <= count,
-        f"graph {{}} has no label: {labels.path} has {count} rows. Give it one row a graph.",
+        f"graph {{}} has no label: {labels.path} has {count} rows. Give it one row per graph.",
     )
     labels.check_rows(count, graph.max(), "graph", indicator)
     return targets

@@ -20,7 +20,7 @@ def read_groups(source: str | os.PathLike[str] | Iterable[Any], data: Labelled) 
     """Each graph's group: int64 [G], numbered from 0 in order of appearance.
 
     `source` is a column of the labels CSV or a graph attribute (see `Labelled.columns`), a file
-    with one group a line, a CSV of graph names and groups, or one value for each graph.
+    with one group per line, a CSV of graph names and groups, or one value for each graph.
     """
     sheet = None
     if isinstance(source, str) and (column := find_name(source, data.columns)):
@@ -30,7 +30,7 @@ def read_groups(source: str | os.PathLike[str] | Iterable[Any], data: Labelled) 
             columns = f", or one of the columns {quote_all(data.columns)}"
             raise DataError(
                 f"{source} is neither a file nor a column of {data.name}. "
-                f"Pass a file with one group a line{columns if data.columns else ''}."
+                f"Pass a file with one group per line{columns if data.columns else ''}."
             )
         sheet = Columns(Table(path, read_file(Path(path))))
         place, values = path, _from_sheet(sheet, data)
@@ -75,7 +75,7 @@ def _from_sheet(sheet: Columns, data: Labelled) -> list[str]:
     if (count := len(sheet.rows)) != len(data):
         cause = (
             f"the file has {count} groups, but {data.name} has {len(data)} graphs. "
-            "Give it one line a graph, and no heading but 'group'."
+            "Give it one line per graph, and no heading but 'group'."
         )
         if count == 0:
             raise DataError(f"{sheet.path}: {cause}")

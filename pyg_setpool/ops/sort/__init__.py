@@ -68,7 +68,7 @@ def sort_sets(
         x: The elements, ``[N, C]``.
         index: The set of each element, ``[N]``, in any order.
         ptr: Where the sets start, ``[sets + 1]``. With neither, ``x`` is one set.
-        dim_size: The number of sets. On a GPU, it spares ``index`` a synchronisation.
+        dim_size: The number of sets. On a GPU, it avoids a host-device synchronisation.
 
     Returns:
         ``values`` and ``rows``, both ``[N, C]``, with ``values == x.gather(0, rows)``. The values

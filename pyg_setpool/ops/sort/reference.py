@@ -19,7 +19,7 @@ def sort_pool(x: Tensor, segments: Segments, weight: Tensor, rule: Rule) -> Tens
     index, rank = segments.locate(x.size(0))
     values = _sort_sets(segments.group(x), index, descending=rule == Rule.FSPOOL)
 
-    # Sets of one size share one weight a rank, which keeps many small sets cheap.
+    # Sets of one size share one weight per rank, which keeps many small sets cheap.
     sizes, size_of_set = _distinct_sizes(segments, x.size(0))
     taps = make_taps(rule, sizes, x.size(0), weight.size(1), x)
     terms = taps.coef[:, None] * weight.t().contiguous().index_select(0, taps.knot)

@@ -35,8 +35,8 @@ def pool_chunks(
     """``pool(element_encoder(x), index, dim_size=dim_size)`` for elements that come in chunks.
 
     The result and its gradients are exact, and only one chunk is held at a time: the backward
-    pass reads the chunks again, with the same random numbers and autocast. It does not
-    differentiate twice.
+    pass reads the chunks again, with the same random numbers and autocast. Second derivatives
+    are not supported.
 
     Args:
         pool: Gated attention, PMA, SSE, UMBC or streaming PSWE; or PyG's ``MeanAggregation``,
@@ -53,7 +53,7 @@ def pool_chunks(
             ``[N, in_channels]``. It is also tried on a few elements, to check that.
         grad_fraction: Below 1, gradients go through this share of each chunk only, drawn afresh
             at each call. The result stays exact. They are unbiased, unless the encoder draws
-            one noise for all elements of a chunk.
+            one random number for all elements of a chunk.
         group: The processes that each hold some of the elements, such as
             ``torch.distributed.group.WORLD``: see ``merge_across_ranks``. ``None`` means that
             this process holds them all.

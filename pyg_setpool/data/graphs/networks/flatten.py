@@ -95,7 +95,7 @@ def _gather(
             continue
         cells = [as_cells(value) for value in values]
         kind = trained.get(key) or _kind(key, cells)
-        # A label that never repeats names its node. As a feature, it would be one column a node.
+        # A label that never repeats names its node. As a feature, it would be a column per node.
         if not any(cells) or (kind == "labels" and not chosen and _never_repeats(cells)):
             ignored.append(key)
         else:

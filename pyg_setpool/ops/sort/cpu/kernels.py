@@ -1,6 +1,6 @@
 """The kernels for sets without weights. Each call does one thread's share of the work.
 
-The sets of a run share a table of one weight a rank. Scratch space is a few planes, each with one
+The sets of a run share a table of one weight per rank. Scratch space is a few planes, each with one
 line for every row of a set, and one line for every knot of each block that the thread keeps.
 """
 

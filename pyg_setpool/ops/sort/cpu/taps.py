@@ -56,7 +56,7 @@ def fill_taps(taps: Any, rule: int, n: int, knots: int) -> None:
 
 @helper
 def knots_to_ranks(taps: Any, rule: int, n: int, knots: int, weight: Any, table: Any) -> None:
-    """Sets ``table`` to one weight a rank."""
+    """Sets ``table`` to one weight per rank."""
     outer = 1 if rule == EXTREMES else 0
     inner, count = shift(weight, outer * LANES), knots - 2 * outer
     if _by_rank(rule, n, count):
