@@ -20,6 +20,7 @@ EXPERIMENTS = (
     "graphs-fair",
     "graphs-tuned",
     "graphs-tuned-wide",
+    "musk1-repeats",
     "mixtures-small",
     "images-frozen-small",
     "images-frozen-low-rate",

@@ -1,7 +1,8 @@
 """Runs the study of eleven pools on nine datasets, and keeps its rows in `benchmarks/results`.
 
 Each dataset's config is that of the strong model. `short` and `plain` change it by one rule for all
-datasets. `times` trains the strong model briefly, in one process: run nothing beside it.
+datasets, and `defaults` gives it FSPool as the library builds it. `times` trains the strong model
+briefly, in one process: run nothing beside it.
 """
 
 import json
@@ -27,12 +28,14 @@ DATASETS = {
 }
 REGIMES = "strong", "short", "plain"
 BASIC = "mean", "sum", "max"
+DEFAULT_FSPOOL = "pyg_setpool:FSPoolAggregation"
 
 
 def experiment(regime: str, dataset: str, results: Path = RESULTS) -> Experiment:
     strong = Experiment(dataset, CONFIGS).options
     changes: dict[str, dict[str, Any]] = {
         "strong": {},
+        "defaults": {"pool": [DEFAULT_FSPOOL]},
         "short": {"epochs": strong["epochs"] // 5, "pool": [*BASIC, "quantile"]},
         "plain": {
             "epochs": strong["epochs"] // 3,
@@ -80,7 +83,7 @@ def _run(name: str, dataset: str, out: Path, **options: Any) -> None:
 
 
 def main() -> None:
-    names = [*REGIMES, "times"]
+    names = [*REGIMES, "defaults", "times"]
     args, options = parse_arguments(__doc__, names)
     if unknown := set(args.only) - DATASETS.keys():
         sys.exit(f"No dataset {unknown.pop()}. Choose from {', '.join(DATASETS)}.")

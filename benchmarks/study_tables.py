@@ -126,6 +126,14 @@ def headline() -> str:
     )
 
 
+def defaults() -> str:
+    pairs = zip(_comparisons("strong"), _comparisons("defaults"), strict=True)
+    comparisons = [strong | own for strong, own in pairs]
+    names = {"fspool": "Xavier, as above", study.DEFAULT_FSPOOL: "The class's defaults"}
+    lines = [[name, over_mean(comparisons, pool)] for pool, name in names.items()]
+    return markdown(["FSPool", "Gain over mean"], lines)
+
+
 def scores(regime: str) -> str:
     def cell(rows: Comparison, pool: str) -> str:
         row = rows[pool]

@@ -213,6 +213,8 @@ TABLES: dict[str, Callable[[], str]] = {
     **{f"{name}-scores": partial(study_tables.scores, name) for name in REGIMES},
     "graphs-fair": partial(by_pool, "graphs-fair"),
     "graphs-tuned": tuned,
+    "musk1-repeats": partial(by_pool, "musk1-repeats"),
+    "defaults": study_tables.defaults,
     "graphs-paper": paper_grid,
     "clouds-and-images": clouds_and_images,
     "clouds-umbc": partial(_studied, "clouds-umbc-small", robustness),
