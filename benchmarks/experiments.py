@@ -35,6 +35,7 @@ EXPERIMENTS = (
 _LEFT_OUT = "seconds", "epoch_seconds", "problems", "name", "comparison", "optimistic"
 # Not the pictures' parts, which are large and hold points of the dataset.
 _STUDIES = "sizes", "corruptions", "streams", "truth"
+_UNSTORED = {"head": "linear", "schedule": "constant"}  # defaults, which rows leave out
 _BINS = "count", "hits", "confidence"
 
 Row = dict[str, Any]
@@ -94,7 +95,7 @@ class Experiment:
         self.path.write_text("".join(json.dumps(row) + "\n" for row in kept), "utf-8")
 
     def _agrees(self, row: Row) -> bool:
-        settings = row["settings"] | {"seed": ",".join(map(str, row["seeds"]))}
+        settings = _UNSTORED | row["settings"] | {"seed": ",".join(map(str, row["seeds"]))}
         return all(
             settings.get(key.replace("-", "_"))
             == (",".join(map(str, value)) if isinstance(value, list) else value)
