@@ -123,18 +123,13 @@ def chosen_on_validation(comparisons: list[list[Row]]) -> list[Row]:
 
 
 def tuned() -> str:
-    """Each pool in each grid, and what each fold's validation data chooses among them."""
+    """Each tuned model, and what each fold's validation data chooses among them."""
     grids, missing = _comparisons("graphs-tuned", "graphs-tuned-wide")
-    if missing:
-        return missing
-    lines = [
-        [f"`{best['pool']}`", *map(score, rivals), score(best)]
-        for best, *rivals in zip(chosen_on_validation(grids), *grids, strict=True)
-    ]
-    choices = [*grids, [row for rows in grids for row in rows]]
-    either = [score(chosen_on_validation([[row] for row in rows])[0]) for rows in choices]
-    widths = [f"Width {rows[0]['settings']['hidden']}" for rows in grids]
-    return markdown(["Accuracy (%)", *widths, "Either width"], [*lines, ["Either pool", *either]])
+    rows = [row for grid in grids for row in grid]
+    lines = [[f"Width {row['settings']['hidden']}, `{row['pool']}`", score(row)] for row in rows]
+    (best,) = chosen_on_validation([[row] for row in rows])
+    lines.append(["Chosen among these on validation data", score(best)])
+    return markdown(["ENZYMES", "Accuracy (%)"], lines) + missing
 
 
 def clouds_and_images() -> str:
