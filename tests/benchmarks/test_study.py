@@ -32,6 +32,12 @@ def test_a_gain_has_the_interval_that_the_command_stored(dataset):
     assert ours.margin == pytest.approx(abs(unit) * (stored["high"] - stored["mean"]), rel=0.01)
 
 
+@pytest.mark.parametrize("dataset", DATASETS)
+def test_the_default_fspool_has_the_folds_of_the_strong_models(dataset):
+    (row,), other = study.rows("defaults", dataset).values(), study.rows("strong", dataset)["mean"]
+    assert all(row[key] == other[key] for key in ("data_hash", "split", "seeds", "backbone"))
+
+
 def test_the_average_has_the_interval_of_welchs_test():
     rng = np.random.default_rng(0)
     a, b = rng.normal(1, 3, 4), rng.normal(2, 1, 9)
