@@ -68,7 +68,7 @@ def test_shortfalls_and_wins_are_counted_in_points_and_a_low_error_is_good():
 
 
 def test_a_regime_changes_the_model_that_is_trained(tmp_path):
-    write_tu(tmp_path / "ENZYMES", base=paths([-1, 1] * 12))
+    write_tu(tmp_path / "ENZYMES", "ENZYMES", base=paths([-1, 1] * 12))
     text = (study.CONFIGS / "enzymes.toml").read_text()
     kept = [line for line in text.splitlines() if not line.startswith(("splits", "features"))]
     (tmp_path / "toy.toml").write_text("\n".join([*kept, "folds = 2"]))
