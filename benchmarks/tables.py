@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from scipy import stats
 
 from benchmarks import study_tables
 from benchmarks.experiments import RESULTS, Experiment, Row
@@ -110,15 +109,13 @@ def chosen_on_validation(comparisons: list[list[Row]]) -> list[Row]:
 
     rows: list[Row] = []
     for rivals in zip(*comparisons, strict=True):
-        first, difference = rivals[0], None
-        scores = np.array([test_score(rivals, fold) for fold in range(len(first["scores"]))])
-        if rows:  # Nadeau and Bengio's interval; each seed draws its own folds
-            gains, share = scores - rows[0]["scores"], 1 / (first["settings"]["folds"] - 1)
-            error = gains.std(ddof=1) * np.sqrt(1 / len(gains) + share)
-            mean, half = gains.mean(), stats.t.ppf(0.975, len(gains) - 1) * error
-            difference = {"mean": mean, "low": mean - half, "high": mean + half}
-        shared = {key: first[key] for key in ("dataset", "backbone", "pool", "metric")}
-        rows.append(shared | {"scores": scores, "difference": difference})
+        row = rivals[0] | {"difference": None}
+        row["scores"] = [test_score(rivals, fold) for fold in range(len(row["scores"]))]
+        if rows:  # `gain` is in points, and counts each seed's folds as new ones
+            gain = study_tables.gain(row, rows[0])
+            mean, half = gain.mean / 100, gain.margin / 100
+            row["difference"] = {"mean": mean, "low": mean - half, "high": mean + half}
+        rows.append(row)
     return rows
 
 

@@ -54,8 +54,7 @@ def test_a_score_is_marked_by_its_interval(metric, low, high, expected):
 
 def test_each_fold_chooses_its_setting_on_validation_alone():
     def row(scores, accuracy, nll):
-        shared = dict.fromkeys(["dataset", "backbone", "pool"], "any")
-        shared |= {"metric": "accuracy", "settings": {"folds": 3}}
+        shared = {"pool": "any", "metric": "accuracy", "settings": {"folds": 3}}
         return shared | {"scores": scores, "validation": {"accuracy": accuracy, "nll": nll}}
 
     baseline = row([0.5, 0.5, 0.5], [1, 1, 1], [1, 1, 1])
