@@ -21,6 +21,7 @@ NAMES = {
     "gated_attention": sp.GatedAttentionAggregation,
     "pma": sp.PMAAggregation,
     "sse": sp.SSEAggregation,
+    "mbc": sp.SSEAggregation,
     "umbc": sp.UMBCAggregation,
 }
 X = torch.linspace(-2, 2, 35).sin().view(7, 5)
