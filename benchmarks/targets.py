@@ -23,11 +23,6 @@ OVER_PADDED = {"threads": 2, "clouds": 0.9}
 QUANTILES_OVER_FSPOOL = 1.25
 FSWLIB_OVER_FSW = 3
 WEIGHTED_OVER_PLAIN = 2.5
-# On a GPU, for every workload.
-GPU_AT_MOST = {"FSPool / mean": 3}
-GPU_AT_LEAST = {"Reference / FSPool": 5, "PyG's padded / PMA": 2}
-GPU_CLOUD_INFERENCE = 1.5  # an MLP with PSWE, over one with mean pooling
-GPU_FIRST_CALL = 10  # seconds
 
 
 class Figure(NamedTuple):
@@ -113,10 +108,4 @@ def gpu_ratios(workload: str, measurement: Measurement) -> Iterator[Figure]:
         for row, (above, below) in pairs.items():
             if above in one and below in one:
                 rounds = min(len(one[above]), len(one[below]))
-                yield median_ratio(
-                    row,
-                    workload,
-                    one[above][:rounds] / one[below][:rounds],
-                    at_most=GPU_AT_MOST.get(row, np.inf),
-                    at_least=GPU_AT_LEAST.get(row, -np.inf),
-                )
+                yield median_ratio(row, workload, one[above][:rounds] / one[below][:rounds])

@@ -7,7 +7,8 @@ import pytest
 import torch
 
 from pyg_setpool import use_backend
-from tests.helpers import KERNELS, ROOT
+from tests.emulator import emulate
+from tests.helpers import CAN_EMULATE, ROOT, on_triton
 
 os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # deterministic algorithms need it
 # So that new processes find the package in a checkout that is not installed.
@@ -20,17 +21,33 @@ def pytest_collection_finish():
     gc.freeze()  # or every collection walks all modules and tests again
 
 
-@pytest.fixture(autouse=True)
-def guard(monkeypatch):
-    """In Triton's interpreter, every load and store of every test is checked."""
-    if KERNELS.get("triton") != "cpu":
-        return None
-    from tests.ops.gpu.guard import Guard, hasten
+@pytest.hookimpl(tryfirst=True)  # before -m selects by these marks
+def pytest_collection_modifyitems(items):
+    for item in items:
+        place = item.callspec.params.get("place") if hasattr(item, "callspec") else None
+        if place == "triton" or "on_kernels" in item.fixturenames:
+            item.add_marker(on_triton)
+        if place == "torch-cuda":
+            item.add_marker(pytest.mark.gpu)
+        if item.get_closest_marker("emulated") and item.path.parent.name == "contract":
+            item.add_marker(pytest.mark.slow)
 
-    hasten(monkeypatch)
-    guard = Guard()
-    guard.install(monkeypatch)
-    return guard
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("torch sees no GPU")
+    if item.get_closest_marker("emulated") and not CAN_EMULATE:
+        pytest.skip("the emulator needs Triton and g++")
+
+
+@pytest.fixture(autouse=True)
+def launches(request):
+    """Runs a test that is marked ``emulated`` in the emulator, and lists its kernel launches."""
+    if request.node.get_closest_marker("emulated"):
+        with emulate() as launches:
+            yield launches
+    else:
+        yield None
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,6 @@
 import importlib.util
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,17 +11,26 @@ import torch
 ROOT = Path(__file__).parent.parent
 
 OLD_TORCH = torch.__version__ < "2.10"
-HAS_TRITON = not OLD_TORCH and importlib.util.find_spec("triton") is not None
+HAS_TRITON = importlib.util.find_spec("triton") is not None
 needs_fake_cuda = pytest.mark.skipif(
     not torch.backends.cuda.is_built() or (OLD_TORCH and not torch.cuda.is_available()),
     reason="needs torch's CUDA build, and before torch 2.10 a driver",
 )
 
+CAN_EMULATE = HAS_TRITON and shutil.which("g++") is not None
+
 KERNELS = {"numba": "cpu"}  # those that can run here, and on which device
-if os.environ.get("TRITON_INTERPRET") == "1":
-    KERNELS["triton"] = "cpu"
-elif torch.cuda.is_available() and HAS_TRITON:
+if HAS_TRITON and torch.cuda.is_available():
     KERNELS["triton"] = "cuda"
+elif CAN_EMULATE:
+    KERNELS["triton"] = "cpu"
+# The mark of a test that launches Triton kernels.
+on_triton = pytest.mark.gpu if KERNELS.get("triton") == "cuda" else pytest.mark.emulated
+
+
+def kernel_param(kernel, *others):
+    """Parameters of a test, of which the first names a backend."""
+    return pytest.param(kernel, *others, marks=[on_triton] if kernel == "triton" else [])
 
 
 def make_sets(sizes, channels, dtype=torch.float64, shuffle=False):

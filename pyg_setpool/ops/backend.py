@@ -3,7 +3,6 @@
 import functools
 import importlib
 import os
-import shutil
 import threading
 import warnings
 from collections.abc import Iterator
@@ -31,10 +30,9 @@ class _Request(threading.local):
 
 
 _request = _Request()
-# The trials that the Triton kernels have passed, and the first fault on each device.
-_passed: set[tuple[str, torch.device, torch.dtype, bool]] = set()
-_faults: dict[torch.device, str] = {}
-_trying = threading.Lock()
+# For each trial that has run: why the Triton kernels failed it, or "" if they passed.
+_trials: dict[tuple[str, torch.device, torch.dtype, bool], str] = {}
+_trial_lock = threading.Lock()
 
 
 @contextmanager
@@ -80,15 +78,16 @@ def choose_backend(
 ) -> str:
     """The backend that serves tensors on ``device``: ``"numba"``, ``"triton"`` or ``"torch"``.
 
-    Given a ``primitive``, its Triton kernels must first pass their trial in ``dtype``.
+    Given a ``primitive``, its Triton kernels must first pass their trial in ``dtype``. A failure
+    turns off that primitive in that dtype on that device, and nothing else.
     """
     auto, on_cpu = _request.name == "auto", device == _CPU  # quicker than device.type
     kernel = KERNELS.get("cpu" if on_cpu else device.type, "torch") if auto else requested_backend()
     if kernel == "torch":
         return kernel
-    if kernel == "numba" and on_cpu and not (_transform(kernel) or _lack_of_numba()):
+    if kernel == "numba" and on_cpu and not _transform(kernel) and _numba_is_available():
         return kernel  # a short cut, for the sake of small calls
-    if not (reason := obstacle(kernel, device, primitive, dtype, auto)):
+    if not (reason := unavailable_reason(kernel, device, primitive, dtype, auto)):
         return kernel
     if auto:
         return "torch"
@@ -104,12 +103,20 @@ def takes_triton(x: torch.Tensor, primitive: str) -> bool:
     return choose_backend(x.device, primitive, x.dtype) == kernel
 
 
+def any_trial_failed(device: torch.device) -> bool:
+    """Whether the reference stands in for some of the Triton kernels on ``device``."""
+    return any(
+        fault and place.type == device.type and device.index in (None, place.index)
+        for (_, place, *_), fault in list(_trials.items())
+    )
+
+
 def require_backend(kernel: str, device: torch.device) -> None:
-    if reason := obstacle(kernel, device):
+    if reason := unavailable_reason(kernel, device):
         raise _refusal(kernel, reason)
 
 
-def obstacle(
+def unavailable_reason(
     kernel: str,
     device: torch.device,
     primitive: str = "",
@@ -118,9 +125,9 @@ def obstacle(
 ) -> str:
     """Why the backend ``kernel`` cannot serve tensors on ``device``; empty if it can.
 
-    With ``auto``, the reference will serve instead, so a lasting obstacle is warned of.
+    With ``auto``, the reference will serve instead, so a lasting reason gives a warning.
     """
-    return _transform(kernel) or _fixed_obstacle(kernel, device, primitive, dtype, auto)
+    return _transform(kernel) or _kernel_unavailable_reason(kernel, device, primitive, dtype, auto)
 
 
 def _type_of(device: torch.device) -> str:
@@ -142,49 +149,39 @@ def _transform(kernel: str) -> str:
 
 
 @torch.compiler.assume_constant_result  # the compiler could follow neither imports nor a trial
-def _fixed_obstacle(
+def _kernel_unavailable_reason(
     kernel: str, device: torch.device, primitive: str, dtype: torch.dtype, auto: bool
 ) -> str:
     kind = _type_of(device)
     if kernel == "numba":
-        reason = (
-            _numba_obstacle()
-            if kind == "cpu"
-            else f"it runs on the CPU, and the input is on {kind}"
-        )
+        on_cpu = kind == "cpu"
+        reason = _numba_unavailable_reason() if on_cpu else _wrong_device("the CPU", kind)
     elif auto and torch.compiler.is_exporting():
         return "an exported program should run without this package and Triton"
-    elif not (reason := _triton_obstacle(kind)):
+    elif not (reason := _triton_unavailable_reason(kind)):
         if kind == "cuda" and not torch.cuda.is_available():  # fake tensors launch nothing
             return "torch sees no GPU" if auto else ""
+        if not primitive:
+            return ""
         if kind == "cuda" and device.index is None:
             device = torch.device(kind, torch.cuda.current_device())
         trial = primitive, device, dtype, primitive == "attend" and takes_tf32(dtype)
-        if primitive and trial not in _passed and device not in _faults:
+        if trial not in _trials:
             if kind == "cuda" and torch.cuda.is_current_stream_capturing():
                 # A trial would break the capture. It waits for the next call outside of one.
                 return "a CUDA graph is being captured before the first trial" if auto else ""
-            _try_out(trial)
-        reason = _faults.get(device, "")
+            with _trial_lock:
+                if trial not in _trials:  # unless another thread was quicker
+                    _trials[trial] = find_fault(primitive, device, dtype)
+        reason = _trials[trial]
     if reason and auto:
         _warn_once(reason)
     return reason
 
 
 @torch.compiler.assume_constant_result
-def _lack_of_numba() -> str:
-    return _numba_obstacle()
-
-
-def _try_out(trial: tuple[str, torch.device, torch.dtype, bool]) -> None:
-    primitive, device, dtype, _ = trial
-    with _trying:
-        if trial in _passed or device in _faults:  # another thread was quicker
-            return
-        if fault := find_fault(primitive, device, dtype):
-            _faults[device] = fault
-        else:
-            _passed.add(trial)
+def _numba_is_available() -> bool:
+    return not _numba_unavailable_reason()
 
 
 @functools.cache
@@ -192,27 +189,48 @@ def _warn_once(reason: str) -> None:
     warnings.warn(f"pyg_setpool uses its slower torch backend: {reason}", stacklevel=2)
 
 
+def _wrong_device(expected: str, device_type: str) -> str:
+    return f"it runs on {expected}, and the input is on {device_type}"
+
+
 @functools.cache
-def _numba_obstacle() -> str:
+def _numba_unavailable_reason() -> str:
     try:
         numba = importlib.import_module("numba")
     except Exception as error:  # a broken install also raises OSError, SystemError and others
-        return f"Numba does not import ({error}); 'pip install --upgrade numba' should mend it"
+        return f"Numba does not import ({error}); try 'pip install --upgrade numba'"
     return "NUMBA_DISABLE_JIT is set" if numba.config.DISABLE_JIT else ""
 
 
+def _triton_unavailable_reason(device_type: str) -> str:
+    """Whatever else Triton needs, such as a C compiler, it reports itself in the trial."""
+    if reason := _triton_install_problem():
+        return reason
+    if device_type == "cuda" or (device_type == "cpu" and _triton_accepts_cpu_tensors()):
+        return ""
+    return _wrong_device("CUDA", device_type)
+
+
 @functools.cache
-def _triton_obstacle(device_type: str) -> str:
+def _triton_install_problem() -> str:
     try:
         triton = importlib.import_module("triton")
     except Exception as error:
         return f"Triton does not import ({error}); it comes with torch's CUDA build for Linux"
-    if TorchVersion(triton.__version__) < "3.6":
-        return f"its kernels need Triton 3.6, which comes with torch 2.10, not {triton.__version__}"
-    if device_type == "cpu" and triton.knobs.runtime.interpret:
-        return ""
-    if device_type != "cuda":
-        return f"it runs on CUDA, and the input is on {device_type}"
-    if not (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):
-        return "Triton builds its launcher with a C compiler; install gcc, or set CC"
+    if TorchVersion(triton.__version__) < "3.4":
+        return f"its kernels need Triton 3.4, which comes with torch 2.8, not {triton.__version__}"
     return ""
+
+
+def _triton_accepts_cpu_tensors() -> bool:
+    """Whether Triton's interpreter is on, or an emulator has replaced its driver.
+
+    An emulator calls ``triton.runtime.driver.set_active``, and launches the kernels itself. So its
+    driver has no launcher, unlike that of a GPU.
+    """
+    triton = importlib.import_module("triton")
+    try:
+        driver = None if triton.knobs.runtime.interpret else triton.runtime.driver.active
+        return not hasattr(driver, "launcher_cls")
+    except Exception:  # Triton found no GPU, or could not build its driver
+        return False

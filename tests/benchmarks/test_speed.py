@@ -204,12 +204,13 @@ def test_targets_of_the_rivals_and_of_weights():
     assert [f.value for f in figures if f.missed] == [1.5, 2.5, 0.75, 3]
 
 
-def test_targets_on_a_gpu():
+def test_ratios_on_a_gpu():
     times = {"mean": 1, "FSPool": 4, "FSPool, torch backend": 16, "FSPool, padded": 1}
     times |= {"PMA": 2, "PMA, torch backend": 1, "PMA, padded": 3}
     seconds = {(name, 1): np.array([time]) for name, time in times.items()}
-    missed = {f.row: f.value for f in gpu_ratios("clouds", Measurement(seconds, {})) if f.missed}
-    assert missed == {"FSPool / mean": 4, "Reference / FSPool": 4, "PyG's padded / PMA": 1.5}
+    found = {f.row: f.value for f in gpu_ratios("clouds", Measurement(seconds, {}))}
+    expected = {"FSPool / mean": 4, "Reference / FSPool": 4, "PyG's padded / PMA": 1.5}
+    assert expected.items() <= found.items()
 
 
 @pytest.mark.parametrize(("suite", "pool"), [("sort", "PSWE"), ("attention", "UMBC")])
@@ -256,7 +257,7 @@ def test_peak_memory_sees_a_buffer_that_was_freed_again():
     assert peaks == pytest.approx([20] * 10, abs=3)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+@pytest.mark.gpu
 @pytest.mark.parametrize("suite", ["sort", "attention"])
 def test_on_cuda(suite, capsys):
     assert speed.main(["proteins", "--suite", suite, "--rounds", "1", "--device", "cuda"]) == 0

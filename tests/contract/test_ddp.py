@@ -14,6 +14,7 @@ from pyg_setpool import use_backend
 from tests.contract.operators import CHANNELS, OPERATORS, PLACES
 from tests.helpers import make_sets
 
+EMULATED = "cpu", "triton"  # the ranks are new processes, without the emulator
 STEPS = [([3, 5], [2, 0]), ([4, 1], [0, 0]), ([2, 2], [7, 1])]  # the set sizes on each rank
 
 
@@ -29,6 +30,8 @@ def _train(rank, folder):
     dist.init_process_group("gloo", (folder / "store").as_uri(), rank=rank, world_size=2)
     gradients = {}
     for name, (device, backend) in itertools.product(OPERATORS, PLACES.values()):
+        if (device, backend) == EMULATED:
+            continue
         pool, steps = _problem(name, device)
         model = DistributedDataParallel(pool)
         for step in steps:
@@ -48,6 +51,8 @@ def ranks(tmp_path_factory):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="gloo's loopback interface has no fixed name")
 def test_ddp(name, operator, place, ranks):
+    if place == EMULATED:
+        pytest.skip("the ranks do not use the emulator")
     pool, steps = _problem(name, place.device)
     batches = [batch for step in steps for batch in step]
     loss = sum(operator.expected(pool, x, index, 2).square().sum() for x, index in batches) / 2

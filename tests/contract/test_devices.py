@@ -104,7 +104,7 @@ def test_the_recorder_sees_every_kind_of_synchronisation():
 @pytest.mark.parametrize("serving", ["torch", "triton"])
 def test_fake_cuda_tensors(name, module, dtype, serving):
     if serving == "triton":
-        pytest.importorskip("triton", "3.6")
+        pytest.importorskip("triton")
     with use_backend(serving):
         recorder = record(module, ["ptr"], device="cuda", dtype=dtype)
         assert len(record(module, ["index"], device="cuda", dtype=dtype).syncs) == 1

@@ -70,6 +70,7 @@ def call_on_cuda(fault, backend):
     torch.cuda.synchronize()
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize("backend", [p.backend for p in PLACES.values() if p.device == "cuda"])
 @pytest.mark.parametrize("fault", ["negative index", "ptr falls", "ptr against index"])
 def test_device_side_assertions(fault, backend):

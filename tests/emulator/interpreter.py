@@ -107,6 +107,8 @@ def _library():
         if not path.exists():
             with tempfile.TemporaryDirectory(dir=_BUILD) as folder:
                 built = Path(folder) / path.name
-                subprocess.run(["g++", *_FLAGS, _SOURCES / "scheduler.cpp", "-o", built], check=True)
+                subprocess.run(
+                    ["g++", *_FLAGS, _SOURCES / "scheduler.cpp", "-o", built], check=True
+                )
                 built.rename(path)
     return ctypes.PyDLL(path)  # which holds the GIL, so that one launch runs at a time

@@ -19,7 +19,7 @@ from pyg_setpool import (
 from pyg_setpool.ops.attend import ACTIVATIONS, Heads, attend
 from pyg_setpool.segments import Segments
 from tests import oracles
-from tests.helpers import KERNELS, assert_near, make_sets, scramble, with_gradients
+from tests.helpers import KERNELS, assert_near, kernel_param, make_sets, scramble, with_gradients
 
 STREAMING = {
     "pma": (lambda: PMAAggregation(4, heads=2), oracles.pma),
@@ -30,7 +30,7 @@ STREAMING = {
 POOLS = STREAMING | {"diffem": (lambda: DiffEMAggregation(4, 2, heads=2), oracles.diffem)}
 
 
-@pytest.fixture(params=["torch", "numba", "blocks", *KERNELS.keys() & {"triton"}])
+@pytest.fixture(params=["torch", "numba", "blocks", kernel_param("triton")])
 def path(request, monkeypatch):
     """Each way to the sums. Small sets go to BLAS too, in blocks of two rows."""
     if request.param == "blocks":

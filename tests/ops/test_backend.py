@@ -51,16 +51,23 @@ def test_on_other_devices_auto_takes_the_reference_and_numba_raises():
         pool(x, ptr=ptr)
 
 
-def test_triton_says_what_it_lacks(monkeypatch):
-    lacks = backend._triton_obstacle.__wrapped__
+@pytest.mark.parametrize(
+    ("triton", "reason"),
+    [
+        (None, "does not import"),
+        (SimpleNamespace(__version__="3.3.1"), "Triton 3.4, which comes with torch 2.8, not 3.3.1"),
+        (SimpleNamespace(__version__="3.4.0"), ""),
+        (SimpleNamespace(__version__="3.5.1+git1"), ""),
+    ],
+)
+def test_triton_needs_its_version_and_no_compiler_on_the_path(triton, reason, monkeypatch):
     monkeypatch.delenv("CC", raising=False)
-    monkeypatch.setenv("PATH", "")
-    monkeypatch.setitem(sys.modules, "triton", SimpleNamespace(__version__="3.6.0"))
-    assert "C compiler" in lacks("cuda")
-    monkeypatch.setenv("CC", "cc")
-    assert not lacks("cuda")
-    monkeypatch.setitem(sys.modules, "triton", None)
-    assert "does not import" in lacks("cuda")
+    monkeypatch.setenv("PATH", "")  # triton-windows brings its own compiler
+    monkeypatch.setitem(sys.modules, "triton", triton)
+    uncached = backend._triton_install_problem.__wrapped__
+    monkeypatch.setattr(backend, "_triton_install_problem", uncached)
+    found = backend._triton_unavailable_reason("cuda")
+    assert reason in found if reason else not found
 
 
 @pytest.fixture
@@ -69,10 +76,9 @@ def gpu(monkeypatch):
     gpu = SimpleNamespace(device=torch.device("cuda", 0), capturing=False, trials=[])
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: gpu.capturing)
-    monkeypatch.setattr(backend, "_triton_obstacle", lambda _: "")
+    monkeypatch.setattr(backend, "_triton_unavailable_reason", lambda _: "")
     monkeypatch.setattr(backend, "find_fault", lambda *trial: gpu.trials.append(trial) or "")
-    monkeypatch.setattr(backend, "_passed", set())
-    monkeypatch.setattr(backend, "_faults", {})
+    monkeypatch.setattr(backend, "_trials", {})
     return gpu
 
 
@@ -95,8 +101,18 @@ def test_tf32_is_other_code_and_has_its_own_trial(gpu, set_precision):
     assert [trial[0] for trial in gpu.trials] == ["sort", "attend", "attend"]
 
 
+def test_a_failed_trial_turns_off_one_primitive_in_one_dtype_on_one_device(gpu, monkeypatch):
+    failing = "attend", gpu.device, torch.float64
+    monkeypatch.setattr(backend, "find_fault", lambda *trial: "it differs" * (trial == failing))
+    with pytest.warns(UserWarning, match="slower torch backend: it differs"):
+        assert choose_backend(gpu.device, "attend", torch.float64) == "torch"
+    assert choose_backend(gpu.device, "attend", torch.float32) == "triton"
+    assert choose_backend(gpu.device, "sort", torch.float64) == "triton"
+    assert choose_backend(torch.device("cuda", 1), "attend", torch.float64) == "triton"
+
+
 def test_without_triton_auto_warns_once(gpu, monkeypatch):
-    monkeypatch.setattr(backend, "_triton_obstacle", lambda _: "it is not here")
+    monkeypatch.setattr(backend, "_triton_unavailable_reason", lambda _: "it is not here")
     with pytest.warns(UserWarning, match="slower torch backend: it is not here") as caught:
         assert {choose_backend(gpu.device, name) for name in ("sort", "attend")} == {"torch"}
     assert len(caught) == 1
@@ -175,11 +191,3 @@ def test_a_traced_graph_keeps_the_kernel_and_its_gradient():
     graph = make_fx(lambda x, ptr: pool(x, ptr=ptr))(x, ptr)
     expected = with_gradients(pool(y, ptr=other), y, pool)
     assert_close(with_gradients(graph(y, other), y, pool), expected)
-
-
-def test_an_older_triton_is_named_and_not_tried(monkeypatch):
-    monkeypatch.setitem(sys.modules, "triton", SimpleNamespace(__version__="3.4.0"))
-    monkeypatch.setattr(backend, "_triton_obstacle", backend._triton_obstacle.__wrapped__)
-    backend._warn_once.cache_clear()
-    with pytest.warns(UserWarning, match=r"Triton 3\.6, which comes with torch 2\.10, not 3\.4"):
-        assert backend.choose_backend(torch.device("cuda"), "sort") == "torch"

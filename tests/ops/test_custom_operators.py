@@ -5,7 +5,7 @@ import torch
 from torch.autograd import gradcheck
 
 from pyg_setpool import sort_sets, use_backend
-from tests.helpers import KERNELS
+from tests.helpers import KERNELS, kernel_param
 
 ops = torch.ops.pyg_setpool
 # For each differentiable operator, how many of its first arguments have a gradient.
@@ -60,7 +60,9 @@ def test_every_operator_has_a_case():
     assert ours == {*cases("numba"), *cases("triton")}
 
 
-@pytest.mark.parametrize(("kernel", "name"), [(k, name) for k in KERNELS for name in cases(k)])
+@pytest.mark.parametrize(
+    ("kernel", "name"), [kernel_param(k, name) for k in KERNELS for name in cases(k)]
+)
 def test_opcheck_and_gradients(kernel, name):
     operator, arguments = getattr(ops, name).default, cases(kernel)[name]
     for argument in arguments[: LEAVES.get(name, 0)]:

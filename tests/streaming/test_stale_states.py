@@ -24,7 +24,6 @@ aten = torch.ops.aten
 READS = [op.default for op in (aten._local_scalar_dense, aten.item, aten.is_nonzero, aten.equal)]
 X = torch.randn(30, 4, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
 STALE = "made under other"
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
 
 class AsOnGpu(TorchDispatchMode):
@@ -263,7 +262,7 @@ def test_fake_cuda_tensors_meet_no_assertion_about_a_state(pool):
     assert not messages
 
 
-@needs_gpu
+@pytest.mark.gpu
 @torch.no_grad()
 def test_a_captured_update_and_a_stale_state_on_cuda(pool):
     expected, x = pool(X + 1), X.cuda()

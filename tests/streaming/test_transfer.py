@@ -122,7 +122,7 @@ def test_the_cpu_copies_nothing():
     assert index is INDEX
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+@pytest.mark.gpu
 @pytest.mark.parametrize("pinned", [False, True])
 def test_a_slow_gpu_and_a_source_that_reuses_its_buffers(pinned):
     model, x, index = Model("pma").cuda(), torch.randn(2**18, 3).double(), torch.randint(3, [2**18])

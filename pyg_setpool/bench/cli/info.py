@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import torch
 
 from pyg_setpool.bench.run.versions import versions
-from pyg_setpool.ops.backend import KERNELS, VARIABLE, obstacle, requested_backend
+from pyg_setpool.ops.backend import KERNELS, VARIABLE, requested_backend, unavailable_reason
 
 _PACKAGES = ("torch", "torch-geometric", "numba", "triton", "torch-scatter")
 # What each primitive serves, and the backends that have kernels for it.
@@ -56,7 +56,7 @@ def _backends(device: torch.device) -> Iterator[tuple[str, str]]:
     for primitive, (serves, kernels) in _PRIMITIVES.items():
         if kernel not in kernels:
             verdict = "torch: as requested" if name == "torch" else "torch: it has no kernel here"
-        elif reason := obstacle(kernel, device, primitive):
+        elif reason := unavailable_reason(kernel, device, primitive):
             verdict = f"{'torch' if name == 'auto' else 'none'}: not {kernel}, since {reason}"
         elif kernel == "triton":
             verdict = "triton: its kernels match the reference on a trial"

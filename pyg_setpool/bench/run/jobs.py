@@ -19,7 +19,7 @@ from pyg_setpool.bench.run.tuning import Choice
 from pyg_setpool.bench.run.versions import versions
 from pyg_setpool.bench.settings import Options
 from pyg_setpool.data.dataset import Split
-from pyg_setpool.ops.backend import choose_backend
+from pyg_setpool.ops.backend import any_trial_failed, choose_backend
 
 _PACKAGES = ("torch", "torch-geometric", "numba", "numpy", "scikit-learn")
 Candidates = list[tuple[Choice, Problem]]
@@ -158,5 +158,8 @@ def _blank() -> dict[str, Any]:
 
 def _platform(device: str) -> dict[str, Any]:
     place = torch.device(device)
-    how = {"backend": choose_backend(place), "threads": torch.get_num_threads()}
+    backend = choose_backend(place)
+    if backend == "triton" and any_trial_failed(place):
+        backend = "triton+torch"
+    how = {"backend": backend, "threads": torch.get_num_threads()}
     return {"device": place.type, **how, "versions": versions(*_PACKAGES)}

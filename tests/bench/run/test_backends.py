@@ -71,9 +71,9 @@ def test_a_bad_choice_is_one_line(bench, variable, epochs, held, flags, words):
 
 
 def test_kernels_that_fail_their_trial_are_one_line(bench, monkeypatch, epochs):
-    monkeypatch.setattr(backends, "_triton_obstacle", lambda device_type: "")
+    monkeypatch.setattr(backends, "_triton_unavailable_reason", lambda device_type: "")
     monkeypatch.setattr(backends, "find_fault", lambda primitive, *_: f"no {primitive} binary")
-    monkeypatch.setattr(backends, "_faults", {})
+    monkeypatch.setattr(backends, "_trials", {})
     result = bench("--backend", "triton")
     assert (result.exit_code, epochs, result.stderr.count("\n")) == (1, [], 1)
     assert "cannot run: no sort binary" in result.stderr
@@ -101,6 +101,13 @@ def test_a_fallback_during_training_is_what_is_stored(run, monkeypatch, epochs):
     assert run()[0]["backend"] == "torch"
 
 
+def test_a_fallback_of_one_primitive_is_stored_too(run, monkeypatch):
+    failed = {("attend", torch.device("cpu"), torch.float32, False): "it differs"}
+    monkeypatch.setattr(jobs, "choose_backend", lambda device: "triton")
+    monkeypatch.setattr(backends, "_trials", failed)
+    assert run()[0]["backend"] == "triton+torch"
+
+
 @pytest.mark.slow
 def test_the_variable_reaches_spawned_workers(folder, tmp_path, monkeypatch):
     monkeypatch.setenv("PYG_SETPOOL_BACKEND", "torch")
@@ -112,7 +119,7 @@ def test_the_variable_reaches_spawned_workers(folder, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_triton_trains_with_the_losses_of_the_reference(folder, tmp_path):
-    pytest.importorskip("triton", "3.6", reason="Triton comes with torch's CUDA build for Linux")
+    pytest.importorskip("triton", reason="Triton comes with torch's CUDA build for Linux")
     flags = [*QUICK, "--dataset", folder, "--pool", "fspool,pswe,pma", "--folds", "2"]
     losses = {}
     for name in "torch", "triton":

@@ -4,8 +4,6 @@ import re
 import subprocess
 import tempfile
 from contextlib import contextmanager
-from types import SimpleNamespace
-from unittest import mock
 
 import torch
 import triton
@@ -13,26 +11,14 @@ import triton
 from pyg_setpool.ops.attend.gpu import launch as attend
 from pyg_setpool.ops.sort.gpu import launch as sort
 from pyg_setpool.ops.sort.gpu import launch_weighted as weighted
+from tests.emulator.driver import compile_for
 
 
 @contextmanager
 def compiling_for(capability):
     """Launches only compile. Gives the list that their binaries are added to."""
-    target, built = triton.backends.compiler.GPUTarget("cuda", capability, 32), []
-    driver = SimpleNamespace(
-        get_current_target=lambda: target,
-        get_current_device=lambda: f"sm_{capability}",
-        get_current_stream=lambda _: 0,
-    )
-    run = triton.JITFunction.run
-
-    def compile_only(*args, warmup, **kwargs):
-        built.append(run(*args, warmup=True, **kwargs))
-
-    with (
-        mock.patch.object(triton.runtime.driver, "_active", driver),
-        mock.patch.object(triton.JITFunction, "run", compile_only),
-    ):
+    built = []
+    with compile_for(capability, lambda binary, *_: built.append(binary)):
         yield built
 
 

@@ -1,4 +1,4 @@
-"""The kernels' tests run on a GPU, or in Triton's interpreter: see ``test_without_a_gpu.py``."""
+"""The kernels' tests run on a GPU, or without one in ``tests/emulator``."""
 
 import pytest
 import torch
@@ -6,17 +6,18 @@ import torch
 from pyg_setpool import use_backend
 from tests.helpers import HAS_TRITON, KERNELS
 
-# Triton comes with torch's CUDA build for Linux, and the kernels need that of torch 2.10.
+# Triton comes with torch's CUDA build for Linux.
 collect_ignore_glob = [] if HAS_TRITON else ["*.py"]
 
 
 @pytest.fixture
-def on_kernels(monkeypatch):
-    """Makes the kernels' device the default, where new buffers hold NaN or the largest integer."""
-    if "triton" not in KERNELS:
-        pytest.skip("test_without_a_gpu.py runs it in Triton's interpreter")
+def on_kernels(launches):
+    """Makes the kernels' device the default, where new buffers hold NaN or the largest integer.
+
+    Gives the emulator's list of launches, or None on a GPU.
+    """
     torch.use_deterministic_algorithms(True)  # which also fills new tensors
     with torch.device(KERNELS["triton"]), use_backend("triton"):
         assert torch.ones(1).new_empty(3).isnan().all()
-        yield
+        yield launches
     torch.use_deterministic_algorithms(False)

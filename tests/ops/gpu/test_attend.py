@@ -35,6 +35,10 @@ def make_inputs(sizes, shape=(1, 2, 3), dtype=torch.float64, same=False):
     return [inputs[0], None if same else inputs[1], *inputs[2:], None], make_sets(sizes, 1)[2]
 
 
+def backward_passes(launches):
+    return sum(launch.name == "pull_rows" for launch in launches or [])
+
+
 def both(inputs, ptr, slots, activation, divide):
     """The sums and all gradients, from the kernels and from the reference."""
     count, mixes = 1 if divide else 2, None
@@ -127,7 +131,7 @@ POOLS = {
 
 
 @pytest.mark.parametrize("name", POOLS)
-def test_pools_in_one_shot_and_streamed(name, guard):
+def test_pools_in_one_shot_and_streamed(name, launches):
     make, formula = POOLS[name]
     pool = scramble(make()).double().eval()
     x, index, _ = make_sets([7, 0, 20], 4, shuffle=True)
@@ -140,20 +144,20 @@ def test_pools_in_one_shot_and_streamed(name, guard):
         assert_near([tensor for tensor in found if tensor.abs().max() > 1e-12], expected, 1e-10)
 
     check(pool(x, index))
-    before = guard and guard.launches["pull_rows"]
+    before = backward_passes(launches)
     state = pool.update(pool.init_state(3), x[:9], index[:9])
     check(pool.finalize(pool.update(state, x[9:], index[9:])))
-    assert guard is None or guard.launches["pull_rows"] >= before + 2
+    assert launches is None or backward_passes(launches) >= before + 2
 
 
-def test_pool_chunks_replays_on_the_kernels(guard):
+def test_pool_chunks_replays_on_the_kernels(launches):
     pool, (x, _, _) = PMAAggregation(4).double(), make_sets([20], 4)
     expected = with_gradients(oracles.pma(pool, x)[None], x, pool)
     out = pool_chunks(pool, list(x.split(12)), 1)
-    before = guard and guard.launches["pull_rows"]
+    before = backward_passes(launches)
     with use_backend("torch"):
         assert_close(with_gradients(out, x, pool), expected)
-    assert guard is None or guard.launches["pull_rows"] == before + 2
+    assert launches is None or backward_passes(launches) == before + 2
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

@@ -50,15 +50,7 @@ def test_small_sizes_and_every_tiles_edge(rule, dtype):
     assert_near(*both(x, index, len(sizes), 5, rule), DTYPES[dtype])
 
 
-@pytest.fixture(params=["wide steps", pytest.param("as launched", marks=pytest.mark.slow)])
-def steps(request, guard, monkeypatch):
-    """The interpreter's time follows the number of steps, and hardly their width."""
-    if guard and request.param == "wide steps":
-        monkeypatch.setattr(launch, "RANK", launch.RANK | {"ROWS": RUN, "OTHERS": RUN, "WIDTH": 1})
-        monkeypatch.setattr(launch, "WEIGH", launch.WEIGH | {"ROWS": launch.TILE})
-
-
-def test_several_thousand_elements(steps):
+def test_several_thousand_elements():
     x, index, _ = make_sets([3, 2700, 150], 1, torch.float32, shuffle=True)
     x.data.round_(decimals=2)
     assert_near(*both(x, index, 3, 40, Rule.LINEAR), 2e-5)
@@ -71,13 +63,13 @@ def test_several_thousand_elements(steps):
         pytest.param([*around(launch.MERGE["ROWS"], RUN * WAYS**2), 200], marks=pytest.mark.slow),
     ],
 )
-def test_sets_that_end_after_different_passes(sizes, steps):
+def test_sets_that_end_after_different_passes(sizes):
     x, index, ptr = make_sets(sizes, 1, torch.float32)
     x = x.detach().round(decimals=1)
     assert_close(sort_sets(x, ptr=ptr), oracles.sort_sets(x, index), rtol=0, atol=0)
 
 
-def test_a_long_band_does_not_drift(steps):
+def test_a_long_band_does_not_drift():
     x, sets = parse_sets(torch.full((300, 1), 0.7), None, None, 1, 0)
     assert_close(resample(x, sets, 1, Rule.BARYCENTRIC)[0], x[:1], rtol=2e-7, atol=0)
 
@@ -149,22 +141,20 @@ def test_half_precision(make, dtype):
 
 
 @pytest.mark.parametrize("quantiles", ["linear", "barycentric"])
-def test_embed_follows_the_formula_and_differentiates_twice(quantiles, guard):
+def test_embed_follows_the_formula_and_differentiates_twice(quantiles, launches):
     pool = PSWEAggregation(2, 3, 4, quantiles=quantiles).double()
     x, index, _ = make_sets([5, 2], 2, shuffle=True)
-    pool.embed(x, index)  # after which the trial is over
-    before = guard and guard.launches["resample"]
     expected = torch.stack([oracles.pswe_embedding(pool, x[index == s]) for s in range(2)])
     assert_close(pool.embed(x, index), expected)
-    assert guard is None or guard.launches["resample"] == before + 1
+    assert launches is None or launches[-1].name == "resample"
     for function in pool, pool.embed:
         assert gradcheck(function, (x, index), fast_mode=True, check_batched_grad=True)
         assert gradgradcheck(function, (x, index), fast_mode=True)
 
 
 @pytest.mark.parametrize("bounds", [[0, 9], [0, 7, 2, 5], [-1, 5]])
-def test_the_operators_refuse_sets_beyond_their_rows(bounds, guard):
-    if guard is None:
+def test_the_operators_refuse_sets_beyond_their_rows(bounds, launches):
+    if launches is None:
         pytest.skip("a device-side assertion, which ends the process's use of CUDA")
     x, ptr = torch.zeros(5, 2), torch.tensor(bounds)
     with pytest.raises(ValueError, match="never fall"):

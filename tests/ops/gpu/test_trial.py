@@ -22,8 +22,7 @@ from tests.helpers import KERNELS, make_sets, with_gradients
 def trials(on_kernels, monkeypatch):
     """A process in which "auto" may take the kernels, and has not yet. Lists its trials."""
     monkeypatch.setattr(backend, "KERNELS", {KERNELS["triton"]: "triton"})
-    monkeypatch.setattr(backend, "_passed", set())
-    monkeypatch.setattr(backend, "_faults", {})
+    monkeypatch.setattr(backend, "_trials", {})
     backend._warn_once.cache_clear()
     seen, find_fault = [], backend.find_fault
     monkeypatch.setattr(backend, "find_fault", lambda *a: seen.append(a[::2]) or find_fault(*a))
@@ -93,10 +92,9 @@ def test_auto_warns_once_and_a_name_raises(make, module, name, spoil, cause, mon
         model(x, ptr)
     with pytest.warns(UserWarning, match=f"slower torch backend.*{cause}"):
         assert_close(with_gradients(model(x, ptr), x, model), expected)
-    for other in FSPoolAggregation, PMAAggregation:  # with no further warning or trial
-        assert not on_kernel(make_case(other)[0](x, ptr))
-    assert len(trials) == 1
-    assert backend.choose_backend(x.device) == "torch"
+    for other in FSPoolAggregation, PMAAggregation:  # with no further warning
+        assert on_kernel(make_case(other)[0](x, ptr)) == (other is not make)
+    assert len(trials) == 2
 
 
 def test_running_out_of_memory_is_no_verdict(monkeypatch):

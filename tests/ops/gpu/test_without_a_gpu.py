@@ -1,4 +1,4 @@
-"""Runs the kernels' tests in the interpreter, and compiles the kernels for the A100 and H100."""
+"""Compiles the kernels for the A100 and H100."""
 
 import re
 
@@ -6,7 +6,6 @@ import pytest
 import torch
 
 from pyg_setpool import FSPoolAggregation, PMAAggregation, use_backend
-from tests.helpers import KERNELS, run_python
 from tests.ops.gpu.binaries import (
     compiling_for,
     launch_attend,
@@ -15,12 +14,6 @@ from tests.ops.gpu.binaries import (
     resources,
 )
 
-pytestmark = pytest.mark.skipif(KERNELS.get("triton") == "cpu", reason="needs Triton's compiler")
-
-SHARED = (
-    "tests/ops/sort/test_sort_sets.py",
-    "tests/ops/sort/test_weighted_sort.py",
-)  # by all backends
 WEIGHTED = {
     "rank_runs",
     "merge_runs",
@@ -32,23 +25,6 @@ WEIGHTED = {
 }
 SORT = {"rank_runs", "merge_runs", "weigh_tiles", "add_tiles", "resample", "spread", "sum_knots"}
 ATTEND = {"sum_tiles", "merge_tiles", "pull_weights", "pull_rows"}
-
-
-def interpret(*arguments):
-    """Triton chooses the interpreter when it is imported, so this takes a process of its own."""
-    done = run_python("-m", "pytest", *arguments, TRITON_INTERPRET="1")
-    assert re.search(r"= \d+ passed", done.stdout), done.stdout
-
-
-@pytest.mark.parametrize("marks", ["not slow", pytest.param("slow", marks=pytest.mark.slow)])
-def test_in_the_interpreter(marks):
-    files = "tests/ops/gpu", "tests/ops/test_custom_operators.py", *SHARED
-    interpret(*files, "-m", marks, "-k", "(gpu or triton) and not without_a_gpu")
-
-
-@pytest.mark.slow
-def test_the_contract_in_the_interpreter():
-    interpret("tests/contract/test_sets.py", "tests/contract/test_errors.py", "-k", "triton")
 
 
 @pytest.mark.parametrize("capability", [80, 90])

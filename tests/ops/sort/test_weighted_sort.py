@@ -101,7 +101,7 @@ def test_backends_take_the_same_side_of_a_bands_edge(name):
 @pytest.mark.parametrize("name", ["quantile", "fsw"])
 def test_a_large_set_in_float32_on_several_threads(name, place, set_threads):  # noqa: F811
     if place == ("cpu", "triton"):
-        pytest.skip("too slow for the interpreter")
+        pytest.skip("too slow for the emulator")
     set_threads(3)
     pool, x, index, weight = make_case(name, [20_000, 7, 7, 300], 40, torch.float32)
     if name == "fsw":  # so that rounding changes no order

@@ -1,1 +1,0 @@
-"""The parts of `python -m benchmarks.gpu_check`."""
