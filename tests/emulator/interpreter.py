@@ -47,7 +47,7 @@ def run(binary, grid, arguments):
     registers, tensors = constants.copy(), []
     for number, (name, value) in enumerate(arguments.items(), len(SPECIAL_REGISTERS)):
         if isinstance(value, torch.Tensor):
-            if not value.is_cpu:
+            if value.device.type != "cpu":
                 raise EmulatorError(f"{binary.name}: {name} is on {value.device}, not on the CPU")
             tensors.append((value.data_ptr(), _extent(value)))
             registers[number] = len(tensors) << _TAG_SHIFT | value.data_ptr()

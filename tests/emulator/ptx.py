@@ -26,7 +26,7 @@ class EmulatorError(Exception):
 class Instruction(NamedTuple):
     text: str
     mnemonic: str
-    guard: int  # the register that says which threads run the instruction
+    guard: int  # the register that says which threads run the instruction, or -1 for all
     negated: bool  # whether they run it where the guard is false
     operands: list[int]
 
@@ -71,7 +71,8 @@ class Kernel:
             else:
                 names.append(operand)
         try:
-            guard, *operands = map(self._register, [guard or "1", *names])
+            operands = [self._register(name) for name in names]
+            guard = self._register(guard) if guard else -1
         except ValueError:
             raise EmulatorError(f"unknown operand in '{text}'") from None
         return Instruction(" ".join(text.split()), mnemonic, guard, bool(negated), operands)

@@ -98,19 +98,23 @@ class Scheduler {
       const Definition& definition = definitions[instruction.opcode];
       launch.instructions += LANES * instruction.cost;
 
-      u32 guard = 0;
-      for (int lane = 0; lane < LANES; lane++)
-        guard |= u32(warp.registers[instruction.guard][lane] & 1) << lane;
-      Step step{instruction, warp.registers, lanes & (instruction.negated ? ~guard : guard),
-                accessor, memory};
-
-      if (definition.kind == BRANCH) warp.add({int(step[0][0]), step.active});
-      if (definition.kind == BRANCH || definition.kind == RETURN) lanes &= ~step.active;
+      u32 active = lanes & guarded_lanes(warp, instruction);
+      Step step{instruction, warp.registers, active, accessor, memory};
+      if (definition.kind == BRANCH) warp.add({int(step[0][0]), active});
+      if (definition.kind == BRANCH || definition.kind == RETURN) lanes &= ~active;
       warp.add({position + 1, lanes});
       if (definition.kind == BARRIER) return position;
-      if (definition.run && step.active) definition.run(step, definition);
+      if (definition.run && active) definition.run(step, definition);
     }
     return RETURNED;
+  }
+
+  static u32 guarded_lanes(const Warp& warp, const Instruction& instruction) {
+    if (instruction.guard < 0) return ALL_LANES;
+    u32 lanes = 0;
+    for (int lane = 0; lane < LANES; lane++)
+      lanes |= u32(warp.registers[instruction.guard][lane] & 1) << lane;
+    return instruction.negated ? ~lanes : lanes;
   }
 
   // The earliest path goes first, so that it catches up with the others and joins them again.

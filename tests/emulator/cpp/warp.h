@@ -17,8 +17,8 @@ struct Fault {  // thrown to end a launch
 struct Instruction {
   s32 opcode;  // its position in `definitions`
   s32 cost;
-  s32 guard;  // a register: lanes take part where it is true, or where it is false if `negated`
-  s32 negated;
+  s32 guard;    // the register that says which lanes take part, or -1 for all
+  s32 negated;  // whether they take part where the guard is false
   s32 num_operands;
   s32 operands[20];  // registers, the results first
 };

@@ -1,0 +1,58 @@
+"""Counts what a pool's forward and backward pass would do on a GPU, without one."""
+
+from typing import NamedTuple
+from unittest import mock
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from pyg_setpool import _compat, use_backend
+from tests.emulator import Launch, emulate
+
+
+class Pass(NamedTuple):
+    results: list[torch.Tensor]  # the output, and the gradients of x and of every parameter
+    launches: list[Launch]  # of our kernels
+    operators: list[str]  # of torch
+
+
+class _OperatorLog(TorchDispatchMode):
+    """Lists the operators that compute something: not views, allocations or dtype queries."""
+
+    def __init__(self):
+        super().__init__()
+        self.names = []
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        name = func.overloadpacket.__name__
+        if not (func.is_view or "empty" in name or name in ("_unsafe_view", "promote_types")):
+            self.names.append(name)
+        return func(*args, **kwargs or {})
+
+
+def run_pass(pool, x, grad, **sets):
+    out = pool(x, **sets)
+    return [out.detach(), *torch.autograd.grad(out, [x, *pool.parameters()], grad)]
+
+
+def count_pass(pool, x, **sets):
+    """One eager pass on the Triton backend. The upstream gradient is ``upstream(out)``."""
+    with use_backend("torch"):
+        grad = upstream(pool(x, **sets))
+    with emulate() as launches, use_backend("triton"):
+        weight = {"weight": sets["weight"][:1]} if "weight" in sets else {}
+        pool(x[:1], **weight)  # the trial at first use is not counted
+        launches.clear()
+        # The package must act as on CUDA tensors, and as if nothing were watching it.
+        with (
+            mock.patch.object(torch.Tensor, "is_cpu", False),
+            mock.patch.object(torch.Tensor, "is_cuda", True),
+            mock.patch.object(_compat, "count_dispatch_modes", return_value=0),
+            _OperatorLog() as log,
+        ):
+            results = run_pass(pool, x, grad, **sets)
+    return Pass(results, launches, log.names)
+
+
+def upstream(out):
+    return torch.arange(out.numel()).cos().view_as(out).to(out)
