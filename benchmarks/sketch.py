@@ -24,11 +24,14 @@ DATA = {
     "normal": lambda n: torch.randn(n, SLICES),
     "log-normal": lambda n: torch.randn(n, SLICES).exp(),
     "N(50, 0.5²)": lambda n: 50 + torch.randn(n, SLICES) / 2,
+    "the same and one 0": lambda n: (
+        (50 + torch.randn(n, SLICES) / 2) * torch.arange(n)[:, None].bool()
+    ),
 }
 
 
 def _pair(channels: int, num_ref_points: int) -> tuple[PSWEAggregation, StreamingPSWEAggregation]:
-    exact = PSWEAggregation(channels, num_ref_points=num_ref_points, quantiles="barycentric")
+    exact = PSWEAggregation(channels, num_ref_points=num_ref_points)
     return exact, StreamingPSWEAggregation.from_pswe(exact)
 
 
@@ -47,8 +50,8 @@ def errors() -> Iterator[Figure]:
 
     for name, draw in DATA.items():
         sets = [draw(size) for size in SIZES]
-        pool.load_state_dict(StreamingPSWEAggregation.from_pswe(exact).state_dict())
-        for label, limit in ("not calibrated", np.inf), ("calibrated", 2):
+        pool.calibrate(None)
+        for label, limit in ("default", np.inf if "one 0" in name else 2), ("calibrated", 2):
             yield Figure(f"Error, {label}", name, max(map(error, sets)), limit)
             yield Figure(f"`sketch_error`, {label}", name, max(map(bound, sets)))
             pool.calibrate(draw(1000))

@@ -76,6 +76,7 @@ collate: Callable[..., Any] = _find(
     "torch.utils.data._utils.collate:collate", lambda values, **_: default_collate(values)
 )
 COLLATORS: dict[type, Any] = _find("torch.utils.data._utils.collate:default_collate_fn_map", {})
+_has_global_hooks = _find("torch.nn.modules.module:_has_any_global_hook", lambda: True)
 COMPILED_MODULE = "_orig_mod"  # where `torch.compile` keeps it. It only improves an error message
 
 _find("torch.nn:MultiheadAttention._reset_parameters", None)  # see `reset_attention`
@@ -134,6 +135,17 @@ def registries(module: nn.Module) -> list[str]:
     if held.keys() >= set(names):
         return names
     return [name for name, value in held.items() if type(value) is dict]
+
+
+def has_hooks(module: nn.Module) -> bool:
+    """Whether a call of ``module`` runs any hook, its own or a global one."""
+    return bool(
+        getattr(module, "_forward_pre_hooks", True)
+        or getattr(module, "_forward_hooks", True)
+        or getattr(module, "_backward_pre_hooks", True)
+        or getattr(module, "_backward_hooks", True)
+        or _has_global_hooks()
+    )
 
 
 def reset_attention(module: nn.Module) -> None:

@@ -103,7 +103,8 @@ def learned_quantile(pool, x, weight=None):
     ends = x.sort(dim=0, stable=True).values
     mix = ((pool.weight.double()[:, 1:-1] + 1 / pool.num_bands) * q.T).sum(1)
     mix = mix + pool.weight.double()[:, -1] * ends[-1] + pool.weight.double()[:, 0] * ends[0]
-    return size.clamp(min=1) ** pool.exponent.double().abs().clamp(max=1) * mix
+    power = 1 - (pool.exponent.double() % 2 - 1).abs()
+    return size.clamp(min=1) ** power * mix
 
 
 def fsw(pool, x, weight=None):
@@ -120,6 +121,34 @@ def fsw(pool, x, weight=None):
 
 
 def sketch_bins(pool, z):
+    """For each value of one set, a number that it shares with the others in its bin."""
+    if pool.scale.any():
+        return _fixed_bins(pool, z)
+    columns = [_adaptive_bins(values, pool.num_bins) for values in z.T.tolist()]
+    return torch.tensor(columns).T
+
+
+def _adaptive_bins(values, count):
+    """Of equal width, but near zero with a fixed number per octave, over 10 octaves."""
+    per_octave, octaves = (2 ** int(math.log2(count / 32)), 10) if count >= 32 else (1, 0)
+    low, high = min(values), max(values)
+    if low < (high - low) / 8 and high > (low - high) / 8:
+        count_near_zero = ((low < 0) + (high > 0)) * per_octave * octaves
+    else:
+        count_near_zero = 0
+    widths = max(count - (3 if count >= 8 else 1), 1) - count_near_zero
+    width = 2.0 ** math.frexp(max(1.001 * (high - low) / widths, 1e-30))[1]
+
+    def cell(value):
+        step = 2.0 ** (math.frexp(value)[1] - 1) / per_octave if value else 0
+        step = min(max(step, width / 2**octaves), width)
+        return (value < 0, abs(value) // step * step) if count > 1 else ()
+
+    numbers = {}
+    return [numbers.setdefault(cell(value), len(numbers)) for value in values]
+
+
+def _fixed_bins(pool, z):
     """Even in a logarithm that is linear between powers of two, over 13 octaves either way."""
     distance = 8 * (z.detach() - pool.centre.double()) / pool.scale.double()
     mantissa, exponent = (1 + distance.abs()).frexp()
@@ -148,7 +177,8 @@ def _linear(layer, x):
 def _norm(layer, x):
     if isinstance(layer, torch.nn.Identity):
         return x
-    x = (x - x.mean(1, keepdim=True)) / (x.var(1, correction=0, keepdim=True) + 1e-5).sqrt()
+    if x.size(1) > 2:
+        x = (x - x.mean(1, keepdim=True)) / (x.var(1, correction=0, keepdim=True) + 1e-5).sqrt()
     return x * layer.weight.double() + layer.bias.double()
 
 

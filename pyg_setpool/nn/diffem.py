@@ -6,6 +6,7 @@ from torch import Tensor
 from torch_geometric.nn.aggr import Aggregation
 
 from pyg_setpool._checks import check_count, check_input
+from pyg_setpool.nn.base import Settings
 from pyg_setpool.nn.lazy import LazyWidth
 from pyg_setpool.ops.attend import Tiles, as_divisor, set_products, weighted_sums
 from pyg_setpool.ops.groups import in_groups
@@ -163,6 +164,9 @@ class DiffEMAggregation(LazyWidth, Aggregation):
         constant = pi.log()[..., None] - 0.5 * (var.log() + mu * slope).sum(3, keepdim=True)
         coefficients = torch.cat([constant, slope, curvature], 3).flatten(1, 2)[:, None]
         return set_products(powers, coefficients, tiles).squeeze(1).unflatten(1, pi.shape[1:])
+
+    def _settings(self) -> Settings:
+        return {"num_steps": self.num_steps, "tau": float(self.tau)}
 
     def __repr__(self) -> str:
         return (

@@ -3,6 +3,7 @@ from torch import Tensor
 from torch_geometric.nn.aggr import Aggregation
 
 from pyg_setpool._checks import check_choice, check_count, check_input, weight_error
+from pyg_setpool.nn.base import Settings
 from pyg_setpool.nn.lazy import LazyWidth
 from pyg_setpool.ops.sort import Rule, sort_pool
 from pyg_setpool.segments import parse_sets, per_row, restore_layout
@@ -24,6 +25,8 @@ class FSPoolAggregation(LazyWidth, Aggregation):
             from the first input.
         num_pieces: The number of linear pieces in each ``f_c``.
         reduce: ``"sum"``, or ``"mean"`` to divide by the size of the set.
+        init: How the knots start: ``"xavier"`` is Xavier-uniform, and ``"normal"`` is the authors'
+            standard normal, whose outputs are many times larger.
 
     Shapes:
         - **input:** ``x`` ``[*, N, channels]``, with ``index`` ``[N]`` or ``ptr`` ``[sets + 1]``
@@ -37,11 +40,14 @@ class FSPoolAggregation(LazyWidth, Aggregation):
 
     _WIDTH_AXIS = ("weight", 0)
 
-    def __init__(self, channels: int, num_pieces: int = 20, *, reduce: str = "sum") -> None:
+    def __init__(
+        self, channels: int, num_pieces: int = 20, *, reduce: str = "sum", init: str = "xavier"
+    ) -> None:
         super().__init__()
         self.num_pieces = check_count("num_pieces", num_pieces)
         # Aggregation.reduce is a method.
         self.reduction = check_choice("reduce", reduce, ("sum", "mean"))
+        self.init = check_choice("init", init, ("xavier", "normal"))
         self._set_width("channels", channels)
 
     def _build_for(self, channels: int) -> None:
@@ -50,10 +56,13 @@ class FSPoolAggregation(LazyWidth, Aggregation):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        """Draws the knots from a standard normal distribution."""
+        """Draws the knots as ``init`` says."""
         if self._has_no_values():
             return
-        torch.nn.init.normal_(self.weight)
+        if self.init == "xavier":
+            torch.nn.init.xavier_uniform_(self.weight)
+        else:
+            torch.nn.init.normal_(self.weight)
 
     def forward(
         self,
@@ -74,6 +83,9 @@ class FSPoolAggregation(LazyWidth, Aggregation):
         if self.reduction == "mean":
             out = out / per_row(segments.sizes.clamp(min=1), out)
         return restore_layout(out, x, dim)
+
+    def _settings(self) -> Settings:
+        return {"reduce": self.reduction}
 
     def __repr__(self) -> str:
         return (

@@ -84,6 +84,9 @@ class FSWAggregation(LazyWidth, Aggregation):
         out = sort_pool(project(x, self.theta), segments, xi[:, None], Rule.FOURIER)
         return restore_layout((1 + xi) * out, x, dim)
 
+    def _frozen_parameters(self) -> list[Tensor]:
+        return list(self.parameters()) if self.freeze else []
+
     def __repr__(self) -> str:
         name = type(self).__name__
         return f"{name}({self.in_channels}, num_slices={self.num_slices}, freeze={self.freeze})"

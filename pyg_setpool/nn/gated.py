@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from pyg_setpool._checks import check_count
+from pyg_setpool.nn.layers import is_plain_linear
 from pyg_setpool.nn.reset import reset
 from pyg_setpool.nn.streaming import StreamingAggregation
 from pyg_setpool.ops.attend import Heads, gated_tanh
@@ -59,16 +60,24 @@ class GatedAttentionAggregation(StreamingAggregation):
             reset(child)
 
     def _keys(self, x: Tensor) -> Tensor:
-        return gated_tanh(x, self.lin.weight, self.lin.bias, self.gate.weight, self.gate.bias)
+        lin, gate = self.lin, self.gate
+        if is_plain_linear(lin) and is_plain_linear(gate):
+            keys = gated_tanh(x, lin.weight, lin.bias, gate.weight, gate.bias)
+        else:
+            keys = lin(x).tanh() * gate(x).sigmoid()
+        return keys if is_plain_linear(self.score) else self.score(keys)
 
     def _heads(self, noise: Tensor) -> Heads:
-        return Heads(self.score.weight[:, None])
+        if is_plain_linear(self.score):
+            return Heads(self.score.weight[:, None])
+        # The keys are the scores already, and each head picks its own.
+        return Heads(torch.eye(self.heads, dtype=noise.dtype, device=noise.device)[:, None])
 
     def _read_out(self, pooled: Tensor, mass: Tensor, heads: Heads, noise: Tensor) -> Tensor:
         return pooled.flatten(1)
 
     def _summed_parameters(self) -> Iterable[Tensor]:
-        return self.lin.weight, self.lin.bias, self.gate.weight, self.gate.bias, self.score.weight
+        return self.parameters()
 
     def _signature(self) -> str:
         return (

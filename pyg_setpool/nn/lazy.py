@@ -12,6 +12,7 @@ from torch.nn.parameter import UninitializedParameter, is_lazy
 
 from pyg_setpool import _compat
 from pyg_setpool._checks import check_count
+from pyg_setpool.nn.base import SetModule
 
 _FIRST_INPUT = threading.RLock()  # an operator may hold another
 
@@ -32,9 +33,10 @@ class _Waiting(NamedTuple):
     options: dict[str, Any]  # of _build_for
     parameters: list[str]
     buffers: list[str]
+    layers: dict[str, type]
 
 
-class LazyWidth(torch.nn.Module):
+class LazyWidth(SetModule):
     """While the width is unknown, the parameters are uninitialised, and what follows from it is -1.
 
     They are filled in place, so an optimiser that was made before trains them.
@@ -51,9 +53,9 @@ class LazyWidth(torch.nn.Module):
             self._build_for(check_count(name, channels, also=" or -1"), **options)
             return
         with torch.device("meta"):  # two widths show which numbers follow from the width
-            self._build_for(heads, **options)
+            self._build_for(3 * heads, **options)
             narrow = dict(vars(self))
-            self._build_for(2 * heads, **options)
+            self._build_for(6 * heads, **options)
         for key, value in narrow.items():
             if type(value) is int and value != vars(self)[key]:
                 setattr(self, key, -1)
@@ -62,7 +64,8 @@ class LazyWidth(torch.nn.Module):
             _put(self, path, UninitializedParameter(requires_grad=parameter.requires_grad))
         for path in buffers:
             _put(self, path, torch.empty(0))
-        self._waiting = _Waiting(options, list(parameters), list(buffers))
+        layers = {path: type(layer) for path, layer in self.named_modules() if path}
+        self._waiting = _Waiting(options, list(parameters), list(buffers), layers)
 
     def _has_no_values(self) -> bool:
         return is_lazy(next(self.parameters()))
@@ -83,6 +86,12 @@ class LazyWidth(torch.nn.Module):
         with meeting_first_input():
             if (waiting := self._waiting) is None:  # another thread was quicker
                 return
+            for path, kind in waiting.layers.items():
+                if type(self.get_submodule(path)) is not kind:  # it would be lost below
+                    raise ValueError(
+                        f"Expected a {type(self).__name__} that knows its width before its layer "
+                        f"{path!r} is replaced or wrapped. Pass the width, or call it once first"
+                    )
             twin = copy.copy(self)  # if the width does not suit, nothing has changed
             for name in _compat.registries(self):
                 vars(twin)[name] = dict(vars(self)[name])
@@ -93,9 +102,11 @@ class LazyWidth(torch.nn.Module):
                 _put(twin, path, parameter.copy_(twin.get_parameter(path)))
             for path in waiting.buffers:
                 _put(twin, path, twin.get_buffer(path).to(self.get_buffer(path)))
-            for name, child in twin.named_children():
-                if child is not getattr(self, name):
-                    child.train(self.training)
+            for path, layer in twin.named_modules():
+                if path and layer is not (placeholder := self.get_submodule(path)):
+                    layer.training = placeholder.training
+                    hooks = {k: v for k, v in vars(placeholder).items() if "hook" in k}
+                    vars(layer).update(hooks)
             vars(self).update(vars(twin))
             self._waiting = None  # last: other threads watch it
 

@@ -3,7 +3,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.nn.aggr import Aggregation
 
-from pyg_setpool._checks import check_count, check_input
+from pyg_setpool._checks import check_choice, check_count, check_input
 from pyg_setpool.nn.lazy import LazyWidth
 from pyg_setpool.ops.power import scale_by_power
 from pyg_setpool.ops.sort import Rule, sort_pool
@@ -11,7 +11,7 @@ from pyg_setpool.segments import parse_sets, restore_layout
 
 
 class LearnedQuantileAggregation(LazyWidth, Aggregation):
-    """A learned mix of each channel's quantiles, which starts as the mean.
+    """A learned mix of each channel's quantiles, which starts as the mean, the sum or the max.
 
         y[c] = max(n, 1)^a[c] (sum_m b[c, m] q[c, m] + h[c] max[c] + l[c] min[c])
 
@@ -20,8 +20,9 @@ class LearnedQuantileAggregation(LazyWidth, Aggregation):
     a trimmed mean. There is no matrix product. An empty set gives zeros.
 
     A row of the parameter ``weight`` holds ``l``, then ``b - 1 / M`` from the lowest band up, then
-    ``h``. ``a`` is the magnitude of the parameter ``exponent``, up to 1. Both start at zero, so
-    weight decay pulls towards the mean.
+    ``h``. ``a`` is the distance from the parameter ``exponent`` to the nearest even number. So it
+    equals ``exponent`` from 0 to 1, and reflects at both ends instead of getting stuck there. Both
+    parameters are zero for the mean, so weight decay pulls towards it.
 
     If the elements have weights, ``n`` is their total, and the extremes are those of the elements
     whose weight is positive.
@@ -30,6 +31,7 @@ class LearnedQuantileAggregation(LazyWidth, Aggregation):
         channels: The width of the input and of the output, or ``-1`` to take it
             from the first input.
         num_bands: ``M``.
+        init: The pool that it equals before training: ``"mean"``, ``"sum"`` or ``"max"``.
 
     Shapes:
         - **input:** ``x`` ``[*, N, channels]``, with ``index`` ``[N]`` or ``ptr`` ``[sets + 1]``
@@ -44,9 +46,10 @@ class LearnedQuantileAggregation(LazyWidth, Aggregation):
 
     _WIDTH_AXIS = ("weight", 0)
 
-    def __init__(self, channels: int, num_bands: int = 8) -> None:
+    def __init__(self, channels: int, num_bands: int = 8, *, init: str = "mean") -> None:
         super().__init__()
         self.num_bands = check_count("num_bands", num_bands)
+        self.init = check_choice("init", init, ("mean", "sum", "max"))
         self._set_width("channels", channels)
 
     def _build_for(self, channels: int) -> None:
@@ -55,12 +58,16 @@ class LearnedQuantileAggregation(LazyWidth, Aggregation):
         self.exponent = torch.nn.Parameter(torch.empty(channels))
         self.reset_parameters()
 
+    @torch.no_grad()
     def reset_parameters(self) -> None:
-        """Makes it the mean again."""
+        """Makes it the pool that ``init`` names."""
         if self._has_no_values():
             return
-        for parameter in self.parameters():
-            torch.nn.init.zeros_(parameter)
+        self.exponent.fill_(1 if self.init == "sum" else 0)
+        self.weight.zero_()
+        if self.init == "max":
+            self.weight[:, 1:-1] = -1 / self.num_bands
+            self.weight[:, -1] = 1
 
     def forward(
         self,
@@ -79,6 +86,11 @@ class LearnedQuantileAggregation(LazyWidth, Aggregation):
         mean = torch.full((self.num_bands,), 1 / self.num_bands, dtype=dtype, device=x.device)
         mix = sort_pool(x, segments, self.weight + F.pad(mean, (1, 1)), Rule.EXTREMES)
         return restore_layout(scale_by_power(mix, segments, self.exponent), x, dim)
+
+    @torch.no_grad()
+    def _after_load(self, had_settings: bool) -> None:
+        if not had_settings and not self._has_no_values():
+            self.exponent.clamp_(-1, 1)  # such a state meant 1 by any larger magnitude
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.channels}, num_bands={self.num_bands})"

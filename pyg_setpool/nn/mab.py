@@ -7,9 +7,35 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_setpool._checks import check_heads
+from pyg_setpool.nn.layers import is_plain_linear
+from pyg_setpool.nn.norm import check_norm_width, optional_norm
 from pyg_setpool.nn.reset import reset
 from pyg_setpool.ops.attend import Heads, Tiles, planned_shape, set_products
 from pyg_setpool.ops.precision import widen, without_autocast
+
+
+class Projections(torch.nn.Module):
+    """The parameters of ``torch.nn.MultiheadAttention``, under the same names."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.in_proj_weight = torch.nn.Parameter(torch.empty(3 * channels, channels))
+        self.in_proj_bias = torch.nn.Parameter(torch.empty(3 * channels))
+        self.out_proj = torch.nn.Linear(channels, channels)
+        self._reset_own_parameters()
+
+    def reset_parameters(self) -> None:
+        reset(self.out_proj)
+        self._reset_own_parameters()
+
+    def _reset_own_parameters(self) -> None:
+        torch.nn.init.xavier_uniform_(self.in_proj_weight)
+        torch.nn.init.zeros_(self.in_proj_bias)
+        torch.nn.init.zeros_(self.out_proj.bias)
+
+    def forward(self) -> tuple[Tensor, Tensor]:
+        """The weight and bias for queries, keys and values. Pruning updates them in this call."""
+        return self.in_proj_weight, self.in_proj_bias
 
 
 class AttentionBlock(torch.nn.Module):
@@ -21,7 +47,8 @@ class AttentionBlock(torch.nn.Module):
     def __init__(self, channels: int, heads: int, layer_norm: bool) -> None:
         super().__init__()
         self.channels, self.heads = channels, check_heads(heads, channels)
-        self.attn = torch.nn.MultiheadAttention(channels, self.heads)  # for its parameters only
+        check_norm_width(channels, layer_norm, "project the elements to more channels first")
+        self.attn = Projections(channels)
         self.lin = torch.nn.Linear(channels, channels)
         self.layer_norm1 = optional_norm(channels, layer_norm)
         self.layer_norm2 = optional_norm(channels, layer_norm)
@@ -30,27 +57,24 @@ class AttentionBlock(torch.nn.Module):
         for child in self.children():
             reset(child)
 
-    def project(self, x: Tensor, parts: slice) -> Tensor:
-        """Some of the queries, keys and values of ``x`` ``[*, C]``: ``[*, parts, heads, D]``."""
-        rows = slice(parts.start * self.channels, parts.stop * self.channels)
-        out = F.linear(x, self.attn.in_proj_weight[rows], self.attn.in_proj_bias[rows])
-        return out.unflatten(
-            -1, (parts.stop - parts.start, self.heads, self.channels // self.heads)
-        )
+    def project(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        """Queries, keys or values of ``x`` ``[*, C]``, under rows of ``attn()``:
+        ``[*, parts, heads, D]``."""
+        shape = weight.size(0) // self.channels, self.heads, self.channels // self.heads
+        return F.linear(x, weight, bias).unflatten(-1, shape)
 
     def shared_heads(self, a: Tensor) -> Heads:
         """The attention of ``a`` ``[K, C]``, which is the same for all sets."""
         # The gradient of a slice would be as large as the whole, and these three are joined once.
-        attn = self.attn
-        weights, biases = attn.in_proj_weight.chunk(3), attn.in_proj_bias.chunk(3)
+        weight, bias = self.attn()
+        weights, biases = weight.chunk(3), bias.chunk(3)
         query = F.linear(a, weights[0], biases[0]).view(a.size(0), self.heads, -1).transpose(0, 1)
         return Heads(query, weights[1], weights[2], biases[1], biases[2])
 
     def finish(self, a: Tensor, attended: Tensor) -> Tensor:
         """The block's output from ``a`` ``[*, C]`` and the heads' results ``[*, heads, D]``."""
-        return self.feed_forward(
-            a + self.attn.out_proj(attended.flatten(-2).to(self.lin.weight.dtype))
-        )
+        dtype = self.attn.in_proj_bias.dtype
+        return self.feed_forward(a + self.attn.out_proj(attended.flatten(-2).to(dtype)))
 
     def feed_forward(self, h: Tensor) -> Tensor:
         """The block's output from ``a + Attention(a, b)``."""
@@ -61,21 +85,23 @@ class AttentionBlock(torch.nn.Module):
         """The output for rows ``a`` ``[N, C]``, each on its set's ``b`` ``[sets, K, C]``."""
         count, channels, width = b.size(1), self.channels, self.channels // self.heads
         num_rows, num_sets = planned_shape(a.size(0), b.size(0))
-        # [sets, heads, K, D] each
-        keys, values = widen(self.project(b, slice(1, 3))).permute(2, 0, 3, 1, 4)
+        weight, bias = self.attn()
+        projected = widen(self.project(b, weight[channels:], bias[channels:]))
+        keys, values = projected.permute(2, 0, 3, 1, 4)  # [sets, heads, K, D] each
         keys = keys / math.sqrt(width)
-        if num_rows * (channels + count - self.heads * count) <= 2 * num_sets * count * channels:
-            queries = widen(self.project(a, slice(0, 1))).squeeze(1)
+        if (
+            not is_plain_linear(self.attn.out_proj)
+            or num_rows * (channels + count - self.heads * count) <= 2 * num_sets * count * channels
+        ):
+            queries = widen(self.project(a, weight[:channels], bias[:channels])).squeeze(1)
             weights = set_products(queries, keys, tiles).softmax(2)
             return self.finish(a, set_products(weights, values.mT, tiles))
 
         # With few keys beside the rows, the two projections are cheaper on the keys' side.
         # That makes larger tensors for each set, hence the factor of 2 above.
         with without_autocast(a):
-            query_weight = widen(self.attn.in_proj_weight[:channels]).view(
-                self.heads, width, channels
-            )
-            query_bias = widen(self.attn.in_proj_bias[:channels]).view(self.heads, 1, width)
+            query_weight = widen(weight[:channels]).view(self.heads, width, channels)
+            query_bias = widen(bias[:channels]).view(self.heads, 1, width)
             out_weight = widen(self.attn.out_proj.weight).view(channels, self.heads, width)
             offsets = (keys * query_bias).sum(3)
             keys = torch.einsum("shkd,hdc->shkc", keys, query_weight).flatten(1, 2)[:, None]
@@ -87,7 +113,3 @@ class AttentionBlock(torch.nn.Module):
         weights = tiles.subtract(logits, -offsets).softmax(2).flatten(1)[:, None]
         attended = set_products(weights, values.flatten(1, 2)[:, None].mT, tiles).squeeze(1)
         return self.feed_forward(a + attended.to(a.dtype))
-
-
-def optional_norm(channels: int, wanted: bool) -> torch.nn.Module:
-    return torch.nn.LayerNorm(channels) if wanted else torch.nn.Identity()

@@ -5,6 +5,8 @@ from torch import Tensor
 from torch_geometric.nn.aggr.utils import PoolingByMultiheadAttention
 
 from pyg_setpool._checks import check_choice, check_count
+from pyg_setpool.nn.base import Settings
+from pyg_setpool.nn.layers import linear_relu, stored_parameters
 from pyg_setpool.nn.mab import AttentionBlock
 from pyg_setpool.nn.streaming import StreamingAggregation
 from pyg_setpool.ops.attend import Heads
@@ -25,7 +27,8 @@ class PMAAggregation(StreamingAggregation):
         num_seeds: The number of seeds.
         heads: The number of attention heads, which must divide ``channels``.
         layer_norm: Whether the block normalises. PyG's ``SetTransformerAggregation`` does not by
-            default; its ``PoolingByMultiheadAttention`` does.
+            default; its ``PoolingByMultiheadAttention`` does. One channel cannot be normalised,
+            and two are only scaled and shifted.
         readout: ``"concat"`` concatenates the seeds' results, ``"mean"`` averages them, and
             ``"weighted"`` sums them under a learned weight for each seed and channel.
 
@@ -98,7 +101,7 @@ class PMAAggregation(StreamingAggregation):
             torch.nn.init.xavier_uniform_(self.weight)
 
     def _encode(self, x: Tensor) -> Tensor:
-        return self.lin(x).relu_()
+        return linear_relu(self.lin, x)
 
     def _heads(self, noise: Tensor) -> Heads:
         return self.mab.shared_heads(self.seed[0])
@@ -110,9 +113,12 @@ class PMAAggregation(StreamingAggregation):
         return out.flatten(1) if self.readout == "concat" else out.mean(1)
 
     def _summed_parameters(self) -> Iterable[Tensor]:
-        yield self.seed  # most callers want no more
-        yield from (self.lin.weight, self.lin.bias)
-        yield from (self.mab.attn.in_proj_weight, self.mab.attn.in_proj_bias)
+        yield from stored_parameters(self, "seed")  # most callers want no more
+        yield from self.lin.parameters()
+        yield from stored_parameters(self.mab.attn, "in_proj")
+
+    def _settings(self) -> Settings:
+        return {"heads": self.heads, "layer_norm": bool(self.layer_norm), "readout": self.readout}
 
     def _signature(self) -> str:
         return f"PMA(channels={self.channels}, seeds={self.num_seeds}, heads={self.heads})"

@@ -1,3 +1,5 @@
+import warnings
+from functools import partial
 from typing import Any
 
 import torch
@@ -7,6 +9,7 @@ from torch.nn.parameter import UninitializedParameter, is_lazy
 from torch_geometric.nn.aggr import Aggregation
 
 from pyg_setpool._checks import check_choice, check_count, check_input, match_dtype, weight_error
+from pyg_setpool.nn.base import SetModule, Settings, stateless_class
 from pyg_setpool.nn.lazy import meeting_first_input
 from pyg_setpool.nn.reset import reset
 from pyg_setpool.ops.precision import autocast_is_on, computing_with, mass_of
@@ -14,9 +17,17 @@ from pyg_setpool.ops.sort import Rule, resample, sort_pool, sorting_order, split
 from pyg_setpool.segments import parse_sets, restore_layout, values_are_readable, zero_empty
 
 _QUANTILES = {"linear": Rule.LINEAR, "barycentric": Rule.BARYCENTRIC}
+THETA_INITS = ("random", "identity")
 
 
-class PSWEAggregation(Aggregation):
+class _Default(str):
+    """An argument's default value, as opposed to the same value passed by the user."""
+
+
+_DEFAULT_RULE = _Default("barycentric")
+
+
+class PSWEAggregation(SetModule, Aggregation):
     """Pooling by sliced-Wasserstein embedding (Naderializadeh et al., NeurIPS 2021).
 
     Projects a set on ``L`` learned directions, resamples each slice to ``M`` quantiles
@@ -27,17 +38,17 @@ class PSWEAggregation(Aggregation):
 
     ``rank(m)`` is the place of ``r[l, m]`` within ``r[l]``. An empty set gives zeros.
 
-    Note:
-        For sets much larger than ``num_ref_points``, pass ``quantiles="barycentric"``. The default
-        rule reads at most ``2M`` values of a slice: the others, the tails among them, change
-        nothing and get no gradient.
-
     Args:
         in_channels: The width of the input, or ``-1`` to take it from the first input.
         num_slices: ``L``, the width of the output. ``None`` means ``in_channels``.
         num_ref_points: ``M``. The paper takes the mean size of the training sets.
-        quantiles: ``"linear"`` interpolates between sorted values, as the authors do.
-            ``"barycentric"`` averages them in ``M`` bands of equal mass, and takes ``weight``.
+        quantiles: ``"barycentric"`` averages the sorted values in ``M`` bands of equal mass, and
+            takes ``weight``. ``"linear"`` is the authors' rule, which interpolates between at most
+            ``2M`` of them. If you leave it out, a loaded ``state_dict`` from version 0.2.0 or
+            earlier makes it ``"linear"``.
+        init: How the directions start: ``"random"`` is orthonormal, in blocks of ``in_channels``.
+            ``"identity"`` is the authors' start: the coordinate axes if ``L`` is ``in_channels``,
+            and otherwise standard normal.
         slicer: A module that maps each element from ``in_channels`` to ``num_slices``, in place
             of the directions ``theta``.
         freeze: Fixes ``theta`` (or the slicer, which stays in eval mode) and ``reference``, so
@@ -60,7 +71,8 @@ class PSWEAggregation(Aggregation):
         num_slices: int | None = None,
         num_ref_points: int = 32,
         *,
-        quantiles: str = "linear",
+        quantiles: str = _DEFAULT_RULE,
+        init: str = "random",
         slicer: torch.nn.Module | None = None,
         freeze: bool = False,
     ) -> None:
@@ -72,23 +84,27 @@ class PSWEAggregation(Aggregation):
                 f"Expected 'slicer' to be a torch.nn.Module, got {type(slicer).__name__}. "
                 f"Pass one that maps in_channels to num_slices, such as an MLP"
             )
-        self.in_channels = -1
-        self.num_slices = -1 if num_slices is None else check_count("num_slices", num_slices)
+        self.in_channels = in_channels
+        self.num_slices = (
+            in_channels if num_slices is None else check_count("num_slices", num_slices)
+        )
         self.num_ref_points = check_count("num_ref_points", num_ref_points)
-        self.quantiles = check_choice("quantiles", quantiles, _QUANTILES)
+        self.quantiles = str(check_choice("quantiles", quantiles, _QUANTILES))
+        self._rule_is_named = not isinstance(quantiles, _Default)
+        self.init = check_choice("init", init, THETA_INITS)
         self.freeze = freeze
 
         self.slicer = slicer
         if slicer is None:
-            self.theta = _unbuilt(not freeze)
+            self.theta = _parameter(self.num_slices, in_channels, not freeze)
         else:
             self.register_parameter("theta", None)
             if freeze:
                 for parameter in slicer.eval().parameters():
                     parameter.requires_grad = False  # requires_grad_() refuses lazy parameters
-        self.reference = _unbuilt(not freeze)
-        self.weight = _unbuilt(True)
-        self._materialize(in_channels, self.num_slices)
+        self.reference = _parameter(self.num_slices, self.num_ref_points, not freeze)
+        self.weight = _parameter(self.num_slices, self.num_ref_points, True)
+        self._reset_own_parameters()
 
     @property
     def out_channels(self) -> int:
@@ -97,11 +113,14 @@ class PSWEAggregation(Aggregation):
 
     def reset_parameters(self) -> None:
         """Resets all parameters, except those of a frozen slicer, which could not learn again."""
+        self._reset_own_parameters()
+        if self.slicer is not None and not self.freeze:
+            reset(self.slicer)
+
+    def _reset_own_parameters(self) -> None:
         for parameter, initialize in self._initializers():
             if not is_lazy(parameter):
                 initialize(parameter)
-        if self.slicer is not None and not self.freeze:
-            reset(self.slicer)
 
     def forward(
         self,
@@ -175,7 +194,9 @@ class PSWEAggregation(Aggregation):
             (self.reference, init_reference),
             (self.weight, torch.nn.init.xavier_uniform_),
         ]
-        return pairs if self.slicer is not None else [(self.theta, init_theta), *pairs]
+        if self.slicer is None:
+            pairs.insert(0, (self.theta, partial(init_theta, init=self.init)))
+        return pairs
 
     def _materialize(self, in_channels: int, num_slices: int) -> None:
         """Creates the parameters whose shapes the given widths settle; -1 is not yet known."""
@@ -198,6 +219,30 @@ class PSWEAggregation(Aggregation):
         if self.freeze and self.slicer is not None:  # its statistics are frozen too
             self.slicer.eval()
         return self
+
+    def _settings(self) -> Settings:
+        return {"quantiles": self.quantiles, "slicer": stateless_class(self.slicer)}
+
+    def _notes(self) -> Settings:
+        return {"rule_is_named": self._rule_is_named}
+
+    def _adopt_settings(self, saved: Settings) -> None:
+        # A program that loaded an old state without naming a rule can also load what it saves.
+        if not (self._rule_is_named or saved.get("rule_is_named", True)):
+            self.quantiles = saved["quantiles"]
+
+    def _after_load(self, had_settings: bool) -> None:
+        if had_settings or self._rule_is_named or is_lazy(self.weight):
+            return
+        self.quantiles = "linear"
+        warnings.warn(
+            'This PSWE now has quantiles="linear", because its state_dict holds no settings, like '
+            "those of pyg_setpool 0.2.0 and earlier. Pass 'quantiles' to choose the rule yourself",
+            stacklevel=2,
+        )
+
+    def _frozen_parameters(self) -> list[Tensor]:
+        return [p for name, p in self.named_parameters() if self.freeze and name != "weight"]
 
     def _save_to_state_dict(self, destination: dict, prefix: str, keep_vars: bool) -> None:
         # A parameter that waits for the first input cannot be detached.
@@ -226,9 +271,12 @@ class PSWEAggregation(Aggregation):
         )
 
 
-def _unbuilt(requires_grad: bool) -> UninitializedParameter:
-    with torch.inference_mode(False):  # as when it is built
-        return UninitializedParameter(requires_grad=requires_grad)
+def _parameter(rows: int, columns: int, requires_grad: bool) -> Tensor:
+    """Uninitialised while a size is -1."""
+    with torch.inference_mode(False):  # else the parameter could never be trained
+        if -1 in (rows, columns):
+            return UninitializedParameter(requires_grad=requires_grad)
+        return torch.nn.Parameter(torch.empty(rows, columns), requires_grad)
 
 
 def project(x: Tensor, theta: Tensor) -> Tensor:
@@ -252,9 +300,18 @@ def _lengths(theta: Tensor) -> Tensor:
     return torch.linalg.vector_norm(theta, dim=1).clamp_min(1e-12)
 
 
-def init_theta(theta: Tensor) -> None:
-    # With fewer slices than channels, rows of the identity would be blind to the other channels.
-    (torch.nn.init.eye_ if theta.size(0) == theta.size(1) else torch.nn.init.normal_)(theta)
+@torch.no_grad()
+def init_theta(theta: Tensor, init: str) -> None:
+    slices, channels = theta.shape
+    if init == "identity":
+        # With fewer slices than channels, rows of the identity would ignore the other channels.
+        (torch.nn.init.eye_ if slices == channels else torch.nn.init.normal_)(theta)
+    elif not theta.is_meta:
+        # On the CPU and in float32, since QR is not available for every device and dtype.
+        shape = -(-slices // channels), channels, min(slices, channels)
+        q, r = torch.linalg.qr(torch.randn(shape, dtype=torch.float32, device="cpu"))
+        signs = torch.where(r.diagonal(dim1=1, dim2=2) < 0, -1, 1)  # which make the draw uniform
+        theta.copy_((q * signs[:, None]).mT.flatten(0, 1)[:slices])
 
 
 @torch.no_grad()

@@ -4,16 +4,20 @@ import torch
 from torch import Tensor
 
 from pyg_setpool._checks import check_count, check_input, match_dtype
+from pyg_setpool.nn.base import SetModule, Settings
 from pyg_setpool.nn.mab import AttentionBlock
 from pyg_setpool.ops.attend import Tiles, attend, attend_within
 from pyg_setpool.segments import Segments, flatten_sets, parse_sets
 
 
-class _SetLayer(torch.nn.Module):
+class _SetLayer(SetModule):
     def __init__(self, channels: int, heads: int, layer_norm: bool) -> None:
         super().__init__()
         self.channels = self.out_channels = check_count("channels", channels)
-        self.heads, self.layer_norm = heads, layer_norm
+        self.heads, self.layer_norm = check_count("heads", heads), layer_norm
+
+    def _settings(self) -> Settings:
+        return {"heads": self.heads, "layer_norm": bool(self.layer_norm)}
 
     def _transform(self, x: Tensor, segments: Segments) -> Tensor:
         """Maps ``[N, channels]``, grouped by set, to the same shape."""
@@ -62,7 +66,7 @@ class SAB(_SetLayer):
         self.mab.reset_parameters()
 
     def _transform(self, x: Tensor, segments: Segments) -> Tensor:
-        return self.mab.finish(x, attend_within(self.mab.project(x, slice(0, 3)), segments))
+        return self.mab.finish(x, attend_within(self.mab.project(x, *self.mab.attn()), segments))
 
     def __repr__(self) -> str:
         name = type(self).__name__

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pyg_setpool.nn.mab import optional_norm
+from pyg_setpool.nn.norm import optional_norm
 from pyg_setpool.nn.reset import reset
 
 SLOT_TYPES = ("random", "deterministic")

@@ -3,6 +3,8 @@ from collections.abc import Iterable, Sequence
 from torch import Tensor
 
 from pyg_setpool._checks import check_choice, check_count, check_hidden
+from pyg_setpool.nn.base import Settings
+from pyg_setpool.nn.layers import is_plain_linear
 from pyg_setpool.nn.reset import reset
 from pyg_setpool.nn.slots import SLOT_TYPES, SlotBlocks
 from pyg_setpool.nn.streaming import StreamingAggregation
@@ -88,9 +90,16 @@ class SSEAggregation(StreamingAggregation):
 
     def _heads(self, noise: Tensor, depth: int = 0) -> Heads:
         query = self.layers.queries(noise, depth)[None]
-        weight = self.layers.projection(depth).weight
+        layer = self.layers.projection(depth)
+        if not is_plain_linear(layer):
+            dtype = self._any_parameter().dtype
+            return Heads(
+                query,
+                activation="slot-sigmoid",
+                project=lambda x: layer(x.to(dtype) if depth > 0 else x).chunk(2, 1),
+            )
         # Later layers take sums, which may not fit float16.
-        keys, values = (widen(weight) if depth > 0 else weight).chunk(2)
+        keys, values = (widen(layer.weight) if depth > 0 else layer.weight).chunk(2)
         return Heads(query, keys, values, activation="slot-sigmoid")
 
     def _read_out(self, pooled: Tensor, mass: Tensor, heads: Heads, noise: Tensor) -> Tensor:
@@ -109,6 +118,9 @@ class SSEAggregation(StreamingAggregation):
 
     def _summed_parameters(self) -> Iterable[Tensor]:
         return self.layers[0].parameters()
+
+    def _settings(self) -> Settings:
+        return {"slot_type": self.slot_type, "reduce": self.reduction, "readout": self.readout}
 
     def _noise_size(self) -> int:
         return self.layers.noise_size

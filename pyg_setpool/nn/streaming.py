@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pyg_setpool._checks import check_count, check_input, match_dtype
+from pyg_setpool.nn.layers import has_plain_layers
 from pyg_setpool.nn.lazy import LazyWidth
 from pyg_setpool.ops.attend import (
     ACTIVATIONS,
@@ -23,7 +24,7 @@ from pyg_setpool.ops.attend import (
     weighted_exp,
     with_finite_gradient,
 )
-from pyg_setpool.ops.groups import in_groups
+from pyg_setpool.ops.groups import in_groups, is_large
 from pyg_setpool.ops.precision import autocast_is_on, mass_of, without_autocast
 from pyg_setpool.segments import (
     Segments,
@@ -101,7 +102,8 @@ class StreamingAggregation(LazyWidth, StreamingPool):
             # Autograd may have saved `out`, and callers may write to the result.
             return zero_empty(out, mass) if torch.is_grad_enabled() or sets.may_have_empty else out
 
-        out = pool(rows, sets) if self._reads_sets_together() else in_groups(pool, rows, sets)
+        split = is_large(rows) and not self._reads_sets_together() and has_plain_layers(self)
+        out = in_groups(pool, rows, sets) if split else pool(rows, sets)
         return restore_layout(unflatten_sets(out, x, segments), x, dim)
 
     def init_state(self, dim_size: int = 1) -> State:
@@ -111,7 +113,7 @@ class StreamingAggregation(LazyWidth, StreamingPool):
         # Autocast would cache casts that have no gradient, and use them again in finalize.
         with torch.no_grad(), without_autocast(noise):
             heads = self._heads(noise)
-        width = self.in_channels if heads.value_weight is None else heads.query.size(2)
+        width = heads.query.size(2) if heads.has_projections else self.in_channels
         total = noise.new_zeros(dim_size, *heads.query.shape[:2], width)
         norm, peak = total.new_zeros(total.shape[:3]), total.new_full(total.shape[:3], -math.inf)
         count = total.new_zeros(dim_size, dtype=torch.long)
@@ -180,6 +182,7 @@ class StreamingAggregation(LazyWidth, StreamingPool):
             and not torch.is_grad_enabled()
             and not autocast_is_on(state.noise)
             and values_are_readable(state.noise)
+            and has_plain_layers(self)
         )
         last = _LAST_STREAM.get(self) if reusable else None
         # Each init_state makes a noise tensor of its own, if only an empty one.

@@ -4,9 +4,12 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from pyg_setpool._checks import check_count, check_input
+from pyg_setpool._checks import check_choice, check_count, check_input
+from pyg_setpool.nn.base import Settings
+from pyg_setpool.nn.layers import stored_parameters
 from pyg_setpool.nn.lazy import LazyWidth
 from pyg_setpool.nn.pswe import (
+    THETA_INITS,
     PSWEAggregation,
     init_reference,
     init_theta,
@@ -14,11 +17,16 @@ from pyg_setpool.nn.pswe import (
 )
 from pyg_setpool.ops.precision import mass_of, widen, without_autocast
 from pyg_setpool.ops.sketch import (
+    adaptive_bins,
     bin_edges,
+    empty_range,
     error_bound,
+    fixed_bins,
     gain_of,
+    grid,
     quantiles,
     sketch,
+    value_range,
     weigh,
     weighted_sketch,
 )
@@ -42,13 +50,13 @@ _MOST_CALIBRATION_ROWS = 2**14
 class StreamingPSWEAggregation(LazyWidth, StreamingPool):
     """Barycentric PSWE on a histogram of each slice, so that it streams: see ``init_state``.
 
-    Each slice keeps the count and the sum of the values in ``num_bins`` fixed bins. A bin then
+    Each slice keeps the count and the sum of the values in ``num_bins`` bins. A bin then
     stands for its count of values at its mean. The result is that of
     ``PSWEAggregation(quantiles="barycentric")`` whenever no bin holds two different values. An
     empty set gives zeros. With ``weight``, bins add up weights in place of counts.
 
-    Bins are finest around each slice's centre, which starts at 0 with a scale of 1. Call
-    ``calibrate`` before training and now and then during it; ``sketch_error`` tells when.
+    Each set's bins adapt to the range of its own values, and end up the same however the set is
+    divided into chunks.
 
     Note:
         It suits few, large sets. Time and memory grow with sets x ``num_slices`` x ``num_bins``,
@@ -59,6 +67,7 @@ class StreamingPSWEAggregation(LazyWidth, StreamingPool):
         num_slices: The width of the output. ``None`` means ``in_channels``.
         num_ref_points: The number of quantiles that are read from each slice.
         num_bins: The number of bins of each slice.
+        init: How the directions start, as in ``PSWEAggregation``.
 
     Shapes:
         - **input:** ``x`` ``[*, N, in_channels]``, with ``index`` ``[N]`` or ``ptr`` ``[sets + 1]``
@@ -67,11 +76,11 @@ class StreamingPSWEAggregation(LazyWidth, StreamingPool):
 
     Examples:
         >>> pool, x = StreamingPSWEAggregation(8, num_slices=16), 50 + torch.randn(1000, 8)
-        >>> pool.calibrate(x)
         >>> pool.finalize(pool.update(pool.init_state(1), x)).shape
         torch.Size([1, 16])
     """
 
+    # Of the fixed bins that ``calibrate`` sets. Without them, both are 0.
     centre: Tensor
     scale: Tensor
 
@@ -84,10 +93,12 @@ class StreamingPSWEAggregation(LazyWidth, StreamingPool):
         num_ref_points: int = 32,
         *,
         num_bins: int = 512,
+        init: str = "random",
     ) -> None:
         super().__init__()
         self.num_ref_points = check_count("num_ref_points", num_ref_points)
         self.num_bins = check_count("num_bins", num_bins)
+        self.init = check_choice("init", init, THETA_INITS)
         self._set_width("in_channels", in_channels, num_slices=num_slices)
 
     def _build_for(self, channels: int, num_slices: int | None) -> None:
@@ -106,7 +117,7 @@ class StreamingPSWEAggregation(LazyWidth, StreamingPool):
     def from_pswe(
         cls, module: PSWEAggregation, *, num_bins: int = 512
     ) -> "StreamingPSWEAggregation":
-        """A copy of a barycentric PSWE. Call ``calibrate`` on it next."""
+        """A copy of a barycentric PSWE."""
         if not isinstance(module, PSWEAggregation):
             raise TypeError(
                 f"Expected a PSWEAggregation, got {type(module).__name__}. Other set encoders "
@@ -124,30 +135,38 @@ class StreamingPSWEAggregation(LazyWidth, StreamingPool):
             )
         if module.in_channels == -1:
             raise ValueError("Expected a PSWE that knows its width. Call it once first")
-        pool = cls(module.in_channels, module.num_slices, module.num_ref_points, num_bins=num_bins)
-        pool.to(module.weight).load_state_dict(module.state_dict(), strict=False)
-        for name, parameter in module.named_parameters():
-            pool.get_parameter(name).requires_grad_(parameter.requires_grad)
+        sizes = module.in_channels, module.num_slices, module.num_ref_points
+        pool = cls(*sizes, num_bins=num_bins, init=module.init).to(module.weight)
+        for name, parameter in pool.named_parameters():
+            parameter.detach().copy_(getattr(module, name).detach())
+            parameter.requires_grad_(getattr(module, name).requires_grad)
         return pool.train(module.training)
 
     def reset_parameters(self) -> None:
-        """Resets the parameters, and the calibration with them."""
+        """Resets the parameters, and undoes ``calibrate``."""
         if self._has_no_values():
             return
-        init_theta(self.theta)
+        init_theta(self.theta, self.init)
         init_reference(self.reference)
         torch.nn.init.xavier_uniform_(self.weight)
-        self.centre.zero_()
-        self.scale.fill_(1)
+        self.calibrate(None)
 
     @torch.no_grad()
-    def calibrate(self, x: Tensor) -> None:
-        """Moves the bins to where the typical elements ``x`` ``[*, in_channels]`` lie.
+    def calibrate(self, x: Tensor | None) -> None:
+        """Fixes the bins of all sets around the typical elements ``x`` ``[*, in_channels]``.
 
-        A slice's centre becomes its median, and its scale the median distance from there of the
-        other values. A few thousand elements are plenty, and values that are not finite are left
-        out. States that were made before no longer fit, and are refused.
+        Adaptive bins are coarse only where values crowd far from zero and have distant outliers.
+        Fixed bins are finest at each slice's median in ``x``, and grow in proportion to the
+        distance from it. They stay until the next call, also while training moves the slices.
+
+        A few thousand elements are plenty, and values that are not finite are left out. States
+        that were made before no longer fit, and are refused. ``None`` makes the bins adapt again.
         """
+        if x is None:
+            self.centre.zero_()
+            self.scale.zero_()
+            self._calibrated = False
+            return
         rows = parse_sets(x, None, None, 1, -2)[0].flatten(0, -2)
         if rows.size(0) == 0:
             raise ValueError("Expected elements to calibrate on, got none. Pass a typical chunk")
@@ -162,7 +181,8 @@ class StreamingPSWEAggregation(LazyWidth, StreamingPool):
         # Most values of a slice may be equal, as after a ReLU.
         scale = (z - centre).abs().masked_fill(z == centre, math.nan).nanquantile(0.5, dim=0)
         self.centre.copy_(centre.where(centre.isfinite(), self.centre))
-        self.scale.copy_(scale.where(scale.isfinite(), self.scale))
+        self.scale.copy_(scale.where(scale.isfinite(), self.scale.where(self.scale > 0, 1)))
+        self._calibrated = True
 
     def forward(
         self,
@@ -206,7 +226,9 @@ class StreamingPSWEAggregation(LazyWidth, StreamingPool):
         total = fingerprint.new_zeros(dim_size, self.num_slices, self.num_bins)
         count, bin_count = (total.new_zeros(n, dtype=torch.long) for n in (dim_size, total.shape))
         mass, bin_mass = total.new_zeros(dim_size), total.new_zeros(dim_size, self.num_slices, 0)
-        return SketchState(self._signature(), fingerprint, count, mass, total, bin_count, bin_mass)
+        sums = count, mass, total, bin_count, bin_mass
+        extent = empty_range(total, dim_size, 0 if self._calibrated else self.num_slices)
+        return SketchState(self._signature(), fingerprint, *sums, *extent)
 
     def update(
         self,
@@ -219,16 +241,19 @@ class StreamingPSWEAggregation(LazyWidth, StreamingPool):
         state = self._admit(state)
         rows, sets = flatten_sets(*self._parse_chunk(x, index, state.count.size(0), weight))
         z = self._slice(rows)
-        bins = *self._bins(z), self.num_bins
+        if not self._calibrated:
+            low, high = (bound.to(state.low.dtype) for bound in value_range(z, sets))
+            state = state.covering(state.low.minimum(low), state.high.maximum(high))
+        bins = self._find_bins(z.to(state.low.dtype), sets, (state.low, state.high))
         if weight is None:
-            total, bin_count = sketch(z, sets, *bins)
+            total, bin_count = sketch(z, bins, sets, self.num_bins)
             bin_mass = total.new_zeros(*total.shape[:2], 0)
         else:
-            total, bin_mass, bin_count = weighted_sketch(z, sets, *bins, counted=True)
-        del z  # so that the new state can take its memory
+            total, bin_mass, bin_count = weighted_sketch(z, bins, sets, self.num_bins, counted=True)
+        del z, bins  # so that the new state can take their memory
         sums = {"total": total, "mass": mass_of(sets), "bin_mass": bin_mass}
         part = {name: value.to(state.total.dtype) for name, value in sums.items()}
-        return state.join(state.replace(part | {"count": sets.sizes, "bin_count": bin_count}))
+        return state.add(state.replace(part | {"count": sets.sizes, "bin_count": bin_count}))
 
     def finalize(self, state: SketchState) -> Tensor:
         unread = self._check_state(state)
@@ -240,13 +265,18 @@ class StreamingPSWEAggregation(LazyWidth, StreamingPool):
         """An upper bound on the sketch's error, ``[sets, num_slices]``.
 
         It is the root mean square error of a slice's quantiles, as a share of their standard
-        deviation; infinite if they all fall in one bin. Above a few percent, ``calibrate``
-        again or raise ``num_bins``. Rounding is not counted: in float32 it matters from about
+        deviation; infinite if they all fall in one bin. Above a few percent, raise
+        ``num_bins`` or ``calibrate``. Rounding is not counted: in float32 it matters from about
         10,000 standard deviations from zero, so centre such data or use float64.
         """
         unread = self._check_state(state)
         total, mass, knots = state.total, _masses(state)[0], self.num_ref_points
-        edges = bin_edges(*self._bins(total), self.num_bins)
+        if self._calibrated:
+            edges = bin_edges(*self._centre_and_gain(total), self.num_bins)
+        else:
+            low, high = state.low[..., None], state.high[..., None]
+            inner = grid.edges(grid.fit_grid(state.low, state.high, self.num_bins))[..., 1:-1]
+            edges = torch.cat([low, inner.clamp(low, high), high], 2)
         error = error_bound(total, mass, state.bin_count, edges, knots).square().mean(2).sqrt()
         q = quantiles(total, mass, knots)
         spread = (q - q.mean(2, keepdim=True)).square().mean(2).sqrt()
@@ -259,18 +289,27 @@ class StreamingPSWEAggregation(LazyWidth, StreamingPool):
         with without_autocast(x):
             return project(x.to(torch.promote_types(widen(x).dtype, self.theta.dtype)), self.theta)
 
-    def _bins(self, like: Tensor) -> tuple[Tensor, Tensor]:
-        return self.centre.to(like.dtype, copy=True), gain_of(self.scale.to(like.dtype))
+    def _find_bins(
+        self, z: Tensor, sets: Segments, extent: tuple[Tensor, Tensor] | None = None
+    ) -> Tensor:
+        """``extent`` is the range of each set's values, if ``z`` holds only some of them."""
+        if self._calibrated:
+            return fixed_bins(z, *self._centre_and_gain(z), self.num_bins)
+        low, high = extent or value_range(z, sets)
+        return adaptive_bins(z, sets, grid.fit_grid(low, high, self.num_bins))
+
+    def _centre_and_gain(self, like: Tensor) -> tuple[Tensor, Tensor]:
+        return self.centre.to(like.dtype), gain_of(self.scale.to(like.dtype))
 
     def _sketch_whole(self, x: Tensor, segments: Segments) -> tuple[Tensor, Tensor, Tensor]:
         """The bins' totals and masses, and the sets' masses. Without weights, masses are counts."""
         rows, sets = flatten_sets(x, segments)
         self._check_size(sets.num_sets)
         z = self._slice(rows)
-        bins = *self._bins(z), self.num_bins
+        bins = self._find_bins(z, sets)
         if sets.weight is None:
-            return *sketch(z, sets, *bins), sets.sizes
-        total, bin_mass, _ = weighted_sketch(z, sets, *bins, counted=False)
+            return *sketch(z, bins, sets, self.num_bins), sets.sizes
+        total, bin_mass, _ = weighted_sketch(z, bins, sets, self.num_bins, counted=False)
         return total, bin_mass, bin_mass[:, 0].detach().sum(1)
 
     def _read_out(self, total: Tensor, bin_mass: Tensor, mass: Tensor) -> Tensor:
@@ -284,17 +323,23 @@ class StreamingPSWEAggregation(LazyWidth, StreamingPool):
             raise ValueError(
                 f"Expected at most {_MOST_BINS:,} bins in all, got {num_sets:,} sets x "
                 f"{self.num_slices} slices x {self.num_bins} bins. Pool fewer sets at a time or "
-                f'lower num_bins; many small sets suit PSWEAggregation(quantiles="barycentric")'
+                f"lower num_bins; many small sets suit PSWEAggregation"
             )
 
+    def _settings(self) -> Settings:
+        return {"quantiles": "barycentric", "num_bins": self.num_bins}
+
+    def _after_load(self, had_settings: bool) -> None:
+        self._calibrated = not self.scale.is_meta and bool(self.scale.any())
+
     def _summed_parameters(self) -> Iterable[Tensor]:
-        return (self.theta,)
+        return stored_parameters(self, "theta")
 
     def _fingerprint(self) -> Tensor:
         return torch.cat([self.centre, self.scale, super()._fingerprint()])
 
     def _fingerprinted(self) -> Iterable[Tensor]:
-        return self.centre, self.scale, self.theta
+        return self.centre, self.scale, *self._summed_parameters()
 
     def _check_fingerprint(self, theirs: Tensor, ours: Tensor) -> Unread:
         unread = check_equal(

@@ -6,7 +6,9 @@ from torch_geometric.nn.aggr import Aggregation
 
 from pyg_setpool import _compat
 from pyg_setpool._checks import check_choice, check_count, check_heads, check_hidden
-from pyg_setpool.nn.mab import optional_norm
+from pyg_setpool.nn.base import Settings, stateless_class
+from pyg_setpool.nn.layers import is_plain_linear, linear_relu
+from pyg_setpool.nn.norm import check_norm_width, optional_norm
 from pyg_setpool.nn.reset import reset
 from pyg_setpool.nn.slots import SLOT_TYPES, SlotBlocks
 from pyg_setpool.nn.streaming import StreamingAggregation
@@ -46,7 +48,8 @@ class UMBCAggregation(StreamingAggregation):
             ``sample``. One always stays.
         embedder: Whether elements first pass a linear layer and a ReLU.
         slot_norm: Whether slots are normalised before they become queries.
-        layer_norm: Whether to normalise after pooling.
+        layer_norm: Whether to normalise after pooling. Slots of one channel cannot be normalised,
+            and those of two are only scaled and shifted.
         residual: Whether to add ``q[k]``.
         slot_encoder: A PyG ``Aggregation``, or a module that takes
             ``[sets, slots, hidden_channels]``. ``None`` is the mean. It is called once, when
@@ -106,6 +109,7 @@ class UMBCAggregation(StreamingAggregation):
     def _build_for(self, channels: int, hidden_channels: int | None, embedder: bool) -> None:
         self.in_channels = channels
         self.hidden_channels = self.out_channels = width = check_hidden(hidden_channels, channels)
+        check_norm_width(width, self.layer_norm, "a larger hidden_channels")
         check_heads(self.heads, width)
         self.embedder = torch.nn.Linear(channels, width) if embedder else None
         inputs = [width if embedder else channels] * self.num_parallel
@@ -134,7 +138,7 @@ class UMBCAggregation(StreamingAggregation):
         slots = self._slots(complete(state.sums, heads), state.mass, heads)
         samples = [self._encode_slots(self._drop(slots)) for _ in range(num_samples)]
         stacked = torch.stack([zero_empty(out, state.mass) for out in samples])
-        return nan_unless(unread, stacked).to(self.lin.weight.dtype)
+        return nan_unless(unread, stacked).to(self._any_parameter().dtype)
 
     def attention(
         self,
@@ -156,17 +160,30 @@ class UMBCAggregation(StreamingAggregation):
         return by_block.transpose(1, 2).flatten(2).contiguous()
 
     def _encode(self, x: Tensor) -> Tensor:
-        return x if self.embedder is None else self.embedder(x).relu_()
+        return x if self.embedder is None else linear_relu(self.embedder, x)
 
     def _heads(self, noise: Tensor) -> Heads:
         # Parallel blocks are just more heads.
         queries = torch.stack([self.blocks.queries(noise, i) for i in range(self.num_parallel)])
         query = queries.unflatten(2, (self.heads, -1)).transpose(1, 2).flatten(0, 1)
         layers = [self.blocks.projection(i) for i in range(self.num_parallel)]
+        if not all(is_plain_linear(layer) for layer in layers):
+            return Heads(query, activation=self.activation, project=self._project)
         weight = torch.cat([layer.weight.unflatten(0, (2, -1)) for layer in layers], 1)
         bias = torch.cat([layer.bias.view(2, -1) for layer in layers], 1)
         (keys, values), (key_bias, value_bias) = weight.unbind(), bias.unbind()
         return Heads(query, keys, values, key_bias, value_bias, self.activation)
+
+    def _project(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The keys and values of all blocks, from calls of their layers."""
+        keys, values = [], []
+        for layer in map(self.blocks.projection, range(self.num_parallel)):
+            key, value = layer(x).chunk(2, 1)
+            if self.activation == "softmax":  # the other path omits the bias, and states must agree
+                key = key - layer.bias.detach()[: self.hidden_channels]
+            keys.append(key)
+            values.append(value)
+        return torch.cat(keys, 1), torch.cat(values, 1)
 
     def _read_out(self, pooled: Tensor, mass: Tensor, heads: Heads, noise: Tensor) -> Tensor:
         slots = self._slots(pooled, mass, heads)
@@ -178,13 +195,11 @@ class UMBCAggregation(StreamingAggregation):
     def _slots(self, pooled: Tensor, mass: Tensor, heads: Heads) -> Tensor:
         u = pooled + heads.query if self.residual else pooled
         u = u.unflatten(1, (self.num_parallel, self.heads)).transpose(2, 3).flatten(3).flatten(1, 2)
-        if isinstance(self.norm1, torch.nn.LayerNorm):  # first, since a sum may not fit float16
-            if mass.is_floating_point() and not ACTIVATIONS[self.activation].divided:
-                # Under huge weights the variance would overflow. The norm undoes any scale.
-                u = u / (u.detach().abs().amax(2, keepdim=True) / _LARGE_SUM).clamp(min=1)
-            scale, shift = self.norm1.weight.to(u.dtype), self.norm1.bias.to(u.dtype)
-            u = torch.nn.functional.layer_norm(u, u.shape[-1:], scale, shift, self.norm1.eps)
-        h = u.to(self.lin.weight.dtype)
+        undivided = mass.is_floating_point() and not ACTIVATIONS[self.activation].divided
+        if undivided and isinstance(self.norm1, torch.nn.LayerNorm):
+            # Under huge weights the variance would overflow. The norm undoes any scale.
+            u = u / (u.detach().abs().amax(2, keepdim=True) / _LARGE_SUM).clamp(min=1)
+        h = self.norm1(u).to(self._any_parameter().dtype)  # a sum may not fit float16
         return self.norm2(h + self.lin(h).relu())
 
     def _drop(self, slots: Tensor) -> Tensor:
@@ -238,6 +253,20 @@ class UMBCAggregation(StreamingAggregation):
         yield from self.blocks.parameters()
         if self.embedder is not None:
             yield from self.embedder.parameters()
+
+    def _settings(self) -> Settings:
+        encoder = self.slot_encoder
+        return {
+            "heads": self.heads,
+            "activation": self.activation,
+            "slot_type": self.slot_type,
+            "num_parallel": self.num_parallel,
+            "embedder": self.embedder is not None,
+            "slot_norm": bool(self.slot_norm),
+            "layer_norm": bool(self.layer_norm),
+            "residual": bool(self.residual),
+            "slot_encoder": "MeanAggregation" if encoder is None else stateless_class(encoder),
+        }
 
     def _noise_size(self) -> int:
         return self.blocks.noise_size

@@ -20,11 +20,14 @@ from pyg_setpool.segments import Segments, values_are_readable
 _GROUP_BYTES = FRESH_BYTES // 8  # of the input, since temporaries may be several times as wide
 
 
+def is_large(x: Tensor) -> bool:
+    return values_are_readable(x) and x.nbytes > FRESH_BYTES
+
+
 def in_groups(pool: Callable[[Tensor, Segments], Tensor], x: Tensor, sets: Segments) -> Tensor:
     """``pool(x, sets)``, whose rows must each depend on one set. ``x`` is grouped by set."""
     if not (
-        values_are_readable(x)
-        and x.nbytes > FRESH_BYTES
+        is_large(x)
         and values_are_readable(sets.ptr)
         and not (reference_is_requested() or _compat.in_forward_mode())
     ):

@@ -18,9 +18,10 @@ _LOG2_E = math.log2(math.e)
 
 
 def scale_by_power(x: Tensor, segments: Segments, exponent: Tensor) -> Tensor:
-    """``x * max(size, 1)**min(|exponent|, 1)``, where ``size`` is a set's size or total weight.
+    """``x * max(size, 1)**power``, where ``size`` is a set's size or total weight.
 
-    ``x`` is ``[sets, *, C]`` and ``exponent`` ``[C]``.
+    ``power`` is the distance from ``exponent`` to the nearest even number: a triangle wave between
+    0 and 1, whose slope is never 0. ``x`` is ``[sets, *, C]`` and ``exponent`` ``[C]``.
     """
     if exponent.dtype != x.dtype:
         exponent = exponent.to(x.dtype)
@@ -34,7 +35,8 @@ def scale_by_power(x: Tensor, segments: Segments, exponent: Tensor) -> Tensor:
 
 def _plain(x: Tensor, size: Tensor, exponent: Tensor) -> Tensor:
     logarithm = per_row(size.clamp(min=1).to(x.dtype), x).log2()
-    return x * (logarithm * magnitude(exponent).clamp(max=1)).exp2()
+    power = magnitude(exponent - 2 * (exponent.detach() / 2).round())
+    return x * (logarithm * power).exp2()
 
 
 class _Power(torch.autograd.Function):
@@ -44,8 +46,8 @@ class _Power(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, size: Tensor, exponent: Tensor) -> Tensor:
         raw = borrow(exponent)
-        ctx.power = np.minimum(np.abs(raw), 1)
-        ctx.slope = np.subtract(raw == ctx.power, (raw < 0) & (raw >= -1), dtype=raw.dtype)
+        signed = raw - 2 * np.round(raw / 2)
+        ctx.power, ctx.slope = np.abs(signed), np.where(signed < 0, -1, 1).astype(raw.dtype)
         ctx.logarithm = np.log(np.maximum(size.numpy(), 1), dtype=ctx.power.dtype)
         scale = torch.from_numpy(ctx.logarithm[:, None] * (ctx.power * _LOG2_E)).exp2_()
         ctx.save_for_backward(x, size, exponent, scale)

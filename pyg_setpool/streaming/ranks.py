@@ -36,8 +36,9 @@ def merge_across_ranks(pool: Aggregation, state: S, group: "dist.ProcessGroup | 
     if isinstance(state, State):
         holder = next((rank for rank, report in enumerate(reports) if report.has_elements), 0)
         state = _align(state, holder, group)  # type: ignore[assignment]
-    elif isinstance(state, SketchState) and any(report.weighted for report in reports):
-        state = state.as_weighted()  # type: ignore[assignment]
+    elif isinstance(state, SketchState):
+        weighted = any(report.weighted for report in reports)
+        state = _share_bins(state, weighted, group)  # type: ignore[assignment]
 
     sums = [getattr(state, name) for name in state.SUMS]
     anchors: list[Tensor] = []
@@ -102,8 +103,8 @@ def _compare_notes(pool: StreamingPool, state: Any, group: Any) -> list[_Report]
     if len({report.fingerprint for report in reports}) > 1:
         raise ValueError(
             "Expected all ranks to have the same parameters and bins, got different ones. Wrap the "
-            "model in DistributedDataParallel, or load one state_dict on all ranks; and "
-            "calibrate() on the same elements on all ranks"
+            "model in DistributedDataParallel, or load one state_dict on all ranks. If you "
+            "calibrate(), do so on the same elements on all ranks"
         )
     if any(r.needs_gradient for r in reports) and not all(r.grad_enabled for r in reports):
         raise ValueError(
@@ -136,6 +137,14 @@ def _align(state: State, holder: int, group: Any) -> State:
         dist.broadcast(noise, group=group, group_src=holder)
     peak = _reduced(state.peak, "MAX", group)
     return state.emptied().replace({"peak": peak, "noise": noise}).join(state)
+
+
+def _share_bins(state: SketchState, weighted: bool, group: Any) -> SketchState:
+    """The same values in the bins that cover the values of all ranks."""
+    if state.low.numel() > 0:
+        low, high = _reduced(state.low, "MIN", group), _reduced(state.high, "MAX", group)
+        state = state.covering(low, high)
+    return state.as_weighted() if weighted else state
 
 
 def _reduced(tensor: Tensor, operation: str, group: Any) -> Tensor:

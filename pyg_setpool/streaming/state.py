@@ -10,8 +10,10 @@ import torch
 from torch import Tensor
 
 from pyg_setpool.ops.attend import Sums
+from pyg_setpool.ops.sketch import grid
+from pyg_setpool.segments import values_are_readable
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 S = TypeVar("S", bound="BaseState")
 
@@ -54,8 +56,8 @@ class BaseState:
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
         if saved.get("format_version") == 1:  # which had no weights
-            saved = saved | {"format_version": 2, "mass": saved["count"].to(saved["total"].dtype)}
-        if saved.get("format_version") != FORMAT_VERSION:
+            saved = saved | {"mass": saved["count"].to(saved["total"].dtype)}
+        if saved.get("format_version") not in range(1, FORMAT_VERSION + 1):
             raise ValueError(
                 f"Expected a stream state of format {FORMAT_VERSION}, got format "
                 f"{saved.get('format_version')}. Upgrade pyg_setpool to read it"
@@ -99,6 +101,10 @@ class SketchState(BaseState):
 
     bin_count: Tensor  # int64: of the elements of positive weight
     bin_mass: Tensor  # their total weight; [sets, slices, 0] until a chunk has had weights
+    # The range of the values so far, which places the bins: [sets, slices], or [sets, 0] for the
+    # fixed bins of a calibrated pool.
+    low: Tensor
+    high: Tensor
 
     @property
     def weighted(self) -> bool:
@@ -109,14 +115,38 @@ class SketchState(BaseState):
             return self
         return self.replace({"bin_mass": self.bin_count.to(self.total.dtype)})
 
+    def covering(self, low: Tensor, high: Tensor) -> "SketchState":
+        """The same values, in the bins of a range that includes ours."""
+        wider = self.replace({"low": low, "high": high})
+        if values_are_readable(low) and low.equal(self.low) and high.equal(self.high):
+            return wider
+        if low.size(1) == 0:
+            return wider
+        num_bins = self.total.size(2)
+        grids = (grid.fit_grid(state.low, state.high, num_bins) for state in (self, wider))
+        target = grid.containing_bins(*grids)
+        names = ["total", "bin_count"] + ["bin_mass"] * self.weighted
+        sums = {name: getattr(self, name) for name in names}
+        return wider.replace(
+            {name: torch.zeros_like(old).scatter_add(2, target, old) for name, old in sums.items()}
+        )
+
     def join(self, other: "SketchState") -> "SketchState":
+        both = self.low.minimum(other.low), self.high.maximum(other.high)
+        return self.covering(*both).add(other.covering(*both))
+
+    def add(self, other: "SketchState") -> "SketchState":
+        """``join`` for states that have the same bins."""
         if self.weighted or other.weighted:
             return BaseState.join(self.as_weighted(), other.as_weighted())
         return BaseState.join(self, other)
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
-        if saved.get("format_version") == 1:
-            saved = saved | {"bin_mass": saved["total"].new_zeros(*saved["total"].shape[:2], 0)}
+        total, version = saved["total"], saved.get("format_version")
+        if version == 1:
+            saved = saved | {"bin_mass": total.new_zeros(*total.shape[:2], 0)}
+        if version in (1, 2):  # whose bins were always fixed
+            saved = saved | dict.fromkeys(("low", "high"), total.new_zeros(total.size(0), 0))
         BaseState.__setstate__(self, saved)
 
 

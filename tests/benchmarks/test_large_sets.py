@@ -44,12 +44,10 @@ def test_no_time_is_reported_for_a_wrong_result(monkeypatch, capsys):
     assert capsys.readouterr().out == ""
 
 
-def test_the_sketch_needs_its_calibration(capsys):
+def test_the_sketch_needs_calibration_only_for_an_outlier_beside_an_offset(capsys):
     assert sketch.main(["--rounds", "1"]) in (0, 1)
     assert "| 99 reference points |" in capsys.readouterr().out
     errors = {(figure.row, figure.column): figure.value for figure in sketch.errors()}
-    assert (
-        errors["Error, calibrated", "N(50, 0.5²)"]
-        < 2
-        < errors["Error, not calibrated", "N(50, 0.5²)"]
-    )
+    assert [key for key, value in errors.items() if "Error" in key[0] and value > 2] == [
+        ("Error, default", "the same and one 0")
+    ]

@@ -63,9 +63,7 @@ OPERATORS = {
     "quantile": Operator(LearnedQuantileAggregation, oracles.learned_quantile),
     "fsw": Operator(FSWAggregation, oracles.fsw),
     "pswe": Operator(PSWEAggregation, oracles.pswe),
-    "pswe-bary": Operator(
-        lambda c: PSWEAggregation(c, 7, 5, quantiles="barycentric"), oracles.pswe
-    ),
+    "pswe-linear": Operator(lambda c: PSWEAggregation(c, 7, 5, quantiles="linear"), oracles.pswe),
     "pswe-slicer": Operator(lambda c: PSWEAggregation(c, 3, 4, slicer=_mlp(c)), oracles.pswe),
     "pswe-stream": Operator(lambda c: StreamingPSWEAggregation(c, 7, 5), oracles.streaming_pswe),
     "pma": Operator(PMAAggregation, oracles.pma, slack=2),
@@ -83,12 +81,12 @@ OPERATORS = {
 
 # Settings near those above that keep the width, as most layers need of their aggregation.
 KEEPING_WIDTH = {
-    "pswe-bary": lambda c: PSWEAggregation(c, quantiles="barycentric"),
+    "pswe-linear": lambda c: PSWEAggregation(c, quantiles="linear"),
     "pswe-stream": lambda c: StreamingPSWEAggregation(c, num_ref_points=5),
     "sse": lambda c: SSEAggregation(c, readout="max"),
     "umbc": lambda c: UMBCAggregation(c, num_slots=3),
 }
-UNWEIGHTED = "fspool", "fspool-mean", "pswe", "pswe-slicer"  # which place ranks by their count
+UNWEIGHTED = "fspool", "fspool-mean", "pswe-linear"  # which place ranks by their count
 
 # Builders of all that is held to the points on devices and compilers.
 MODULES = {name: operator.build for name, operator in OPERATORS.items()} | {

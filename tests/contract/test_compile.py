@@ -30,7 +30,7 @@ QUICK = {
         "sab",
         "isab",
     ),
-    "torch": ("pswe-bary", "pma"),
+    "torch": ("pswe-linear", "pma"),
 }
 every_module = pytest.mark.parametrize(
     ("module", "place"),

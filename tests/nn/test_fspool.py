@@ -54,10 +54,11 @@ def test_the_median_of_every_odd_size_in_bfloat16():
 
 def test_parameters_and_repr():
     pool = FSPoolAggregation(300, 9, reduce="mean")
-    assert {key: value.shape for key, value in pool.state_dict().items()} == {"weight": (300, 10)}
-    assert_close(
-        torch.std_mean(pool.weight), (torch.tensor(1.0), torch.tensor(0.0)), atol=0.06, rtol=0
-    )
+    assert {key: value.shape for key, value in pool.named_parameters()} == {"weight": (300, 10)}
+    for init, deviation in ("normal", 1), ("xavier", (2 / 310) ** 0.5):
+        weight = FSPoolAggregation(300, 9, init=init).weight / deviation
+        assert_close(torch.std_mean(weight), (torch.ones(()), torch.zeros(())), atol=0.06, rtol=0)
+    assert pool.weight.abs().max() <= (6 / 310) ** 0.5
     assert repr(pool) == "FSPoolAggregation(300, num_pieces=9, reduce='mean')"
 
 

@@ -2,9 +2,10 @@ import pytest
 import torch
 from torch.testing import assert_close
 from torch_geometric.nn import aggr
+from torch_geometric.utils import scatter
 
 from pyg_setpool import LearnedQuantileAggregation
-from tests.helpers import make_sets
+from tests.helpers import make_sets, scramble
 
 pytestmark = pytest.mark.usefixtures("backend")
 
@@ -74,8 +75,33 @@ def test_training_finds_each_statistic():
     assert (error < 0.02).all(), dict(zip(STATISTICS, error.tolist(), strict=True))
 
 
-@pytest.mark.parametrize(("exponent", "power", "slope"), [(0, 0, 1), (-0.5, 0.5, -1), (3, 1, 0)])
-def test_the_exponent_stays_between_mean_and_sum_and_can_leave_zero(exponent, power, slope):
+@pytest.mark.parametrize("reduce", ["mean", "sum", "max"])
+@pytest.mark.parametrize("num_bands", [3, 8])
+def test_it_starts_as_the_pool_that_it_replaces(reduce, num_bands):
+    x, index, _ = make_sets([1, 0, 7, 300], 5, torch.float32, shuffle=True)
+    pool = scramble(LearnedQuantileAggregation(5, num_bands, init=reduce))
+    pool.reset_parameters()
+    for ours in pool, LearnedQuantileAggregation(-1, num_bands, init=reduce):
+        assert_close(ours(x, index), scatter(x, index, reduce=reduce), rtol=1e-5, atol=1e-4)
+
+
+@pytest.mark.parametrize("start", [-1.3, 0, 1, 1.02, 2.5])
+def test_the_exponent_comes_back_from_either_end(start):
+    pool, x = LearnedQuantileAggregation(1), torch.ones(16, 1)
+    pool.exponent.data.fill_(start)
+    optimizer = torch.optim.Adam([pool.exponent], 0.03, betas=(0.5, 0.9))
+    for wanted, reached in (1.5, 1), (0.5, 0.5), (-1, 0), (0.5, 0.5):
+        for _ in range(50):
+            optimizer.zero_grad()
+            (pool(x).log2() / 4 - wanted).square().backward()
+            optimizer.step()
+        assert pool(x).log2().item() / 4 == pytest.approx(reached, abs=0.04)
+
+
+@pytest.mark.parametrize(
+    ("exponent", "power", "slope"), [(0, 0, 1), (-0.5, 0.5, -1), (1, 1, 1), (1.25, 0.75, -1)]
+)
+def test_the_exponent_stays_between_mean_and_sum_and_always_has_a_slope(exponent, power, slope):
     pool = LearnedQuantileAggregation(1)
     pool.exponent.data.fill_(exponent)
     out = pool(torch.ones(4, 1))

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.usefixtures("backend")
 def test_from_pyg_gives_pygs_values_and_gradients(sizes, seeds, heads, layer_norm):
     theirs = scramble(PoolingByMultiheadAttention(16, seeds, heads, layer_norm)).double()
     ours = PMAAggregation.from_pyg(theirs)
-    assert list(ours.state_dict()) == list(theirs.state_dict())
+    assert list(dict(ours.named_parameters())) == list(theirs.state_dict())
     x, index, _ = make_sets(sizes, 16)
     expected = with_gradients(theirs(*to_dense_batch(x, index)).flatten(1), x, theirs)
     assert_close(with_gradients(ours(x, index), x, ours), expected)

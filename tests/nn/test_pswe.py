@@ -17,7 +17,7 @@ both_rules = pytest.mark.parametrize("quantiles", ["linear", "barycentric"])
 
 
 def quantiles_of(values, count, quantiles):
-    pool = PSWEAggregation(1, 1, count, quantiles=quantiles)
+    pool = PSWEAggregation(1, 1, count, quantiles=quantiles, init="identity")
     return (pool.reference - pool.embed(torch.tensor(values)[:, None]))[0, 0].tolist()
 
 
@@ -35,7 +35,7 @@ def test_every_quantile_of_one_element_is_that_element(quantiles):
 
 @both_rules
 def test_an_unsorted_reference_embeds_itself_at_zero(quantiles):
-    pool = PSWEAggregation(1, 1, 3, quantiles=quantiles)
+    pool = PSWEAggregation(1, 1, 3, quantiles=quantiles, init="identity")
     pool.reference.data = torch.tensor([[2.0, 0, 1]])
     x = torch.tensor([[0.0], [1], [2]])
     assert_close(pool.embed(x), torch.zeros(1, 1, 3))
@@ -80,7 +80,8 @@ def test_embed_takes_the_arguments_of_forward():
 def test_only_the_barycentric_rule_sees_the_tail_of_a_large_set():
     x = torch.randn(10_000, 1).sort(dim=0).values.requires_grad_()
     raised = torch.cat([x[:-200], x[-200:] + 1000])
-    linear, barycentric = PSWEAggregation(1), PSWEAggregation(1, quantiles="barycentric")
+    linear = PSWEAggregation(1, quantiles="linear")
+    barycentric = PSWEAggregation(1, init="identity")
     assert_close(linear(raised), linear(x))
     assert_close((barycentric.embed(x) - barycentric.embed(raised)).mean(), torch.tensor(20.0))
     assert with_gradients(barycentric(x), x, barycentric)[1].all()
@@ -88,15 +89,15 @@ def test_only_the_barycentric_rule_sees_the_tail_of_a_large_set():
 
 
 def test_starting_values():
-    square, narrow = PSWEAggregation(4, num_ref_points=5), PSWEAggregation(4, 2)
+    square, narrow = (PSWEAggregation(4, *sizes, init="identity") for sizes in ([4, 5], [2]))
     assert_close(square.theta, torch.eye(4))
     assert square.reference.tolist() == [[-1, -0.5, 0, 0.5, 1]] * 4
     assert 0.5 < square.weight.abs().max() / math.sqrt(6 / 9) <= 1
     assert narrow.theta.all()
-    shapes = {key: value.shape for key, value in narrow.state_dict().items()}
+    shapes = {key: value.shape for key, value in narrow.named_parameters()}
     assert shapes == {"theta": (2, 4), "reference": (2, 32), "weight": (2, 32)}
     assert repr(narrow) == (
-        "PSWEAggregation(4, num_slices=2, num_ref_points=32, quantiles='linear', freeze=False)"
+        "PSWEAggregation(4, num_slices=2, num_ref_points=32, quantiles='barycentric', freeze=False)"
     )
 
 
@@ -180,7 +181,16 @@ def test_a_transform_cannot_make_the_first_call_and_spoils_nothing():
     with pytest.raises(RuntimeError, match="once outside"):
         torch.func.grad(lambda x: pool(x).sum())(x)
     pool(x)
-    assert_close(pool.theta, torch.eye(4))
+    assert_close(pool.theta @ pool.theta.T, torch.eye(4))
+
+
+@pytest.mark.parametrize("num_slices", [2, 5, 12])
+def test_directions_start_orthonormal_in_blocks_and_uniform_on_the_sphere(num_slices):
+    for block in PSWEAggregation(5, num_slices).theta.split(5):
+        assert_close(block @ block.T, torch.eye(len(block)))
+    first = PSWEAggregation(3, 3000).theta[::3]
+    assert first.mean(0).abs().max() < 0.08
+    assert_close(first.T @ first / 1000, torch.eye(3) / 3, atol=0.05, rtol=0)
 
 
 @pytest.mark.parametrize("in_channels", [4, -1])

@@ -38,8 +38,8 @@ def layer(name):
 
 @pytest.mark.parametrize("sizes", [[3, 1, 20, 19, 4], [5, 5], [400, 2, 130]])
 def test_pygs_weights_give_pygs_values_and_gradients(name, layer, sizes):
-    theirs = LAYERS[name][1]().double()
-    theirs.load_state_dict(layer.state_dict())
+    theirs = scramble(LAYERS[name][1]()).double()
+    layer.load_state_dict(theirs.state_dict())
     x, index, ptr = make_sets(sizes, 8)
     dense, mask = to_dense_batch(x, index)
     expected = with_gradients(theirs(dense, mask)[mask], x, theirs)

@@ -1,5 +1,6 @@
 """The sketch beside exact PSWE, its calibration, its error bound and its state."""
 
+import copy
 import io
 import math
 import random
@@ -9,10 +10,12 @@ import torch
 from torch.testing import assert_close
 
 from pyg_setpool import (
+    Chunk,
     FSPoolAggregation,
     PMAAggregation,
     PSWEAggregation,
     StreamingPSWEAggregation,
+    pool_chunks,
     use_backend,
 )
 from pyg_setpool.testing import assert_mini_batch_consistent
@@ -24,6 +27,7 @@ DATA = {
     "normal": lambda x: x,
     "log-normal": torch.exp,
     "far off centre": lambda x: 50 + x / 2,
+    "off centre": lambda x: 10 + x,
     "tiny": lambda x: 1e-6 * x,
     "mostly zero": lambda x: (x - 1).relu(),
     "an outlier": lambda x: torch.cat([x[:1] * 1e4, x[1:]]),
@@ -31,7 +35,7 @@ DATA = {
 
 
 def pair(channels, knots, dtype=torch.float64, **options):
-    exact = PSWEAggregation(channels, None, knots, quantiles="barycentric").to(dtype)
+    exact = PSWEAggregation(channels, None, knots).to(dtype)
     return exact, StreamingPSWEAggregation.from_pswe(exact, **options)
 
 
@@ -50,9 +54,11 @@ def bound(pool, x):
 
 @pytest.mark.parametrize("kind", list(DATA))
 @pytest.mark.parametrize("size", [30, 20_000])
-def test_within_two_percent_and_within_its_own_bound(backend, kind, size):
+@pytest.mark.parametrize("calibrated", [False, True])
+def test_within_two_percent_and_within_its_own_bound(backend, kind, size, calibrated):
     _, pool = pair(3, 64)
-    pool.calibrate(DATA[kind](torch.randn(1000, 3).double()))
+    if calibrated:
+        pool.calibrate(DATA[kind](torch.randn(1000, 3).double()))
     x = DATA[kind](torch.randn(size, 3).double())
     error, most = quantile_error(pool, x), bound(pool, x)
     assert (error <= most + 1e-9).all()
@@ -68,14 +74,44 @@ def test_the_bound_holds_for_any_bins_without_calibration(num_bins, kind):
     assert (quantile_error(pool, x) <= bound(pool, x) + 1e-9).all()
 
 
-def test_a_coarse_sketch_shows_and_calibration_mends_it():
-    exact, pool = pair(4, 32, torch.float32)
-    x = 50 + torch.randn(5000, 4) / 2
-    assert quantile_error(pool, x).min() > 0.3
-    assert bound(pool, x).min() > 0.3
+@pytest.mark.parametrize("mean", [10, 50])
+@pytest.mark.parametrize("training", [False, True])
+def test_the_defaults_need_no_calibration_at_once_or_in_a_stream(backend, mean, training):
+    pool, exact = StreamingPSWEAggregation(16).train(training), PSWEAggregation(16)
+    exact.load_state_dict(pool.state_dict(), strict=False)
+    x, index = mean + torch.randn(6000, 16), torch.arange(6000) % 2
+    expected = exact(x, index)
+    # What the sets' shapes add to the output. Their mean, which is far larger, is always exact.
+    shape = expected - exact(x.mean(0, keepdim=True))
+    chunks = list(map(Chunk, x.split(500), index.split(500)))
+    for out in pool(x, index), pool_chunks(pool, chunks, 2):
+        assert (out - expected).norm() < 0.02 * shape.norm()
+
+
+@pytest.mark.parametrize("num_bins", [1, 2, 3, 8, 31, 32, 100, 512])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_adaptive_bins_do_not_depend_on_the_order_of_the_values(backend, num_bins, dtype):
+    x = torch.randn(400, 1).double()
+    columns = [draw(x) for draw in DATA.values()] + [x * 0, x * 0 - 7, x.round(), 1e30 * x]
+    columns += [(9 * x).exp(), -(3 * x).exp(), x * 1e-33, 1 + x * 1e-7, 4 + x]
+    x = torch.cat(columns, 1).to(dtype)
+    pool = StreamingPSWEAggregation(x.size(1), num_bins=num_bins, init="identity").to(dtype)
+    whole = pool.update(pool.init_state(), x)
+    for order in x[:, 0].argsort(), x[:, 0].abs().argsort(), x[:, 0].neg().argsort():
+        updated = merged = pool.init_state()
+        for chunk in x[order].split([1, 1, 2, 6, 40, 150, 200]):
+            updated = pool.update(updated, chunk)
+            merged = pool.merge(pool.update(pool.init_state(), chunk), merged)
+        for state in updated, merged:
+            assert_close(state.bin_count, whole.bin_count)
+
+
+def test_calibration_helps_values_that_crowd_far_from_zero_beside_an_outlier():
+    _, pool = pair(4, 32, torch.float32)
+    x = torch.cat([torch.zeros(1, 4), 50 + torch.randn(5000, 4) / 10])
+    assert bound(pool, x).max() > 0.1
     pool.calibrate(x)
     assert bound(pool, x).max() < 0.01
-    assert_close(pool(x), exact(x), atol=0.01, rtol=0)
 
 
 def test_sets_that_are_kept_exactly_have_no_error():
@@ -111,10 +147,13 @@ def test_few_bins_follow_the_formula(backend, num_bins, knots, scale):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_the_backends_agree_on_every_bin(dtype, set_threads):
+@pytest.mark.parametrize("calibrated", [False, True])
+def test_the_backends_agree_on_every_bin(dtype, calibrated, set_threads):
     set_threads(3)
     pool = StreamingPSWEAggregation(1, 7, num_bins=301).to(dtype)
-    special = torch.tensor([0, 0.125, 1e-45, 1023.875, 1e38, math.inf, math.nan])
+    if calibrated:
+        pool.calibrate(torch.zeros(1, 1, dtype=dtype))
+    special = torch.tensor([0, 0.125, 1e-45, 1023.875, 1e38**calibrated, math.inf, math.nan])
     x = torch.cat([special, (4 * torch.randn(60_000)).exp()]).to(dtype)[:, None]
     states = []
     for name in "torch", "numba":
@@ -145,10 +184,10 @@ def test_it_passes_the_public_check(dtype):
     )
 
 
-def test_only_calibrate_moves_the_bins():
-    pool = StreamingPSWEAggregation(1)
-    pool(torch.randn(9, 1) + 5).sum().backward()
-    assert (pool.centre.item(), pool.scale.item()) == (0, 1)
+def test_only_calibrate_fixes_the_bins():
+    pool, x = StreamingPSWEAggregation(1, init="identity"), torch.randn(999, 1) + 50
+    before, adaptive = copy.deepcopy(pool.state_dict()), pool(x)
+    assert_close(pool.state_dict(), before)
     random_state = torch.get_rng_state()
     for values, expected in (
         ([1, 3, 3, 3, 9, math.nan, math.inf], (3, 4)),
@@ -159,8 +198,12 @@ def test_only_calibrate_moves_the_bins():
         pool.calibrate(torch.tensor(values).float().view(1, -1, 1))
         assert (pool.centre.item(), pool.scale.item()) == expected
     assert torch.equal(torch.get_rng_state(), random_state)
-    pool.reset_parameters()
-    assert (pool.centre.item(), pool.scale.item()) == (0, 1)
+    fixed, loaded = copy.deepcopy(pool), copy.deepcopy(pool)
+    pool.calibrate(None)
+    loaded.load_state_dict(before)
+    assert_close((pool(x), loaded(x)), (adaptive, adaptive))
+    loaded.load_state_dict(fixed.state_dict())
+    assert loaded(x) == fixed(x) != adaptive
     for x, message in (torch.zeros(0, 1), "got none"), (torch.zeros(3, 2), "1 channels"):
         with pytest.raises(ValueError, match=message):
             pool.calibrate(x)
@@ -193,7 +236,9 @@ def test_a_saved_state_needs_the_saved_bins():
 def test_a_state_beyond_the_limit_is_refused():
     pool = StreamingPSWEAggregation(256)
     for call in lambda: pool.init_state(1025), lambda: pool(torch.ones(1025, 1, 256)):
-        with pytest.raises(ValueError, match=r"134,217,728.*1,025 sets.*fewer sets.*barycentric"):
+        with pytest.raises(
+            ValueError, match=r"134,217,728.*1,025 sets.*fewer sets.*PSWEAggregation"
+        ):
             call()
     assert pool.to("meta").init_state(1024).total.numel() == 2**27
 
@@ -211,7 +256,7 @@ def test_from_pswe_copies():
 @pytest.mark.parametrize(
     ("module", "message"),
     [
-        (PSWEAggregation(3), "barycentric"),
+        (PSWEAggregation(3, quantiles="linear"), "barycentric"),
         (PSWEAggregation(-1, quantiles="barycentric"), "Call it once"),
         (PSWEAggregation(3, quantiles="barycentric", slicer=torch.nn.Tanh()), "Apply the slicer"),
         (FSPoolAggregation(3), "slot_encoder"),

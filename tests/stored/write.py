@@ -36,9 +36,12 @@ FOLDER = Path(__file__).resolve().parent
 MODULES = [
     "PSWEAggregation(4)",
     "PSWEAggregation(-1, 3, 5, quantiles='barycentric', freeze=True)",
+    "PSWEAggregation(4, quantiles='linear')",
     "PSWEAggregation(4, 3, 5, slicer=torch.nn.Linear(4, 3))",
     "StreamingPSWEAggregation(4)",
     "StreamingPSWEAggregation(4, 3, 5, num_bins=6)",
+    "StreamingPSWEAggregation(4, 3, 5, num_bins=40)",
+    CALIBRATED := "StreamingPSWEAggregation(4, 2, 5, num_bins=6)",
     "LearnedQuantileAggregation(4)",
     "LearnedQuantileAggregation(-1, 3)",
     "FSWAggregation(4)",
@@ -53,6 +56,7 @@ MODULES = [
     "PMAAggregation(4, 2, readout='mean')",
     "SSEAggregation(4)",
     "SSEAggregation(4, 3, [3, 2], slot_type='deterministic', reduce='sum', readout='max')",
+    "SSEAggregation(4, 2, 3)",
     "UMBCAggregation(4)",
     "UMBCAggregation(4, 4, 2, 2, num_parallel=2, slot_encoder=FSPoolAggregation(4, 2))",
     *(
@@ -123,7 +127,7 @@ def write_modules():
         module(x, index)  # for those that wait for their width
         for parameter in scramble(module).parameters():
             parameter.copy_((32 * parameter).round() / 32)  # which compresses well
-        if hasattr(module, "calibrate"):
+        if call == CALIBRATED:
             module.calibrate(x)
         if hasattr(module, "init_state"):  # in training mode, so that the state has random slots
             weight = x[:seen, 0].relu() if len(streams) % 2 else None  # in every other stream

@@ -73,9 +73,14 @@ def test_whole_numbers_are_copies(backend, dtype):
     assert not actual[3].any()
 
 
-def test_the_gradient_at_weight_zero_is_the_slope_from_above(backend):
-    pool, (x, index, weight) = build(64), problem()
-    x = torch.cat([x.detach(), torch.tensor([[1e5], [-1e5], [9], [-9]]).expand(4, 3)])
+@pytest.mark.parametrize("calibrated", [False, True])
+def test_the_gradient_at_weight_zero_is_the_slope_from_above(backend, calibrated):
+    pool, (x, index, weight) = build(64 if calibrated else 2**16), problem()
+    if calibrated:
+        pool.calibrate(x)
+    # A distant value would widen adaptive bins as soon as it had any weight, which is a jump.
+    far = 1e5 if calibrated else 12
+    x = torch.cat([x.detach(), torch.tensor([[far], [-far], [9], [-9]]).expand(4, 3)])
     index = torch.cat([index, index.new_zeros(4)])
     weight = torch.cat([weight.detach() * (torch.arange(50) % 3 > 0), torch.zeros(4)])
     weight = weight.masked_fill(index == 2, 0).requires_grad_()
@@ -152,15 +157,21 @@ def test_chunks_with_and_without_weights_mix(backend):
 @pytest.mark.parametrize("num_bins", [1, 2, 7, 512])
 @pytest.mark.parametrize("scale", [1e-4, 1, 100])
 def test_the_error_bound_holds(backend, num_bins, scale):
-    pool = StreamingPSWEAggregation(8, None, 5, num_bins=num_bins).double()
+    pool = StreamingPSWEAggregation(8, None, 5, num_bins=num_bins, init="identity").double()
     x = torch.randn(300, 8).double() * 10.0 ** torch.arange(-2, 6)
     weight = scale * (2 * torch.randn(300).double()).exp() * (torch.rand(300) < 0.8)
-    exact = band_means(x, weight, 5)
+    exact = band_means(oracles.slices(pool, x), weight, 5)
     q = pool.reference - pool.embed(x, weight=weight)[0]
     error = (q - exact).square().mean(1).sqrt() / exact.std(1, correction=0)
     bound = pool.sketch_error(pool.update(pool.init_state(), x, weight=weight))[0]
     assert (error <= bound + 1e-9).all()
-    assert num_bins < 512 or bound[2:5].max() < 0.03
+    assert num_bins < 512 or bound.max() < 0.03
+
+
+def test_values_of_weight_zero_do_not_widen_the_bins(backend):
+    pool, x = build(), torch.randn(99, 3).double()
+    weight = torch.cat([torch.zeros(2), torch.ones(99)])
+    assert_close(pool(torch.cat([1e30 * x[:2], x]), weight=weight), pool(x))
 
 
 def test_one_element_in_a_bin_is_exact_whatever_its_weight():

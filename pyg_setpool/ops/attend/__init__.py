@@ -4,6 +4,7 @@ All functions take rows that are grouped by set. The sets' weights multiply thos
 """
 
 import math
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -63,6 +64,12 @@ class Heads(NamedTuple):
     value_bias: Tensor | None = None
     activation: str = "softmax"
     folded: Tensor | None = None  # fold(self), for heads that serve many calls
+    # In place of the weights and biases: gives the keys and values, [N, heads * head width] each.
+    project: Callable[[Tensor], Sequence[Tensor]] | None = None
+
+    @property
+    def has_projections(self) -> bool:
+        return self.value_weight is not None or self.project is not None
 
 
 def attend(x: Tensor, segments: Segments, heads: Heads, keys: Tensor | None = None) -> Tensor:
@@ -107,6 +114,10 @@ def _attend(x: Tensor, segments: Segments, heads: Heads, keys: Tensor | None, di
     (count, slots, width), channels = heads.query.shape, x.size(1)
     num_rows, num_sets = planned_shape(x.size(0), segments.num_sets)
     value_weight, value_bias = heads.value_weight, heads.value_bias
+    if heads.project is not None:
+        keys, values = (widen(part).unflatten(1, (count, width)) for part in heads.project(x))
+        with without_autocast(x):
+            return _sums(keys, values, _scaled_query(heads), segments, heads, divide)
     if value_weight is None:
         return _attend_by_keys(x if keys is None else keys, x, segments, heads, divide)
 
@@ -163,11 +174,14 @@ def log_weights(x: Tensor, heads: Heads, keys: Tensor | None = None) -> Tensor:
 
 def _keys_and_query(x: Tensor, heads: Heads, keys: Tensor | None) -> tuple[Tensor, Tensor]:
     """Never in half precision, or the logits would depend on whether the keys were folded."""
-    if heads.key_weight is None:
+    if heads.project is not None:
+        keys = widen(heads.project(x)[0])
+    elif heads.key_weight is not None:
+        keys = F.linear(widen(x), widen(heads.key_weight))
+    else:
         return widen(x if keys is None else keys)[:, None], fold(heads)
     count, _, width = heads.query.shape
-    keys = F.linear(widen(x), widen(heads.key_weight)).unflatten(1, (count, width))
-    return keys, _scaled_query(heads)
+    return keys.unflatten(1, (count, width)), _scaled_query(heads)
 
 
 def _scaled_query(heads: Heads) -> Tensor:

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from pyg_setpool.ops.gradients import pull_back
-from pyg_setpool.ops.sketch import reference
+from pyg_setpool.ops.native.buffers import empty_like
+from pyg_setpool.ops.sketch import grid, reference
 from pyg_setpool.ops.sketch.cpu.launch import launch
 from pyg_setpool.segments import Segments, values_are_readable
 
@@ -19,27 +20,26 @@ def _needs_reference(grad: Tensor) -> bool:
 class _Sketch(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, z: Tensor, ptr: Tensor, centre: Tensor, gain: Tensor, num_bins: int
+        ctx: Any, z: Tensor, bins: Tensor, ptr: Tensor, num_bins: int
     ) -> tuple[Tensor, Tensor]:
         total = z.new_empty(ptr.size(0) - 1, z.size(1), num_bins)
         count = torch.empty_like(total, dtype=torch.long)
-        launch("sketch", (z, ptr, centre, gain), total, count)
-        ctx.save_for_backward(z, ptr, centre, gain)
+        launch("sketch", (z, bins, ptr), total, count)
+        ctx.save_for_backward(bins, ptr)
         ctx.set_materialize_grads(False)  # zeros for the counts would cost as much as the kernel
         return total, count
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
-        z, ptr, centre, gain = ctx.saved_tensors
+        bins, ptr = ctx.saved_tensors
         if grad is None:
             grad_z = None
         elif _needs_reference(grad):
-            cells = reference.find_cells(z, Segments(ptr, None), centre, gain, grad.size(2))
-            grad_z = grad.reshape(-1)[cells]
+            grad_z = grad.reshape(-1)[reference.find_cells(bins, ptr, grad.size(2))]
         else:
-            grad_z = z.new_empty(z.shape)
-            launch("sketch_backward", (z, ptr, centre, gain, grad), grad_z)
-        return grad_z, None, None, None, None
+            grad_z = empty_like(bins, grad.dtype)
+            launch("sketch_backward", (bins, ptr, grad), grad_z)
+        return grad_z, None, None, None
 
 
 class _WeightedSketch(torch.autograd.Function):
@@ -48,16 +48,15 @@ class _WeightedSketch(torch.autograd.Function):
         ctx: Any,
         z: Tensor,
         weight: Tensor,
+        bins: Tensor,
         ptr: Tensor,
-        centre: Tensor,
-        gain: Tensor,
         num_bins: int,
         counted: bool,
     ) -> tuple[Tensor, Tensor, Tensor]:
         total = z.new_empty(ptr.size(0) - 1, z.size(1), num_bins)
         mass, count = torch.empty_like(total), ptr.new_empty(*total.shape[:2], num_bins * counted)
-        launch("sketch", (z, weight, ptr, centre, gain), total, mass, count, weighted=True)
-        ctx.save_for_backward(z, weight, ptr, centre, gain)
+        launch("sketch", (z, weight, bins, ptr), total, mass, count, module="weighted")
+        ctx.save_for_backward(z, weight, bins, ptr)
         ctx.set_materialize_grads(False)
         if not ctx.needs_input_grad[1]:
             ctx.mark_non_differentiable(mass)
@@ -68,13 +67,13 @@ class _WeightedSketch(torch.autograd.Function):
     def backward(
         ctx: Any, grad_total: Tensor | None, grad_mass: Tensor | None, _: None
     ) -> tuple[Tensor | None, ...]:
-        z, weight, ptr, centre, gain = inputs = ctx.saved_tensors
+        z, weight, bins, ptr = inputs = ctx.saved_tensors
         learned, grad_weight = ctx.needs_input_grad[1], None
         grad_total = z.new_zeros(ctx.shape) if grad_total is None else grad_total
         if grad_mass is None:
             grad_mass = z.new_zeros(ctx.shape if learned else (*ctx.shape[:2], 0))
         if _needs_reference(grad_total) or _needs_reference(grad_mass):
-            cells = reference.find_cells(z, Segments(ptr, None), centre, gain, ctx.shape[2])
+            cells = reference.find_cells(bins, ptr, ctx.shape[2])
             by_total = grad_total.reshape(-1)[cells]
             grad_z = by_total * weight[:, None]
             if learned:
@@ -82,15 +81,16 @@ class _WeightedSketch(torch.autograd.Function):
         else:
             grad_z, grad_weight = z.new_empty(z.shape), z.new_empty(z.size(0) * learned)
             inputs = (*inputs, grad_total, grad_mass)
-            launch("sketch_backward", inputs, grad_z, grad_weight, weighted=True, axis=0)
-        return grad_z, grad_weight if learned else None, None, None, None, None, None
+            launch("sketch_backward", inputs, grad_z, grad_weight, module="weighted", axis=0)
+        return grad_z, grad_weight if learned else None, None, None, None, None
 
 
 class _Weigh(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, total: Tensor, count: Tensor, weight: Tensor) -> Tensor:
         out = total.new_empty(total.shape[:2])
-        launch("weigh", (total, count, weight), out, weighted=count.is_floating_point())
+        module = "weighted" if count.is_floating_point() else "kernels"
+        launch("weigh", (total, count, weight), out, module=module)
         ctx.save_for_backward(total, count, weight)
         return out
 
@@ -115,37 +115,32 @@ def _weigh_masses_backward(
     grad_total, grad_weight = total.new_empty(total.shape), weight.new_empty(weight.shape)
     grad_mass = mass.new_empty(*mass.shape[:2], mass.size(2) * learned)
     inputs = total, mass, weight, grad
-    launch("weigh_backward", inputs, grad_total, grad_mass, grad_weight, weighted=True)
+    launch("weigh_backward", inputs, grad_total, grad_mass, grad_weight, module="weighted")
     return grad_total, grad_mass if learned else None, grad_weight
 
 
-def sketch(
-    z: Tensor, segments: Segments, centre: Tensor, gain: Tensor, num_bins: int
-) -> tuple[Tensor, Tensor]:
-    """``reference.sketch``, with sums in float64. Backward finds the bins again."""
-    _check_bins(z, centre, gain)
-    return _Sketch.apply(z, segments.ptr, centre, gain, num_bins)
+def value_range(z: Tensor, segments: Segments, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
+    weight = z.new_empty(0) if segments.weight is None else segments.weight.detach().to(z.dtype)
+    launch("value_range", (z, weight, segments.ptr), low, high, module="binning")
+    return low, high
 
 
-def weighted_sketch(
-    z: Tensor,
-    weight: Tensor,
-    ptr: Tensor,
-    centre: Tensor,
-    gain: Tensor,
-    num_bins: int,
-    counted: bool,
-) -> tuple[Tensor, Tensor, Tensor]:
-    _check_bins(z, centre, gain)
-    return _WeightedSketch.apply(z, weight, ptr, centre, gain, num_bins, counted)
+def adaptive_bins(z: Tensor, segments: Segments, layout: grid.Grid) -> Tensor:
+    bins = empty_like(z, torch.int32)
+    sizes = segments.ptr.new_tensor([layout.num_bins, *grid.subdivision(layout.num_bins)])
+    inputs = z, segments.ptr, 1 / layout.width, layout.first, sizes
+    launch("adaptive_bins", inputs, bins, module="binning")
+    return bins
 
 
-def _check_bins(z: Tensor, centre: Tensor, gain: Tensor) -> None:
-    if not centre.shape == gain.shape == z.shape[1:]:
-        raise ValueError(
-            f"Expected a centre and a scale for each of {z.size(1)} slices, got shapes "
-            f"{list(centre.shape)} and {list(gain.shape)}. Set them with calibrate()"
-        )
+def fixed_bins(z: Tensor, centre: Tensor, gain: Tensor, num_bins: int) -> Tensor:
+    bins = empty_like(z, torch.int32)
+    inputs = z, centre, gain, bins.new_tensor([num_bins], dtype=torch.long)
+    launch("fixed_bins", inputs, bins, module="binning")
+    return bins
+
+
+sketch, weighted_sketch = _Sketch.apply, _WeightedSketch.apply  # with sums in float64
 
 
 def weigh(total: Tensor, count: Tensor, weight: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Where the bins of a sketch lie. Saved states depend on it, so it must never change.
+"""Bins that are fixed around a centre. Saved states depend on them, so they must never change.
 
 With d = |value - centre| / scale, the bins are even in log2(1 + 8 d), up to about d = 1,000 on
 either side; the outer two go on for ever. The logarithm is the one that a float32's bits spell:

@@ -14,7 +14,7 @@ def error_bound(total: Tensor, mass: Tensor, count: Tensor, edges: Tensor, knots
     as it understates those after it, and neither lie beyond the bin's edges.
     """
     at, before, after, size = find_cuts(mass, knots)
-    held, edges = count.gather(2, at), edges.expand(at.size(0), -1, -1)
+    held, edges = count.gather(2, at), edges.expand(*at.shape[:2], -1)
     mean = total.gather(2, at) / divisor(mass.gather(2, at))
     rounding = 4 * torch.finfo(mean.dtype).eps * mean.abs()
     below = (mean - edges.gather(2, at) - rounding).clamp(min=0)

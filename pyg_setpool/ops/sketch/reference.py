@@ -6,24 +6,37 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pyg_setpool.ops.sketch import grid
 from pyg_setpool.ops.sketch.bins import find_bins
 from pyg_setpool.segments import Segments
 
+fixed_bins = find_bins
 
-def find_cells(
-    z: Tensor, segments: Segments, centre: Tensor, gain: Tensor, num_bins: int
-) -> Tensor:
+
+def value_range(z: Tensor, segments: Segments, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
+    if segments.weight is not None:
+        z = z.masked_fill(segments.weight[:, None] == 0, torch.inf)
+    index, top = segments.locate(z.size(0))[0][:, None].expand_as(z), torch.finfo(z.dtype).max
+    return (
+        low.scatter_reduce(0, index, z.nan_to_num(top, top, top), "amin"),
+        high.scatter_reduce(0, index, z.nan_to_num(-top, -top, -top), "amax"),
+    )
+
+
+def adaptive_bins(z: Tensor, segments: Segments, layout: grid.Grid) -> Tensor:
+    return grid.find_bins(z, segments.locate(z.size(0))[0], layout)
+
+
+def find_cells(bins: Tensor, ptr: Tensor, num_bins: int) -> Tensor:
     """Each value's place in a flattened ``[sets, C, bins]``."""
-    index, channel = segments.locate(z.size(0))[0], torch.arange(z.size(1), device=z.device)
-    line = index[:, None] * z.size(1) + channel
-    return line * num_bins + find_bins(z.detach(), centre, gain, num_bins)
+    index = Segments(ptr, None).locate(bins.size(0))[0]
+    line = index[:, None] * bins.size(1) + torch.arange(bins.size(1), device=bins.device)
+    return line * num_bins + bins
 
 
-def sketch(
-    z: Tensor, segments: Segments, centre: Tensor, gain: Tensor, num_bins: int
-) -> tuple[Tensor, Tensor]:
-    shape = (segments.num_sets, z.size(1), num_bins)
-    cell = find_cells(z, segments, centre, gain, num_bins).flatten()
+def sketch(z: Tensor, bins: Tensor, ptr: Tensor, num_bins: int) -> tuple[Tensor, Tensor]:
+    shape = (ptr.size(0) - 1, z.size(1), num_bins)
+    cell = find_cells(bins, ptr, num_bins).flatten()
 
     def add_up(values: Tensor) -> Tensor:
         return values.new_zeros(shape[0] * shape[1] * shape[2]).scatter_add(0, cell, values)
@@ -36,16 +49,10 @@ def sketch(
 
 
 def weighted_sketch(
-    z: Tensor,
-    weight: Tensor,
-    ptr: Tensor,
-    centre: Tensor,
-    gain: Tensor,
-    num_bins: int,
-    counted: bool,
+    z: Tensor, weight: Tensor, bins: Tensor, ptr: Tensor, num_bins: int, counted: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
     shape = (ptr.size(0) - 1, z.size(1), num_bins)
-    cell = find_cells(z, Segments(ptr, None), centre, gain, num_bins).flatten()
+    cell = find_cells(bins, ptr, num_bins).flatten()
 
     def add_up(values: Tensor) -> Tensor:
         cells = values.new_zeros(shape[0] * shape[1] * shape[2])

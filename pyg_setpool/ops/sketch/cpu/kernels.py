@@ -5,28 +5,13 @@ from typing import Any
 import numpy as np
 
 from pyg_setpool.ops.native.jit import inline, kernel
-from pyg_setpool.ops.sketch.bins import OCTAVE, OCTAVES, ONE
 
 BLOCK = 128  # channels at a time, so that their bins stay in the cache
 
 
-@inline
-def find_bins(row: Any, centre: Any, gain: Any, num_bins: int, bins: Any) -> None:
-    """``bins.find_bins`` of one row, in a form that is vectorised."""
-    for c in range(len(row)):
-        distance = np.float32((row[c] - centre[c]) * gain[c])
-        bits = int(np.float32(abs(distance) + np.float32(1)).view(np.uint32)) & 0x7FFFFFFF
-        level = np.uint32(min(bits - ONE, OCTAVES * OCTAVE - 1))
-        scaled = np.uint64(level) * np.uint64(np.uint32(num_bins)) // np.uint64(OCTAVE)
-        steps = np.int32(np.uint32(scaled) // np.uint32(OCTAVES))
-        bins[c] = (num_bins - 1 - steps if distance < 0 else num_bins + steps) >> 1
-
-
 @kernel
-def sketch(
-    z: Any, ptr: Any, centre: Any, gain: Any, total: Any, count: Any, first: int, last: int
-) -> None:
-    num_bins, bins = total.shape[2], np.empty(BLOCK, np.uint32)
+def sketch(z: Any, bins: Any, ptr: Any, total: Any, count: Any, first: int, last: int) -> None:
+    num_bins = total.shape[2]
     # Sum and count side by side. The spare bin keeps the channels' busy bins off each other's
     # places in the cache.
     cells = np.zeros((min(BLOCK, last - first), num_bins + 1, 2))
@@ -34,11 +19,10 @@ def sketch(
         for a in range(first, last, BLOCK):
             b = min(a + BLOCK, last)
             for i in range(ptr[s], ptr[s + 1]):
-                row = z[i, a:b]
-                find_bins(row, centre[a:b], gain[a:b], num_bins, bins)
+                row, at = z[i, a:b], bins[i, a:b]
                 for c in range(b - a):
-                    cells[c, bins[c], 0] += row[c]
-                    cells[c, bins[c], 1] += 1
+                    cells[c, np.uint32(at[c]), 0] += row[c]
+                    cells[c, np.uint32(at[c]), 1] += 1
             for c in range(b - a):
                 sums, counts, line = total[s, a + c], count[s, a + c], cells[c].ravel()
                 for k in range(num_bins):
@@ -47,17 +31,13 @@ def sketch(
 
 
 @kernel
-def sketch_backward(
-    z: Any, ptr: Any, centre: Any, gain: Any, grad: Any, grad_z: Any, first: int, last: int
-) -> None:
-    bins = np.empty(last - first, np.uint32)
+def sketch_backward(bins: Any, ptr: Any, grad: Any, grad_z: Any, first: int, last: int) -> None:
     for s in range(len(ptr) - 1):
         table = grad[s, first:last]
         for i in range(ptr[s], ptr[s + 1]):
-            find_bins(z[i, first:last], centre[first:last], gain[first:last], grad.shape[2], bins)
-            out = grad_z[i, first:last]
+            at, out = bins[i, first:last], grad_z[i, first:last]
             for c in range(last - first):
-                out[c] = table[c, bins[c]]
+                out[c] = table[c, np.uint32(at[c])]
 
 
 @inline

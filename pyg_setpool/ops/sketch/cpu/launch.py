@@ -9,10 +9,9 @@ from pyg_setpool.ops.native.threads import count_threads, run_tasks
 
 
 def launch(
-    name: str, inputs: tuple[Tensor, ...], *outputs: Tensor, weighted: bool = False, axis: int = 1
+    name: str, inputs: tuple[Tensor, ...], *outputs: Tensor, module: str = "kernels", axis: int = 1
 ) -> None:
     """Shares an axis of the first input, by default the channels, among the threads."""
-    module = "weighted" if weighted else "kernels"
     kernel = getattr(importlib.import_module(f"{__package__}.{module}"), name)
     arrays = [borrow(tensor) for tensor in (*inputs, *outputs)]
     length = inputs[0].size(axis)

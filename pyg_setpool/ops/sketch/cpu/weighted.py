@@ -5,16 +5,15 @@ from typing import Any
 import numpy as np
 
 from pyg_setpool.ops.native.jit import inline, kernel
-from pyg_setpool.ops.sketch.cpu.kernels import BLOCK, find_bins
+from pyg_setpool.ops.sketch.cpu.kernels import BLOCK
 
 
 @kernel
 def sketch(
     z: Any,
     weight: Any,
+    bins: Any,
     ptr: Any,
-    centre: Any,
-    gain: Any,
     total: Any,
     mass: Any,
     count: Any,
@@ -22,19 +21,18 @@ def sketch(
     last: int,
 ) -> None:
     """Of the channels from ``first`` up to ``last``, laid out as in ``kernels.sketch``."""
-    num_bins, bins, counted = total.shape[2], np.empty(BLOCK, np.uint32), count.shape[2] > 0
+    num_bins, counted = total.shape[2], count.shape[2] > 0
     cells = np.zeros((min(BLOCK, last - first), num_bins + 1, 3 if counted else 2))
     for s in range(len(ptr) - 1):
         for a in range(first, last, BLOCK):
             b = min(a + BLOCK, last)
             for i in range(ptr[s], ptr[s + 1]):
-                row, w = z[i, a:b], np.float64(weight[i])
-                find_bins(row, centre[a:b], gain[a:b], num_bins, bins)
+                row, at, w = z[i, a:b], bins[i, a:b], np.float64(weight[i])
                 for c in range(b - a):
-                    cells[c, bins[c], 0] += w * row[c]
-                    cells[c, bins[c], 1] += w
+                    cells[c, np.uint32(at[c]), 0] += w * row[c]
+                    cells[c, np.uint32(at[c]), 1] += w
                     if counted and w > 0:
-                        cells[c, bins[c], 2] += 1
+                        cells[c, np.uint32(at[c]), 2] += 1
             for c in range(b - a):
                 sums, masses, line = total[s, a + c], mass[s, a + c], cells[c].ravel()
                 if counted:
@@ -52,9 +50,8 @@ def sketch(
 def sketch_backward(
     z: Any,
     weight: Any,
+    bins: Any,
     ptr: Any,
-    centre: Any,
-    gain: Any,
     grad_total: Any,
     grad_mass: Any,
     grad_z: Any,
@@ -63,21 +60,19 @@ def sketch_backward(
     last: int,
 ) -> None:
     """Of the rows from ``first`` up to ``last``, since a weight's gradient sums over channels."""
-    bins = np.empty(z.shape[1], np.uint32)
     for s in range(len(ptr) - 1):
         by_total, by_mass = grad_total[s], grad_mass[s]
         for i in range(max(ptr[s], first), min(ptr[s + 1], last)):
-            row, out, w = z[i], grad_z[i], weight[i]
-            find_bins(row, centre, gain, grad_total.shape[2], bins)
+            row, at, out, w = z[i], bins[i], grad_z[i], weight[i]
             if len(grad_weight) == 0:
                 for c in range(len(row)):
-                    out[c] = w * by_total[c, bins[c]]
+                    out[c] = w * by_total[c, np.uint32(at[c])]
             else:
                 slope = 0.0
                 for c in range(len(row)):
-                    grad = by_total[c, bins[c]]
+                    grad = by_total[c, np.uint32(at[c])]
                     out[c] = w * grad
-                    slope += np.float64(grad) * row[c] + by_mass[c, bins[c]]
+                    slope += np.float64(grad) * row[c] + by_mass[c, np.uint32(at[c])]
                 grad_weight[i] = slope
 
 
