@@ -73,8 +73,8 @@ def same_mean(figure: Figure) -> None:
     }
     sets = torch.cat([x - x.mean(1, keepdim=True) for x in shapes.values()])
     means = sp.pool_dense(MeanAggregation(), sets)
-    pooled = sp.pool_dense(sp.PSWEAggregation(2, 64, quantiles="barycentric"), sets)
-    pooled = (pooled - pooled.mean(0)) @ torch.pca_lowrank(pooled, 2)[2]
+    pooled = sp.pool_dense(sp.PSWEAggregation(2), sets)
+    pooled = pooled - pooled.mean(0)
 
     figure.set_size_inches(9, 2.5)
     before, after = figure.subfigures(1, 2, width_ratios=[3, 2], wspace=0.05)
@@ -159,9 +159,8 @@ def pswe(figure: Figure) -> None:
 
 def streaming_pswe(figure: Figure) -> None:
     x = two_humps(3000)
-    exact = sp.PSWEAggregation(1, 1, 24, quantiles="barycentric")
+    exact = sp.PSWEAggregation(1, 1, 24, init="identity")
     sketched = sp.StreamingPSWEAggregation.from_pswe(exact)
-    sketched.calibrate(x)
     left, right = panels(figure, "Histograms of chunks add up", "Quantiles from the histogram")
     chunks = [chunk[:, 0].numpy() for chunk in x.chunk(3)]
     left.hist(chunks, 30, stacked=True, color=COLOURS[:3], label=[f"chunk {n}" for n in "123"])
