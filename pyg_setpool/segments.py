@@ -126,21 +126,12 @@ def parse_sets(
         ptr = check_ptr(_as_positions("ptr", ptr, x), num_rows, dim_size)
         if index is None:
             return x, Segments(ptr, None)
-        dim_size = ptr.size(0) - 1
+        return x, _from_both(_as_index(index, x), ptr)
     if index is None:
         if dim_size == 1:
             return x, Segments.even(1, num_rows, x.device)
         index = x.new_zeros(num_rows, dtype=torch.long)
-
-    segments = _from_index(_as_positions("index", index, x), num_rows, dim_size)
-    if ptr is not None:
-        require(
-            agree := (_for_checking(segments.ptr) == _for_checking(ptr)).all(),
-            "Expected 'index' and 'ptr' to describe the same sets, but their set sizes differ",
-            lambda: "Pass only the one that is right; an Index marked as sorted must be sorted",
-        )
-        segments = Segments(_onnx.guarded(segments.ptr, agree), segments.order)
-    return x, segments
+    return x, _from_index(_as_index(index, x), num_rows, dim_size)
 
 
 def restore_layout(out: Tensor, x: Tensor, dim: int) -> Tensor:
@@ -283,17 +274,26 @@ def check_ptr(ptr: Tensor, num_rows: int, dim_size: int | None) -> Tensor:
             f"Expected 'ptr' to have one entry more than there are sets, got {ptr.size(0)} entries "
             f"and dim_size={dim_size}. Pass 0 followed by the running total of the set sizes"
         )
-    bounds = _for_checking(ptr)
     return _require_bounds(
         ptr,
         num_rows,
-        (bounds[0] == 0) & (bounds[-1] == num_rows) & (bounds[1:] >= bounds[:-1]).all(),
+        _rises_to(ptr, num_rows),
         "Expected 'ptr' to rise from 0 to the number of elements in 'x' and never fall",
         lambda: (
             f"Got {ptr} for {num_rows} elements. "
             f"Pass 0 followed by the running total of the set sizes"
         ),
     )
+
+
+def _rises_to(ptr: Tensor, num_rows: int) -> Any:
+    bounds = _for_checking(ptr)
+    if bounds is not ptr or torch.compiler.is_compiling():
+        return (bounds[0] == 0) & (bounds[-1] == num_rows) & (bounds[1:] >= bounds[:-1]).all()
+    # In fewer launches on a GPU: ptr[0] <= 0 <= ptr[0] <= ... <= ptr[-1] <= num_rows <= ptr[-1].
+    ends = torch.arange(0, num_rows + 1, max(num_rows, 1), device=ptr.device)
+    chain = torch.cat([ptr[:1], ends[:1], ptr, ends[-1:], ptr[-1:]])
+    return (chain[1:] >= chain[:-1]).all()
 
 
 def _require_bounds(
@@ -308,12 +308,36 @@ def _require_bounds(
     return ptr
 
 
-def _from_index(index: Tensor, num_rows: int, dim_size: int | None) -> Segments:
-    if index.size(0) != num_rows:
+def _as_index(index: Tensor, x: Tensor) -> Tensor:
+    index = _as_positions("index", index, x)
+    if index.size(0) != x.size(0):
         raise ValueError(
-            f"Expected 'index' to have one entry for each of the {num_rows} elements in 'x', got "
+            f"Expected 'index' to have one entry for each of the {x.size(0)} elements in 'x', got "
             f"{index.size(0)}. Check that they belong together and that 'dim' is the element axis"
         )
+    return index
+
+
+def _from_both(index: Tensor, ptr: Tensor) -> Segments:
+    """An unsorted ``index`` is taken only where that can be seen without sorting it."""
+    if values_are_readable(index) and values_are_readable(ptr):
+        segments = _from_index(index, index.size(0), ptr.size(0) - 1)
+        require(
+            np.array_equal(segments.ptr.numpy(), ptr.numpy()),
+            "Expected 'index' and 'ptr' to describe the same sets, but their set sizes differ",
+            lambda: "Pass only the one that is right; an Index marked as sorted must be sorted",
+        )
+        return segments
+    require(
+        agree := (index == _onnx.owners(ptr, torch.arange(index.size(0), device=ptr.device))).all(),
+        "Expected a sorted 'index' that describes the same sets as 'ptr'. Pass an unsorted one "
+        "with 'dim_size' in place of 'ptr'",
+        lambda: f"Got {index} and {ptr}",
+    )
+    return Segments(_onnx.guarded(ptr, agree), None)
+
+
+def _from_index(index: Tensor, num_rows: int, dim_size: int | None) -> Segments:
     if dim_size is None:
         dim_size = max(int(index.max()) + 1, 0) if num_rows > 0 else 0
 

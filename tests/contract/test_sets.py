@@ -48,7 +48,8 @@ def test_an_unsorted_index_decides_whatever_is_claimed(operator, pool):
     x, index, ptr = make_sets([3, 5, 2], CHANNELS, shuffle=True)
     expected = operator.expected(pool, x, index, 3)
     assert_close(pool(x, Index(index, is_sorted=True)), expected)
-    assert_close(pool(x, index, ptr), expected)
+    if x.is_cpu:  # on a GPU, it is refused by a device-side assertion
+        assert_close(pool(x, index, ptr), expected)
 
 
 @pytest.mark.parametrize(
