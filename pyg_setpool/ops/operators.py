@@ -1,7 +1,7 @@
 """Makes kernels torch operators, which compilers can hold in a graph.
 
-Exported programs name these operators, so their schemas must stay as they are. Eager calls on plain
-tensors go round the dispatcher, whose cost shows on small batches.
+Exported programs name these operators, so their schemas may only gain optional arguments. Eager
+calls on plain tensors go round the dispatcher, whose cost shows on small batches.
 """
 
 import functools

@@ -37,7 +37,7 @@ def cases(kernel):
             }
         values, rows = (t.T.contiguous() for t in sort_sets(x[order], ptr=ptr))
         ranks = values, order[rows].int(), torch.repeat_interleave(ptr.diff()).int()
-        totals = torch.ones(2, 2, 9, dtype=torch.float64).cumsum(2)
+        totals = torch.ones(7, 2, 2, dtype=torch.float64)
         attend = floats(9, 2, 3), floats(9, 2, 3), floats(2, 4, 3)
         sums, settings = (floats(3, 2, 4, 3), floats(3, 2, 4)), (2, "slot-sigmoid", False)
         saved = *sums, floats(3, 2, 4), floats(2, 9, 4)
@@ -46,6 +46,7 @@ def cases(kernel):
             "integrate_ranks_backward": (floats(3, 2), weight, mass, ptr, *ranks, totals, 3, True),
             "rank_sets": (x, ptr, order, False),
             "weigh_ranks": (x, weight, ptr, order, *ranks, 1),
+            "weigh_ranks_backward": (floats(3, 2), weight, ptr, *ranks, 1, floats(2), floats(2)),
             "resample_ranks": (x, ptr, order, *ranks, 4, 1),
             "spread_knots": (floats(3, 2), weight, ptr, *ranks[1:], 1),
             "sum_knots": (floats(3, 2), values, ptr, ranks[2], 4, 1),

@@ -36,8 +36,10 @@ def sort_pool(x: Tensor, segments: Segments, weight: Tensor, rule: Rule) -> Tens
         out = reference.sort_pool(rows, segments, weight, rule)
     elif backend == "numba" and once.pays(rows, segments, weight):
         out = once.sort_pool(rows, weight, segments.ptr, rule)
+    elif backend == "numba":
+        out = autograd.sort_pool(rows, segments, weight, rule)
     else:
-        out = autograd.sort_pool(rows, segments, weight, rule, backend)
+        out = autograd.weigh_ranks(rows, segments, weight, rule)
     return out if x.dim() == 2 else out.unflatten(1, x.shape[1:])
 
 

@@ -1,7 +1,7 @@
 """Joins the kernels to autograd and to torch's compilers.
 
 The Numba kernel stores nothing, and sorts again in the backward pass; ``once.py`` is the exception.
-The Triton kernels keep the sorted values and their rows, so all that follows is element-wise.
+The Triton kernels keep the sorted values and their rows, so the backward pass does not sort.
 """
 
 from typing import Any
@@ -18,13 +18,23 @@ from pyg_setpool.ops.sort.rules import Rule
 from pyg_setpool.segments import Segments, check_ptr
 
 
-def sort_pool(x: Tensor, segments: Segments, weight: Tensor, rule: Rule, backend: str) -> Tensor:
-    """``reference.sort_pool`` on the kernels."""
+def sort_pool(x: Tensor, segments: Segments, weight: Tensor, rule: Rule) -> Tensor:
+    """``reference.sort_pool`` on the Numba kernels."""
+    return _sort_pool(x, weight, segments.ptr, segments.order, int(rule), "numba")
+
+
+def weigh_ranks(
+    x: Tensor,
+    segments: Segments,
+    weight: Tensor,
+    rule: Rule,
+    offset: Tensor | None = None,
+    exponent: Tensor | None = None,
+) -> Tensor:
+    """``reference.sort_pool`` and then ``reference.finish``, on the Triton kernels."""
     sets = segments.ptr, segments.order
-    if backend == "numba":
-        return _sort_pool(x, weight, *sets, int(rule), backend)
     ranks = rank_sets(x.detach(), *sets, rule == Rule.FSPOOL)
-    return _weigh_ranks(x, weight, *sets, *ranks, int(rule))
+    return _weigh_ranks(x, weight, *sets, *ranks, int(rule), offset, exponent)
 
 
 def resample(x: Tensor, segments: Segments, knots: int, rule: Rule) -> Tensor:
@@ -56,14 +66,26 @@ def _pooled_shape(x: Tensor, weight: Tensor, ptr: Tensor, *_: Any) -> Tensor:
 
 
 def _by_reference(
-    grad: Tensor, x: Tensor, weight: Tensor, ptr: Tensor, order: Tensor | None, rule: int
-) -> tuple[Tensor, ...]:
-    """For ``create_graph=True``: only the reference differentiates twice."""
+    grad: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    ptr: Tensor,
+    order: Tensor | None,
+    rule: int,
+    offset: Tensor | None = None,
+    exponent: Tensor | None = None,
+) -> list[Tensor | None]:
+    """The gradients of ``x``, ``weight``, ``offset`` and ``exponent`` for ``create_graph=True``,
+    since only the reference differentiates twice."""
+    inputs = {"x": x, "weight": weight, "offset": offset, "exponent": exponent}
+    given = {name: tensor for name, tensor in inputs.items() if tensor is not None}
 
-    def plain(x: Tensor, weight: Tensor) -> Tensor:
-        return reference.sort_pool(widen(x), Segments(ptr, order), weight, Rule(rule))
+    def plain(x: Tensor, weight: Tensor, *vectors: Tensor) -> Tensor:
+        out = reference.sort_pool(widen(x), sets := Segments(ptr, order), weight, Rule(rule))
+        return reference.finish(out, sets, **dict(zip(list(given)[2:], vectors, strict=True)))
 
-    return pull_back(plain, (x, weight), [grad])
+    grads = dict(zip(given, pull_back(plain, list(given.values()), [grad]), strict=True))
+    return [grads.get(name) for name in inputs]
 
 
 # Sorting and weighing in one operator. Only stored programs ask it for Triton.
@@ -75,7 +97,8 @@ def _forward(
     if backend == "numba":
         return launcher("sort", backend).forward(x, weight, ptr, order, rule)
     _check_for_triton(x, ptr)
-    return _gpu().weigh(_gpu().rank(x, ptr, order, rule == Rule.FSPOOL)[0], weight, ptr, rule)
+    values, _, owner = _gpu().rank(x, ptr, order, rule == Rule.FSPOOL)
+    return _gpu().weigh(weight, ptr, values, owner, rule)
 
 
 def _backward(
@@ -89,20 +112,20 @@ def _backward(
 ) -> tuple[Tensor, Tensor]:
     if backend == "numba":
         return launcher("sort", backend).backward(grad, x, weight, ptr, order, rule)
-    values, rows, owner = _gpu().rank(x, ptr, order, rule == Rule.FSPOOL)
-    grad_x = _gpu().spread(grad, weight, ptr, rows, owner, rule)
-    return grad_x, _gpu().sum_knots(grad, values, ptr, owner, weight.size(1), rule)
+    ranks = _gpu().rank(x, ptr, order, rule == Rule.FSPOOL)
+    grad_x, others = _gpu().weigh_backward(grad, weight, ptr, *ranks, rule, None, None)
+    return grad_x, others[:, :-2].contiguous()
 
 
-def _remember_inputs(ctx: Any, inputs: tuple, output: Tensor) -> None:
+def _save_inputs(ctx: Any, inputs: tuple, output: Tensor) -> None:
     ctx.save_for_backward(*inputs[:4])
     ctx.rule, ctx.backend = inputs[4:]
 
 
-def _pull_sort_pool(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+def _sort_pool_gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     x, weight, ptr, order = ctx.saved_tensors
     if torch.is_grad_enabled():
-        grads = _by_reference(grad, x, weight, ptr, order, ctx.rule)
+        grads = _by_reference(grad, x, weight, ptr, order, ctx.rule)[:2]
     else:
         grads = _sort_pool_backward(grad, x, weight, ptr, order, ctx.rule, ctx.backend)
     return *grads, None, None, None, None
@@ -114,7 +137,7 @@ _sort_pool = define(
     _forward,
     _pooled_shape,
     check=lambda x, *rest: require_backend(rest[-1], x.device),
-    autograd=(_remember_inputs, _pull_sort_pool),
+    autograd=(_save_inputs, _sort_pool_gradients),
     tags=READS_SIZES,
 )
 _sort_pool_backward = define(
@@ -136,34 +159,50 @@ _sorted_rows = define(
 
 
 def _ranks_shapes(x: Tensor, *_: Any) -> tuple[Tensor, Tensor, Tensor]:
-    rows = x.new_empty(x.size(1), x.size(0), dtype=torch.int32)
-    return x.new_empty(rows.shape), rows, rows.new_empty(x.size(0))
+    rows = x.new_empty(x.shape, dtype=torch.int32)
+    return x.new_empty(x.shape).T, rows.T, rows.new_empty(x.size(0))
 
 
-def _remember_weighing(ctx: Any, inputs: tuple, output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:-1])
-    ctx.rule = inputs[-1]
+def _save_weighing(ctx: Any, inputs: tuple, output: Tensor) -> None:
+    *tensors, ctx.rule, offset, exponent = inputs
+    ctx.save_for_backward(*tensors, offset, exponent)
 
 
-def _pull_weighing(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    x, weight, ptr, order, values, rows, owner = ctx.saved_tensors
-    grad_x = grad_weight = None
+def _weighing_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    x, weight, ptr, order, values, rows, owner, offset, exponent = ctx.saved_tensors
     if torch.is_grad_enabled():
-        grad_x, grad_weight = _by_reference(grad, x, weight, ptr, order, ctx.rule)
+        grads = _by_reference(grad, x, weight, ptr, order, ctx.rule, offset, exponent)
     else:
-        if ctx.needs_input_grad[0]:
-            grad_x = _spread_knots(grad, weight, ptr, rows, owner, ctx.rule)
-        if ctx.needs_input_grad[1]:
-            grad_weight = _sum_knots(grad, values, ptr, owner, weight.size(1), ctx.rule)
-    return grad_x, grad_weight, *[None] * 6
+        of_x = ctx.needs_input_grad[0]
+        grad_x, others = _weigh_ranks_backward(
+            grad, weight, ptr, values, rows if of_x else None, owner, ctx.rule, offset, exponent
+        )
+        grads = [
+            grad_x if of_x else None,
+            others[:, :-2],
+            None if offset is None else others[:, -2],
+            None if exponent is None else others[:, -1],
+        ]
+    return *grads[:2], *[None] * 6, *grads[2:]
 
 
-def _remember_resampling(ctx: Any, inputs: tuple, output: Tensor) -> None:
+def _spread(grad: Tensor, weight: Tensor | None, *ranks_and_rule: Any) -> Tensor:
+    """Only stored programs pass ``weight``, with the gradient of ``weigh_ranks``."""
+    by_knot = grad if weight is None else grad[:, :, None] * weight
+    return _gpu().resample_backward(by_knot, *ranks_and_rule)
+
+
+def _sum(grad: Tensor, values: Tensor, ptr: Tensor, owner: Tensor, knots: int, rule: int) -> Tensor:
+    """Only stored programs call it, for the gradient of the weights of ``weigh_ranks``."""
+    return (grad[:, :, None] * _gpu().resample(ptr, values, owner, knots, rule)).sum(0)
+
+
+def _save_resampling(ctx: Any, inputs: tuple, output: Tensor) -> None:
     x, ptr, order, _, rows, owner, ctx.knots, ctx.rule = inputs
     ctx.save_for_backward(x, ptr, order, rows, owner)
 
 
-def _pull_resampling(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+def _resampling_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     x, ptr, order, rows, owner = ctx.saved_tensors
     if torch.is_grad_enabled():
         sets, rule = Segments(ptr, order), Rule(ctx.rule)
@@ -181,26 +220,36 @@ rank_sets = define(
     check=_check_for_triton,
 )
 _weigh_ranks = define(
-    f"weigh_ranks(Tensor x, Tensor weight, {RANKS}, int rule) -> Tensor",
-    lambda x, weight, ptr, order, values, *rest: _gpu().weigh(values, weight, ptr, rest[-1]),
+    f"weigh_ranks(Tensor x, Tensor weight, {RANKS}, int rule, Tensor? offset=None, "
+    "Tensor? exponent=None) -> Tensor",
+    lambda x, weight, ptr, order, values, rows, *rest: _gpu().weigh(weight, ptr, values, *rest),
     _pooled_shape,
-    autograd=(_remember_weighing, _pull_weighing),
+    autograd=(_save_weighing, _weighing_backward),
+)
+_weigh_ranks_backward = define(
+    "weigh_ranks_backward(Tensor grad, Tensor weight, Tensor ptr, Tensor values, Tensor? rows, "
+    "Tensor owner, int rule, Tensor? offset, Tensor? exponent) -> (Tensor, Tensor)",
+    lambda *arguments: _gpu().weigh_backward(*arguments),
+    lambda grad, weight, ptr, values, rows, *_: (
+        grad.new_empty(0 if rows is None else rows.size(1), grad.size(1)),
+        grad.new_empty(weight.size(0), weight.size(1) + 2),
+    ),
 )
 _resample_ranks = define(
     f"resample_ranks(Tensor x, {RANKS}, SymInt knots, int rule) -> Tensor",
-    lambda x, ptr, order, values, *rest: _gpu().resample(values, ptr, *rest[-2:]),
+    lambda x, ptr, order, values, rows, *rest: _gpu().resample(ptr, values, *rest),
     lambda x, ptr, *rest: x.new_empty(ptr.size(0) - 1, x.size(1), rest[-2]),
-    autograd=(_remember_resampling, _pull_resampling),
+    autograd=(_save_resampling, _resampling_backward),
 )
 _spread_knots = define(
     "spread_knots(Tensor grad, Tensor? weight, Tensor ptr, Tensor rows, Tensor owner, int rule) "
     "-> Tensor",
-    lambda *arguments: _gpu().spread(*arguments),
+    _spread,
     lambda grad, weight, ptr, rows, *_: grad.new_empty(rows.size(1), rows.size(0)),
 )
-_sum_knots = define(
+define(
     "sum_knots(Tensor grad, Tensor values, Tensor ptr, Tensor owner, SymInt knots, int rule) "
     "-> Tensor",
-    lambda *arguments: _gpu().sum_knots(*arguments),
+    _sum,
     lambda grad, values, ptr, owner, knots, rule: grad.new_empty(values.size(0), knots),
 )

@@ -7,9 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_setpool import _onnx
-from pyg_setpool.ops.precision import nan_where, sum_sets
+from pyg_setpool.ops.precision import mass_of, nan_where, sum_sets
 from pyg_setpool.ops.sort.rules import Rule, make_taps
-from pyg_setpool.segments import Segments
+from pyg_setpool.segments import Segments, zero_empty
 
 
 def sort_pool(x: Tensor, segments: Segments, weight: Tensor, rule: Rule) -> Tensor:
@@ -26,6 +26,17 @@ def sort_pool(x: Tensor, segments: Segments, weight: Tensor, rule: Rule) -> Tens
     table = _onnx.add_rows(terms.new_zeros(x.size(0) + 1, x.size(1)), taps.row, terms)
     by_rank = table.index_select(0, sizes.ptr[size_of_set][index] + rank)
     return sum_sets(values * by_rank, index, segments.num_sets)
+
+
+def finish(
+    out: Tensor, segments: Segments, offset: Tensor | None = None, exponent: Tensor | None = None
+) -> Tensor:
+    """Applies the ``offset`` and ``exponent`` of ``sort_pool`` to ``out`` ``[sets, C]``."""
+    if offset is not None:
+        out = zero_empty(offset - out, mass_of(segments))
+    if exponent is not None:
+        out = out * (mass_of(segments)[:, None].clamp(min=1).to(out.dtype).log2() * exponent).exp2()
+    return out
 
 
 def resample(x: Tensor, segments: Segments, knots: int, rule: Rule) -> Tensor:

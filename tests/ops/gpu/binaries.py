@@ -29,24 +29,26 @@ def rows_of(sizes, *shape, dtype):
     return flat[count % 2 :].view(count, *shape), ptr
 
 
-def launch_sort(dtype, sizes=(200, 56), channels=256, knots=32, rule=1):
+def launch_sort(dtype, sizes=(5000, 56), channels=8, knots=32, rule=1):
     x, ptr = rows_of(sizes, channels, dtype=dtype)
-    values, rows, owner = sort.rank(x, ptr, torch.arange(len(x)) if rule else None, rule == 0)
-    weight = x.new_zeros(channels, knots)
-    out = sort.weigh(values, weight, ptr, rule)
-    sort.spread(out, weight, ptr, rows, owner, rule)
-    sort.sum_knots(out, values, ptr, owner, knots, rule)
-    sort.spread(sort.resample(values, ptr, knots, rule), None, ptr, rows, owner, rule)
+    sort.rank(x.float(), ptr, torch.arange(len(x)) if rule else None, rule == 0)
+    values, rows, owner = blank_ranks(x)
+    weight, vector = x.new_zeros(channels, knots), x.new_zeros(channels) if rule else None
+    out = sort.weigh(weight, ptr, values, owner, rule, vector, vector)
+    sort.weigh_backward(out, weight, ptr, values, rows if rule else None, owner, rule, vector, None)
+    sort.resample_backward(sort.resample(ptr, values, owner, knots, rule), ptr, rows, owner, rule)
 
 
 def launch_weighted(dtype, sizes=(200, 56), channels=256, knots=10, rule=3):
     x, ptr = rows_of(sizes, channels, dtype=dtype)
-    values, rows, owner = sort.rank(x, ptr, None, False)
-    rows.zero_(), owner.zero_()  # no kernel has written them, and torch indexes with them
-    inputs = x.new_zeros(channels, knots), x.new_ones(len(x)), ptr, values, rows, owner
+    inputs = x.new_zeros(channels, knots), x.new_ones(len(x)), ptr, *blank_ranks(x)
     out, totals = weighted.integrate(*inputs, rule)
     for of_weight in False, True:
         weighted.integrate_backward(out, *inputs, totals, rule, of_weight)
+
+
+def blank_ranks(x):
+    return x.T, torch.zeros_like(x, dtype=torch.int32).T, x.new_zeros(len(x), dtype=torch.int32)
 
 
 def launch_attend(dtype, sizes=(200, 56), shape=(4, 32, 64), activation="softmax"):

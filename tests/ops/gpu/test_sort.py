@@ -1,4 +1,4 @@
-"""The sort kernels against the reference."""
+"""The sort kernels at awkward sizes, against float64 loops over the sets."""
 
 import math
 
@@ -8,8 +8,8 @@ from torch.autograd import gradcheck, gradgradcheck
 from torch.testing import assert_close
 
 from pyg_setpool import FSPoolAggregation, PSWEAggregation, sort_sets, use_backend
-from pyg_setpool.ops.sort import Rule, resample, sort_pool
-from pyg_setpool.ops.sort.gpu import launch, ranks
+from pyg_setpool.ops.sort import Rule, autograd, resample, sort_pool
+from pyg_setpool.ops.sort.gpu import parts, sorting
 from pyg_setpool.segments import parse_sets
 from tests import oracles
 from tests.helpers import assert_near, make_sets, with_gradients
@@ -17,56 +17,140 @@ from tests.helpers import assert_near, make_sets, with_gradients
 pytestmark = pytest.mark.usefixtures("on_kernels")
 
 DTYPES = {torch.float32: 2e-5, torch.float64: 1e-12}
-RUN, WAYS = ranks.RUN.value, ranks.WAYS.value
 RULES = [rule for rule in Rule if rule != Rule.FOURIER]  # which is for weighted sets
-LENGTHS = launch.RANK["OTHERS"], launch.RANK["ROWS"], launch.SPREAD["ROWS"], launch.TILE, RUN
+SMALL, RUN, PART = sorting.SMALL.value, sorting.RUN.value, parts.FEWEST_PART_ROWS
 
 
 def around(*lengths):
     return sorted({length + step for length in lengths for step in (-1, 0, 1)})
 
 
-def both(x, index, num_sets, knots, rule):
-    """From the kernels and from the reference: the pooled values with both their gradients, and
-    the resampled values with theirs."""
-    weight = torch.randn(x.size(1), knots, dtype=x.dtype, requires_grad=True)
-    upstream = torch.randn(num_sets, x.size(1), knots, dtype=x.dtype)
+def knots_by_formula(x, knots, rule, weight=None):
+    """What each knot reads of one set: ``[knots, C]``."""
+    if len(x) == 0:
+        return x.new_zeros(knots, x.size(1))
+    if rule == Rule.EXTREMES:
+        ends = (x if weight is None else x[weight > 0]).sort(dim=0, stable=True).values
+        bands = knots_by_formula(x, knots - 2, Rule.BARYCENTRIC, weight)
+        return torch.cat([ends[:1], bands, ends[-1:]])
+    if weight is not None:
+        return oracles.weighted_quantiles(x, weight, knots)
+    values = x.sort(dim=0, descending=rule == Rule.FSPOOL, stable=True).values
+    if rule == Rule.FSPOOL:
+        place = torch.arange(len(x)).to(x) / max(len(x) - 1, 1) * (knots - 1)
+        return (1 - (place - torch.arange(knots)[:, None]).abs()).clamp(min=0) @ values
+    if rule == Rule.LINEAR:
+        return oracles.linear_quantiles(values, knots)
+    return oracles.barycentric_quantiles(values, knots)
+
+
+def with_all_gradients(outs, *inputs):
+    results = []
+    for out in outs:
+        upstream = torch.arange(out.numel()).double().cos().view(out.shape).to(out)
+        grads = torch.autograd.grad(out, inputs, upstream, True, materialize_grads=True)
+        results += [out.detach(), *grads]
+    return results
+
+
+def run(x, index, num_sets, table, rule):
+    """The pooled and the resampled values, each with the gradients of ``x`` and ``table``."""
+    sets = parse_sets(x, index, None, num_sets, 0)
+    outs = sort_pool(*sets, table, rule), resample(*sets, table.size(1), rule)
+    return with_all_gradients(outs, x, table)
+
+
+def assert_follows_formula(x, index, num_sets, knots, rule):
+    table = torch.randn(x.size(1), knots, dtype=x.dtype, requires_grad=True)
+    sets = [x.double()[index == s] for s in range(num_sets)]
+    read = torch.stack([knots_by_formula(rows, knots, rule).T for rows in sets])
+    expected = with_all_gradients([(read * table).sum(2), read], x, table)
+    assert_near(run(x, index, num_sets, table, rule), expected, DTYPES[x.dtype])
+
+
+def kernels_and_reference(x, index, num_sets, knots, rule):
+    table = torch.randn(x.size(1), knots, dtype=x.dtype, requires_grad=True)
     for backend in "triton", "torch":
         with use_backend(backend):
-            sets = parse_sets(x, index, None, num_sets, 0)
-            out, read = sort_pool(*sets, weight, rule), resample(*sets, knots, rule)
-        yield [
-            *(out.detach(), *torch.autograd.grad(out, (x, weight), upstream[..., 0])),
-            *(read.detach(), *torch.autograd.grad(read, x, upstream)),
-        ]
+            results = run(x, index, num_sets, table, rule)
+        yield results
 
 
 @pytest.mark.parametrize(
-    ("rule", "dtype"), list(zip([Rule.FSPOOL, Rule.EXTREMES], DTYPES, strict=True))
-)
-def test_small_sizes_and_every_tiles_edge(rule, dtype):
-    sizes = [0, 1, 2, *around(*LENGTHS), 0]
-    x, index, _ = make_sets(sizes, 2, dtype, shuffle=rule == Rule.FSPOOL)
-    assert_near(*both(x, index, len(sizes), 5, rule), DTYPES[dtype])
-
-
-def test_several_thousand_elements():
-    x, index, _ = make_sets([3, 2700, 150], 1, torch.float32, shuffle=True)
-    x.data.round_(decimals=2)
-    assert_near(*both(x, index, 3, 40, Rule.LINEAR), 2e-5)
-
-
-@pytest.mark.parametrize(
-    "sizes",
+    ("sizes", "channels"),
     [
-        [5, *around(RUN * WAYS)],
-        pytest.param([*around(launch.MERGE["ROWS"], RUN * WAYS**2), 200], marks=pytest.mark.slow),
+        ([0, 1, 2, *around(8, 16, 32, 64, SMALL), 0], 37),
+        ([1, SMALL + 1, 256, 257, 513, 1024, 1025], 19),
+        ([3, 2049, RUN - 1, RUN], 3),
+        ([1, RUN + 1], 33),  # the fewest programs that are enough
+        ([RUN + 513, 5, 2 * RUN, 2 * RUN + 1, 200, 4 * RUN + 1], 1),  # of one to three merges
+        pytest.param([*around(*(2**i for i in range(8, 15))), 3 * RUN], 9, marks=pytest.mark.slow),
     ],
 )
-def test_sets_that_end_after_different_passes(sizes):
-    x, index, ptr = make_sets(sizes, 1, torch.float32)
+def test_every_class_of_size_sorts_stably(sizes, channels):
+    x, index, _ = make_sets(sizes, channels, torch.float32, shuffle=channels != 33)
     x = x.detach().round(decimals=1)
-    assert_close(sort_sets(x, ptr=ptr), oracles.sort_sets(x, index), rtol=0, atol=0)
+    assert_close(sort_sets(x, index), oracles.sort_sets(x, index), rtol=0, atol=0)
+
+
+def test_runs_that_do_not_interleave():
+    rising = torch.arange(2 * RUN + 7.0)
+    x = torch.stack([rising, -rising, rising * 0], 1)
+    assert_close(sort_sets(x), tuple(x.sort(dim=0, stable=True)), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("rule", [Rule.FSPOOL, Rule.LINEAR])  # one for each direction
+def test_a_merged_set_beside_small_ones(rule):
+    x, index, _ = make_sets([3, RUN + 300, 150], 1, torch.float32, shuffle=True)
+    x.data.round_(decimals=2)
+    assert_follows_formula(x, index, 3, 40, rule)
+
+
+@pytest.mark.parametrize("knots", [1, 2, 8, 29])
+@pytest.mark.parametrize("rule", RULES)
+def test_more_and_fewer_knots_than_values(rule, knots):
+    x, index, _ = make_sets([1, 2, 3, 4, 0, 8, 13, 29, 30, 140], 1)
+    assert_follows_formula(x, index, 10, knots + rule.least_knots - 1, rule)
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_a_part_may_end_at_any_rank(rule):
+    """Sets of 5 and of 3 rows take turns to lie across the end of a part."""
+    sizes = [
+        PART - 1,
+        5,
+        PART - 6,
+        5,
+        PART - 6,
+        5,
+        PART - 6,
+        5,
+        PART - 2,
+        3,
+        PART - 4,
+        3,
+        PART - 2,
+        2,
+    ]
+    x, index, _ = make_sets(sizes, 1, torch.float32)
+    assert_follows_formula(x, index, len(sizes), 17, rule)
+
+
+def test_more_knots_than_a_part_has_rows():
+    x, index, _ = make_sets([7, 600], 1)
+    assert_follows_formula(x, index, 2, parts.MOST_PART_ROWS + 3, Rule.BARYCENTRIC)
+
+
+def test_channels_beyond_one_strip():
+    x, index, _ = make_sets([3, 0, 130], 33, torch.float32)
+    assert_follows_formula(x.T.contiguous().T, index, 3, 17, Rule.EXTREMES)
+
+
+def test_few_sets_among_many_empty_ones():
+    sizes = [0] * 70
+    sizes[1], sizes[31], sizes[32], sizes[35], sizes[68] = 2, 17, 1, 3, 16
+    x, index, _ = make_sets(sizes, 1)
+    assert_follows_formula(x, index, len(sizes), 2, Rule.LINEAR)
 
 
 def test_a_long_band_does_not_drift():
@@ -74,29 +158,50 @@ def test_a_long_band_does_not_drift():
     assert_close(resample(x, sets, 1, Rule.BARYCENTRIC)[0], x[:1], rtol=2e-7, atol=0)
 
 
-@pytest.mark.parametrize("knots", [1, 2, 8, 29])
-@pytest.mark.parametrize("rule", RULES)
-def test_more_and_fewer_knots_than_values(rule, knots):
-    x, index, _ = make_sets([1, 2, 3, 8, 13], 1)
-    assert_near(*both(x, index, 5, knots + rule.least_knots - 1, rule), 1e-12)
+@pytest.mark.parametrize("dtype", list(DTYPES))
+@pytest.mark.parametrize("given", [(0,), (1,), (0, 1)])
+def test_offset_and_exponent(given, dtype):
+    x, index, ptr = make_sets([5, 0, 1, 150], 3, dtype)
+    table = torch.randn(3, 4, dtype=dtype, requires_grad=True)
+    offset, exponent = vectors = [torch.rand(3, dtype=dtype, requires_grad=True) for _ in range(2)]
+    passed = [vector if i in given else None for i, vector in enumerate(vectors)]
+    found = autograd.weigh_ranks(*parse_sets(x, None, ptr, None, 0), table, Rule.EXTREMES, *passed)
+    expected = []
+    for rows in (x.double()[index == s] for s in range(4)):
+        y = (knots_by_formula(rows, 4, Rule.EXTREMES).T * table).sum(1)
+        y = offset - y if 0 in given and len(rows) else y
+        expected.append(y * max(len(rows), 1) ** exponent.double() if 1 in given else y)
+    outs = found, torch.stack(expected)
+    assert_near(*(with_all_gradients([y], x, table, *vectors) for y in outs), DTYPES[dtype])
 
 
-def test_channels_beyond_one_program():
-    x, index, _ = make_sets([3, 0, 130], 33)
-    assert_near(*both(x.T.contiguous().T, index, 3, 17, Rule.BARYCENTRIC), 1e-12)
+def test_the_table_alone_needs_a_gradient():
+    x, index, _ = make_sets([5, 70], 2, torch.float32)
+    pool = FSPoolAggregation(2)
+    expected = oracles.pool_sets(oracles.fspool, pool, x.detach(), index, 2)
+    outs = pool(x.detach(), index), expected
+    assert_near(*(with_all_gradients([out], pool.weight) for out in outs), 2e-5)
 
 
-def test_sets_beyond_one_step_of_the_search():
-    sizes = [0] * 70
-    sizes[0], sizes[31], sizes[32], sizes[35], sizes[68] = 2, 17, 1, 3, 16
-    x, index, _ = make_sets(sizes, 1)
-    assert_near(*both(x, index, len(sizes), 2, Rule.LINEAR), 1e-12)
+@pytest.mark.parametrize(
+    ("sizes", "channels", "dtype"),
+    [([1, 0, PART, 3, 3 * PART, 2], 33, torch.float32), ([2, RUN + 1], 1, torch.float64)],
+)
+def test_weighted_sets_across_parts(sizes, channels, dtype):
+    x, index, _ = make_sets(sizes, channels, dtype, shuffle=True)
+    weight = (0.05 + torch.rand(len(x), dtype=dtype) ** 4).requires_grad_()
+    table = torch.randn(channels, 7, dtype=dtype, requires_grad=True)
+    found = sort_pool(*parse_sets(x, index, None, None, 0, weight), table, Rule.EXTREMES)
+    sets = [(x.double()[index == s], weight.double()[index == s]) for s in range(len(sizes))]
+    read = torch.stack([knots_by_formula(rows, 7, Rule.EXTREMES, w).T for rows, w in sets])
+    outs = found, (read * table).sum(2)
+    assert_near(*(with_all_gradients([y], x, table, weight) for y in outs), 10 * DTYPES[dtype])
 
 
 @pytest.mark.parametrize(("sizes", "channels"), [([], 2), ([0, 0], 2), ([3], 0)])
 def test_nothing_to_sort(sizes, channels):
     x, index, _ = make_sets(sizes, channels)
-    assert_close(*both(x, index, len(sizes), 4, Rule.FSPOOL))
+    assert_close(*kernels_and_reference(x, index, len(sizes), 4, Rule.FSPOOL))
 
 
 @pytest.mark.parametrize("dtype", list(DTYPES))
@@ -111,7 +216,7 @@ def test_ties_and_special_values_rank_as_in_torch(rule, dtype):
     for channel, values in (2, [math.inf, -math.inf]), (3, [math.nan, -math.nan, math.inf]):
         rows = (index == channel - 1).nonzero()[::2, 0][:6]
         x.data[rows, channel] = torch.tensor(values * 3, dtype=dtype)[:6]
-    (out, grad_x, grad_weight, read, _), expected = both(x, index, 4, 6, rule)
+    (out, grad_x, grad_weight, read, *_), expected = kernels_and_reference(x, index, 4, 6, rule)
     assert_close(grad_x, expected[1])  # which shows each value's rank
     assert_close(out[:, 0], expected[0][:, 0])
     assert_close(grad_weight[0], expected[2][0])
@@ -124,8 +229,8 @@ def test_ties_and_special_values_rank_as_in_torch(rule, dtype):
 
 def test_float64_values_that_differ_in_their_low_bits_only():
     x, index, _ = make_sets([30], 2)
-    x.data = (1 + 1e-7 * x.data) * torch.tensor([1, -1])
-    assert_near(*both(x, index, 1, 30, Rule.LINEAR), 1e-12)
+    x.data = (1 + x.data * torch.tensor([1e-7, 1e-14]).double()) * torch.tensor([1, -1])
+    assert_follows_formula(x, index, 1, 30, Rule.LINEAR)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
@@ -146,7 +251,7 @@ def test_embed_follows_the_formula_and_differentiates_twice(quantiles, launches)
     x, index, _ = make_sets([5, 2], 2, shuffle=True)
     expected = torch.stack([oracles.pswe_embedding(pool, x[index == s]) for s in range(2)])
     assert_close(pool.embed(x, index), expected)
-    assert launches is None or launches[-1].name == "resample"
+    assert launches is None or launches[-2].name == "resample_pieces"
     for function in pool, pool.embed:
         assert gradcheck(function, (x, index), fast_mode=True, check_batched_grad=True)
         assert gradgradcheck(function, (x, index), fast_mode=True)
@@ -169,3 +274,20 @@ def test_a_parameter_of_the_wrong_shape_is_refused(shape):
     pool.weight.data = torch.zeros(shape)
     with pytest.raises(ValueError, match="shapes of the parameters"):
         pool(torch.zeros(5, 4))
+
+
+def test_programs_exported_with_0_2_0_still_run():
+    """These are the calls that such a program holds, in both of its passes."""
+    ops, (x, index, ptr) = torch.ops.pyg_setpool, make_sets([5, 0, 70], 2, torch.float32)
+    table, upstream = torch.randn(2, 4, requires_grad=True), torch.randn(3, 2)
+    read = torch.stack([knots_by_formula(x[index == s], 4, Rule.LINEAR).T for s in range(3)])
+    expected = (read * table).sum(2)
+    expected = [expected, *torch.autograd.grad(expected, (x, table), upstream)]
+
+    values, rows, owner = ops.rank_sets(x.detach(), ptr, None, False)
+    assert rows.T.long().equal(oracles.sort_sets(x, index)[1])
+    out = ops.weigh_ranks(x, table, ptr, None, values, rows, owner, 1)
+    assert_close([out, *torch.autograd.grad(out, (x, table), upstream)], expected)
+    with torch.no_grad():
+        assert_close(ops.spread_knots(upstream, table, ptr, rows, owner, 1), expected[1])
+        assert_close(ops.sum_knots(upstream, values, ptr, owner, 4, 1), expected[2])

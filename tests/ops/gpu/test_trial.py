@@ -77,7 +77,7 @@ def wrong_gradient(function):
 @pytest.mark.parametrize(
     ("make", "module", "name", "spoil", "cause"),
     [
-        (FSPoolAggregation, sort, "sum_knots", off_by_a_little, "sorting differs"),
+        (FSPoolAggregation, sort, "resample", off_by_a_little, "sorting differs"),
         (FSPoolAggregation, sort, "start", cannot_compile, "OSError: ptxas is missing"),
         (PMAAggregation, attend, "backward", wrong_gradient, "softmax attention differs"),
         (PMAAggregation, attend, "start", cannot_compile, "OSError: ptxas is missing"),

@@ -14,16 +14,10 @@ from tests.ops.gpu.binaries import (
     resources,
 )
 
-WEIGHTED = {
-    "rank_runs",
-    "merge_runs",
-    "add_tiles",
-    "scan_tiles",
-    "start_tiles",
-    "cover",
-    "sum_bands",
-}
-SORT = {"rank_runs", "merge_runs", "weigh_tiles", "add_tiles", "resample", "spread", "sum_knots"}
+SORT = {"find_owners", "sort_small", "sort_large", "merge_runs", "add_pieces"}
+SORT |= {"weigh_pieces", "weigh_backward", "resample_pieces", "resample_backward"}
+WEIGHTED = {"sum_weights", "scan_pieces", "integrate_pieces", "add_pieces"}
+WEIGHTED |= {"integrate_backward", "finish_terms"}
 ATTEND = {"sum_tiles", "merge_tiles", "pull_weights", "pull_rows"}
 
 
@@ -67,9 +61,7 @@ def test_one_binary_serves_all_sizes_settings_and_addresses():
                 )
                 activation = ["softmax", "slot-exp", "slot-sigmoid"][rule]
                 launch_attend(torch.float32, sizes, (min(count, 2), count, count), activation)
-    assert (
-        len({binary.hash for binary in built}) == len(SORT | WEIGHTED | ATTEND) + 1
-    )  # add_tiles in float64
+    assert len({binary.hash for binary in built}) == len(SORT | WEIGHTED | ATTEND)
 
 
 @pytest.mark.parametrize("make", [FSPoolAggregation, PMAAggregation])

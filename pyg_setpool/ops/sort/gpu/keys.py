@@ -1,33 +1,35 @@
-"""Floats as integers of the same order, which compare without special cases.
+"""A float32 value and its row as one int64 key, so that any sort of the keys is stable.
 
-As in torch, -0.0 equals 0.0, and all NaNs are equal and above infinity. No key is the largest
-integer: ``key + 1`` cannot overflow, and that integer can stand for a row that does not exist.
+The upper half is the value's code, an int32 of the same order. As in torch, -0.0 equals 0.0, and
+all NaNs are equal and above infinity. ``sign`` is -1 to sort in descending order, and otherwise 1.
 """
 
 import triton
 import triton.language as tl
 from triton.language import tensor
 
-
-@triton.jit
-def to_keys(values: tensor, real: tensor, descending: tensor) -> tensor:
-    if values.dtype == tl.float64:
-        bits = values.to(tl.int64, bitcast=True)
-        last = tl.full((), 0x7FFFFFFFFFFFFFFF, tl.int64)
-    else:
-        bits = values.to(tl.int32, bitcast=True)
-        last = tl.full((), 0x7FFFFFFF, tl.int32)
-    keys = tl.where(bits < 0, -(bits & last), bits)
-    keys = tl.where(values != values, last - 1, keys)
-    return tl.where(real, tl.where(descending != 0, -keys, keys), last)
+PADDING = tl.constexpr(2**31 - 1)  # the code of a row that does not exist, which sorts last
+_NAN, _SIGN_BIT = tl.constexpr(2**31 - 2), tl.constexpr(-(2**31))
 
 
 @triton.jit
-def to_bits(keys: tensor, descending: tensor) -> tensor:
-    """The bits of the floats that ``keys`` stand for."""
-    if keys.dtype == tl.int64:
-        last = tl.full((), 0x7FFFFFFFFFFFFFFF, tl.int64)
-    else:
-        last = tl.full((), 0x7FFFFFFF, tl.int32)
-    keys = tl.where(descending != 0, -keys, keys)
-    return tl.where(keys < 0, -keys | ~last, keys)
+def encode(value: tensor, sign: tensor) -> tensor:
+    bits = value.to(tl.int32, bitcast=True)
+    return sign * tl.where(value != value, _NAN, tl.where(bits < 0, _SIGN_BIT - bits, bits))
+
+
+@triton.jit
+def decode(code: tensor, sign: tensor) -> tensor:
+    """The bits of the value."""
+    code *= sign
+    return tl.where(code < 0, _SIGN_BIT - code, code)
+
+
+@triton.jit
+def pack(code: tensor, row: tensor) -> tensor:
+    return code.to(tl.int64) << 32 | row.to(tl.uint32, bitcast=True).to(tl.int64)
+
+
+@triton.jit
+def unpack(key: tensor) -> tuple[tensor, tensor]:
+    return (key >> 32).to(tl.int32), key.to(tl.int32)

@@ -13,6 +13,7 @@ from pyg_setpool.ops.sort.autograd import RANKS, rank_sets
 from pyg_setpool.ops.sort.reference import sorted_rows
 from pyg_setpool.ops.sort.rules import Rule
 from pyg_setpool.ops.sort.weighted import reference
+from pyg_setpool.ops.sort.weighted.curves import tallies_shape
 from pyg_setpool.segments import Segments
 
 
@@ -95,7 +96,7 @@ _integrate_ranks = define(
     lambda x, table, weight, ptr, order, *rest: _gpu().integrate(table, weight, ptr, *rest),
     lambda x, table, weight, ptr, *rest: (
         _pooled_shape(x, table, weight, ptr),
-        x.new_empty(1 + (rest[-1] == Rule.EXTREMES), x.size(1), x.size(0), dtype=torch.float64),
+        x.new_empty(tallies_shape(x.size(0), x.size(1), ptr), dtype=torch.float64),
     ),
     autograd=(_remember, _pull),
 )

@@ -16,6 +16,7 @@ from pyg_setpool.ops.sort.rules import Rule
 SINE = tuple((-1) ** i * math.tau ** (2 * i + 1) / math.factorial(2 * i + 1) for i in range(11))
 LEAST_FREQUENCY = 1e-20  # F is the same below it, and it may be divided by
 FLAT_FREQUENCY = 1e-9  # below it, F's derivative by the frequency is smaller than its rounding
+FEWEST_PART_ROWS = 64  # that a program takes on the GPU
 NUDGE = 1 + 2**-50  # takes a t that is an edge but for rounding to the band that starts there
 
 
@@ -39,6 +40,11 @@ def pull_curves(grad: Tensor) -> Tensor:
 def pull_frequency(scaled: Tensor, frequency: Tensor) -> Tensor:
     """The gradient of the frequency from its product with the frequency, which kernels give."""
     return (scaled / frequency).masked_fill(frequency < FLAT_FREQUENCY, 0)
+
+
+def tallies_shape(num_rows: int, channels: int, ptr: Tensor) -> tuple[int, int, int]:
+    """Of what the GPU's forward pass keeps: two sums for each set, and for each of its pieces."""
+    return 2 * (ptr.size(0) - 1) + num_rows // FEWEST_PART_ROWS + 1, 2, channels
 
 
 def check_operands(

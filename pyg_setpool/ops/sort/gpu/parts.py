@@ -1,0 +1,83 @@
+"""The host's side of ``pieces.py``, and the checks that both launchers make."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyg_setpool.ops.gpu.jit import count_blocks, start
+from pyg_setpool.ops.sort.gpu import pieces
+from pyg_setpool.ops.sort.gpu.sorting import WARP
+from pyg_setpool.ops.sort.rules import Rule
+from pyg_setpool.ops.sort.weighted.curves import FEWEST_PART_ROWS
+
+MOST_PART_ROWS = 512
+# Without a limit of registers, ptxas chooses one, and may spill to meet it. ROCm lacks the option.
+_OPTIONS = {"num_warps": 1} | ({} if torch.version.hip else {"maxnreg": 255})
+
+
+class Parts:
+    """Cuts ``values`` ``[C, N]`` into parts, and starts the kernels that take those."""
+
+    def __init__(self, values: Tensor, ptr: Tensor, owner: Tensor, knots: int, rule: int) -> None:
+        (self.channels, num_rows), self.num_sets = values.shape, ptr.size(0) - 1
+        if knots < (least := Rule(rule).least_knots):
+            raise ValueError(
+                f"Expected at least {least} knots, got {knots}. Check the shapes of the parameters"
+            )
+        if max(num_rows + knots + 2, (knots + 2) * self.channels) >= 2**31:
+            raise ValueError(
+                f"The kernels count knots in 32 bits, too few for {knots:,} with {num_rows:,} "
+                f'elements and {self.channels:,} channels. Use use_backend("torch")'
+            )
+        # With as many rows as knots, the parts' gradients take no more memory than x. Large sets
+        # get long parts, since one program adds up all of a set's pieces.
+        wanted = max(FEWEST_PART_ROWS, knots, num_rows // max(self.num_sets, 1) // MOST_PART_ROWS)
+        self.bits = (min(wanted, MOST_PART_ROWS) - 1).bit_length()
+        self.count = count_blocks(num_rows, 2**self.bits)
+        self.num_pieces = self.count + self.num_sets
+        self._ptr, self._rule = ptr.contiguous(), (knots, rule)
+        self._sets = self._ptr, owner.contiguous(), num_rows, self.bits, self.channels
+
+    def start(self, kernel: Any, *arguments: Any, with_rule: bool = True) -> None:
+        """Passes ``arguments``, then the sets, and then the number of knots and the rule."""
+        last = self._rule if with_rule else ()
+        programs = self.count * count_blocks(self.channels, WARP.value)
+        start(kernel, programs, *arguments, *self._sets, *last, **_OPTIONS)
+
+    def add_pieces(
+        self, sums: Tensor, offset: Tensor | None = None, exponent: Tensor | None = None
+    ) -> Tensor:
+        out = sums.new_empty(self.num_sets, *sums.shape[1:])
+        vectors, flags = with_flags(sums, offset, exponent)
+        width = sums.shape[1:].numel()
+        arguments = sums, self._ptr, *vectors, out, self.bits, width, *flags
+        start(pieces.add_pieces, self._count_programs(width), *arguments, num_warps=1)
+        return out
+
+    def scan_pieces(self, sums: Tensor, totals: Tensor) -> None:
+        width = sums.shape[1:].numel()
+        arguments = sums, self._ptr, totals, self.bits, width
+        start(pieces.scan_pieces, self._count_programs(width), *arguments, num_warps=1)
+
+    def _count_programs(self, width: int) -> int:
+        return self.num_sets * count_blocks(width, WARP.value)
+
+
+def channels_last(tensor: Tensor) -> Tensor:
+    """``[*, C, length]`` as a contiguous ``[*, length, C]``."""
+    return tensor.mT.contiguous()
+
+
+def with_flags(unread: Tensor, *vectors: Tensor | None) -> tuple[list[Tensor], list[int]]:
+    """Optional arguments as pointers and flags, since None would compile another binary."""
+    pointers = [unread if vector is None else vector.contiguous() for vector in vectors]
+    return pointers, [int(vector is not None) for vector in vectors]
+
+
+def check_shape(tensor: Tensor, shape: tuple[int, ...], like: Tensor, name: str) -> None:
+    if tensor.shape != shape or tensor.dtype != like.dtype:
+        raise ValueError(
+            f"Expected {name} of {like.dtype} {list(shape)}, got {tensor.dtype} "
+            f"{list(tensor.shape)}. Check the shapes of the parameters"
+        )
