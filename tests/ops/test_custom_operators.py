@@ -11,7 +11,7 @@ ops = torch.ops.pyg_setpool
 # For each differentiable operator, how many of its first arguments have a gradient.
 LEAVES = {"sort_pool": 2, "weigh_ranks": 2, "resample_ranks": 1, "attention_sums": 5}
 LEAVES |= {"integrate": 3, "integrate_ranks": 3}
-LEAVES |= {"weighted_sums": 2, "set_products": 2, "attend_within": 1}
+LEAVES |= {"weighted_sums": 2, "set_products": 2, "attend_within": 1, "attend_seeds": 4}
 
 
 def cases(kernel):
@@ -41,7 +41,11 @@ def cases(kernel):
         attend = floats(9, 2, 3), floats(9, 2, 3), floats(2, 4, 3)
         sums, settings = (floats(3, 2, 4, 3), floats(3, 2, 4)), (2, "slot-sigmoid", False)
         saved = *sums, floats(3, 2, 4), floats(2, 9, 4)
+        seeds = floats(9, 4), floats(1, 4), floats(12, 4)
+        kept = floats(1, 4), floats(1, 2, 4), floats(3, 1, 2, 4), floats(3, 1, 2), floats(3, 1, 2)
         return both | {
+            "attend_seeds": (*seeds, floats(12), ptr, 2),
+            "attend_seeds_backward": (floats(3, 1, 4), *seeds, ptr, *kept, floats(1, 9, 2), 2),
             "integrate_ranks": (x, weight, mass, ptr, order, *ranks, 3),
             "integrate_ranks_backward": (floats(3, 2), weight, mass, ptr, *ranks, totals, 3, True),
             "rank_sets": (x, ptr, order, False),

@@ -73,7 +73,7 @@ def _shapes(
     return tuple(keys.new_empty(size) for size in (shape, shape[:3], shape[:3], logits))
 
 
-def _gradients_shapes(
+def _gradient_shapes(
     grad_total: Any, grad_norm: Any, keys: Tensor, values: Tensor | None, query: Tensor, *rest: Any
 ) -> tuple[Tensor, ...]:
     logits = query.size(0), keys.size(0), query.size(1)
@@ -82,24 +82,26 @@ def _gradients_shapes(
     return tuple(keys.new_empty(size) for size in sizes)
 
 
-def _remember(ctx: Any, inputs: tuple, output: tuple[Tensor, ...]) -> None:
+def _setup_context(ctx: Any, inputs: tuple, output: tuple[Tensor, ...]) -> None:
     ctx.settings, divide = inputs[6:], inputs[-1]
     ctx.save_for_backward(*inputs[:6], *output)
     ctx.mark_non_differentiable(*output[1 if divide else 2 :])
     ctx.set_materialize_grads(False)  # zeros for the logits would be a pass over them
 
 
-def _pull(
+def _backward(
     ctx: Any, grad_total: Tensor | None, grad_norm: Tensor | None, *_: None
 ) -> tuple[Tensor | None, ...]:
     keys, values, query, offset, weight, ptr, total, norm, peak, logits = ctx.saved_tensors
+    if ctx.settings[-1]:  # with `divide` it is not read, so it need not be zeros
+        grad_norm = norm
     grads = (
         torch.zeros_like(total) if grad_total is None else grad_total,
         torch.zeros_like(norm) if grad_norm is None else grad_norm,
     )
     if torch.is_grad_enabled():  # create_graph=True
         inputs = [keys, values, query, offset, weight]
-        return *_pull_twice(inputs, ptr, ctx.settings, grads), *[None] * 4
+        return *_differentiable_backward(inputs, ptr, ctx.settings, grads), *[None] * 4
     of_weight = weight is not None and ctx.needs_input_grad[4]
     grad_keys, grad_values, grad_query, grad_logits, grad_weight = _sums_backward(
         *grads,
@@ -123,7 +125,7 @@ def _pull(
     return grad_keys, grad_values, grad_query, grad_offset, grad_weight, *[None] * 4
 
 
-def _pull_twice(
+def _differentiable_backward(
     inputs: list[Any], ptr: Tensor, settings: tuple, grads: tuple[Tensor, Tensor]
 ) -> list[Tensor | None]:
     count = 1 if settings[-1] else 2  # of the outputs that have a gradient
@@ -146,12 +148,12 @@ _sums = define(
     lambda *arguments: launcher("attend", "triton").forward(*arguments),
     _shapes,
     check=_check,
-    autograd=(_remember, _pull),
+    autograd=(_setup_context, _backward),
 )
 _sums_backward = define(
     f"attention_sums_backward(Tensor grad_total, Tensor grad_norm, Tensor keys, Tensor? values, "
     f"Tensor query, Tensor? weight, Tensor ptr, Tensor total, Tensor norm, Tensor peak, "
     f"Tensor logits, {_SETTINGS}, bool of_weight) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
     lambda *arguments: launcher("attend", "triton").backward(*arguments),
-    _gradients_shapes,
+    _gradient_shapes,
 )

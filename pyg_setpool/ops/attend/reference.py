@@ -20,7 +20,7 @@ def attention_sums(
         shares = shares if weight is None else shares * weight[:, None, None]
     elif weight is None:
         peak = tiles.max(log_weight.detach())
-        shares = tiles.subtract(log_weight, peak).exp_()
+        shares = tiles.subtract(log_weight, finite_peak(peak)).exp_()
     else:
         peak = tiles.max(log_weight.detach() + weight.detach().log()[:, None, None])
         shares = weighted_exp(tiles.subtract(log_weight, finite_peak(peak)), weight)

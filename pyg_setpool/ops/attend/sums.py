@@ -34,7 +34,7 @@ class Sums(NamedTuple):
 
     total: Tensor  # [sets, heads, slots, head width]: of weight times value
     norm: Tensor  # [sets, heads, slots]: of the weights
-    peak: Tensor  # [sets, heads, slots]; -inf for a set of total weight 0
+    peak: Tensor  # [sets, heads, slots]; -inf if no element has any weight
 
     def mean(self) -> Tensor:
         """The weighted mean of the values; zeros for an empty set."""
@@ -51,7 +51,14 @@ class Sums(NamedTuple):
         return Sums(total, add(self.norm * a, other.norm, b), peak)
 
 
+def has_few_queries(count: int, widths: tuple[int, ...], dtype: torch.dtype) -> bool:
+    """Whether a GPU kernel can keep all queries, and rows of these widths, in its registers."""
+    row_bytes = max(widths) * dtype.itemsize
+    padded = 2 if count <= 2 else 4 if count <= 4 else 8
+    return 0 < count <= 8 and min(widths) > 0 and padded * row_bytes <= 32_768
+
+
 def finite_peak(peak: Tensor) -> Tensor:
-    """What is subtracted from the log weights. Elements that all have the weight 0 set no peak, but
+    """What is subtracted from the log weights. Elements of weight 0 or logit -inf set no peak, but
     their sums have a derivative, which stays unscaled."""
     return peak.masked_fill(peak == -math.inf, 0)

@@ -141,6 +141,7 @@ void define_float(string type) {
   for (string accuracy : {".rn", ".full", ".approx"}) {
     define("div" + accuracy + type, +[](T a, T b) -> T { return a / b; });
     define("rcp" + accuracy + type, +[](T a) -> T { return 1 / a; });
+    define("sqrt" + accuracy + type, +[](T a) -> T { return std::sqrt(+a); });
   }
   define("ex2.approx" + type, +[](T a) -> T { return std::exp2(+a); });
 }
@@ -186,6 +187,7 @@ inline void define_arithmetic() {
          +[](u32 low, u32 high, u32 n) -> u32 { return (u64(high) << 32 | low) >> n % 32; });
   define("abs.ftz.f32", +[](float a) { return std::fabs(flush(a)); });
   define("ex2.approx.ftz.f32", +[](float a) { return flush(std::exp2(a)); });
+  define("sqrt.approx.ftz.f32", +[](float a) { return std::sqrt(flush(a)); });
   define("rcp.approx.ftz.f64", +[](double a) { return 1 / a; });
   define("fma.rn.ftz.f32",
          +[](float a, float b, float c) { return flush(std::fma(flush(a), flush(b), flush(c))); });

@@ -9,6 +9,7 @@ import torch
 import triton
 
 from pyg_setpool.ops.attend.gpu import launch as attend
+from pyg_setpool.ops.attend.gpu import seeds
 from pyg_setpool.ops.sort.gpu import launch as sort
 from pyg_setpool.ops.sort.gpu import launch_weighted as weighted
 from tests.emulator.driver import compile_for
@@ -57,6 +58,17 @@ def launch_attend(dtype, sizes=(200, 56), shape=(4, 32, 64), activation="softmax
     settings = shape[1], activation, activation == "softmax"
     outs = attend.forward(*inputs, None, None, ptr, *settings)
     attend.backward(*outs[:2], *inputs, None, ptr, *outs, *settings, False)
+
+
+def launch_few_queries(dtype, sizes=(200, 56), channels=256, heads=4):
+    """As PMA and gated attention do."""
+    x, ptr = torch.zeros(sum(sizes), channels, dtype=dtype), torch.tensor([0, *sizes]).cumsum(0)
+    inputs = x, x.new_zeros(1, channels), x.new_zeros(3 * channels, channels)
+    out, *kept = seeds.forward(*inputs, x.new_zeros(3 * channels), ptr, heads)
+    seeds.backward(out, *inputs, ptr, *kept, heads)
+    inputs = x.new_zeros(len(x), 1, 128), x[:, None], x.new_zeros(1, 1, 128)
+    outs = attend.forward(*inputs, None, None, ptr, 1, "softmax", True)
+    attend.backward(*outs[:2], *inputs, None, ptr, *outs, 1, "softmax", True, False)
 
 
 def resources(binary):

@@ -21,14 +21,23 @@ from pyg_setpool.ops.attend.gpu import launch
 from tests import oracles
 from tests.helpers import assert_near, make_sets, scramble, with_gradients
 from tests.nn import test_weighted_attention as weighted
-from tests.ops.gpu.test_sort import DTYPES, around
 
 pytestmark = pytest.mark.usefixtures("on_kernels")
 
-LENGTHS = launch.SUM["ROWS"], launch.ROWS["ROWS"], launch.WEIGHTS["ROWS"], launch.TILE
+DTYPES = {torch.float32: 2e-5, torch.float64: 1e-12}
+LENGTHS = 4, 8, launch.SUM["ROWS"], launch.ROWS["ROWS"], launch.WEIGHTS["ROWS"], launch.TILE
 
 
-def make_inputs(sizes, shape=(1, 2, 3), dtype=torch.float64, same=False):
+# Groups, slots and width. Under softmax, the first takes the kernels for few queries.
+FEW, MANY = (1, 3, 4), (2, 2, 3)
+both_kernels = pytest.mark.parametrize("shape", [FEW, MANY], ids=["few", "many"])
+
+
+def around(*lengths):
+    return sorted({length + step for length in lengths for step in (-1, 0, 1)})
+
+
+def make_inputs(sizes, shape=FEW, dtype=torch.float64, same=False):
     """Keys, values, queries of ``shape``, offsets and no weights, then ``ptr``."""
     rows = sum(sizes), shape[0], shape[2]
     inputs = [torch.randn(s, dtype=dtype).requires_grad_() for s in (rows, rows, shape, shape[:2])]
@@ -36,30 +45,57 @@ def make_inputs(sizes, shape=(1, 2, 3), dtype=torch.float64, same=False):
 
 
 def backward_passes(launches):
-    return sum(launch.name == "pull_rows" for launch in launches or [])
+    names = "rows_backward", "softmax_tiles_backward"
+    return sum(launch.name in names for launch in launches or [])
 
 
-def both(inputs, ptr, slots, activation, divide):
+def both(inputs, ptr, activation, divide, head_slots=None):
     """The sums and all gradients, from the kernels and from the reference."""
     count, mixes = 1 if divide else 2, None
+    inputs = [*inputs[:3], None if activation == "softmax" else inputs[3], inputs[4]]
+    leaves = [t for t in inputs if t is not None and t.requires_grad]
     for function in attention_sums, use_backend("torch")(by_reference):
-        sums = function(*inputs, ptr, slots, activation, divide)
+        sums = function(*inputs, ptr, head_slots or inputs[2].size(1), activation, divide)
         mixes = mixes or [torch.randn_like(out) for out in sums[:count]]
-        grads = torch.autograd.grad(sums[:count], [t for t in inputs if t is not None], mixes)
-        if activation == "softmax" and divide:  # which cancels the offsets, up to rounding
-            grads = grads[:-1] if inputs[4] is None else (*grads[:-2], grads[-1])
+        grads = torch.autograd.grad(sums[:count], leaves, mixes)
         yield [*(out.detach() for out in sums[:2]), sums.peak.clamp(min=-1e3), *grads]
 
 
+@both_kernels
 @pytest.mark.parametrize(("divide", "dtype"), list(zip([True, False], DTYPES, strict=True)))
-def test_small_sizes_and_every_tiles_edge(divide, dtype):
-    inputs, ptr = make_inputs([0, 1, 2, *around(*LENGTHS), 0], dtype=dtype, same=divide)
-    assert_near(*both(inputs, ptr, 2, "softmax", divide), DTYPES[dtype])
+def test_small_sizes_and_every_tiles_edge(divide, dtype, shape, launches):
+    inputs, ptr = make_inputs([0, 1, 2, *around(*LENGTHS), 0], shape, dtype, same=divide)
+    assert_near(*both(inputs, ptr, "softmax", divide), DTYPES[dtype])
+    last = "softmax_tiles_backward" if shape == FEW else "rows_backward"
+    assert launches is None or launches[-1].name == last
 
 
-def test_several_thousand_elements():
-    inputs, ptr = make_inputs([3, 2700, 150], dtype=torch.float32)
-    assert_near(*both(inputs, ptr, 2, "softmax", True), 2e-5)
+@both_kernels
+def test_more_tiles_than_one_step_of_the_merge(shape):
+    sizes = [3, (4 * launch.MERGE["PARTS"] + 1) * launch.TILE + 1, 150]
+    inputs, ptr = make_inputs(sizes, shape, torch.float32, same=True)
+    inputs[0].data[-151] *= 3  # the last tile holds a peak
+    assert_near(*both(inputs, ptr, "softmax", True), 2e-5)
+
+
+@pytest.mark.parametrize(
+    ("slots", "key_width", "width"),
+    [
+        (1, 1, 33),
+        (5, 260, None),  # several warps
+        *(
+            pytest.param(slots, *widths, marks=pytest.mark.slow)
+            for slots in (1, 2, 8, 9)
+            for widths in ((7, None), (64, None), (128, 256), (512, 3), (1025, None))
+        ),
+    ],
+)
+def test_few_queries_of_awkward_widths_on_rows_that_are_not_aligned(slots, key_width, width):
+    inputs, ptr = make_inputs([3, 0, launch.TILE + 2], (1, slots, key_width), torch.float32)
+    inputs[0] = torch.randn(inputs[0].numel() + 1)[1:].view_as(inputs[0]).requires_grad_()
+    inputs[1] = width and torch.randn(len(inputs[0]), 1, width, requires_grad=True)
+    inputs[2].data /= key_width**0.5
+    assert_near(*both(inputs, ptr, "softmax", True), 2e-5)
 
 
 @pytest.mark.parametrize("same", [False, True])
@@ -67,27 +103,29 @@ def test_slots_and_channels_beyond_one_program(same):
     shape = 2, launch.SUM["SLOTS"] + 2, launch.SUM["WIDTH"] + 1
     inputs, ptr = make_inputs([3, 0, 33], shape, same=same)
     inputs[2].data /= 8
-    assert_near(*both(inputs, ptr, shape[1] // 2, "slot-softmax", same), 1e-12)
+    assert_near(*both(inputs, ptr, "slot-softmax", same, shape[1] // 2), 1e-12)
 
 
 @pytest.mark.parametrize("sizes", [[], [0, 0]])
 @pytest.mark.parametrize("activation", ["softmax", "slot-sigmoid"])
 def test_no_elements(sizes, activation):
-    assert_close(*both(*make_inputs(sizes), 2, activation, False))
+    assert_close(*both(*make_inputs(sizes), activation, False))
 
 
-def test_logits_of_ten_thousand_whose_peak_moves_from_tile_to_tile():
-    inputs, ptr = make_inputs([2 * launch.TILE + 5])
+@both_kernels
+def test_logits_of_ten_thousand_whose_peak_moves_from_tile_to_tile(shape):
+    inputs, ptr = make_inputs([2 * launch.TILE + 5], shape)
     inputs[0].data[:, 0, 0] += torch.linspace(-1e4, 1e4, len(inputs[0])).round(decimals=-3)
-    assert_near(*both(inputs, ptr, 2, "softmax", True), 1e-9)
+    assert_near(*both(inputs, ptr, "softmax", True), 1e-9)
 
 
 @pytest.mark.parametrize("value", [math.nan, math.inf, -math.inf])
 @pytest.mark.parametrize("activation", ["softmax", "slot-sigmoid"])
-def test_what_is_not_finite_stays_in_its_set(activation, value):
-    inputs, ptr = make_inputs([3, launch.TILE + 1, 2], same=True)
+@both_kernels
+def test_what_is_not_finite_stays_in_its_set(activation, value, shape):
+    inputs, ptr = make_inputs([3, launch.TILE + 1, 2], shape, same=True)
     inputs[0].data[3 + launch.TILE, 0, 1] = value  # alone in its tile
-    found, expected = both(inputs, ptr, 2, activation, activation == "softmax")
+    found, expected = both(inputs, ptr, activation, activation == "softmax")
     assert not found[0][1].isfinite().all()
     for i, clean in (0, [0, 2]), (1, [0, 2]), (3, [0, 1, 2, -2, -1]):
         assert_close(found[i][clean], expected[i][clean])
@@ -96,12 +134,24 @@ def test_what_is_not_finite_stays_in_its_set(activation, value):
 @pytest.mark.parametrize(
     ("activation", "divide"), [("softmax", True), ("sigmoid", False), ("slot-sigmoid", False)]
 )
-def test_weights_of_which_a_tile_and_a_set_have_none(activation, divide):
-    inputs, ptr = make_inputs([2, 0, launch.TILE + 9, 3], (2, 2, 3))
+@pytest.mark.parametrize("learned", [False, True])
+@both_kernels
+def test_weights_of_which_a_tile_and_a_set_have_none(activation, divide, learned, shape):
+    inputs, ptr = make_inputs([2, 0, launch.TILE + 9, 3], shape)
     weight = torch.randn(len(inputs[0]), dtype=torch.float64).exp()
     weight[: 2 + launch.TILE], weight[-2] = 0, 0
-    inputs[4] = weight.requires_grad_()
-    assert_near(*both(inputs, ptr, 2, activation, divide), 1e-12)
+    inputs[4] = weight.requires_grad_(learned)
+    assert_near(*both(inputs, ptr, activation, divide), 1e-12)
+
+
+@both_kernels
+@pytest.mark.parametrize("divide", [False, True])
+def test_a_set_whose_logits_are_all_minus_infinity_has_no_weight(divide, shape):
+    inputs, ptr = make_inputs([2, launch.TILE + 1, 3], shape)
+    inputs[0].data[:-3, :, 0], inputs[2].data[..., 0] = -math.inf, 1
+    found, expected = both(inputs, ptr, "softmax", divide)
+    assert not found[0][:2].any()
+    assert_close(found, expected, equal_nan=True)  # the queries' gradient has 0 times infinity
 
 
 @pytest.mark.parametrize("gap", [95, 1e4])
@@ -113,7 +163,7 @@ def test_an_absent_element_far_above_the_others(gap):
 def test_values_of_another_width_than_the_keys(width):
     inputs, ptr = make_inputs([3, 0, 33], (2, 2, 3))
     inputs[1] = torch.randn(36, 2, width, dtype=torch.float64, requires_grad=True)
-    assert_near(*both(inputs, ptr, 1, "softmax", True), 1e-12)
+    assert_near(*both(inputs, ptr, "softmax", True, 1), 1e-12)
 
 
 POOLS = {
@@ -178,7 +228,7 @@ def test_batched_and_second_derivatives(activation, divide):
     inputs[4] = (torch.rand(5, dtype=torch.float64) + 0.1).requires_grad_()
 
     def mean(*inputs):  # of the sums alone, the peak would be a constant that moves
-        sums = attention_sums(*inputs, ptr, 2, activation, divide)
+        sums = attention_sums(*inputs, ptr, FEW[1], activation, divide)
         return sums.total if divide else sums.mean()
 
     assert gradcheck(mean, inputs, fast_mode=True, check_batched_grad=True)
@@ -198,4 +248,4 @@ def test_operands_that_do_not_fit_are_refused():
     (keys, values, query, *_), ptr = make_inputs([3])
     for inputs in (keys, values[:2], query), (keys, values.float(), query):
         with pytest.raises(ValueError, match="shapes of the parameters"):
-            attention_sums(*inputs, None, None, ptr, 2, "softmax", True)
+            attention_sums(*inputs, None, None, ptr, FEW[1], "softmax", True)

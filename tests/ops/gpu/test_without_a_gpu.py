@@ -1,6 +1,7 @@
 """Compiles the kernels for the A100 and H100."""
 
 import re
+from functools import partial
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from pyg_setpool import FSPoolAggregation, PMAAggregation, use_backend
 from tests.ops.gpu.binaries import (
     compiling_for,
     launch_attend,
+    launch_few_queries,
     launch_sort,
     launch_weighted,
     resources,
@@ -18,7 +20,8 @@ SORT = {"find_owners", "sort_small", "sort_large", "merge_runs", "add_pieces"}
 SORT |= {"weigh_pieces", "weigh_backward", "resample_pieces", "resample_backward"}
 WEIGHTED = {"sum_weights", "scan_pieces", "integrate_pieces", "add_pieces"}
 WEIGHTED |= {"integrate_backward", "finish_terms"}
-ATTEND = {"sum_tiles", "merge_tiles", "pull_weights", "pull_rows"}
+ATTEND = {"sum_tiles", "merge_tiles", "weights_backward", "rows_backward"}
+FEW = {"softmax_tiles", "merge_tiles", "softmax_tiles_backward", "projections_backward"}
 
 
 @pytest.mark.parametrize("capability", [80, 90])
@@ -32,6 +35,13 @@ ATTEND = {"sum_tiles", "merge_tiles", "pull_weights", "pull_rows"}
         (launch_weighted, WEIGHTED, torch.float64, "ieee"),
         (launch_sort, SORT, torch.float64, "ieee"),
         (launch_attend, ATTEND, torch.float64, "tf32"),
+        (launch_few_queries, FEW, torch.float32, "ieee"),
+        *(
+            pytest.param(launch, FEW, dtype, "ieee", marks=pytest.mark.slow)
+            for dtype in (torch.float32, torch.float64)
+            for channels in (32, 120, 512)  # with the most queries, on one warp and on several
+            for launch in [partial(launch_few_queries, channels=channels, heads=8)]
+        ),
     ],
 )
 def test_compiles_without_spills_or_atomics(
@@ -62,6 +72,13 @@ def test_one_binary_serves_all_sizes_settings_and_addresses():
                 activation = ["softmax", "slot-exp", "slot-sigmoid"][rule]
                 launch_attend(torch.float32, sizes, (min(count, 2), count, count), activation)
     assert len({binary.hash for binary in built}) == len(SORT | WEIGHTED | ATTEND)
+
+
+def test_few_queries_compile_for_a_width_and_serve_all_set_sizes():
+    with compiling_for(90) as built:
+        for sizes in [1], [0, 16, 16], [129], [5000, 3] * 8:
+            launch_few_queries(torch.float32, sizes)
+    assert len({binary.hash for binary in built}) == len(FEW) + 2  # two kernels serve both pools
 
 
 @pytest.mark.parametrize("make", [FSPoolAggregation, PMAAggregation])

@@ -76,10 +76,8 @@ class BlockSoftmax(torch.autograd.Function):
         keep, kept, scratch = keep and slots <= width, [], _Scratch(query)
         for s, g, rows, first in _blocks(ptr, query):
             logits = (torch.mm if keep else scratch.mm)(query[g], keys[rows, g].T)
-            if log is None:
-                top = logits.amax(1)
-            else:  # a whole block may be absent
-                top = logits.add_(log[rows]).amax(1).clamp_(min=torch.finfo(log.dtype).min)
+            logits = logits if log is None else logits.add_(log[rows])
+            top = logits.amax(1).clamp_(min=torch.finfo(logits.dtype).min)  # all may be -inf
             if not first:
                 top = torch.maximum(top, peak[s, g])
                 scale = (peak[s, g] - top).exp_()
@@ -91,8 +89,7 @@ class BlockSoftmax(torch.autograd.Function):
             total[s, g].addmm_(shares, source[rows, g])
             if keep:
                 kept += [shares, top]
-        if weight is not None:
-            peak.masked_fill_(norm == 0, -math.inf)
+        peak.masked_fill_(norm == 0, -math.inf)
         mean = total.div_(norm.clamp(min=1)[..., None]) if divide else None  # 0 if empty, else >= 1
         ctx.save_for_backward(keys, values, query, weight, ptr, peak, norm, mean, *kept)
         ctx.mark_non_differentiable(*(peak, norm) if divide else (peak,))
@@ -112,8 +109,7 @@ class BlockSoftmax(torch.autograd.Function):
             grad_source = grad_keys if values is None else values.new_empty(values.shape)
             grad_weight = torch.zeros_like(weight) if ctx.needs_input_grad[3] else None
             log = None if weight is None else weight.log()
-            if weight is not None:
-                peak, norm = finite_peak(peak), as_divisor(norm)
+            peak, norm = finite_peak(peak), as_divisor(norm)
             scratch, grads = _Scratch(query), _Scratch(query)
             for i, (s, g, rows, first) in enumerate(_blocks(ptr, query)):
                 if first:

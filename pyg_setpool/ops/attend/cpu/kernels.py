@@ -184,10 +184,10 @@ def attend_few(
                 shares[j] = _dot(shift(rows, j * channels), folded, channels) * scale
                 top = shares[j] if shares[j] > top else top
             for j in range(n):
-                shares[j] = math.exp(shares[j] - top)
+                shares[j] = math.exp(shares[j] - (0.0 if top == -math.inf else top))
                 mass += shares[j]
             for j in range(n):
-                shares[j] /= mass
+                shares[j] /= 1.0 if mass == 0 else mass
             _mix(shares, rows, n, channels, pooled)
             result = shift(pointer(out), (s * heads * slots + i) * width)
             for d in range(width):

@@ -1,15 +1,17 @@
 """Checks shapes, allocates the results and starts the kernels. It reads no value.
 
-The logits and their activation do not depend on the sets. They are a dense matrix product and an
-element-wise or row-wise function, which torch's own kernels do best. The elements' weights join
-them there, as logarithms.
+Softmax attention of a few queries runs in ``few_queries.py`` alone. Otherwise torch computes the
+logits and their activation, which do not depend on the sets, and ``many_queries.py`` the rest.
 """
+
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from pyg_setpool.ops.attend.gpu import kernels
-from pyg_setpool.ops.attend.sums import ACTIVATIONS, finite_peak
+from pyg_setpool.ops.attend.gpu import few_queries, many_queries, merge
+from pyg_setpool.ops.attend.sums import ACTIVATIONS, Sums, finite_peak, has_few_queries
 from pyg_setpool.ops.attend.weights import saturate, times_exp
 from pyg_setpool.ops.gpu.jit import count_blocks, start
 from pyg_setpool.ops.gpu.tiles import count_tiles
@@ -19,7 +21,7 @@ from pyg_setpool.segments import Segments
 
 TILE = 128  # rows whose sums one program takes
 SUM = {"TILE": TILE, "ROWS": 16, "SLOTS": 16, "WIDTH": 64, "num_warps": 4, "num_stages": 1}
-MERGE = {"TILE": TILE, "PARTS": 4, "CELLS": 128, "num_warps": 4}
+MERGE = {"TILE": TILE, "PARTS": 16, "WIDTH": 32, "num_warps": 1}
 WEIGHTS = {"ROWS": 32, "SLOTS": 16, "WIDTH": 32, "num_warps": 4, "num_stages": 1}
 ROWS = {"ROWS": 32, "SLOTS": 16, "WIDTH": 64, "num_warps": 4, "num_stages": 1}
 
@@ -31,36 +33,34 @@ def forward(
     offset: Tensor | None,
     weight: Tensor | None,
     ptr: Tensor,
-    slots_a_head: int,
+    head_slots: int,
     activation: str,
     divide: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The parts of ``Sums`` as ``[sets, G, K, *]``, and the logits ``[G, N, K]``."""
-    values = keys if values is None else values
-    _check(keys, values, query, weight, len(ptr) - 1)
-    (num_rows, groups, width), slots, num_sets = values.shape, query.size(1), len(ptr) - 1
+    source = keys if values is None else values
+    check_operands(keys, source, query, weight, len(ptr) - 1)
+    (num_rows, groups, width), slots, num_sets = source.shape, query.size(1), len(ptr) - 1
+    if _are_few(query, source, activation) and offset is None:
+        return few_forward(keys, values, query, weight, ptr, divide)
+
     with without_autocast(keys):
         logits = torch.bmm(keys.transpose(0, 1), query.mT)
         if offset is not None:
             logits += offset[:, None]
-        log_weight = _activate(logits, slots_a_head, activation)
+        log_weight = _activate(logits, head_slots, activation)
     tiles, ptr = count_tiles(num_rows, num_sets, TILE), ptr.contiguous()
     if weight is not None:
         log_weight = log_weight + weight.log()[:, None]
-    of_tiles = (
-        query.new_empty(tiles, groups, slots, width),
-        *query.new_empty(2, tiles, groups, slots).unbind(),
-    )
-    of_sets = _empty_sums(num_sets, query, width)
-    divided = int(ACTIVATIONS[activation].divided)
+    of_tiles, of_sets = _empty_sums(tiles, query, width), _empty_sums(num_sets, query, width)
+    modes = int(ACTIVATIONS[activation].divided), int(divide)
 
-    arguments = log_weight, values.contiguous(), ptr, *of_tiles
+    tensors = log_weight, source.contiguous(), ptr, *of_tiles, *of_sets
     sizes = num_rows, num_sets, groups, slots, width
     blocks = groups * count_blocks(slots, SUM["SLOTS"]) * count_blocks(width, SUM["WIDTH"])
-    start(kernels.sum_tiles, tiles * blocks, *arguments, *sizes, divided, **SUM, **_precision(keys))
-    programs = num_sets * count_blocks(groups * slots * width, MERGE["CELLS"])
-    settings = groups * slots, width, divided, int(divide)
-    start(kernels.merge_tiles, programs, *of_tiles, ptr, *of_sets, *settings, **MERGE)
+    constants = SUM | _precision(keys)
+    start(many_queries.sum_tiles, tiles * blocks, *tensors, *sizes, *modes, **constants)
+    _merge(of_tiles, of_sets, ptr, *modes)
     return *of_sets, logits
 
 
@@ -76,44 +76,59 @@ def backward(
     norm: Tensor,
     peak: Tensor,
     logits: Tensor,
-    slots_a_head: int,
+    head_slots: int,
     activation: str,
     divide: bool,
     of_weight: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
     """The gradients of the keys, values, queries, logits and, if ``of_weight``, of the weights.
-    Those that there are not are empty."""
+    Those that do not exist are empty."""
     if (grad_total.shape, grad_norm.shape) != (total.shape, norm.shape) or not (
         grad_total.dtype == grad_norm.dtype == total.dtype
     ):
         raise ValueError(f"Expected gradients like the sums, got {grad_total.shape}")
-    source, ptr = (keys if values is None else values).contiguous(), ptr.contiguous()
+    source = keys if values is None else values
+    if _are_few(query, source, activation) and not of_weight:
+        grads, kept = logits.new_empty(logits.shape), (total, norm, peak, logits)
+        given = grad_total, None if divide else grad_norm
+        of_inputs = few_backward(*given, keys, values, query, weight, ptr, kept, grads)
+        return *of_inputs, grads, keys.new_empty(0)
+
+    source, ptr = source.contiguous(), ptr.contiguous()
     (num_rows, groups, width), slots, num_sets = source.shape, query.size(1), len(ptr) - 1
     norm, peak, grad_total = norm.contiguous(), peak.contiguous(), grad_total.contiguous()
     settings, precision = (num_rows, num_sets, groups, slots, width, int(divide)), _precision(keys)
 
-    def pull_weights(log_weight: Tensor, peak: Tensor) -> Tensor:
+    def weights_backward(log_weight: Tensor, peak: Tensor) -> Tensor:
         grads, sums = logits.new_empty(logits.shape), (total.contiguous(), norm, peak)
         arguments = log_weight, source, ptr, *sums, grad_total, grad_norm.contiguous()
         programs = count_tiles(num_rows, num_sets, WEIGHTS["ROWS"]) * groups
         programs *= count_blocks(slots, WEIGHTS["SLOTS"])
-        start(kernels.pull_weights, programs, *arguments, grads, *settings, **WEIGHTS, **precision)
+        start(
+            many_queries.weights_backward,
+            programs,
+            *arguments,
+            grads,
+            *settings,
+            **WEIGHTS,
+            **precision,
+        )
         return grads
 
     with without_autocast(keys):
-        log_weight, grad_weight = _activate(logits, slots_a_head, activation), keys.new_empty(0)
+        log_weight, grad_weight = _activate(logits, head_slots, activation), keys.new_empty(0)
         if of_weight and weight is not None:  # not through log, which has no derivative at 0
             sets = Segments(ptr, None).locate(num_rows)[0]
             exponent = log_weight - finite_peak(peak).transpose(0, 1).index_select(1, sets)
             top = exponent.amax((0, 2))
-            grads = pull_weights((exponent - top[:, None]).contiguous(), torch.zeros_like(peak))
+            grads = weights_backward((exponent - top[:, None]).contiguous(), torch.zeros_like(peak))
             grad_weight = saturate(times_exp(grads.sum((0, 2)), top), weight)
         if weight is not None:
             log_weight = log_weight + weight.log()[:, None]
-        grads = pull_weights(log_weight, peak)
+        grads = weights_backward(log_weight, peak)
         if activation != "softmax":
             (grads,) = pull_back(
-                lambda z: _activate(z, slots_a_head, activation), [logits.detach()], [grads]
+                lambda z: _activate(z, head_slots, activation), [logits.detach()], [grads]
             )
             grads = grads.detach().contiguous()
 
@@ -126,27 +141,120 @@ def backward(
         programs = count_tiles(num_rows, num_sets, ROWS["ROWS"]) * groups
         programs *= count_blocks(width, ROWS["WIDTH"])
         modes = int(values is None or not keyed), int(keyed)
-        start(kernels.pull_rows, programs, *operands, *settings, *modes, **ROWS, **precision)
+        start(
+            many_queries.rows_backward, programs, *operands, *settings, *modes, **ROWS, **precision
+        )
         if not keyed:
             grad_keys = torch.bmm(grads, query).transpose(0, 1).contiguous().view(keys.shape)
         return grad_keys, grad_values, torch.bmm(grads.mT, keys.transpose(0, 1)), grads, grad_weight
 
 
-def _activate(logits: Tensor, slots_a_head: int, activation: str) -> Tensor:
-    by_head = logits.reshape(-1, slots_a_head)
+def few_forward(
+    keys: Tensor,
+    values: Tensor | None,
+    query: Tensor,
+    weight: Tensor | None,
+    ptr: Tensor,
+    divide: bool,
+    relu: bool = False,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """``forward`` for a few queries."""
+    inputs, constants = _few_inputs(keys, values, query, weight, ptr, relu)
+    num_sets, width = len(ptr) - 1, constants["WIDTH"]
+    tiles = count_tiles(len(keys), num_sets, TILE)
+    of_tiles, of_sets = _empty_sums(tiles, query, width), _empty_sums(num_sets, query, width)
+    logits = keys.new_empty(1, len(keys), query.size(1))
+    outputs = *of_tiles, *of_sets, logits
+    start(few_queries.softmax_tiles, tiles, *inputs, *outputs, num_sets, int(divide), **constants)
+    _merge(of_tiles, of_sets, ptr.contiguous(), 1, int(divide))
+    return *of_sets, logits
+
+
+def few_backward(
+    grad_total: Tensor,
+    grad_norm: Tensor | None,
+    keys: Tensor,
+    values: Tensor | None,
+    query: Tensor,
+    weight: Tensor | None,
+    ptr: Tensor,
+    outputs: Sequence[Tensor],
+    grad_logits: Tensor | None = None,
+    relu: bool = False,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The gradients of the keys, values and queries, given the ``outputs`` of ``few_forward``.
+
+    ``grad_norm`` is None for divided sums. Fills in ``grad_logits``, if any.
+    """
+    inputs, constants = _few_inputs(keys, values, query, weight, ptr, relu)
+    num_sets = len(ptr) - 1
+    tiles = count_tiles(len(keys), num_sets, TILE)
+    given = _contiguous(*outputs, grad_total, grad_norm)
+    grad_keys, parts = keys.new_empty(keys.shape), query.new_empty(tiles, *query.shape)
+    grad_values = keys.new_empty(0 if values is None else values.shape)
+    tensors = *inputs, *given, grad_keys, grad_values, parts, grad_logits
+    start(few_queries.softmax_tiles_backward, tiles, *tensors, num_sets, **constants)
+    return grad_keys, grad_values, parts.sum(0)
+
+
+def _are_few(query: Tensor, values: Tensor, activation: str) -> bool:
+    groups, slots, key_width = query.shape
+    widths = key_width, values.size(2)
+    return activation == "softmax" and groups == 1 and has_few_queries(slots, widths, query.dtype)
+
+
+def _few_inputs(
+    keys: Tensor,
+    values: Tensor | None,
+    query: Tensor,
+    weight: Tensor | None,
+    ptr: Tensor,
+    relu: bool,
+) -> tuple[list[Tensor | None], dict[str, Any]]:
+    """The first arguments of both kernels of ``few_queries``, and their constants."""
+    sizes = query.size(1), keys.size(2), (keys if values is None else values).size(2)
+    slot_block, *blocks = (1 << (size - 1).bit_length() for size in sizes)
+    row_bytes = max(blocks) * keys.element_size()
+    constants: dict[str, Any] = {
+        **dict(zip(("SLOTS", "KEY_WIDTH", "WIDTH"), sizes, strict=True)),
+        **dict(zip(("SLOT_BLOCK", "KEY_BLOCK", "BLOCK"), (slot_block, *blocks), strict=True)),
+        "RELU": relu,
+        "TILE": TILE,
+        # As many rows and as few warps as the registers allow: see the test for spills.
+        "ROWS": 8 if row_bytes <= 128 else 4 if slot_block * row_bytes <= 2048 else 2,
+        "num_warps": min(max(max(slot_block, 2) * row_bytes // 4096, 1), 8),
+        "num_stages": 1,
+    }
+    log_weight = None if weight is None else weight.log()
+    return _contiguous(keys, values, query, log_weight, ptr), constants
+
+
+def _contiguous(*tensors: Tensor | None) -> list[Tensor | None]:
+    return [None if tensor is None else tensor.contiguous() for tensor in tensors]
+
+
+def _merge(of_tiles: Sums, of_sets: Sums, ptr: Tensor, divided: int, divide: int) -> None:
+    num_sets, groups, slots, width = of_sets.total.shape
+    programs = num_sets * groups * slots * count_blocks(width, MERGE["WIDTH"])
+    settings = groups * slots, width, divided, divide
+    start(merge.merge_tiles, programs, *of_tiles, *of_sets, ptr, *settings, **MERGE)
+
+
+def _activate(logits: Tensor, head_slots: int, activation: str) -> Tensor:
+    by_head = logits.reshape(-1, head_slots)
     return ACTIVATIONS[activation].log_weight(by_head).contiguous().view(logits.shape)
 
 
-def _empty_sums(count: int, query: Tensor, width: int) -> tuple[Tensor, Tensor, Tensor]:
+def _empty_sums(count: int, query: Tensor, width: int) -> Sums:
     shape = count, *query.shape[:2], width
-    return query.new_empty(shape), query.new_empty(shape[:3]), query.new_empty(shape[:3])
+    return Sums(query.new_empty(shape), query.new_empty(shape[:3]), query.new_empty(shape[:3]))
 
 
 def _precision(x: Tensor) -> dict[str, str]:
     return {"PRECISION": "tf32" if takes_tf32(x.dtype) else "ieee"}
 
 
-def _check(
+def check_operands(
     keys: Tensor, values: Tensor, query: Tensor, weight: Tensor | None, num_sets: int
 ) -> None:
     if not (

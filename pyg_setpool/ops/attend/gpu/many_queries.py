@@ -1,4 +1,4 @@
-"""The parts of attention that depend on the sets. They serve every activation.
+"""Attention of any number of queries under any activation, with matrix products.
 
 ``log_weight`` is ``[groups, rows, slots]`` and ``values`` ``[rows, groups, width]``. A total is
 ``[sets or tiles, groups, slots, width]``, and its ``norm`` and ``peak`` lack the last axis. Every
@@ -9,8 +9,9 @@ import triton
 import triton.language as tl
 from triton.language import tensor
 
+from pyg_setpool.ops.attend.gpu.merge import divisor, finite_peak
 from pyg_setpool.ops.gpu.jit import kernel
-from pyg_setpool.ops.gpu.tiles import find_tile, take_block, tiles_of
+from pyg_setpool.ops.gpu.tiles import find_tile, take_block
 
 
 @kernel
@@ -18,6 +19,9 @@ def sum_tiles(
     log_weight: tensor,
     values: tensor,
     ptr: tensor,
+    tile_total: tensor,
+    tile_norm: tensor,
+    tile_peak: tensor,
     total: tensor,
     norm: tensor,
     peak: tensor,
@@ -27,17 +31,21 @@ def sum_tiles(
     slots: tensor,
     width: tensor,
     divided: tensor,
+    divide: tensor,
     TILE: tl.constexpr,
     ROWS: tl.constexpr,
     SLOTS: tl.constexpr,
     WIDTH: tl.constexpr,
     PRECISION: tl.constexpr,
 ) -> None:
-    """The ``Sums`` of each tile. Unless they are ``divided``, their peak is 0."""
+    """The ``Sums`` of each tile. Unless they are ``divided``, their peak is 0.
+
+    A set of one tile is complete after this.
+    """
     rest, column = take_block(tl.program_id(0), width, WIDTH)
     rest, slot = take_block(rest, slots, SLOTS)
     tile, group = rest // groups, (rest % groups).to(tl.int64)
-    _, start, size, first = find_tile(ptr, num_sets, tile, TILE)
+    own, start, size, first = find_tile(ptr, num_sets, tile, TILE)
     if first >= size:
         return
     begin, length = start + first, tl.minimum(size - first, TILE).to(tl.int32)
@@ -54,12 +62,15 @@ def sum_tiles(
     sums, mass = tl.zeros((SLOTS, WIDTH), dtype), tl.zeros((SLOTS,), dtype)
     for offset in range(0, length, ROWS):
         row = offset + tl.arange(0, ROWS)
-        weight = tl.exp(_by_slot(log_weight, row, length, slot, slots) - _finite(top)[:, None])
+        weight = tl.exp(_by_slot(log_weight, row, length, slot, slots) - finite_peak(top)[:, None])
         value = _load(values, row, length, groups * width, column, width)
         sums = tl.dot(weight, value, sums, input_precision=PRECISION, out_dtype=dtype)
         mass += tl.sum(weight, 1)
 
-    at = rest.to(tl.int64) * slots
+    if size <= TILE:
+        at, sums = (own * groups + group) * slots, sums / divisor(mass, divide)[:, None]
+    else:
+        at, total, norm, peak = rest.to(tl.int64) * slots, tile_total, tile_norm, tile_peak
     _store(total + at * width, sums, slot, slots, width, column, width)
     if tl.min(column) == 0:
         tl.store(norm + at + slot, mass, slot < slots)
@@ -67,53 +78,7 @@ def sum_tiles(
 
 
 @kernel
-def merge_tiles(
-    tile_total: tensor,
-    tile_norm: tensor,
-    tile_peak: tensor,
-    ptr: tensor,
-    total: tensor,
-    norm: tensor,
-    peak: tensor,
-    slots: tensor,
-    width: tensor,
-    divided: tensor,
-    divide: tensor,
-    TILE: tl.constexpr,
-    PARTS: tl.constexpr,
-    CELLS: tl.constexpr,
-) -> None:
-    """``Sums.merge`` of each set's tiles, and with ``divide`` their mean. ``slots`` counts those of
-    all groups."""
-    own, cell = take_block(tl.program_id(0), slots * width, CELLS)
-    own, slot, real = own.to(tl.int64), cell // width, cell < slots * width
-    first, end = tiles_of(ptr, own, TILE)
-    dtype: tl.constexpr = total.dtype.element_ty
-
-    top = tl.full((CELLS,), float("-inf"), dtype)
-    for offset in range(first, end, PARTS):
-        tile = offset + tl.arange(0, PARTS)[:, None].to(tl.int64)
-        exists = (tile < end) & real[None, :]
-        tops = tl.load(tile_peak + tile * slots + slot[None, :], exists, float("-inf"))
-        top = tl.maximum(top, tl.max(tops, 0))
-    top = tl.where(divided != 0, top, 0)
-
-    sums, mass = tl.zeros((PARTS, CELLS), dtype), tl.zeros((PARTS, CELLS), dtype)
-    for offset in range(first, end, PARTS):
-        tile = offset + tl.arange(0, PARTS)[:, None].to(tl.int64)
-        exists, at = (tile < end) & real[None, :], tile * slots + slot[None, :]
-        scale = tl.exp(tl.load(tile_peak + at, exists, float("-inf")) - _finite(top)[None, :])
-        mass += scale * tl.load(tile_norm + at, exists, 0)
-        sums += scale * tl.load(tile_total + tile * slots * width + cell[None, :], exists, 0)
-
-    whole = tl.sum(mass, 0)
-    tl.store(total + own * slots * width + cell, tl.sum(sums, 0) / _divisor(whole, divide), real)
-    tl.store(norm + own * slots + slot, whole, real & (cell % width == 0))
-    tl.store(peak + own * slots + slot, top, real & (cell % width == 0))
-
-
-@kernel
-def pull_weights(
+def weights_backward(
     log_weight: tensor,
     values: tensor,
     ptr: tensor,
@@ -162,7 +127,7 @@ def pull_weights(
 
 
 @kernel
-def pull_rows(
+def rows_backward(
     log_weight: tensor,
     query: tensor,
     ptr: tensor,
@@ -261,15 +226,4 @@ def _weights(
     """The weights that went into a set's total, ``[rows, slots]``, with zeros beyond the edges."""
     top, mass = tl.load(peak + slot, slot < slots, 0), tl.load(norm + slot, slot < slots, 1)
     logs = _by_slot(log_weight, row, rows, slot, slots).T
-    return tl.exp(logs - _finite(top)[None, :]) / _divisor(mass, divide)[None, :]
-
-
-@triton.jit
-def _finite(peak: tensor) -> tensor:
-    """Where there is no weight at all, subtracting the peak would make a NaN."""
-    return tl.where(peak == float("-inf"), 0, peak)
-
-
-@triton.jit
-def _divisor(norm: tensor, divide: tensor) -> tensor:
-    return tl.where((divide != 0) & (norm != 0), norm, 1)
+    return tl.exp(logs - finite_peak(top)[None, :]) / divisor(mass, divide)[None, :]
