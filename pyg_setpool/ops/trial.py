@@ -96,8 +96,11 @@ def find_fault(primitive: str, device: torch.device, dtype: torch.dtype) -> str:
     thread.join()
     if not errors:
         return ""
-    if isinstance(errors[0], torch.OutOfMemoryError):  # no fault of the kernels
-        raise errors[0]
-    cause = " ".join(f"{type(errors[0]).__name__}: {errors[0]}".split())
+    first = errors[0]
+    if isinstance(first, torch.OutOfMemoryError):  # no fault of the kernels
+        raise first
+    while first.__cause__ is not None:  # Triton wraps the reason in a listing of the kernel
+        first = first.__cause__
+    cause = " ".join(f"{type(first).__name__}: {first}".split())
     cause = cause if len(cause) <= 500 else f"{cause[:200]} ... {cause[-300:]}"
     return f"the {primitive} kernels failed their trial in {dtype} on {device} ({cause})"

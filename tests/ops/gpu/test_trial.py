@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
+import triton
 from torch._subclasses import FakeTensorMode
 from torch.testing import assert_close
 
@@ -70,6 +71,13 @@ def cannot_compile(_):
     return fail
 
 
+def has_no_c_compiler(_):
+    def fail(*_, **__):  # as Triton does when it builds its launcher
+        raise RuntimeError("Failed to find C compiler. Please specify via CC environment variable")
+
+    return fail
+
+
 def wrong_gradient(function):
     return lambda *arguments: tuple(grad.flip(0) for grad in function(*arguments))
 
@@ -80,7 +88,7 @@ def wrong_gradient(function):
         (FSPoolAggregation, sort, "resample", off_by_a_little, "sorting differs"),
         (FSPoolAggregation, sort, "start", cannot_compile, "OSError: ptxas is missing"),
         (PMAAggregation, attend, "backward", wrong_gradient, "softmax attention differs"),
-        (PMAAggregation, attend, "start", cannot_compile, "OSError: ptxas is missing"),
+        (PMAAggregation, attend, "start", has_no_c_compiler, "Failed to find C compiler"),
     ],
 )
 def test_auto_warns_once_and_a_name_raises(make, module, name, spoil, cause, monkeypatch, trials):
@@ -95,6 +103,18 @@ def test_auto_warns_once_and_a_name_raises(make, module, name, spoil, cause, mon
     for other in FSPoolAggregation, PMAAggregation:  # with no further warning
         assert on_kernel(make_case(other)[0](x, ptr)) == (other is not make)
     assert len(trials) == 2
+
+
+@pytest.mark.skipif(not triton.__version__.startswith("3.4."), reason="needs Triton 3.4")
+def test_on_triton_3_4_only_float64_attention_falls_back():
+    model, x, ptr = make_case(PMAAggregation)
+    with pytest.warns(UserWarning, match="slower torch backend.*float64.*Unsupported lhs dtype"):
+        out = model.double()(x.double(), ptr)
+    assert not on_kernel(out)
+    single = model.float()(x, ptr)
+    assert on_kernel(single)
+    assert_close(single, out.float())
+    assert on_kernel(make_case(FSPoolAggregation)[0].double()(x.double(), ptr))
 
 
 def test_running_out_of_memory_is_no_verdict(monkeypatch):
