@@ -66,7 +66,7 @@ def count(name: str, sizes: np.ndarray, channels: int) -> dict[str, float]:
     for parameter in pool.parameters():  # as after some training
         parameter.data.add_(torch.randn_like(parameter), alpha=0.1)
     x = torch.randn(int(ptr[-1]), channels).relu().requires_grad_()
-    results, launches, operators = count_pass(pool, x, ptr=ptr)
+    results, launches, operators, operator_bytes = count_pass(pool, x, ptr=ptr)
     with use_backend("torch"):
         expected = run_pass(pool, x, upstream(results[0]), ptr=ptr)
     compare_results(f"{name}, reference", expected, results)
@@ -75,6 +75,7 @@ def count(name: str, sizes: np.ndarray, channels: int) -> dict[str, float]:
         "Bytes per value": sum(launch.bytes for launch in launches) / x.numel(),
         "Kernel launches": len(launches),
         "Torch operators": len(operators),
+        "Bytes per value in torch operators": operator_bytes / x.numel(),
     }
 
 
@@ -85,6 +86,7 @@ def targets(name: str, workload: str) -> list[float]:
         *(multiple * limit for limit in SORT_TARGETS[workload]),
         LAUNCH_TARGETS.get((name, workload), np.inf),
         OPERATOR_TARGETS.get(name, np.inf),
+        np.inf,
     ]
 
 

@@ -9,7 +9,8 @@ from pyg_setpool.nn.base import Settings
 from pyg_setpool.nn.layers import linear_relu, stored_parameters
 from pyg_setpool.nn.mab import AttentionBlock
 from pyg_setpool.nn.streaming import StreamingAggregation
-from pyg_setpool.ops.attend import Heads
+from pyg_setpool.ops.attend import Heads, attend_seeds, can_attend_seeds
+from pyg_setpool.segments import Segments, zero_empty
 
 
 class PMAAggregation(StreamingAggregation):
@@ -104,10 +105,21 @@ class PMAAggregation(StreamingAggregation):
         return linear_relu(self.lin, x)
 
     def _heads(self, noise: Tensor) -> Heads:
-        return self.mab.shared_heads(self.seed[0])
+        return self.mab.shared_heads(self.seed.squeeze(0))
 
     def _read_out(self, pooled: Tensor, mass: Tensor, heads: Heads, noise: Tensor) -> Tensor:
-        out = self.mab.finish(self.seed, pooled.transpose(1, 2))
+        return self._finish(pooled.transpose(1, 2))
+
+    def _pool_sets(self, rows: Tensor, sets: Segments) -> Tensor:
+        if not can_attend_seeds(rows, sets, self.num_seeds * self.heads):
+            return super()._pool_sets(rows, sets)
+        seeds, (weight, bias) = self.seed.squeeze(0), self.mab.attn()
+        attended = attend_seeds(self.lin(rows), seeds, weight, bias, sets.ptr, self.heads)
+        return zero_empty(self._finish(attended.unflatten(2, (self.heads, -1))), sets.sizes)
+
+    def _finish(self, attended: Tensor) -> Tensor:
+        """The output from the heads' results ``[sets, seeds, heads, head width]``."""
+        out = self.mab.finish(self.seed, attended)
         if self.weight is not None:
             return (out * self.weight).sum(1)
         return out.flatten(1) if self.readout == "concat" else out.mean(1)

@@ -92,7 +92,11 @@ class StreamingAggregation(LazyWidth, StreamingPool):
         weight: Tensor | None = None,
     ) -> Tensor:
         x, segments = parse_sets(x, index, ptr, dim_size, dim, _guarded(weight))
-        rows, sets = flatten_sets(*self._checked(x, segments))
+        out = self._pool_sets(*flatten_sets(*self._checked(x, segments)))
+        return restore_layout(unflatten_sets(out, x, segments), x, dim)
+
+    def _pool_sets(self, rows: Tensor, sets: Segments) -> Tensor:
+        """``[sets, out_channels]`` from rows that are grouped by set."""
         noise = self._draw_noise()
         heads = self._heads(noise)
 
@@ -103,8 +107,7 @@ class StreamingAggregation(LazyWidth, StreamingPool):
             return zero_empty(out, mass) if torch.is_grad_enabled() or sets.may_have_empty else out
 
         split = is_large(rows) and not self._reads_sets_together() and has_plain_layers(self)
-        out = in_groups(pool, rows, sets) if split else pool(rows, sets)
-        return restore_layout(unflatten_sets(out, x, segments), x, dim)
+        return in_groups(pool, rows, sets) if split else pool(rows, sets)
 
     def init_state(self, dim_size: int = 1) -> State:
         self._require_width()

@@ -94,13 +94,16 @@ def choose_backend(
     raise _refusal(kernel, reason)
 
 
-def takes_triton(x: torch.Tensor, primitive: str) -> bool:
-    """For an operation whose only other form is plain torch, which also serves every transform."""
+def takes_triton(x: torch.Tensor, primitive: str, dtype: torch.dtype | None = None) -> bool:
+    """For an operation whose only other form is plain torch, which also serves every transform.
+
+    The kernels compute in ``dtype``, by default that of ``x``.
+    """
     name = requested_backend()
     kernel = KERNELS.get(_type_of(x.device)) if name == "auto" else name
     if kernel != "triton" or _transform(kernel):
         return False
-    return choose_backend(x.device, primitive, x.dtype) == kernel
+    return choose_backend(x.device, primitive, dtype or x.dtype) == kernel
 
 
 def any_trial_failed(device: torch.device) -> bool:

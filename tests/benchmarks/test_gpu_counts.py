@@ -11,7 +11,7 @@ def test_the_exit_status_follows_the_targets(limit, status, monkeypatch, capsys)
     monkeypatch.setitem(gpu_counts.SORT_TARGETS, "molecules", (limit, limit))
     assert gpu_counts.main(ARGUMENTS) == status
     page = capsys.readouterr().out
-    assert (page.count("| FSPool |"), page.count("missed")) == (4, 2 * status)
+    assert (page.count("| FSPool |"), page.count("missed")) == (5, 2 * status)
 
 
 def test_no_count_is_reported_for_a_wrong_result(monkeypatch, capsys):

@@ -17,6 +17,7 @@ from pyg_setpool.ops.attend.cpu.fused import FusedSoftmax, can_fuse
 from pyg_setpool.ops.attend.cpu.launch import attend_few, can_take
 from pyg_setpool.ops.attend.gate import gated_tanh
 from pyg_setpool.ops.attend.products import set_products, weighted_sums
+from pyg_setpool.ops.attend.seeds import attend_seeds, can_attend_seeds
 from pyg_setpool.ops.attend.sums import ACTIVATIONS, Sums, finite_peak
 from pyg_setpool.ops.attend.tiles import Tiles, goes_set_by_set, planned_shape
 from pyg_setpool.ops.attend.weights import as_divisor, weighted_exp, with_finite_gradient
@@ -33,7 +34,9 @@ __all__ = [
     "as_divisor",
     "attend",
     "attend_in_part",
+    "attend_seeds",
     "attend_within",
+    "can_attend_seeds",
     "complete",
     "finite_peak",
     "fold",

@@ -16,16 +16,16 @@ from pyg_setpool.ops.attend.sums import has_few_queries
 from pyg_setpool.ops.backend import require_backend, takes_triton
 from pyg_setpool.ops.gradients import pull_back
 from pyg_setpool.ops.operators import define, launcher
-from pyg_setpool.ops.precision import widen, without_autocast
+from pyg_setpool.ops.precision import COMPUTED_IN, widen, without_autocast
 from pyg_setpool.segments import Segments, check_ptr
 
 
-def can_attend_seeds(seeds: Tensor, heads: int, segments: Segments) -> bool:
-    seeds = widen(seeds)
+def can_attend_seeds(x: Tensor, segments: Segments, num_queries: int) -> bool:
+    dtype = COMPUTED_IN.get(x.dtype, torch.float32)
     return (
         segments.weight is None
-        and takes_triton(seeds, "attend")
-        and has_few_queries(heads * seeds.size(0), (seeds.size(1),), seeds.dtype)
+        and takes_triton(x, "attend", dtype)
+        and has_few_queries(num_queries, (x.size(1),), dtype)
     )
 
 

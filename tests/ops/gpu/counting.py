@@ -5,6 +5,7 @@ from unittest import mock
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from pyg_setpool import _compat, use_backend
 from tests.emulator import Launch, emulate
@@ -14,6 +15,7 @@ class Pass(NamedTuple):
     results: list[torch.Tensor]  # the output, and the gradients of x and of every parameter
     launches: list[Launch]  # of our kernels
     operators: list[str]  # of torch
+    operator_bytes: int  # the sizes of their operands and results
 
 
 class _OperatorLog(TorchDispatchMode):
@@ -21,13 +23,16 @@ class _OperatorLog(TorchDispatchMode):
 
     def __init__(self):
         super().__init__()
-        self.names = []
+        self.names, self.bytes = [], 0
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        name = func.overloadpacket.__name__
+        name, out = func.overloadpacket.__name__, func(*args, **kwargs or {})
         if not (func.is_view or "empty" in name or name in ("_unsafe_view", "promote_types")):
             self.names.append(name)
-        return func(*args, **kwargs or {})
+            # Operators such as zeros_like read only the shape of their operand.
+            read = () if name.startswith("new_") or name.endswith("_like") else args
+            self.bytes += sum(t.nbytes for t in tree_leaves((read, out)) if torch.is_tensor(t))
+        return out
 
 
 def run_pass(pool, x, grad, **sets):
@@ -51,7 +56,7 @@ def count_pass(pool, x, **sets):
             _OperatorLog() as log,
         ):
             results = run_pass(pool, x, grad, **sets)
-    return Pass(results, launches, log.names)
+    return Pass(results, launches, log.names, log.bytes)
 
 
 def upstream(out):

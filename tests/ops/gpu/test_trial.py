@@ -42,7 +42,7 @@ def on_kernel(out):
     while nodes:
         names += type(node := nodes.pop()).__name__
         nodes += [child for child, _ in node.next_functions if child is not None]
-    return "KernelWeighRanks" in names or "KernelAttentionSums" in names
+    return "KernelWeighRanks" in names or "KernelAttendSeeds" in names
 
 
 def random_states():
@@ -154,7 +154,7 @@ def test_first_use_in_a_backward_pass_and_in_several_threads(trials):
 
 
 @pytest.mark.parametrize(
-    ("make", "operator"), [(FSPoolAggregation, "weigh_ranks"), (PMAAggregation, "attention_sums")]
+    ("make", "operator"), [(FSPoolAggregation, "weigh_ranks"), (PMAAggregation, "attend_seeds")]
 )
 def test_first_use_under_the_compiler(make, operator, trials):
     def compiler(graph, inputs):
@@ -181,7 +181,7 @@ def test_only_a_named_kernel_is_exported(make, name):
         rows = {0: torch.export.Dim.AUTO}
         program = torch.export.export(model, (x, ptr), dynamic_shapes=(rows, rows))
     code = program.graph_module.code
-    assert ("rank_sets" in code or "attention_sums" in code) == (name == "triton")
+    assert ("rank_sets" in code or "attend_seeds" in code) == (name == "triton")
     x, _, ptr = make_sets([20, 7], 4, torch.float32)
     with use_backend("torch"):
         assert_close(program.module()(x, ptr), model(x, ptr))
