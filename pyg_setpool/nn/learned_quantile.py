@@ -5,7 +5,6 @@ from torch_geometric.nn.aggr import Aggregation
 
 from pyg_setpool._checks import check_choice, check_count, check_input
 from pyg_setpool.nn.lazy import LazyWidth
-from pyg_setpool.ops.power import scale_by_power
 from pyg_setpool.ops.sort import Rule, sort_pool
 from pyg_setpool.segments import parse_sets, restore_layout
 
@@ -84,8 +83,9 @@ class LearnedQuantileAggregation(LazyWidth, Aggregation):
         check_input(x, self.channels, self.exponent)
         dtype = torch.promote_types(x.dtype, torch.float32)
         mean = torch.full((self.num_bands,), 1 / self.num_bands, dtype=dtype, device=x.device)
-        mix = sort_pool(x, segments, self.weight + F.pad(mean, (1, 1)), Rule.EXTREMES)
-        return restore_layout(scale_by_power(mix, segments, self.exponent), x, dim)
+        table = self.weight + F.pad(mean, (1, 1))
+        out = sort_pool(x, segments, table, Rule.EXTREMES, exponent=self.exponent)
+        return restore_layout(out, x, dim)
 
     @torch.no_grad()
     def _after_load(self, had_settings: bool) -> None:

@@ -12,6 +12,7 @@ from pyg_setpool._checks import check_choice, check_count, check_input, match_dt
 from pyg_setpool.nn.base import SetModule, Settings, stateless_class
 from pyg_setpool.nn.lazy import meeting_first_input
 from pyg_setpool.nn.reset import reset
+from pyg_setpool.ops.normalize import normalize_rows, row_lengths
 from pyg_setpool.ops.precision import autocast_is_on, computing_with, mass_of
 from pyg_setpool.ops.sort import Rule, resample, sort_pool, sorting_order, split_readout
 from pyg_setpool.segments import parse_sets, restore_layout, values_are_readable, zero_empty
@@ -137,10 +138,12 @@ class PSWEAggregation(SetModule, Aggregation):
         x, segments = parse_sets(x, index, ptr, dim_size, dim, weight)
         z, lengths = self._slice(x, unscaled=True)
         offset, by_quantile = split_readout(computing_with(self.weight, z), self.reference)
-        out = sort_pool(z, segments, by_quantile, _QUANTILES[self.quantiles])
-        out = offset - out if lengths is None else offset.addcdiv(out, lengths, value=-1)
-        if segments.may_have_empty:
-            out = zero_empty(out, mass_of(segments))
+        rule = _QUANTILES[self.quantiles]
+        if lengths is None:
+            out = sort_pool(z, segments, by_quantile, rule, offset=offset)
+        else:
+            out = offset.addcdiv(sort_pool(z, segments, by_quantile, rule), lengths, value=-1)
+            out = zero_empty(out, mass_of(segments)) if segments.may_have_empty else out
         return restore_layout(out, x, dim)
 
     def embed(
@@ -176,7 +179,7 @@ class PSWEAggregation(SetModule, Aggregation):
         check_input(x, self.in_channels, self.weight)
         if self.slicer is None:
             if unscaled and _is_small(x, theta := self.theta):
-                return F.linear(x, theta), _lengths(theta)
+                return F.linear(x, theta), row_lengths(theta)
             return project(x, self.theta), None
 
         x = match_dtype(x, next(self.slicer.parameters(), x))
@@ -281,9 +284,7 @@ def _parameter(rows: int, columns: int, requires_grad: bool) -> Tensor:
 
 def project(x: Tensor, theta: Tensor) -> Tensor:
     """The slices of ``x`` along the directions ``theta``, in the dtype of ``x``."""
-    theta = computing_with(theta, x)
-    # F.normalize divides, which makes its backward pass twice as slow.
-    return F.linear(x, (theta * _lengths(theta).reciprocal()[:, None]).to(x.dtype))
+    return F.linear(x, normalize_rows(computing_with(theta, x)).to(x.dtype))
 
 
 def _is_small(x: Tensor, theta: Tensor) -> bool:
@@ -294,10 +295,6 @@ def _is_small(x: Tensor, theta: Tensor) -> bool:
         and 2 * x.numel() < theta.size(1) ** 2
         and not autocast_is_on(x)
     )
-
-
-def _lengths(theta: Tensor) -> Tensor:
-    return torch.linalg.vector_norm(theta, dim=1).clamp_min(1e-12)
 
 
 @torch.no_grad()

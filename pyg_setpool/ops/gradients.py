@@ -9,6 +9,19 @@ from torch import Tensor
 from pyg_setpool import _compat
 
 
+def is_ordinary_autograd() -> bool:
+    """Whether gradients are on, and no compiler, transform or forward mode needs plain operators.
+
+    Then a backward pass may be written by hand.
+    """
+    return (
+        not torch.compiler.is_compiling()
+        and torch.is_grad_enabled()
+        and not _compat.transforms_active()
+        and not _compat.in_forward_mode()
+    )
+
+
 def pull_back(
     function: Callable[..., Any], inputs: Sequence[Tensor], grads: Sequence[Tensor]
 ) -> tuple[Tensor, ...]:

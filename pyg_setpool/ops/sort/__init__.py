@@ -1,5 +1,7 @@
 """The sort primitive: sorts each channel of each set, then weights the values by rank."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -15,32 +17,44 @@ from pyg_setpool.segments import Segments, parse_sets
 __all__ = ["Rule", "resample", "sort_pool", "sort_sets", "sorting_order", "split_readout"]
 
 
-def sort_pool(x: Tensor, segments: Segments, weight: Tensor, rule: Rule) -> Tensor:
+def sort_pool(
+    x: Tensor,
+    segments: Segments,
+    weight: Tensor,
+    rule: Rule,
+    *,
+    offset: Tensor | None = None,
+    exponent: Tensor | None = None,
+) -> Tensor:
     """``(resample(x) * weight).sum(-1)``, without building the resampled values.
 
     Takes ``x`` ``[N, *, C]`` and ``weight`` ``[C, knots]``. Returns ``[sets, *, C]`` in at least
     float32. Equal values rank in input order on every backend, so the gradients agree too.
+
+    The result is then subtracted from ``offset`` ``[C]``, except that empty sets keep their zeros,
+    and goes through ``scale_by_power`` with ``exponent`` ``[C]``. Without weights, the GPU kernels
+    do both as they go.
     """
     rows, dtype = x if x.dim() == 2 else x.flatten(1), COMPUTED_IN.get(x.dtype, torch.float32)
-    if weight.dtype != dtype:
-        weight = weight.to(dtype)
-    if x.dim() > 2:  # channels are sorted independently, so further axes are just more channels
-        weight = weight.repeat(rows.size(1) // x.size(-1), 1)
+    weight = _for_columns(weight, x, dtype)
     weighted = segments.weight is not None or rule == Rule.FOURIER
     backend = choose_backend(x.device, "weighted sort" if weighted else "sort", dtype)
     if backend != "numba" or x.dtype not in COMPUTED_IN:
         rows = widen(rows)
     if weighted:
         out = _weighted_pool(rows, segments, weight, rule, backend)
+    elif backend == "triton":
+        vectors = [None if v is None else _for_columns(v, x, dtype) for v in (offset, exponent)]
+        out = autograd.weigh_ranks(rows, segments, weight, rule, *vectors)
+        offset = exponent = None
     elif backend == "torch":
         out = reference.sort_pool(rows, segments, weight, rule)
-    elif backend == "numba" and once.pays(rows, segments, weight):
+    elif once.pays(rows, segments, weight):
         out = once.sort_pool(rows, weight, segments.ptr, rule)
-    elif backend == "numba":
-        out = autograd.sort_pool(rows, segments, weight, rule)
     else:
-        out = autograd.weigh_ranks(rows, segments, weight, rule)
-    return out if x.dim() == 2 else out.unflatten(1, x.shape[1:])
+        out = autograd.sort_pool(rows, segments, weight, rule)
+    out = out if x.dim() == 2 else out.unflatten(1, x.shape[1:])
+    return reference.finish(out, segments, offset, exponent)
 
 
 def resample(x: Tensor, segments: Segments, num_knots: int, rule: Rule) -> Tensor:
@@ -93,6 +107,15 @@ def sort_sets(
     x, segments = parse_sets(x, index, ptr, dim_size, 0)
     rows = _sorted_rows(x.detach(), segments)
     return x.gather(0, rows), rows
+
+
+def _for_columns(parameter: Tensor, x: Tensor, dtype: torch.dtype) -> Tensor:
+    """Channels are sorted independently, so further axes of ``x`` are just more channels."""
+    if parameter.dtype != dtype:
+        parameter = parameter.to(dtype)
+    if x.dim() == 2:
+        return parameter
+    return parameter.repeat(math.prod(x.shape[1:-1]), *[1] * (parameter.dim() - 1))
 
 
 def _sorted_rows(x: Tensor, segments: Segments) -> Tensor:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from pyg_setpool import _compat, _onnx
 from pyg_setpool.ops.backend import choose_backend
-from pyg_setpool.ops.gradients import pull_back
+from pyg_setpool.ops.gradients import is_ordinary_autograd, pull_back
 from pyg_setpool.ops.native.buffers import borrow
 from pyg_setpool.ops.operators import launcher, quick_apply
 from pyg_setpool.segments import values_are_readable
@@ -49,7 +49,9 @@ def split_readout(weight: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:
         and _takes_kernel(reference)
         and not _compat.in_forward_mode()
     ):
-        return _plain(weight, reference)
+        if values_are_readable(reference) or not is_ordinary_autograd():
+            return _plain(weight, reference)
+        return _split_on_device(weight, reference)
     if torch.is_grad_enabled() or shape.numel() > _MOST_ENTRIES:
         return _compute(weight, reference)
 
@@ -114,4 +116,22 @@ class _Split(torch.autograd.Function):
         return _cpu().pull_split(*ctx.saved_tensors, ctx.order, *grads)
 
 
-_split = quick_apply(_Split)
+class _SplitOnDevice(torch.autograd.Function):
+    """``_plain`` in fewer launches. The sorted weights lie channels last, as kernels take them."""
+
+    @staticmethod
+    def forward(ctx: Any, weight: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:
+        order = reference.argsort(stable=True)
+        ctx.save_for_backward(weight, reference, order)
+        return (weight * reference.to(weight.dtype)).sum(1), weight.T.gather(0, order.T).T
+
+    @staticmethod
+    def backward(ctx: Any, grad_offset: Tensor, grad_sorted: Tensor) -> tuple[Tensor, ...]:
+        weight, reference, order = ctx.saved_tensors
+        if torch.is_grad_enabled():
+            return pull_back(_plain, (weight, reference), (grad_offset, grad_sorted))
+        by_offset = grad_offset[:, None] * reference.to(weight.dtype)
+        return by_offset.scatter_add(1, order, grad_sorted), grad_offset[:, None] * weight
+
+
+_split, _split_on_device = quick_apply(_Split), quick_apply(_SplitOnDevice)

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_setpool import _onnx
+from pyg_setpool.ops.power import scale_by_power
 from pyg_setpool.ops.precision import mass_of, nan_where, sum_sets
 from pyg_setpool.ops.sort.rules import Rule, make_taps
 from pyg_setpool.segments import Segments, zero_empty
@@ -31,12 +32,12 @@ def sort_pool(x: Tensor, segments: Segments, weight: Tensor, rule: Rule) -> Tens
 def finish(
     out: Tensor, segments: Segments, offset: Tensor | None = None, exponent: Tensor | None = None
 ) -> Tensor:
-    """Applies the ``offset`` and ``exponent`` of ``sort_pool`` to ``out`` ``[sets, C]``."""
+    """Applies the ``offset`` and ``exponent`` of ``sort_pool`` to ``out`` ``[sets, *, C]``."""
     if offset is not None:
-        out = zero_empty(offset - out, mass_of(segments))
-    if exponent is not None:
-        out = out * (mass_of(segments)[:, None].clamp(min=1).to(out.dtype).log2() * exponent).exp2()
-    return out
+        out = offset - out
+        if segments.may_have_empty:
+            out = zero_empty(out, mass_of(segments))
+    return out if exponent is None else scale_by_power(out, segments, exponent)
 
 
 def resample(x: Tensor, segments: Segments, knots: int, rule: Rule) -> Tensor:

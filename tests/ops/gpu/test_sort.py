@@ -8,7 +8,7 @@ from torch.autograd import gradcheck, gradgradcheck
 from torch.testing import assert_close
 
 from pyg_setpool import FSPoolAggregation, PSWEAggregation, sort_sets, use_backend
-from pyg_setpool.ops.sort import Rule, autograd, resample, sort_pool
+from pyg_setpool.ops.sort import Rule, resample, sort_pool
 from pyg_setpool.ops.sort.gpu import parts, sorting
 from pyg_setpool.segments import parse_sets
 from tests import oracles
@@ -159,20 +159,48 @@ def test_a_long_band_does_not_drift():
 
 
 @pytest.mark.parametrize("dtype", list(DTYPES))
-@pytest.mark.parametrize("given", [(0,), (1,), (0, 1)])
+@pytest.mark.parametrize("given", [["offset"], ["exponent"], ["offset", "exponent"]])
 def test_offset_and_exponent(given, dtype):
-    x, index, ptr = make_sets([5, 0, 1, 150], 3, dtype)
-    table = torch.randn(3, 4, dtype=dtype, requires_grad=True)
-    offset, exponent = vectors = [torch.rand(3, dtype=dtype, requires_grad=True) for _ in range(2)]
-    passed = [vector if i in given else None for i, vector in enumerate(vectors)]
-    found = autograd.weigh_ranks(*parse_sets(x, None, ptr, None, 0), table, Rule.EXTREMES, *passed)
+    x, index, ptr = make_sets([5, 0, 1, 150], 9, dtype)
+    table = torch.randn(9, 4, dtype=dtype, requires_grad=True)
+    exponent = torch.tensor([0, 0.25, 1, 1.25, 2, 3, -0.5, -1, 6.5], dtype=dtype)
+    power = torch.tensor([0, 0.25, 1, 0.75, 0, 1, 0.5, 1, 0.5]).double()
+    slope = torch.tensor([1, 1, 1, -1, 1, -1, -1, -1, 1])
+    offset = torch.randn(9, dtype=dtype, requires_grad=True)
+    power = power + slope * (exponent.requires_grad_() - exponent.detach())
+    vectors = {"offset": offset, "exponent": exponent}
+    sets, passed = parse_sets(x, None, ptr, None, 0), {name: vectors[name] for name in given}
     expected = []
     for rows in (x.double()[index == s] for s in range(4)):
         y = (knots_by_formula(rows, 4, Rule.EXTREMES).T * table).sum(1)
-        y = offset - y if 0 in given and len(rows) else y
-        expected.append(y * max(len(rows), 1) ** exponent.double() if 1 in given else y)
-    outs = found, torch.stack(expected)
-    assert_near(*(with_all_gradients([y], x, table, *vectors) for y in outs), DTYPES[dtype])
+        y = offset - y if "offset" in given and len(rows) else y
+        expected.append(y * max(len(rows), 1) ** power if "exponent" in given else y)
+    outs = sort_pool(*sets, table, Rule.EXTREMES, **passed), torch.stack(expected)
+    inputs = x, table, offset, exponent
+    assert_near(*(with_all_gradients([y], *inputs) for y in outs), DTYPES[dtype])
+
+
+def test_offset_and_exponent_on_further_axes_differentiate_twice():
+    x, ptr = torch.randn(5, 2, 3, dtype=torch.float64), torch.tensor([0, 2, 2, 5])
+    parameters = [0.1 + 0.8 * torch.rand(shape).double() for shape in ((3, 4), 3, 3)]
+    inputs = [tensor.requires_grad_() for tensor in (x, *parameters)]
+
+    def pool(x, table, offset, exponent):
+        sets = parse_sets(x, None, ptr, None, 0)
+        return sort_pool(*sets, table, Rule.EXTREMES, offset=offset, exponent=exponent)
+
+    with use_backend("torch"):
+        expected = pool(*inputs)
+    assert_close(pool(*inputs), expected)
+    assert gradcheck(pool, inputs, fast_mode=True)
+    assert gradgradcheck(pool, inputs, fast_mode=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rule", [Rule.FSPOOL, Rule.LINEAR, Rule.BARYCENTRIC])
+def test_ranks_times_knots_beyond_32_bits(rule):
+    x, index, _ = make_sets([70_001], 1)
+    assert_near(*kernels_and_reference(x, index, 1, 40_000, rule), 1e-11)
 
 
 def test_the_table_alone_needs_a_gradient():

@@ -195,3 +195,15 @@ def test_the_readout_and_its_gradients_are_those_of_plain_torch(shape, set_threa
         for outs in (found, expected)
     )
     assert_near(found, expected, 1e-6)
+
+
+def test_the_readout_where_its_values_cannot_be_read(monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False)  # so it takes the branch of a GPU
+    inputs = weight, reference = [torch.randn(3, 5).double().requires_grad_() for _ in range(2)]
+    offset, by_quantile = split_readout(*inputs)
+    assert type(offset.grad_fn).__name__ == "_SplitOnDeviceBackward"
+    quantiles = torch.randn(3, 5).double()
+    embedding = reference - quantiles.gather(1, reference.argsort().argsort())
+    assert_close(offset - (by_quantile * quantiles).sum(1), (weight * embedding).sum(1))
+    assert torch.autograd.gradcheck(split_readout, inputs, check_batched_grad=True)
+    assert torch.autograd.gradgradcheck(split_readout, inputs)

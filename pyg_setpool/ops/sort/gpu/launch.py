@@ -89,7 +89,7 @@ def weigh(
 ) -> Tensor:
     """``sort_pool`` of sorted values."""
     _check_parameters(values, weight, offset, exponent)
-    parts = Parts(values, ptr, owner, weight.size(1), rule)
+    parts = Parts(values, ptr, owner, weight.size(1), rule, sums_knots=False)
     sums = values.new_empty(parts.num_pieces, parts.channels)
     parts.start(readout.weigh_pieces, channels_last(values), channels_last(weight), sums)
     return parts.add_pieces(sums, offset, exponent)
@@ -112,7 +112,7 @@ def weigh_backward(
     """
     _check_parameters(values, weight, offset, exponent)
     (channels, num_rows), knots = values.shape, weight.size(1)
-    parts = Parts(values, ptr, owner, knots, rule)
+    parts = Parts(values, ptr, owner, knots, rule, sums_knots=True)
     check_shape(grad, (parts.num_sets, channels), values, "a gradient")
     of_x = rows is not None
     grad_x = grad.new_empty(num_rows if of_x else 0, channels)
@@ -126,7 +126,7 @@ def weigh_backward(
 
 def resample(ptr: Tensor, values: Tensor, owner: Tensor, knots: int, rule: int) -> Tensor:
     """``[sets, C, knots]`` from sorted values."""
-    parts = Parts(values, ptr, owner, knots, rule)
+    parts = Parts(values, ptr, owner, knots, rule, sums_knots=True)
     sums = values.new_empty(parts.num_pieces, knots, parts.channels)
     parts.start(readout.resample_pieces, channels_last(values), sums)
     return parts.add_pieces(sums).mT.contiguous()
@@ -135,7 +135,7 @@ def resample(ptr: Tensor, values: Tensor, owner: Tensor, knots: int, rule: int) 
 def resample_backward(grad: Tensor, ptr: Tensor, rows: Tensor, owner: Tensor, rule: int) -> Tensor:
     """The gradient of ``x``."""
     (channels, num_rows), knots = rows.shape, grad.size(-1)
-    parts = Parts(rows, ptr, owner, knots, rule)
+    parts = Parts(rows, ptr, owner, knots, rule, sums_knots=False)
     check_shape(grad, (parts.num_sets, channels, knots), grad, "a gradient")
     grad_x = grad.new_empty(num_rows, channels)
     parts.start(readout.resample_backward, channels_last(grad), channels_last(rows), grad_x)

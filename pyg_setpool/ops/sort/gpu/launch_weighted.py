@@ -20,7 +20,7 @@ def integrate(
 ) -> tuple[Tensor, Tensor]:
     """The pooled values, and the sets' totals above the pieces' starts, for the backward pass."""
     check_operands(values.T, table, weight, rule)
-    parts = Parts(values, ptr, owner, table.size(1), rule)
+    parts = Parts(values, ptr, owner, table.size(1), rule, sums_knots=True)  # as in backward
     inputs = channels_last(values), channels_last(rows), weight.contiguous(), channels_last(table)
     shape = tallies_shape(values.size(1), values.size(0), ptr)
     tallies = weight.new_zeros(shape, dtype=torch.float64)
@@ -46,7 +46,7 @@ def integrate_backward(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The gradients of ``x``, the table and, if ``of_weight``, the weights."""
     (channels, num_rows), knots = values.shape, table.size(1)
-    parts = Parts(values, ptr, owner, knots, rule)
+    parts = Parts(values, ptr, owner, knots, rule, sums_knots=True)
     check_shape(grad, (parts.num_sets, channels), values, "a gradient")
     rows, tallies = channels_last(rows), tallies.contiguous()
     inputs = (

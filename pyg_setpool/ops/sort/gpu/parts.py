@@ -19,7 +19,9 @@ _OPTIONS = {"num_warps": 1} | ({} if torch.version.hip else {"maxnreg": 255})
 class Parts:
     """Cuts ``values`` ``[C, N]`` into parts, and starts the kernels that take those."""
 
-    def __init__(self, values: Tensor, ptr: Tensor, owner: Tensor, knots: int, rule: int) -> None:
+    def __init__(
+        self, values: Tensor, ptr: Tensor, owner: Tensor, knots: int, rule: int, sums_knots: bool
+    ) -> None:
         (self.channels, num_rows), self.num_sets = values.shape, ptr.size(0) - 1
         if knots < (least := Rule(rule).least_knots):
             raise ValueError(
@@ -30,9 +32,10 @@ class Parts:
                 f"The kernels count knots in 32 bits, too few for {knots:,} with {num_rows:,} "
                 f'elements and {self.channels:,} channels. Use use_backend("torch")'
             )
-        # With as many rows as knots, the parts' gradients take no more memory than x. Large sets
-        # get long parts, since one program adds up all of a set's pieces.
-        wanted = max(FEWEST_PART_ROWS, knots, num_rows // max(self.num_sets, 1) // MOST_PART_ROWS)
+        # With as many rows as knots, a sum per part and knot takes no more memory than x. Large
+        # sets get long parts too, since one program adds up all of a set's pieces.
+        mean_size = num_rows // max(self.num_sets, 1)
+        wanted = max(FEWEST_PART_ROWS, knots if sums_knots else 0, mean_size // MOST_PART_ROWS)
         self.bits = (min(wanted, MOST_PART_ROWS) - 1).bit_length()
         self.count = count_blocks(num_rows, 2**self.bits)
         self.num_pieces = self.count + self.num_sets

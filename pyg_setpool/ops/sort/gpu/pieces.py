@@ -51,6 +51,14 @@ def cell_of(piece: Piece, rank: tensor, channels: tensor) -> tensor:
     return (piece.start + rank).to(tl.int64) * channels
 
 
+@triton.jit
+def power_of(exponent: tensor) -> tuple[tensor, tensor]:
+    """The triangle wave of ``scale_by_power``, and the slope that it has there, also at corners."""
+    near = exponent - 4 * tl.floor(exponent * 0.25 + 0.5)
+    signed = tl.where(near > 1, near - 2, tl.where(near < -1, near + 2, near))
+    return tl.abs(signed), tl.where(signed < 0, -1, 1)
+
+
 @kernel
 def add_pieces(
     sums: tensor,
@@ -74,7 +82,8 @@ def add_pieces(
     if (has_offset == 1) & (n > 0):
         total = tl.load(offset + channel, real, 0) - total
     if (has_exponent == 1) & (n > 0):
-        total *= tl.exp2(tl.log2(n.to(total.dtype)) * tl.load(exponent + channel, real, 0))
+        power, _ = power_of(tl.load(exponent + channel, real, 0))
+        total *= tl.exp2(tl.log2(n.to(total.dtype)) * power)
     tl.store(out + own.to(tl.int64) * channels + channel, total, real)
 
 

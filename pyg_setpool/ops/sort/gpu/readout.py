@@ -10,7 +10,7 @@ import triton.language as tl
 from triton.language import tensor
 
 from pyg_setpool.ops.gpu.jit import kernel
-from pyg_setpool.ops.sort.gpu.pieces import cell_of, next_piece, take_part
+from pyg_setpool.ops.sort.gpu.pieces import cell_of, next_piece, power_of, take_part
 from pyg_setpool.ops.sort.gpu.sorting import WARP
 from pyg_setpool.ops.sort.gpu.walk import Strip, walk
 
@@ -69,22 +69,23 @@ def weigh_backward(
     sums += part * (knots + 2) * channels + channel
     fill_knots(sums, knots, channels, real, zero)
     offset = tl.load(offset + channel, real & (has_offset == 1), 0)
-    exponent = tl.load(exponent + channel, real & (has_exponent == 1), 0)
-    grad_offset, grad_exponent = zero, zero
+    power, slope = power_of(tl.load(exponent + channel, real & (has_exponent == 1), 0))
+    grad_offset, grad_power = zero, zero
     while at < stop:
         piece, at = next_piece(ptr, owner, at, stop)
         upstream, logarithm = tl.load(grad + piece.own * channels + channel, real, 0), zero
         if has_exponent == 1:
             logarithm += tl.log2(piece.n.to(zero.dtype))
-            upstream *= tl.exp2(logarithm * exponent)
+            upstream *= tl.exp2(logarithm * power)
         scale = tl.where(has_offset == 1, -upstream, upstream)
         strip = Strip(channels, real, scale, table, values, rows, grad_x + channel, of_x == 1, sums)
         total = walk(piece, strip, knots, rule)
         once_per_set = tl.where(piece.first == 0, upstream, 0)
         grad_offset += once_per_set
-        grad_exponent += (once_per_set * offset + scale * total) * logarithm
+        grad_power += (once_per_set * offset + scale * total) * logarithm
+    ln_2 = tl.full((), _LN_2, zero.dtype)
     tl.store(sums + knots * channels, grad_offset, real)
-    tl.store(sums + (knots + 1) * channels, grad_exponent * tl.full((), _LN_2, zero.dtype), real)
+    tl.store(sums + (knots + 1) * channels, grad_power * slope * ln_2, real)
 
 
 @kernel
