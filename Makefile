@@ -2,8 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-# A small model, so that two cores finish in a minute or two. ARGS come later and override it.
-BENCH := --hidden 64 --lr 0.01 --batch-size 64 --epochs 15
+# Fewer folds and epochs, so that two cores finish in about two minutes. ARGS override them.
+BENCH := --folds 5 --epochs 10
 
 # Test files run side by side, each on one thread unless a test asks for more.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
@@ -29,6 +29,7 @@ test-wheel:
 	env/bin/pip wheel --quiet --no-deps "$(CURDIR)"; \
 	env/bin/pip install --quiet --no-compile "$(TORCH)" *.whl; \
 	diff -r -x __pycache__ "$(CURDIR)/pyg_setpool" env/lib/python*/site-packages/pyg_setpool; \
+	env/bin/pyg-setpool --version; \
 	env/bin/pyg-setpool bench --pool fspool,pswe --hidden 16 --epochs 1 --folds 2 --json >rows.json; \
 	env/bin/python -c "import json; used = [row['backend'] for row in json.load(open('rows.json'))]; \
 	assert used == ['numba', 'numba'], used"

@@ -3,9 +3,6 @@
 import importlib
 from typing import Any
 
-from pyg_setpool import _command  # noqa: F401  (it must come before torch)
-
-# isort: split
 from pyg_setpool import testing, transforms
 from pyg_setpool.nn import (
     ISAB,

@@ -1,4 +1,4 @@
-from pyg_setpool.bench.cli import main
+from pyg_setpool_cli import main
 
 if __name__ == "__main__":
     main()

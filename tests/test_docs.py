@@ -14,10 +14,10 @@ import typer
 from typer.testing import CliRunner
 
 import pyg_setpool
-from pyg_setpool.bench.cli.commands import app
 from pyg_setpool.bench.cli.options import gather
 from pyg_setpool.bench.models.pools import POOLS, make_pool
 from pyg_setpool.bench.specs import parse
+from pyg_setpool_cli.commands import app
 from tests.bench.helpers import write_molecules, write_slides
 from tests.helpers import ROOT
 
@@ -135,7 +135,7 @@ def test_the_guides_commands_run(page, tmp_path, monkeypatch):
 
 
 def test_the_files_that_are_named_exist():
-    folders = "pyg_setpool", "tests", "benchmarks", "examples", "docs"
+    folders = "pyg_setpool", "pyg_setpool_cli", "tests", "benchmarks", "examples", "docs"
     paths = [
         f"/{path.relative_to(ROOT).as_posix()}{'/' * path.is_dir()}"
         for folder in folders

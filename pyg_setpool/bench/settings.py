@@ -14,15 +14,16 @@ _CHOICES = {"head": ("linear", "mlp"), "schedule": ("constant", "cosine")}
 
 @dataclass(frozen=True)
 class Settings:
-    """What decides one row of results, beside the data. The defaults are the PSWE paper's.
+    """What decides one row of results, beside the data.
 
+    The defaults here are the PSWE paper's. A kind of data may have its own, in `Problem.defaults`.
     Fields that are None are not stored. So a new one that defaults to None keeps old folds valid.
     """
 
     backbone: str = "gcn"
     pool: str = "pswe"
     protocol: str = "fair"
-    features: str | None = None  # None: the first kind that the data has
+    features: str | None = None  # None: detected from the data
     standardize: bool | None = None  # None: as the kind of data and the protocol have it
     hidden: int = 256
     layers: int = 3
@@ -101,6 +102,7 @@ class Comparison(NamedTuple):
     grid: list[Settings]
     seeds: list[int]
     options: Options
+    given: frozenset[str]  # the settings that the user named
 
 
 def check_name(flag: str, name: str, known: Collection[str]) -> None:

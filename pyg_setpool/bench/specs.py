@@ -8,11 +8,17 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from pyg_setpool.bench.errors import BenchError
+from pyg_setpool.nn.names import ALIASES, POOLS
 
 _WORDS = {"true": True, "false": False, "none": None, "inf": math.inf, "-inf": -math.inf}
 _WORD = r"[A-Za-z_][\w-]*"
-
 _NESTED = rf"{_WORD}\s*\(.*\)"
+# The mean size of the training sets, or a part of it. Each fold fills it in.
+MEAN_SIZE = re.compile(r"mean_size(?:/([1-9]\d*))?")
+
+# As in PyG, case, `-` and `_` do not matter in a name.
+_NAMES = {name.replace("_", ""): name for name in (*POOLS, "set_transformer")} | ALIASES
+_NAMES |= {"quantile": "learned_quantile", "gated": "gated_attention"}
 
 
 class Spec(NamedTuple):
@@ -69,9 +75,16 @@ def _sweep(entry: str) -> Iterator[Spec]:
                 f"Cannot read {option!r} in {entry!r}. Give each option once, as in slices=16|64."
             )
         values[key] = [value for part in _split(text, "|") for value in _values(part)]
-    name = match[1] if users else match[1].lower().replace("_", "-")
+    name = match[1] if users else _canonical(match[1])
+    if name == "umbc" and "encoder" in values:  # which is a pool too
+        values["encoder"] = [str(parse(v)) if isinstance(v, str) else v for v in values["encoder"]]
     for chosen in itertools.product(*values.values()):
         yield Spec(name, dict(zip(values, chosen, strict=True)))
+
+
+def _canonical(name: str) -> str:
+    letters = re.sub("[-_]", "", name.lower())
+    return _NAMES.get(letters, letters)
 
 
 def _split(text: str, separator: str) -> list[str]:
@@ -93,8 +106,12 @@ def _values(text: str) -> list[Any]:
     return [str(spec) for spec in _sweep(text)] if re.fullmatch(_NESTED, text) else [_value(text)]
 
 
+def _is_word(text: str) -> bool:
+    return bool(re.fullmatch(_WORD, text) or MEAN_SIZE.fullmatch(text))
+
+
 def _value(text: str) -> Any:
-    if text.lower() in _WORDS or re.fullmatch(_WORD, text):
+    if text.lower() in _WORDS or _is_word(text):
         return _WORDS.get(text.lower(), text)
     try:
         return ast.literal_eval(text)
@@ -107,6 +124,6 @@ def _value(text: str) -> Any:
 def _spell(value: Any) -> str:
     if value is None or isinstance(value, bool):
         return str(value).lower()
-    if isinstance(value, str) and re.fullmatch(_WORD, value) and value.lower() not in _WORDS:
+    if isinstance(value, str) and _is_word(value) and value.lower() not in _WORDS:
         return value
     return value if isinstance(value, str) and re.fullmatch(_NESTED, value) else repr(value)

@@ -2,8 +2,8 @@ import pytest
 from typer.testing import CliRunner
 
 from pyg_setpool.bench import compare
-from pyg_setpool.bench.cli.commands import app
 from pyg_setpool.bench.run.training import Trainer
+from pyg_setpool_cli.commands import app
 from tests.bench.helpers import QUICK, SMALL, read
 from tests.data.conftest import collection  # noqa: F401  (no test may reach the real collection)
 from tests.data.samples import paths, write_tu

@@ -11,6 +11,7 @@ from pyg_setpool.data.dataset import Source
 from pyg_setpool.data.graphs import read_graphs
 from tests.data.media import write, write_bag
 
+ENTRY_POINT = "-c", "from pyg_setpool_cli import main; main()"  # as the installed script does
 QUICK = ["--hidden", "8", "--epochs", "1", "--folds", "3", "--device", "cpu"]
 SMALL = {"pool": "mean", "hidden": 8, "epochs": 4, "folds": 3, "batch_size": 8, "lr": 0.02}
 SMALL |= {"layers": 2, "threads": 1, "device": "cpu", "quiet": True}

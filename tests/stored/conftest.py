@@ -14,6 +14,8 @@ ARCHIVES = {
     "bags": "6d3ceac92b94f6d0",
     "0.2.0": "51ce090296a3be30",
 }
+# Runs only, which have tests of their own.
+RUN_ARCHIVES = {"pools-0.2.0": "f29d17fb354d953e"}
 
 
 @pytest.fixture
@@ -21,7 +23,8 @@ def unpack(tmp_path, monkeypatch):
     def unpack(name):
         path = FOLDER / f"{name}.tar.xz"
         digest = hashlib.sha256(path.read_bytes()).hexdigest()[:16]
-        assert digest == ARCHIVES[name], f"Restore {path.name}, and add a new archive instead"
+        expected = (ARCHIVES | RUN_ARCHIVES)[name]
+        assert digest == expected, f"Restore {path.name}, and add a new archive instead"
         with tarfile.open(path) as tar:
             write(tmp_path, {entry.name: tar.extractfile(entry).read() for entry in tar})
         monkeypatch.chdir(tmp_path)

@@ -12,8 +12,13 @@ import torch
 from pyg_setpool.bench import compare, predict, report
 from pyg_setpool.bench.cli.options import gather
 from pyg_setpool.bench.kinds import KINDS
+from pyg_setpool.bench.results import migrations
 from pyg_setpool.bench.run.planning import plan
+from pyg_setpool.bench.specs import parse
 from tests.bench.helpers import read_csv, stored_folds
+
+GCN = "gcn(input_layer=false,norm=none,residual=false)"
+RENAMED = {"gated": "gated_attention"}
 
 
 def read(path):
@@ -32,12 +37,41 @@ def assert_holds(found, stored, tolerance=1e-9, place=""):
         assert found == pytest.approx(stored, abs=tolerance), place
 
 
-def assert_stored_rows(rows, kind):
+def assert_stored_rows(rows, kind, ignored=()):
     stored = {row["name"]: row for row in map(read, Path(kind).glob("*.json"))}
     assert sorted(row["name"] for row in rows) == sorted(stored)
     for row in rows:
-        del stored[row["name"]]["format_version"]
-        assert_holds(row, stored[row["name"]])
+        own = stored[row["name"]]
+        del own["format_version"]
+        own["pool"] = own["settings"]["pool"] = RENAMED.get(own["pool"], own["pool"])
+        if own["difference"] is None:  # format 1 had none without mean pooling
+            del own["difference"]
+        for key in ignored:
+            del own[key], own["settings"][key]
+        assert_holds(row, own)
+
+
+def upgraded(kind):
+    """The options of the archive's run. Those of format 1 name its defaults, as users must."""
+    options = read("runs.json")[kind]
+    if read(next(Path(kind).glob("*.json")))["format_version"] > 1:
+        return options
+    pswe = "pswe(init=identity,quantiles=linear,ref_points={})"
+    plain = {"head": "linear", "schedule": "constant"}
+    return (
+        options
+        | {
+            "graphs": plain | {"backbone": GCN, "pool": ["mean", pswe.format("mean_size")]},
+            "clouds": plain
+            | {
+                "backbone": "mlp(norm=none,residual=false)",
+                "pool": [pswe.format(4), "umbc(slots=2,heads=1,dropout=0.5)"],
+            },
+            "bags": {"backbone": "mlp(norm=layer,dropout=0)", "schedule": "constant"},
+            "images": {"pool": "fspool(pieces=mean_size)"},
+            "clustering": {},
+        }[kind]
+    )
 
 
 @pytest.fixture(params=list(KINDS))
@@ -51,7 +85,7 @@ def kind(request, archive):
 def options(kind):
     if kind == "images":
         pytest.importorskip("PIL")
-    return read("runs.json")[kind]
+    return upgraded(kind)
 
 
 def test_report_gives_the_same_rows(kind):
@@ -80,11 +114,12 @@ def test_report_draws_the_studies(archive, monkeypatch):
 def test_a_repeated_run_trains_nothing(kind, options, epochs):
     rows = compare(**options, out=shutil.copytree(kind, "again"), quiet=True)
     assert epochs == []
-    assert_stored_rows(rows, kind)
+    assert_stored_rows(rows, kind, ignored=["backbone", "pool"])  # which are spelled as given
 
 
 def test_a_checkpoint_goes_on_to_the_same_curves(archive, epochs):
-    compare(**read("runs.json")["graphs"] | {"pool": "pswe"}, out="interrupted", quiet=True)
+    options = upgraded("graphs")
+    compare(**options | {"pool": options["pool"][1]}, out="interrupted", quiet=True)
     assert epochs[:3] == [(0, 0, 1), (0, 0, 2), (1, 0, 0)]
     name, fold = next(iter(stored_folds("interrupted").items()))
     assert_holds(fold["curves"], stored_folds("graphs")[name]["curves"], 1e-4)
@@ -92,7 +127,7 @@ def test_a_checkpoint_goes_on_to_the_same_curves(archive, epochs):
 
 @torch.no_grad()
 def test_saved_weights_give_the_same_predictions(kind, options):
-    jobs = plan(gather(None, options), "cpu", print)
+    jobs = plan(gather(None, options | {"out": kind}), "cpu", print)
     assert len(jobs) == len(stored_folds(kind))
     for name, job in jobs.items():
         stem = f"{kind}/folds/{name}"
@@ -130,6 +165,51 @@ def test_saved_weights_predict(kind, options, epochs):
     assert epochs == []
 
 
+def files(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def test_the_old_command_leaves_an_old_run_whole_and_reuses_none_of_it(unpack, epochs):
+    unpack("0.2.0")
+    before, old = files("graphs"), report("graphs", out="report", plots=False)
+    new = compare(**read("runs.json")["graphs"], out="graphs", save=True, quiet=True)
+    assert len(epochs) == 2 * 3 * 3
+    assert files("graphs").items() > before.items()
+    both = {row["name"]: row for row in report("graphs", out="report", plots=False)}
+    assert both == {row["name"]: row for row in old + new}
+    text = Path("report/results.md").read_text("utf-8")
+    assert all(part in text for part in ("quantiles=linear", "norm=batch", "a mean over folds"))
+
+
+def test_a_pool_that_is_added_to_an_old_run_is_paired_with_it(unpack, epochs):
+    unpack("0.2.0")
+    options = upgraded("graphs") | {"pool": "mean,max", "out": "graphs", "quiet": True}
+    added = compare(**options)[1]
+    assert (len(epochs), added["difference"]["against"]) == (3 * 3, "mean")
+    assert added in report("graphs", plots=False)
+
+
+def test_a_pool_with_options_is_found_by_its_name(unpack):
+    unpack("0.2.0")
+    by_name, spelled = (
+        predict("clouds", "rods.npz", row=r) for r in ("pswe", "pswe(ref_points=4)")
+    )
+    assert by_name == spelled
+
+
+def test_every_pool_of_format_1_reports_and_predicts_as_it_did(unpack):
+    """The archive has a run of each pool by 0.2.0, and what that release made of it."""
+    unpack("pools-0.2.0")
+    rows = {row["name"]: row for row in report("graphs", plots=False)}
+    expected = read("expected.json")
+    assert rows.keys() == expected.keys()
+    assert {parse(row["pool"]).name for row in rows.values()} >= migrations._FORMAT_1.keys()
+    for name, own in expected.items():
+        assert_holds(rows[name], own["row"])
+        lines = predict("graphs", "PATHS", row=name, quiet=True)
+        assert_holds([line["probability_1"] for line in lines], own["probabilities"], 1e-4, name)
+
+
 def test_todays_folds_are_like_the_newest_archive_small_and_free_of_paths(newest):
     runs = read("runs.json")
     assert runs.keys() == KINDS.keys()
@@ -139,9 +219,9 @@ def test_todays_folds_are_like_the_newest_archive_small_and_free_of_paths(newest
     fold, stored = json.loads(text), read(next(newest.glob("graphs/folds/*/*.json")))
     assert fold["format_version"] == stored["format_version"]
     assert list(fold) == list(stored)
-    for key in ("data", "settings", "sizes", "curves"):
+    for key in ("data", "settings", "model", "sizes", "curves"):
         assert list(fold[key]) == list(stored[key])
     assert "torch" in fold["versions"]
     assert "/" not in text
     assert len(text) < 4000
-    assert text.count("\n") < 70
+    assert text.count("\n") < 80

@@ -80,7 +80,7 @@ PROGRAMS += [("LearnedQuantileAggregation(4)", True), ("PMAAggregation(4)", True
 # does not depend on the random numbers, which other versions of torch or NumPy may draw otherwise.
 SHARED = {"hidden": 4, "layers": 2, "epochs": 2, "lr": 0.02, "threads": 1, "device": "cpu"}
 RUNS = {
-    "graphs": {"dataset": "PATHS", "splits": "splits.json", "pool": "mean,pswe", "epochs": 3},
+    "graphs": {"dataset": "PATHS", "splits": "splits.json", "pool": ["mean", "pswe"], "epochs": 3},
     "clouds": {
         "dataset": "rods.npz",
         "pool": "pswe(ref_points=4),umbc(slots=2,heads=1,dropout=0.5)",
@@ -99,7 +99,7 @@ RUNS = {
         "dataset": "bags.csv",
         "splits": "splits.json",
         "backbone": "mlp(norm=layer,residual=true)",
-        "pool": "gated",
+        "pool": "gated_attention",
         "head": "mlp",
         "tune": "lr=0.01|0.02",
     },

@@ -60,7 +60,8 @@ def report(
         out: The folder for ``results.md``, ``results.csv``, ``results.tex`` and the plots.
             The default is ``report`` inside the first of ``results``.
         plots: Draw learning curves and score against time. This needs matplotlib.
-        against: The pool that differences are taken from. The default is ``mean``.
+        against: The pool that differences are taken from. The default is ``mean``, or else the
+            first.
     """
     return write_report(results, out, plots, KINDS, against)[0]
 

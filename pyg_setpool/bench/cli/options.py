@@ -18,7 +18,7 @@ from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.models import plugins
 from pyg_setpool.bench.models.pools import POOLS
 from pyg_setpool.bench.results.protocols import PROTOCOLS
-from pyg_setpool.bench.results.rows import choose_baseline
+from pyg_setpool.bench.results.rows import choose_reference
 from pyg_setpool.bench.settings import Comparison, Options, Settings, check_name
 from pyg_setpool.bench.specs import expand, parse, read_choices, spell_choices
 from pyg_setpool.data.dataset import Source
@@ -30,7 +30,8 @@ else:
 
 _NAMES = ("target", "attributes", "include")
 # The options that take lists, with their defaults. Each kind of data has its own backbone.
-LISTS: dict[str, Any] = {"dataset": "digits", "pool": "mean,fspool,pswe", "seed": "0"}
+LISTS: dict[str, Any] = {"dataset": "digits", "seed": "0"}
+LISTS |= {"pool": "mean,max,learned_quantile,fspool,pswe"}
 LISTS |= dict.fromkeys(["backbone", "points", "test_points", *_NAMES])
 _TYPES = {
     field.name: field.type
@@ -74,8 +75,11 @@ def gather(config: Any, given: dict[str, Any], notify: Callable[[str], None] = p
     seeds = _numbers("seed", lists["seed"], 0, "0,1,2")
     grid = _grid(lists, own(Settings))
     if options.against:
-        options = replace(options, against=choose_baseline(options.against, [s.pool for s in grid]))
-    return Comparison(sources, grid, seeds, options)
+        options = replace(
+            options, against=choose_reference(options.against, [s.pool for s in grid])
+        )
+    named = frozenset(name for name, value in own(Settings).items() if value is not None)
+    return Comparison(sources, grid, seeds, options, named)
 
 
 def _grid(lists: dict[str, Any], shared: dict[str, Any]) -> list[Settings]:

@@ -1,6 +1,7 @@
 """The kinds of data. The first that is sure of a dataset takes it."""
 
 import math
+from collections.abc import Collection
 from dataclasses import replace
 
 from pyg_setpool.bench.errors import BenchError
@@ -40,6 +41,14 @@ def choose_kind(source: Source) -> str:
             f"Choose with --kind {first} or --kind {second}."
         )
     return first
+
+
+def with_defaults(kind: str, grid: list[Settings], given: Collection[str]) -> list[Settings]:
+    """`grid` with the kind's defaults for the settings that are not `given`."""
+    defaults = {key: value for key, value in KINDS[kind].defaults.items() if key not in given}
+    if "lr_step" in given:  # which is a schedule too
+        defaults.pop("schedule", None)
+    return [replace(one, **defaults) for one in grid]
 
 
 def complete(kind: str, source: Source, grid: list[Settings]) -> list[Settings]:

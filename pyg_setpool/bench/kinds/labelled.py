@@ -14,12 +14,15 @@ from pyg_setpool.bench.errors import BenchError, DivergenceError
 from pyg_setpool.bench.kinds.problem import Fold, Problem
 from pyg_setpool.bench.kinds.splits import Folding
 from pyg_setpool.bench.models.tasks import TASKS
+from pyg_setpool.bench.models.wiring import strong_defaults
 from pyg_setpool.bench.results.metrics import Scores
 from pyg_setpool.bench.settings import Settings
 from pyg_setpool.data.dataset import Labelled, Source, Split
 
 Fitted = dict[str, Any]  # what a fold takes from its training data, such as a scaling
 USES = ("head", "metric")
+# The study's strong model, with one learning rate from between the two that it tunes over.
+STRONG = {"hidden": 64, "head": "mlp", "epochs": 30, "lr": 0.005, "schedule": "cosine"}
 
 
 def count(source: Source, counter: Callable[[Path], float]) -> float:
@@ -29,6 +32,7 @@ def count(source: Source, counter: Callable[[Path], float]) -> float:
 
 class LabelledProblem(Problem):
     kind: ClassVar[str]  # also the word for its examples
+    defaults: ClassVar[dict[str, Any]] = STRONG
 
     def __init__(self, data: Labelled, settings: Settings, source: Source) -> None:
         if source.task not in (None, data.task):
@@ -44,6 +48,10 @@ class LabelledProblem(Problem):
             raise BenchError(f"For {data.task}, choose --metric from {', '.join(offered)}.")
         metric = None if self.metric == default else self.metric
         self.settings = replace(settings, folds=self.folding.count, metric=metric)
+        self.trained = source.like is not None  # then the settings are resolved already
+
+    def backbone_defaults(self) -> dict[str, Any]:
+        return {} if self.trained else strong_defaults(self.settings.backbone)
 
     def default_metric(self) -> str:
         return TASKS[self.data.task].metrics[0]
@@ -88,6 +96,7 @@ class LabelledFold(Fold):
     def __init__(self, data: Labelled, settings: Settings, split: Split, device: str) -> None:
         self.names, self.y, self.schema = data.names, data.y, data.schema()
         self.fitted: Fitted = {}
+        self._gaps: np.ndarray | None = None
         self.task = TASKS[data.task](data.y[split.train], data.classes, data.targets)
         self.settings, self.split, self.device = settings, split, device
 
@@ -113,9 +122,16 @@ class LabelledFold(Fold):
 
     def evaluate(self, model: nn.Module) -> dict[str, Scores]:
         parts = {"validation": self.split.validation, "test": self.split.test}
-        return {
-            part: self.score(*self.outputs(model, ids)) for part, ids in parts.items() if len(ids)
-        }
+        outputs = {part: self.outputs(model, ids) for part, ids in parts.items() if len(ids)}
+        self._gaps = self.task.gaps(*outputs["test"])
+        return {part: self.score(*outputs[part]) for part in outputs}
+
+    def calibration(self) -> list[float] | None:
+        return None if self._gaps is None else self._gaps.round(4).tolist()
+
+    def baseline(self) -> Scores:
+        train, test = (torch.from_numpy(self.y[ids]) for ids in (self.split.train, self.split.test))
+        return self.score(self.task.constant(train).expand(len(test), -1), test)
 
     def predictions(self, model: nn.Module) -> dict[str, list[Any]]:
         part = np.full(len(self.y), "unused", dtype=object)

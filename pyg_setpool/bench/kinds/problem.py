@@ -2,11 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 from torch import Tensor, nn
 
+from pyg_setpool.bench.models.pools import resolve_pool
+from pyg_setpool.bench.models.wiring import resolve_backbone
 from pyg_setpool.bench.results.metrics import Scores
 from pyg_setpool.bench.results.tables import Studies
 from pyg_setpool.bench.settings import Settings
@@ -32,6 +36,14 @@ class Fold(ABC):
     def predictions(self, model: Any) -> dict[str, list[Any]]:
         """The columns of a table with one line for each example."""
 
+    @abstractmethod
+    def baseline(self) -> Scores:
+        """The test scores of the best prediction that ignores the input."""
+
+    def calibration(self) -> list[float] | None:
+        """`calibration_gaps` on the test part, as of the last `evaluate`."""
+        return None
+
     def study(self, model: Any) -> dict[str, Any]:
         """What is too slow to measure each epoch, as plain JSON. Runs once, on the kept weights."""
         return {}
@@ -47,7 +59,17 @@ class Problem(Studies, ABC):
 
     backbones: ClassVar[tuple[str, ...]]
     uses: ClassVar[tuple[str, ...]]  # the options that it takes, of those that not every kind does
-    settings: Settings  # with no choice left open
+    defaults: ClassVar[dict[str, Any]] = {}  # where they differ from those of `Settings`
+    settings: Settings  # as the user named them, with what the data decides filled in
+
+    @cached_property
+    def resolved(self) -> Settings:
+        """What models are built from: `settings`, with the backbone's and the pool's defaults."""
+        backbone = resolve_backbone(self.settings.backbone, self.backbone_defaults())
+        return replace(self.settings, backbone=backbone, pool=resolve_pool(self.settings.pool))
+
+    def backbone_defaults(self) -> dict[str, Any]:
+        return {}
 
     @classmethod
     @abstractmethod

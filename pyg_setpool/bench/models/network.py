@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from pyg_setpool.bench.models.backbones import Batch, choose_layer
+from pyg_setpool.bench.models.backbones import Batch, MLPLayer, choose_layer
 from pyg_setpool.bench.models.pools import make_pool
 from pyg_setpool.bench.models.tasks import Task
 from pyg_setpool.bench.models.wiring import Wiring
@@ -22,9 +22,10 @@ class Network(nn.Module):
         layer = choose_layer(settings, edge_width)
         self.in_channels, self.wiring = in_channels, Wiring(settings)
         self.encoder = atom_encoder(hidden) if molecules else nn.Identity()
-        widths = [hidden if molecules else in_channels] + [hidden] * (self.wiring.count - 1)
+        first = MLPLayer if self.wiring.input_layer else layer
         # Built before the pool, so that one seed gives every pool the same backbone.
-        self.layers = nn.ModuleList(layer(width, hidden) for width in widths)
+        self.layers = nn.ModuleList([first(hidden if molecules else in_channels, hidden)])
+        self.layers.extend(layer(hidden, hidden) for _ in range(self.wiring.count - 1))
         self.pool, self.width = make_pool(settings.pool, hidden, set_size)
         self.head = task.head(self.width, settings)
 

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -9,35 +10,15 @@ import torch
 from torch import nn
 from torch_geometric.nn import aggr
 
-import pyg_setpool
 from pyg_setpool._checks import check_choice, check_count
 from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.models import plugins
-from pyg_setpool.bench.specs import Spec, parse
+from pyg_setpool.bench.results.migrations import UP_TO_4
+from pyg_setpool.bench.specs import MEAN_SIZE, Spec, parse
+from pyg_setpool.nn import names
 
 _WIDTHS = ("channels", "in_channels")
 _SHORT = {"slot_encoder": "encoder", "slot_dropout": "dropout"}
-
-
-class _XavierFSPool(pyg_setpool.FSPoolAggregation):
-    def reset_parameters(self) -> None:
-        nn.init.xavier_uniform_(self.weight)  # as in the PSWE paper; FSPool's own start is N(0, 1)
-
-
-class _CalibratingPSWE(pyg_setpool.StreamingPSWEAggregation):
-    """Calibrates on the first batch after each `train()`: once an epoch, on training data."""
-
-    due = True
-
-    def train(self, mode: bool = True) -> "_CalibratingPSWE":
-        self.due = mode
-        return super().train(mode)
-
-    def forward(self, x: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
-        if self.due:
-            self.calibrate(x)
-            self.due = False
-        return super().forward(x, *args, **kwargs)
 
 
 class DeepSets(aggr.Aggregation):
@@ -56,95 +37,113 @@ class DeepSets(aggr.Aggregation):
         return self.readout(self.reduce(self.element(x), *args, reduce=self.reduction, **kwargs))
 
 
-def _multi() -> nn.Module:
+def _multi() -> aggr.MultiAggregation:
     return aggr.MultiAggregation(["mean", "sum", "max"])
 
 
-def _softmax(t: float = 1.0, learn: bool = True) -> nn.Module:
-    return aggr.SoftmaxAggregation(t, learn)
-
-
-def _attentional(channels: int) -> nn.Module:
+def _attentional(channels: int) -> aggr.AttentionalAggregation:
     return aggr.AttentionalAggregation(nn.Linear(channels, 1))
 
 
-def _heads(channels: int) -> dict[str, int]:
-    return {"heads": math.gcd(4, channels)}
-
-
-# The class, and its default options for a width and for the mean size of the training sets.
-POOLS: dict[str, tuple[Callable[..., nn.Module], Callable[[int, int], dict[str, Any]]]] = {
-    "mean": (aggr.MeanAggregation, lambda width, size: {}),
-    "sum": (aggr.SumAggregation, lambda width, size: {}),
-    "max": (aggr.MaxAggregation, lambda width, size: {}),
-    "multi": (_multi, lambda width, size: {}),
-    "softmax": (_softmax, lambda width, size: {}),
-    "attentional": (_attentional, lambda width, size: {}),
-    "set2set": (aggr.Set2Set, lambda width, size: {"processing_steps": 3}),
-    "sort": (aggr.SortAggregation, lambda width, size: {"k": size}),
-    "set-transformer": (aggr.SetTransformerAggregation, lambda width, size: _heads(width)),
-    "gmt": (
-        aggr.GraphMultisetTransformer,
-        lambda width, size: {"k": math.ceil(size / 4), **_heads(width)},
-    ),
-    "quantile": (pyg_setpool.LearnedQuantileAggregation, lambda width, size: {}),
-    "fspool": (_XavierFSPool, lambda width, size: {"num_pieces": size}),
-    "pswe": (pyg_setpool.PSWEAggregation, lambda width, size: {"num_ref_points": size}),
-    "streaming-pswe": (_CalibratingPSWE, lambda width, size: {"num_ref_points": size}),
-    "fsw": (pyg_setpool.FSWAggregation, lambda width, size: {}),
-    "gated": (pyg_setpool.GatedAttentionAggregation, lambda width, size: {}),
-    "pma": (
-        pyg_setpool.PMAAggregation,
-        lambda width, size: {"num_seeds": size, "readout": "weighted"},
-    ),
-    "deepsets": (DeepSets, lambda width, size: {}),
-    "sse": (pyg_setpool.SSEAggregation, lambda width, size: {}),
-    "umbc": (pyg_setpool.UMBCAggregation, lambda width, size: _heads(width)),
-    "diffem": (pyg_setpool.DiffEMAggregation, lambda width, size: {}),
+POOLS: dict[str, Callable[..., nn.Module]] = {
+    **names.POOLS,
+    "mean": aggr.MeanAggregation,
+    "sum": aggr.SumAggregation,
+    "max": aggr.MaxAggregation,
+    "multi": _multi,
+    "softmax": aggr.SoftmaxAggregation,
+    "attentional": _attentional,
+    "set2set": aggr.Set2Set,
+    "sort": aggr.SortAggregation,
+    "set_transformer": aggr.SetTransformerAggregation,
+    "gmt": aggr.GraphMultisetTransformer,
+    "deepsets": DeepSets,
+}
+# Only for arguments that have no default in their class.
+_REQUIRED: dict[str, dict[str, Any]] = {
+    "set2set": {"processing_steps": 3},
+    "sort": {"k": "mean_size"},
+    "gmt": {"k": "mean_size/4"},
 }
 
 
 def make_pool(text: str, channels: int, set_size: int) -> tuple[nn.Module, int]:
     """The pool, which is called as `pool(x, index, dim_size=sets)`, and its output width."""
-    spec = parse(text)
-    if spec.is_users:
-        make, options = plugins.load(spec.name), spec.options
-    elif spec.name not in POOLS:
-        raise BenchError(f"Unknown pool {spec.name!r}. Choose from {', '.join(POOLS)}.")
-    else:
-        make, defaults = POOLS[spec.name]
-        options = defaults(channels, set_size) | _arguments(spec)
-        if options.get("slot_encoder") is not None:  # any pool, for which the slots are the set
-            width = options.get("hidden_channels") or channels
-            slots = options.get("num_slots", 32) * options.get("num_parallel", 1)
-            options["slot_encoder"] = make_pool(str(options["slot_encoder"]), width, slots)[0]
+    spec = parse(resolve_pool(text))
+    make, known = _constructor(spec), options_of(spec)
+    arguments = {
+        known[key].name if key in known else key: _fill_in(value, channels, set_size)
+        for key, value in spec.options.items()
+    }
+    if spec.name == "umbc" and (encoder := arguments["slot_encoder"]):  # it pools the slots
+        width = arguments["hidden_channels"] or channels
+        slots = arguments["num_slots"] * arguments["num_parallel"]
+        arguments["slot_encoder"] = make_pool(encoder, width, slots)[0]
     first = next(iter(inspect.signature(make).parameters.values()), None)
     takes_width = (
         first is not None
-        and first.name not in options
+        and first.name not in arguments
         and first.kind in (first.POSITIONAL_ONLY, first.POSITIONAL_OR_KEYWORD)
         and (first.default is first.empty or first.name in _WIDTHS)
     )
-    pool = make(channels, **options) if takes_width else make(**options)
+    pool = make(channels, **arguments) if takes_width else make(**arguments)
     return pool, _output_width(pool, channels)
 
 
-def options_of(name: str) -> dict[str, str]:
-    """The constructor's arguments, by their names without `num_`, or as in `_SHORT`."""
+def resolve_pool(text: str) -> str:
+    """The same pool with its defaults written out, so that no later default can change it."""
+    spec = parse(text)
+    known = options_of(spec)
+    if not spec.is_users and (unknown := sorted(spec.options.keys() - known)):
+        remedy = f"Choose from {', '.join(known)}." if known else "It takes none."
+        raise BenchError(f"The pool {spec.name} has no option {unknown[0]!r}. {remedy}")
+    defaults = {key: own.default for key, own in known.items() if _is_literal(own.default)}
+    options = defaults | _REQUIRED.get(spec.name, {}) | spec.options
+    if spec.name == "umbc" and options["encoder"] is not None:
+        options["encoder"] = resolve_pool(str(options["encoder"]))
+    return str(Spec(spec.name, options))
+
+
+def class_name(text: str) -> str:
+    if (spec := parse(text)).is_users:
+        return spec.name
+    make = _constructor(spec)
+    return (make if inspect.isclass(make) else make.__annotations__["return"]).__name__
+
+
+def options_of(spec: Spec) -> dict[str, inspect.Parameter]:
+    """The constructor's arguments. A built-in pool's go without `num_`, or as in `_SHORT`."""
     return {
-        _SHORT.get(key, key.removeprefix("num_")): key
-        for key, parameter in inspect.signature(POOLS[name][0]).parameters.items()
+        key if spec.is_users else _SHORT.get(key, key.removeprefix("num_")): parameter
+        for key, parameter in inspect.signature(_constructor(spec)).parameters.items()
         if key not in _WIDTHS
-        and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        and parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
     }
 
 
-def _arguments(spec: Spec) -> dict[str, Any]:
-    known = options_of(spec.name)
-    if unknown := sorted(spec.options.keys() - known):
-        remedy = f"Choose from {', '.join(known)}." if known else "It takes none."
-        raise BenchError(f"The pool {spec.name} has no option {unknown[0]!r}. {remedy}")
-    return {known[key]: value for key, value in spec.options.items()}
+def _constructor(spec: Spec) -> Callable[..., nn.Module]:
+    if spec.is_users:
+        return plugins.load(spec.name)
+    if spec.name not in POOLS:
+        raise BenchError(f"Unknown pool {spec.name!r}. Choose from {', '.join(POOLS)}.")
+    return POOLS[spec.name]
+
+
+def _is_literal(value: Any) -> bool:
+    """Whether it can be written as an option and read back. A user's default may be any object."""
+    if isinstance(value, str) and os.sep in value:  # results are shared, and hold no paths
+        return False
+    try:
+        found = parse(str(Spec("module:Class", {"key": value}))).options["key"]
+    except (ValueError, KeyError):
+        return False
+    return type(found) is type(value) and found == value
+
+
+def _fill_in(value: Any, channels: int, set_size: int) -> Any:
+    if isinstance(value, str) and (match := MEAN_SIZE.fullmatch(value)):
+        return math.ceil(set_size / int(match[1] or 1))
+    return math.gcd(4, channels) if value == UP_TO_4 else value
 
 
 @torch.no_grad()

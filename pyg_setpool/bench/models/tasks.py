@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pyg_setpool.bench.results.metrics import Scores, calibration_error
+from pyg_setpool.bench.results.metrics import Scores, calibration_error, calibration_gaps
 from pyg_setpool.bench.settings import Settings
 
 Columns = dict[str, list[Any]]
@@ -42,6 +42,14 @@ class Task:
         """One of `metrics` that `scores` leaves out."""
         raise NotImplementedError
 
+    def gaps(self, out: Tensor, y: Tensor) -> np.ndarray | None:
+        """`calibration_gaps`, if the outputs are probabilities."""
+        return None
+
+    def constant(self, y: Tensor) -> Tensor:
+        """`[outputs]`: the one output that fits all of these labels best."""
+        raise NotImplementedError
+
     def columns(self, out: Tensor, y: Tensor) -> Columns:
         raise NotImplementedError
 
@@ -57,9 +65,17 @@ class Classification(Task):
         return F.cross_entropy(out, y)
 
     def scores(self, out: Tensor, y: Tensor) -> Scores:
-        hit = (out.argmax(dim=1) == y).numpy()
-        ece = calibration_error(out.softmax(dim=1).amax(dim=1).numpy(), hit)
-        return {"accuracy": float(hit.mean()), "nll": self.loss(out, y).item(), "ece": ece}
+        accuracy = (out.argmax(dim=1) == y).double().mean().item()
+        ece = calibration_error(self.gaps(out, y))
+        return {"accuracy": accuracy, "nll": self.loss(out, y).item(), "ece": ece}
+
+    def gaps(self, out: Tensor, y: Tensor) -> np.ndarray:
+        hit = out.argmax(dim=1) == y
+        return calibration_gaps(out.softmax(dim=1).amax(dim=1).numpy(), hit.numpy())
+
+    def constant(self, y: Tensor) -> Tensor:
+        # Half an example keeps the loss finite on a class that training lacks.
+        return y.bincount(minlength=self.outputs).double().clamp(min=0.5).log()
 
     def score(self, metric: str, out: Tensor, y: Tensor) -> float:
         """Of the second class if there are two, and else of each against the rest."""
@@ -90,9 +106,16 @@ class Binary(Task):
         return (losses * known).sum() / known.sum().clamp(min=1)
 
     def scores(self, out: Tensor, y: Tensor) -> Scores:
-        known, area = ~y.isnan(), _ranking("rocauc", out, y)
-        ece = calibration_error(out.sigmoid()[known].numpy(), y[known].numpy())
+        area, ece = _ranking("rocauc", out, y), calibration_error(self.gaps(out, y))
         return {"rocauc": area, "nll": self.loss(out, y).item(), "ece": ece}
+
+    def gaps(self, out: Tensor, y: Tensor) -> np.ndarray:
+        known = ~y.isnan()
+        return calibration_gaps(out.sigmoid()[known].numpy(), y[known].numpy())
+
+    def constant(self, y: Tensor) -> Tensor:
+        yes, no = ((y == label).sum(dim=0).double().clamp(min=0.5) for label in (1, 0))
+        return (yes / no).log()
 
     def score(self, metric: str, out: Tensor, y: Tensor) -> float:
         if metric == "accuracy":
@@ -135,6 +158,9 @@ class Regression(Task):
         error = out - y
         rmse = error.square().nanmean(dim=0).sqrt().nanmean()  # task by task, as ogb has it
         return {"rmse": rmse.item(), "mae": error.abs().nanmean().item()}
+
+    def constant(self, y: Tensor) -> Tensor:
+        return y.double().nanmean(dim=0).nan_to_num()  # NaN, if a target is never given
 
     def columns(self, out: Tensor, y: Tensor) -> Columns:
         return _by_task(self.targets, label=y, prediction=out)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from numbers import Real
+from typing import Any
 
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -10,11 +11,14 @@ from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.settings import Settings
 from pyg_setpool.bench.specs import Spec, parse
 
+CONVOLUTIONS = ("gcn", "gat", "gin")
 _COUNT = "a whole number from 1", lambda value: type(value) is int and value > 0
+_SWITCH = "true or false", lambda value: isinstance(value, bool)
 _OPTIONS = {
     "layers": _COUNT,
     "norm": ("batch, layer or none", lambda value: value in ("batch", "layer", None)),
-    "residual": ("true or false", lambda value: isinstance(value, bool)),
+    "residual": _SWITCH,
+    "input_layer": _SWITCH,
     "dropout": (
         "from 0 to below 1",
         lambda value: isinstance(value, Real) and 0 <= float(value) < 1,
@@ -32,6 +36,22 @@ def check_options(spec: Spec, counts: Collection[str] = ()) -> None:
             )
         if not known[key][1](value):
             raise BenchError(f"In {spec}, {key} must be {known[key][0]}.")
+
+
+def strong_defaults(backbone: str) -> dict[str, Any]:
+    """The study's wiring. With an input layer, the residual path carries each node's own features,
+    which a first convolution would average with its neighbours'."""
+    convolves = parse(backbone).name in CONVOLUTIONS
+    return {"input_layer": convolves, "norm": "batch", "residual": True, "dropout": 0}
+
+
+def resolve_backbone(backbone: str, defaults: dict[str, Any]) -> str:
+    """As it is built and stored: an option that is off is left out, and no default applies."""
+    if (spec := parse(backbone)).is_users:
+        return backbone
+    options = defaults | spec.options
+    off = [key for key in defaults if options[key] in (None, False)]
+    return str(Spec(spec.name, {key: options[key] for key in options if key not in off}))
 
 
 class _BatchNorm(nn.BatchNorm1d):
@@ -55,7 +75,8 @@ class Wiring(nn.Module):
         options = {} if spec.is_users else spec.options
         self.norm, self.residual = options.get("norm"), options.get("residual", False)
         norm = {"batch": _BatchNorm, "layer": nn.LayerNorm, None: nn.Identity}[self.norm]
-        self.count = options.get("layers", settings.layers)
+        self.input_layer = options.get("input_layer", False)  # a linear layer that comes first
+        self.count = options.get("layers", settings.layers) + self.input_layer
         self.norms = nn.ModuleList(norm(settings.hidden) for _ in range(self.count))
         self.dropout = nn.Dropout(options["dropout"]) if options.get("dropout") else nn.Identity()
 

@@ -20,7 +20,16 @@ _LATEX = {char: f"\\{char}" for char in "#$%&_{}"} | {
     "±": r"$\pm$",
 }
 _CSV = "dataset", "backbone", "pool", "protocol", "optimistic", "split", "metric", "mean", "std"
-_CSV_COSTS = "nll", "ece", "ari", "parameters", "epoch_seconds", "seconds", "data_hash"
+_CSV_COSTS = (
+    "nll",
+    "ece",
+    "ece_pooled",
+    "ari",
+    "parameters",
+    "epoch_seconds",
+    "seconds",
+    "data_hash",
+)
 
 
 def as_markdown(tables: list[Table]) -> str:
@@ -73,8 +82,10 @@ def as_csv(rows: list[Row]) -> str:
         line = {key: row[key] for key in _CSV}
         for key in ("mean", "low", "high", "corrected"):
             line[f"difference_{key}"] = (row["difference"] or {}).get(key)
+        line["baseline"] = (row["baseline"] or {}).get("mean")
         line |= {key: row[key] for key in _CSV_COSTS}
         line |= {"seeds": " ".join(map(str, row["seeds"])), "unfinished": len(row["problems"])}
-        lines.append(line | row["settings"])
+        model = {f"model_{key}": value for key, value in row["model"].items()}
+        lines.append(line | row["settings"] | model)
     headings = list(dict.fromkeys(key for line in lines for key in line))
     return to_csv([headings, *([line.get(key) for key in headings] for line in lines)])

@@ -37,9 +37,17 @@ METRICS = {
 }
 
 
-def calibration_error(confidence: np.ndarray, hit: np.ndarray) -> float:
-    """ECE (Guo et al., 2017): the mean gap between confidence and hit rate, in equal bins."""
-    return float(np.abs(_binned(confidence, confidence - hit)).sum() / len(hit))
+def calibration_gaps(confidence: np.ndarray, hit: np.ndarray) -> np.ndarray:
+    """Confidence minus hits, summed in each of 15 equal bins, and then the number of predictions.
+
+    The gaps of several test sets add up to those of their union.
+    """
+    return np.append(_binned(confidence, confidence - hit), len(hit))
+
+
+def calibration_error(gaps: np.ndarray) -> float:
+    """ECE (Guo et al., 2017): the mean gap between confidence and hit rate."""
+    return float(np.abs(gaps[:-1]).sum() / gaps[-1])
 
 
 def reliability(confidence: np.ndarray, hit: np.ndarray) -> dict[str, list[float]]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.results.formats import as_csv, as_latex, as_markdown
-from pyg_setpool.bench.results.rows import BASELINE, choose_baseline, summarize
+from pyg_setpool.bench.results.rows import DEFAULT_REFERENCE, choose_reference, summarize
 from pyg_setpool.bench.results.store import Record, Row, Store, write_file
 from pyg_setpool.bench.results.tables import Kinds, Table, all_tables
 from pyg_setpool.data.io.extras import require
@@ -23,7 +23,7 @@ def write_report(
         raise BenchError("Name the results to report, such as the --out of pyg-setpool bench.")
     records.sort(key=_order)
     pools = [record["settings"]["pool"] for record in records]
-    rows = summarize(records, against and choose_baseline(against, pools))
+    rows = summarize(records, against and choose_reference(against, pools))
     folder = Path(os.path.expanduser(out)) if out else default_folder(stores[0].out)
     tables = all_tables(rows, records, kinds)
     write_file(folder / "results.md", as_markdown(tables))
@@ -54,5 +54,5 @@ def _order(record: Record) -> list[object]:
     settings = record["settings"]
     pool = [int(p) if p.isdecimal() else p for p in re.split(r"(\d+)", settings["pool"])]
     others = str([value for key, value in settings.items() if not key.startswith("pool")])
-    first = [record["data"]["dataset"], others, settings["pool"] != BASELINE, pool]
+    first = [record["data"]["dataset"], others, settings["pool"] != DEFAULT_REFERENCE, pool]
     return [*first, record["status"] == "finished"]

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from pyg_setpool.bench.errors import BenchError
+from pyg_setpool.bench.results.metrics import calibration_error
 from pyg_setpool.bench.results.protocols import PROTOCOLS
 from pyg_setpool.bench.results.statistics import paired_difference
 from pyg_setpool.bench.results.store import FORMAT_VERSION, Record, Row, row_name
 from pyg_setpool.bench.results.text import digest
 from pyg_setpool.bench.specs import expand, parse
 
-BASELINE = "mean"
+DEFAULT_REFERENCE = "mean"
 _Place = tuple[int, int]  # seed, fold
 
 
@@ -23,7 +24,7 @@ def group_records(records: list[Record]) -> dict[str, dict[_Place, Record]]:
     return groups
 
 
-def choose_baseline(against: str, pools: list[str]) -> str:
+def choose_reference(against: str, pools: list[str]) -> str:
     """The pool of that spelling, or the only one of that name."""
     wanted, pools = [str(spec) for spec in expand(against)], list(dict.fromkeys(pools))
     found = [p for p in pools if [p] == wanted] or [p for p in pools if [parse(p).name] == wanted]
@@ -33,14 +34,20 @@ def choose_baseline(against: str, pools: list[str]) -> str:
 
 
 def summarize(records: list[Record], against: str | None = None) -> list[Row]:
-    """One row for each dataset and settings, in the order of `records`."""
+    """One row for each dataset and settings, in the order of `records`.
+
+    Differences are taken from the pool `against`, or else from mean pooling or the first pool.
+    """
     groups = group_records(records)
     rows = [_row(name, folds) for name, folds in groups.items()]
-    baselines = {row["comparison"]: row for row in rows if row["pool"] == (against or BASELINE)}
-    for row in rows:
-        baseline = baselines.get(row["comparison"], row)
-        if baseline is not row and None not in (row["mean"], baseline["mean"]):
-            row["difference"] = _difference(row, baseline, groups)
+    complete = [row for row in rows if row["mean"] is not None]
+    for row in complete:
+        peers = [other for other in complete if other["comparison"] == row["comparison"]]
+        named = [other for other in peers if other["pool"] == (against or DEFAULT_REFERENCE)]
+        reference = next(iter(named if against else named + peers), row)
+        if reference is not row:
+            row["difference"] = _difference(row, reference, groups)
+        row["baseline"] = _baseline(row, groups[row["name"]])
     return rows
 
 
@@ -73,6 +80,8 @@ def _row(name: str, folds: dict[_Place, Record]) -> Row:
     seconds = [s for record in sound.values() for s in record["curves"]["train"]["seconds"]]
     parameters = [record["parameters"] for record in sound.values()]
     others = {key: value for key, value in settings.items() if key not in ("pool", "pool_code")}
+    others["backbone"] = first["model"]["backbone"]
+    pooled_ece = _pooled_ece(sound, epochs) if len(sound) == len(places) else None
     chosen_settings = [sound[place].get("chosen") if place in sound else None for place in places]
     ran = next(iter(sound.values()), first)
     return {
@@ -85,8 +94,10 @@ def _row(name: str, folds: dict[_Place, Record]) -> Row:
         "mean": over_folds(np.mean, metric),
         "std": over_folds(np.std, metric),
         "difference": None,
+        "baseline": None,
         "nll": over_folds(np.mean, "nll"),
-        "ece": over_folds(np.mean, "ece"),
+        "ece": over_folds(np.mean, "ece") if pooled_ece is None else pooled_ece,
+        "ece_pooled": pooled_ece is not None,
         "ari": over_folds(np.mean, "ari"),
         "parameters": round(float(np.mean(parameters))) if sound else None,
         "epoch_seconds": float(np.median(seconds)) if sound else None,
@@ -97,6 +108,7 @@ def _row(name: str, folds: dict[_Place, Record]) -> Row:
         "chosen_settings": chosen_settings if "tune" in settings else None,
         "problems": [_problem(place, folds) for place in places if place not in sound],
         "settings": settings,
+        "model": first["model"],
         **{key: ran.get(key) for key in ("device", "backend", "threads", "versions")},
     }
 
@@ -107,20 +119,44 @@ def _problem(place: _Place, folds: dict[_Place, Record]) -> dict[str, Any]:
 
 
 def _difference(
-    row: Row, baseline: Row, groups: dict[str, dict[_Place, Record]]
+    row: Row, reference: Row, groups: dict[str, dict[_Place, Record]]
 ) -> dict[str, Any] | None:
     def by_split(row: Row) -> dict[tuple[_Place, str], float]:
         places, folds = _places(row["seeds"], row["settings"]["folds"]), groups[row["name"]]
         pairs = zip(places, row["scores"], strict=True)
         return {(place, folds[place]["split_hash"]): score for place, score in pairs}
 
-    ours, theirs = by_split(row), by_split(baseline)
+    ours, theirs = by_split(row), by_split(reference)
     if not (shared := [key for key in ours if key in theirs]):
         return None
-    sizes = [groups[row["name"]][place]["sizes"] for place, _ in shared]
+    folds = [groups[row["name"]][place] for place, _ in shared]
+    interval = _interval([ours[key] - theirs[key] for key in shared], folds)
+    return interval | {"pairs": len(shared), "against": reference["pool"]}
+
+
+def _baseline(row: Row, folds: dict[_Place, Record]) -> dict[str, Any] | None:
+    """The scores of a prediction that ignores the input, and the row's difference from them."""
+    records = [folds[place] for place in _places(row["seeds"], row["settings"]["folds"])]
+    if not all("baseline" in record for record in records):  # format 1 has none
+        return None
+    scores = [record["baseline"] for record in records]
+    difference = _interval(np.subtract(row["scores"], scores).tolist(), records)
+    return {"mean": float(np.mean(scores)), "scores": scores, "difference": difference}
+
+
+def _interval(differences: list[float], folds: list[Record]) -> dict[str, Any]:
+    sizes = [record["sizes"] for record in folds]
     share = sum(s["test"] for s in sizes) / sum(s["train"] + s["validation"] for s in sizes)
-    differences = [ours[key] - theirs[key] for key in shared]
     # Seeds may validate on different parts of an own split, but its test set is one.
-    tests = ["own" if row["split"] == "own" else split for _, split in shared]
-    interval = paired_difference(differences, tests, share)
-    return interval | {"pairs": len(shared), "against": baseline["pool"]}
+    tests = ["own" if r["data"]["split"] == "own" else r["split_hash"] for r in folds]
+    return paired_difference(differences, tests, share)
+
+
+def _pooled_ece(folds: dict[_Place, Record], epochs: dict[_Place, int]) -> float | None:
+    """Of each seed's test predictions together. Per fold, sampling noise would inflate it."""
+    by_seed: dict[int, Any] = defaultdict(int)
+    for (seed, fold), epoch in epochs.items():
+        if (gaps := folds[seed, fold].get("calibration", {}).get(str(epoch + 1))) is None:
+            return None
+        by_seed[seed] += np.array(gaps)
+    return float(np.mean([calibration_error(gaps) for gaps in by_seed.values()]))

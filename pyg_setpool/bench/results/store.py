@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import tempfile
 import zipfile
 from collections.abc import Iterator
@@ -13,22 +14,25 @@ import filelock
 import torch
 
 from pyg_setpool.bench.errors import BenchError, StoreError
+from pyg_setpool.bench.results import migrations
 from pyg_setpool.bench.results.text import digest, file_name, to_csv, to_json
 from pyg_setpool.data.io.atomic import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Record = dict[str, Any]  # one fold
 Row = dict[str, Any]  # the folds of one dataset, backbone and pool, summed up
 
-_KEYS = {"data", "settings", "seed", "fold", "split_hash", "sizes", "status", "curves"}
+_KEYS = {"data", "settings", "model", "seed", "fold", "split_hash", "sizes", "status", "curves"}
 
 
 def row_name(record: Record) -> str:
-    """Shared by exactly the folds that have equal data and settings."""
+    """Shared by exactly the folds that have equal data, settings and model."""
+    if "name" in record:  # a row that an earlier release began keeps its folder
+        return record["name"]
     data, settings = record["data"], record["settings"]
     names = data["dataset"], settings["backbone"], settings["pool"], settings["protocol"]
-    return f"{file_name(*names)}-{digest([data, settings])}"
+    return f"{file_name(*names)}-{digest([data, settings, record['model']])}"
 
 
 def fold_name(record: Record) -> str:
@@ -88,13 +92,20 @@ class Store:
         finally:
             lock.release()
 
+    def older_name(self, planned: Record) -> str | None:
+        """The name under which an earlier release stored this very model here, if it did."""
+        name = migrations.format_1_name(planned)
+        return name if name and os.path.isdir(self.folder / "folds" / name) else None
+
     def finished(self, planned: Record, with_weights: bool) -> Record | None:
         """The stored fold, unless it has to be trained (again)."""
         try:
             record = _read_record(self._path(planned, ".json"))
         except (OSError, _DamagedError):
             return None
-        if record["status"] == "failed" or any(record[k] != planned[k] for k in planned):
+        if "name" in planned:  # an earlier release spelled the same model differently
+            record["settings"] |= {key: planned["settings"][key] for key in ("backbone", "pool")}
+        if record["status"] == "failed" or any(record.get(k) != planned[k] for k in planned):
             return None
         saved = all(self._path(planned, end).exists() for end in (".weights.pt", ".csv"))
         return None if with_weights and record["status"] == "finished" and not saved else record
@@ -122,15 +133,17 @@ class Store:
     def last_checkpoint(self, record: Record) -> dict[str, Any] | None:
         try:
             state = _read_tensors(self._path(record, ".checkpoint.pt"))
-            stamp = state["format_version"], state["split_hash"]
+            fits = state["format_version"] <= FORMAT_VERSION
+            fits &= state["split_hash"] == record["split_hash"]
         except Exception:  # absent or damaged: training from the start gives the same scores
             return None
-        return state if stamp == (FORMAT_VERSION, record["split_hash"]) else None
+        return state if fits else None
 
     def save(self, record: Record, kept: dict[str, Any], predictions: dict[str, list[Any]]) -> None:
         weights = kept["weights"].copy()
         weights.update((k, v.cpu()) for k, v in kept["weights"].items() if torch.is_tensor(v))
         content = kept | {"weights": weights, "settings": record["settings"]}
+        content["model"] = record["model"]
         self._write_tensors(record, ".weights.pt", content)
         lines = [list(predictions), *zip(*predictions.values(), strict=True)]
         write_file(self._path(record, ".csv"), to_csv(lines))
@@ -144,11 +157,12 @@ class Store:
 
     def load(self, record: Record, part: str) -> dict[str, Any]:
         try:
-            return _read_tensors(path := self._path(record, f".{part}.pt"))
+            content = _read_tensors(path := self._path(record, f".{part}.pt"))
         except Exception as error:  # damage shows as many classes
             raise StoreError(
                 f"Cannot read {path}. Delete it, and repeat the bench command to replace it."
             ) from error
+        return migrations.upgrade_inputs(content, record) if part == "inputs" else content
 
     def board(self, record: Record) -> Path:
         return self.folder / "tensorboard" / fold_name(record)
@@ -196,6 +210,10 @@ def _read_record(path: Path) -> Record:
             f"{path} has format {record['format_version']}, and this version reads up to "
             f"{FORMAT_VERSION}. Upgrade pyg-setpool."
         )
+    try:
+        record = migrations.upgrade_record(record)
+    except (ValueError, KeyError, TypeError) as error:
+        raise _DamagedError(path) from error
     if not record.keys() >= _KEYS:
         raise _DamagedError(path)
     return record

@@ -9,9 +9,11 @@ import numpy as np
 from pyg_setpool.bench.results.metrics import METRICS
 from pyg_setpool.bench.results.rows import group_records
 from pyg_setpool.bench.results.store import Record, Row
+from pyg_setpool.bench.specs import parse
 
 Folds = dict[str, list[Record]]  # by the names of their rows
 _SPLITS = {"own": "its own split", "generated": "generated tasks", "classes": "held-out classes"}
+_BASELINES = {"regression": "training mean", "clustering": "one Gaussian"}
 
 
 class Table(NamedTuple):
@@ -47,7 +49,7 @@ def all_tables(rows: list[Row], records: list[Record], kinds: Kinds) -> list[Tab
 
 def by_kind(rows: list[Row], records: list[Record]) -> Iterator[tuple[str, str, list[Row], Folds]]:
     """The complete rows, in groups that can be compared."""
-    folds = {name: list(own.values()) for name, own in group_records(records).items()}
+    folds = {name: [own[p] for p in sorted(own)] for name, own in group_records(records).items()}
     for title, group in comparable([row for row in rows if row["mean"] is not None]):
         yield group[0].get("kind", "graphs"), title, group, folds
 
@@ -66,6 +68,17 @@ def explain_spread(table: Table, rows: list[Row]) -> Table:
     over += ["seeds"] * any(len(row["seeds"]) > 1 for row in rows)
     note = f"± is the standard deviation over {' and '.join(over)}."
     return table._replace(notes=[*table.notes, note])
+
+
+def baseline_line(rows: list[Row], headings: list[str], name_column: str) -> list[list[str]]:
+    """The last line of a table of these `rows`, if they have a baseline in one of its metrics."""
+    metric = rows[0]["metric"]
+    baselines = [row["baseline"]["scores"] for row in rows if row["baseline"]]
+    if not baselines or METRICS[metric].heading not in headings:
+        return []
+    cells = {name_column: f"({_baseline_name(rows[0])})"}
+    cells[METRICS[metric].heading] = spread(metric, max(baselines, key=len))
+    return [[cells.get(heading, "") for heading in headings]]
 
 
 def comparable(rows: list[Row]) -> list[tuple[str, list[Row]]]:
@@ -92,14 +105,19 @@ def distinctions(rows: list[Row]) -> list[str]:
         peers = rows if kind == key else [other for other in rows if other[kind] == row[kind]]
         return any(other["settings"].get(key) != row["settings"][key] for other in peers)
 
-    return [
-        ", ".join(
-            f"{key}={value}"
-            for key, value in row["settings"].items()
-            if key not in ("backbone", "pool") and varies(key, row)
-        )
-        for row in rows
-    ]
+    def defaults(row: Row, part: str) -> list[str]:
+        """One name may stand for other defaults in the rows of another release."""
+        peers = [other for other in rows if other[part] == row[part]]
+        options = [parse(own["model"][part]).options for own in (row, *peers)]
+        keys = sorted({key for own in options for key in own})
+        differing = [key for key in keys if any(o.get(key) != options[0].get(key) for o in options)]
+        return [f"{key}={options[0][key]}" for key in differing if key in options[0]]
+
+    def settings(row: Row) -> list[str]:
+        keys = [key for key in row["settings"] if key not in ("backbone", "pool")]
+        return [f"{key}={row['settings'][key]}" for key in keys if varies(key, row)]
+
+    return [", ".join(settings(r) + defaults(r, "backbone") + defaults(r, "pool")) for r in rows]
 
 
 def labels(rows: list[Row]) -> list[str]:
@@ -130,7 +148,7 @@ def _table(title: str, rows: list[Row]) -> Table:
     }
     numbers = {
         metric.heading: [_score(row) for row in rows],
-        f"Against {_baseline(rows)}": [_difference(row) for row in rows],
+        f"Against {' or '.join(_references(rows))}": [_difference(row) for row in rows],
         **{
             METRICS[key].heading: [_optional(METRICS[key].show, row.get(key)) for row in rows]
             for key in ("nll", "ece", "ari")
@@ -146,11 +164,16 @@ def _table(title: str, rows: list[Row]) -> Table:
         title += f", {seeds[0]} seeds"
     columns = {heading: cells for heading, cells in (names | numbers).items() if any(cells)}
     lines = [list(line) for line in zip(*columns.values(), strict=True)]
+    lines += baseline_line(rows, list(columns), "Pool")
     return Table(title, list(columns), len(names.keys() & columns), lines, _notes(rows))
 
 
-def _baseline(rows: list[Row]) -> str:
-    return next((d.get("against", "mean") for row in rows if (d := row["difference"])), "mean")
+def _references(rows: list[Row]) -> list[str]:
+    return list(dict.fromkeys(row["difference"]["against"] for row in rows if row["difference"]))
+
+
+def _baseline_name(row: Row) -> str:
+    return _BASELINES.get(row["task"], "majority class")
 
 
 def _optional(show: Any, value: float | None) -> str:
@@ -176,6 +199,35 @@ def _spelled(choice: dict[str, Any]) -> str:
     return ", ".join(f"{key}={value}" for key, value in choice.items())
 
 
+def _baseline_notes(rows: list[Row]) -> list[str]:
+    sign, name = METRICS[rows[0]["metric"]].sign, _baseline_name(rows[0])
+    worse, unclear, unknown = [], [], []
+    for row, label in zip(rows, labels(rows), strict=True):
+        if not row["baseline"]:
+            unknown += [label] * (row["mean"] is not None)
+        elif sign * (difference := row["baseline"]["difference"])["mean"] <= 1e-12:
+            worse.append(label)
+        elif difference["low"] is not None and difference["low"] <= 0 <= difference["high"]:
+            unclear.append(label)
+    verdicts = {
+        f"Does not beat the baseline ({name})": worse,
+        f"Within noise of the baseline ({name})": unclear,
+        "Stored by an earlier release, without a baseline": unknown,
+    }
+    return [f"{verdict}: {'; '.join(own)}." for verdict, own in verdicts.items() if own]
+
+
+def _calibration_notes(rows: list[Row]) -> list[str]:
+    unpooled = [
+        label
+        for row, label in zip(rows, labels(rows), strict=True)
+        if row["ece"] is not None and not row["ece_pooled"] and row["settings"]["folds"] > 1
+    ]
+    return [f"ECE is a mean over folds, which inflates it, for: {'; '.join(unpooled)}."] * bool(
+        unpooled
+    )
+
+
 def _notes(rows: list[Row]) -> list[str]:
     notes = [
         "Scores are optimistic: the epoch is chosen on the test folds."
@@ -190,8 +242,12 @@ def _notes(rows: list[Row]) -> list[str]:
             else "over seeds, on this one split"
         )
         notes.append(
-            f"Differences from {_baseline(rows)} pooling are paired, with 95% intervals {how}."
+            f"Differences from {' or '.join(_references(rows))} pooling are paired, "
+            f"with 95% intervals {how}."
         )
+    elif _references(rows):
+        notes.append("One split and one seed give no interval. For one, pass --seed 0,1,2.")
+    notes += _baseline_notes(rows) + _calibration_notes(rows)
     for row in rows:
         if chosen := Counter(map(_spelled, filter(None, row.get("chosen_settings") or ()))):
             counts = "; ".join(f"{text} in {count}" for text, count in chosen.most_common())

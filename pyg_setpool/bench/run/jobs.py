@@ -139,6 +139,9 @@ class Job:
 
     def _finish(self, record: Record, trainer: Trainer) -> None:
         record["parameters"] = sum(p.numel() for p in trainer.model.parameters() if p.requires_grad)
+        record["baseline"] = trainer.fold.baseline()[record["data"]["metric"]]
+        if calibration := trainer.kept.pop("calibration", None):
+            record["calibration"] = calibration
         if study := trainer.study():
             record["study"] = study
         if self.store and self.options.save:

@@ -6,15 +6,16 @@ from itertools import cycle
 import torch
 
 from pyg_setpool.bench.errors import BenchError, describe
-from pyg_setpool.bench.kinds import KINDS, choose_kind, complete
+from pyg_setpool.bench.kinds import KINDS, choose_kind, complete, with_defaults
 from pyg_setpool.bench.kinds.problem import Problem
 from pyg_setpool.bench.kinds.splits import split_digest
 from pyg_setpool.bench.models import plugins
-from pyg_setpool.bench.results.store import FORMAT_VERSION, fold_name
+from pyg_setpool.bench.models.pools import class_name
+from pyg_setpool.bench.results.store import FORMAT_VERSION, Store, fold_name
 from pyg_setpool.bench.run.jobs import Candidates, Job
 from pyg_setpool.bench.run.training import build_model
 from pyg_setpool.bench.run.tuning import candidates, check_tuning, tuned
-from pyg_setpool.bench.settings import Comparison, Settings
+from pyg_setpool.bench.settings import Comparison
 from pyg_setpool.bench.specs import parse
 from pyg_setpool.data.dataset import Source, Split
 from pyg_setpool.data.errors import DataError
@@ -28,22 +29,24 @@ def plan(comparison: Comparison, device: str, show: Callable[[list[str]], None])
     check_tuning(comparison.grid)
     jobs: dict[str, Job] = {}
     for source in comparison.sources:
-        rows = list(_load(source, comparison.grid, device))
+        rows = list(_load(source, comparison, device))
         for problem, options in rows:
             own = list(_jobs(problem, options, comparison))
             for _, candidate in options:
                 _build_once(candidate, own[0].split)
             jobs |= {fold_name(job.planned): job for job in own}
-        show(rows[0][0].summary())
+        backbones = dict.fromkeys(problem.resolved.backbone for problem, _ in rows)
+        show([*rows[0][0].summary(), f"Backbone: {'; '.join(backbones)}"])
     return jobs
 
 
 def _load(
-    source: Source, grid: list[Settings], device: str
+    source: Source, comparison: Comparison, device: str
 ) -> Iterator[tuple[Problem, Candidates]]:
     """The problem of each row, and those that its folds choose among. The data is read once."""
     kind = choose_kind(source)
-    grid = complete(kind, source, grid)
+    given = comparison.given | tuned(comparison.grid[0]).keys()
+    grid = with_defaults(kind, complete(kind, source, comparison.grid), given)
     options = [candidates(one) for one in grid]
     for _, settings in options[0]:
         complete(kind, source, [settings])
@@ -61,7 +64,11 @@ def _jobs(problem: Problem, options: Candidates, comparison: Comparison) -> Iter
     for kind in ("backbone", "pool"):
         if (spec := parse(settings[kind])).is_users:
             settings[f"{kind}_code"] = plugins.code_hash(spec.name)
+    backbone, pool = problem.resolved.backbone, problem.resolved.pool
     shared = {"format_version": FORMAT_VERSION, "data": problem.facts(), "settings": settings}
+    shared["model"] = {"backbone": backbone, "pool": pool, "pool_class": class_name(pool)}
+    if (out := comparison.options.out) and (name := Store(out).older_name(shared)):
+        shared["name"] = name
     for seed in comparison.seeds:
         for fold, split in enumerate(problem.splits(seed)):
             sizes = {part: len(ids) for part, ids in split.parts().items()}

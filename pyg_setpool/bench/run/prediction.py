@@ -12,13 +12,14 @@ import torch
 from pyg_setpool.bench.errors import BenchError, ChoiceError, DivergenceError
 from pyg_setpool.bench.kinds import KINDS
 from pyg_setpool.bench.kinds.labelled import LabelledFold, LabelledProblem
+from pyg_setpool.bench.models import plugins
 from pyg_setpool.bench.results.rows import group_records, summarize
 from pyg_setpool.bench.results.store import Record, Store
 from pyg_setpool.bench.results.tables import labels
 from pyg_setpool.bench.results.text import to_csv
 from pyg_setpool.bench.run.training import build_model
 from pyg_setpool.bench.settings import Settings
-from pyg_setpool.bench.specs import expand
+from pyg_setpool.bench.specs import expand, parse
 from pyg_setpool.data.dataset import Labelled, Source, Split
 from pyg_setpool.data.io.atomic import replacing
 
@@ -35,8 +36,8 @@ def apply_run(
     data, models = _restore(store, _choose_row(store, row, source), source, device)
     if elements and not hasattr(models[0][1].pool, "attention"):
         raise BenchError(
-            f"{models[0][0].settings.pool} gives no attention weights. Leave out --elements, or "
-            "train with gated, pma, sse or umbc."
+            f"{parse(models[0][0].settings.pool).name} gives no attention weights. Leave out "
+            "--elements, or train with gated_attention, pma, sse or umbc."
         )
     try:
         outs = [fold.outputs(model, np.arange(len(data)))[0] for fold, model in models]
@@ -70,7 +71,7 @@ def _choose_row(store: Store, wanted: str | None, source: Source) -> list[Record
             r
             for n, r in enumerate(rows, 1)
             if wanted in (str(n), r["name"]) or [r["pool"]] == pools
-        ]
+        ] or [r for r in rows if [parse(r["pool"]).name] == pools]
     if len(found) != 1:
         named = enumerate(zip(rows, labels(rows), strict=True), 1)
         raise ChoiceError(
@@ -101,9 +102,11 @@ def _restore(
     if not all(store.has(record, "inputs") for record in records):
         raise BenchError(
             f"The weights in {store.out} were saved without the scaling, categories and class "
-            "names of their training data. Repeat the pyg-setpool bench command that made them: "
-            "it adds these, and trains nothing."
+            "names of their training data. Repeat the pyg-setpool bench command that made them, "
+            "naming that version's defaults as the changelog shows: it adds these, and trains "
+            "nothing."
         )
+    _note_edits(records[0], source)
     inputs = [store.load(record, "inputs") for record in records]
     grid = [Settings(**saved["settings"]) for saved in inputs]
     how: Any = {"features": grid[0].features, "edge_features": grid[0].edge_features}
@@ -123,6 +126,16 @@ def _restore(
             ) from error
         models.append((fold, model.eval()))
     return data, models
+
+
+def _note_edits(record: Record, source: Source) -> None:
+    if "name" in record:  # format 1, whose hashes covered other files
+        return
+    settings = record["settings"]
+    for part in ("backbone", "pool"):
+        name, stored = parse(settings[part]).name, settings.get(f"{part}_code")
+        if stored and stored != plugins.code_hash(name):
+            source.notify(f"Note: {name} or what it imports may have changed since training.")
 
 
 def _holds_weights(path: Path) -> bool:

@@ -69,7 +69,12 @@ class Trainer:
         if "validation" not in parts or (
             best_on_validation(self.curves, self.metric) + 1 == self.epoch
         ):
-            self.kept = {"epoch": self.epoch, "weights": copy.deepcopy(self.model.state_dict())}
+            # Without validation data, the epoch is chosen later, so each one's gaps are kept.
+            gaps = {} if "validation" in parts else self.kept.get("calibration", {})
+            if latest := self.fold.calibration():
+                gaps = gaps | {str(self.epoch): latest}
+            weights = copy.deepcopy(self.model.state_dict())
+            self.kept = {"epoch": self.epoch, "weights": weights, "calibration": gaps}
 
     @torch.no_grad()
     def predict(self) -> dict[str, list[Any]]:

@@ -55,7 +55,7 @@ def _as_json(choice: Choice) -> Choice:
 def _has(settings: Settings, key: str) -> bool:
     part, _, option = key.partition(".")
     pool = parse(settings.pool)
-    return part != "pool" or pool.is_users or option.removeprefix("num_") in options_of(pool.name)
+    return part != "pool" or pool.is_users or option.removeprefix("num_") in options_of(pool)
 
 
 def _apply(settings: Settings, choice: Choice) -> Settings:

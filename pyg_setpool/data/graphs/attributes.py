@@ -75,7 +75,8 @@ class Attributes:
         arrays = (
             np.hstack([*own.values()])[rows] if own else None for own in self._arrays.values()
         )
-        return dict(zip(names, arrays, strict=True)) | {"reading": {self.part: self._schema}}
+        fields = dict(zip(names, arrays, strict=True)) | {"reading": {self.part: self._schema}}
+        return fields | ({"prefers_both": len(used) == 2} if self.part == "node" else {})
 
     def _used(self) -> tuple[str, ...]:
         features = self.source.features

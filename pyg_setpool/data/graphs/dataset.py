@@ -17,6 +17,7 @@ class Graphs(Labelled):
     adjacency: csr_array  # [N, N], from `undirected_adjacency`
     attributes: np.ndarray | None = None  # [N, A], float32
     node_labels: np.ndarray | None = None  # [N, columns], each column numbered from 0
+    prefers_both: bool = False  # whether the default features are attributes and labels together
     ogb_name: str | None = None  # such as "ogbg-molbace", for `ogb.evaluator`
     atoms: np.ndarray | None = None  # [N, 9], int64, for `ogb.atom_encoder`
     bonds: np.ndarray | None = None  # [entries, 3], int64, in the order of `adjacency.indices`
@@ -32,7 +33,7 @@ class Graphs(Labelled):
         return gather_ranges(self.ptr, ids)[0]
 
     def digest(self) -> str:
-        """A hash of all but `name`, `columns` and `targets`. Groups are hashed with the folds."""
+        """A hash of the graphs, their features and labels. Groups are hashed with the folds."""
         edges = self.adjacency.indptr.astype(np.int64), self.adjacency.indices.astype(np.int64)
         features = self.attributes, self.node_labels, self.atoms, self.bonds
         asked = [a for a in (self.edge_attributes, self.edge_labels) if a is not None]

@@ -55,12 +55,13 @@ class Features:
 
 
 def choose_features(graphs: Graphs, kind: str | None = None, trained_on: str = "") -> Features:
-    """The features called `kind`, or else "atoms", or the first of `KINDS` that the data has."""
+    """The features called `kind`, or else the reader's default, or the first of `KINDS`."""
     attributes, labels = graphs.attributes, graphs.node_labels
     has = attributes is not None, labels is not None
     available = *has, all(has), True, graphs.atoms is not None
     offered = [name for name, ok in zip(KINDS, available, strict=True) if ok]
-    kind = kind or ("atoms" if "atoms" in offered else offered[0])
+    preferred = "both" if graphs.prefers_both else "atoms"
+    kind = kind or (preferred if preferred in offered else offered[0])
     if kind not in offered:
         lacking = kind if kind != "both" else "attributes" if attributes is None else "labels"
         lacking = "OGB atom features" if kind == "atoms" else f"node {lacking}"

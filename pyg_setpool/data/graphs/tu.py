@@ -1,6 +1,7 @@
 """The text format of the TU graph collection (Morris et al., 2020)."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -36,6 +37,7 @@ def holds_tu(files: Files) -> bool:
 def read_tu(path: Path, source: Source) -> Graphs:
     """Read the dataset in a folder or zip."""
     refuse_attributes(source, "The features of TU files")
+    source = replace(source, features=source.features or "both")  # use whichever files there are
     parts = _Parts(Files(path, (".txt",), depth=3))
     indicator = parts.open("graph_indicator")
     graph = indicator.numbers(1, whole=True)  # [N, 1], from 1

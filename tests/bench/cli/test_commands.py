@@ -14,11 +14,14 @@ def test_the_defaults_as_a_process(tmp_path):
     command = [sys.executable, "-m", "pyg_setpool", "bench", *QUICK, "--json"]
     result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, check=True)
     rows = json.loads(result.stdout)
-    assert [row["pool"] for row in rows] == ["mean", "fspool", "pswe"]
+    assert [row["pool"] for row in rows] == ["mean", "max", "learned_quantile", "fspool", "pswe"]
     for row in rows:
         assert (row["dataset"], row["backbone"], row["protocol"]) == ("digits", "gcn", "fair")
         assert (row["num_graphs"], row["metric"], len(row["scores"])) == (1797, "accuracy", 3)
         assert f"{100 * row['mean']:.1f}" in result.stderr
+        assert row["model"]["backbone"] == "gcn(input_layer=true,norm=batch,residual=true)"
+        assert row["settings"].items() >= {"head": "mlp", "schedule": "cosine"}.items()
+    assert "(majority class)" in result.stderr
     for text in ("1797 graphs", "attributes, 3 wide, standardized", "Backend: numba", "left"):
         assert text in result.stderr
     assert list(tmp_path.iterdir()) == []
@@ -26,6 +29,7 @@ def test_the_defaults_as_a_process(tmp_path):
 
 def test_every_backbone_and_pool_learns_and_repeats(bench):
     flags = "--epochs", "12", "--lr", "0.02", "--folds", "2", "--protocol", "paper", "--json"
+    flags += "--batch-size", "8"  # batch norm's running statistics need more than 12 steps
     grid = "--backbone", "gcn, gat,gin", "--pool", "mean,sum,max,fspool,PSWE,mean"
     rows = json.loads(bench(*flags, "--standardize", *grid).stdout)
     assert len({(row["backbone"], row["pool"]) for row in rows}) == len(rows) == 15
@@ -79,14 +83,14 @@ def test_other_settings_or_data_never_overwrite_a_result(bench, tmp_path):
     stored = [json.loads(path.read_text()) for path in tmp_path.glob("out/*.json")]
     assert sorted(stored, key=str) == sorted(printed, key=str)
     assert (printed[2]["settings"]["features"], printed[2]["num_features"]) == ("degree", 300)
-    assert printed[0]["format_version"] == 1
+    assert printed[0]["format_version"] == 2
     assert "torch" in printed[0]["versions"]
 
 
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--pool", "mean,psew"], "Unknown --pool 'psew'. Choose from mean, sum"),
+        (["--pool", "mean,psew"], "Unknown --pool 'psew'. Choose from learned_quantile, fspool"),
         (["--pool", "pswe(slice=4)"], "no option 'slice'. Choose from slices, ref_points"),
         (["--pool", "mean(slices=4)"], "It takes none"),
         (["--pool", "pswe(slices=4"], "brackets"),

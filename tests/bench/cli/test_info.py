@@ -6,8 +6,8 @@ import torch
 from rich.text import Text
 from typer.testing import CliRunner
 
-from pyg_setpool.bench.cli.commands import app
 from pyg_setpool.ops import backend
+from pyg_setpool_cli.commands import app
 
 
 def info():

@@ -9,10 +9,10 @@ from torch_geometric.nn import SAGEConv, aggr
 from typer.testing import CliRunner
 
 from pyg_setpool.bench import compare
-from pyg_setpool.bench.cli.commands import app
 from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.models.pools import make_pool
 from pyg_setpool.bench.specs import expand
+from pyg_setpool_cli.commands import app
 from tests.bench.helpers import timeless
 
 CONFIG = """
@@ -33,7 +33,11 @@ out = "results"
 @pytest.mark.parametrize(
     ("text", "specs"),
     [
-        (" Mean , Set_Transformer() ", ["mean", "set-transformer"]),
+        (" Mean , Set_Transformer() ", ["mean", "set_transformer"]),
+        ("Learned-Quantile,quantile,LearnedQuantile", ["learned_quantile"] * 3),
+        ("gated,streaming-pswe,MBC", ["gated_attention", "streaming_pswe", "sse"]),
+        ("umbc(encoder=mbc|gated)", ["umbc(encoder=sse)", "umbc(encoder=gated_attention)"]),
+        ("gmt(k=mean_size/2)", ["gmt(k=mean_size/2)"]),
         ("pswe(num_slices = 4 | 8)", ["pswe(slices=4)", "pswe(slices=8)"]),
         (
             "pswe(slices=1|2,quantiles='linear'|barycentric),max",
@@ -63,14 +67,27 @@ def test_flags_toml_and_python_agree(bench, folder, tmp_path, monkeypatch):
     flags = "--backbone gcn,mlp --pool mean,pswe(slices=2|4) --seed 0,1 --folds 2 --batch-size 16"
     rows = timeless(json.loads(bench(*flags.split(), "--no-standardize", "--json").stdout))
     assert [len(row["scores"]) for row in rows] == [4] * 6
-    assert rows[0]["parameters"] == (2 + 1) * 8 + 2 * (8 + 1) * 8 + (8 + 1) * 2
+    # An input layer and three convolutions, each with its norm, and a head of two layers.
+    assert rows[0]["parameters"] == (2 + 1) * 8 + 3 * 9 * 8 + 4 * 2 * 8 + 9 * 8 + 9 * 2
 
     (tmp_path / "grid.toml").write_text(CONFIG, "utf-8-sig", newline="\r\n")
     monkeypatch.chdir(folder)  # the file's paths start from its own folder
-    command = ["bench", "--config", "../grid.toml", "--lr", "0.001", "--device", "cpu", "--json"]
+    command = ["bench", "--config", "../grid.toml", "--lr", "0.005", "--device", "cpu", "--json"]
     assert timeless(json.loads(CliRunner().invoke(app, command).stdout)) == rows
     assert len(list(tmp_path.glob("results/*.json"))) == 6
-    assert timeless(compare("../grid.toml", lr=0.001, device="cpu", out=None)) == rows
+    assert timeless(compare("../grid.toml", lr=0.005, device="cpu", out=None)) == rows
+
+
+def test_the_plain_model_is_reached_by_options(run):
+    (row,) = run(
+        backbone="gcn(input_layer=false,norm=none,residual=false)", head="linear", epochs=1
+    )
+    assert (row["model"]["backbone"], row["parameters"]) == ("gcn", 3 * 8 + 9 * 8 + 9 * 2)
+
+
+@pytest.mark.parametrize("options", [{"lr_step": 2}, {"tune": "lr_step=1|2"}])
+def test_a_step_schedule_replaces_the_default_one(run, options):
+    assert "schedule" not in run(epochs=1, **options)[0]["settings"]
 
 
 def test_classes_from_python(run):

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from pyg_setpool._command import INTERRUPTED
+from pyg_setpool_cli import INTERRUPTED
+from tests.bench.helpers import ENTRY_POINT
 
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux", reason="needs signals, /proc and /dev/full"
@@ -19,7 +20,7 @@ pytestmark = pytest.mark.skipif(
 def start(*arguments, **streams):
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams
     return subprocess.Popen(
-        [sys.executable, "-m", "pyg_setpool", *map(str, arguments)],
+        [sys.executable, *ENTRY_POINT, *map(str, arguments)],
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         start_new_session=True,

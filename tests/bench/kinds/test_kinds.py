@@ -33,6 +33,9 @@ class Slope:
     def evaluate(self, model):
         return {"test": {"rmse": model[0].item()}}
 
+    def calibration(self):
+        return None
+
 
 def positions(slope, epochs, **settings):
     trainer = Trainer(Slope(slope), "rmse", Settings(lr=0.1, epochs=epochs, **settings), (0,))
@@ -99,12 +102,14 @@ def test_a_list_of_datasets_in_a_config_starts_from_its_folder(tmp_path):
 
 def test_any_pool_can_read_umbcs_slots():
     specs = expand("umbc(encoder=max|set_transformer(num_seed_points=2|3), dropout=0.5)")
-    assert str(specs[2]) == "umbc(dropout=0.5,encoder=set-transformer(seed_points=3))"
+    assert str(specs[2]) == "umbc(dropout=0.5,encoder=set_transformer(seed_points=3))"
     assert [parse(str(spec)) for spec in specs] == specs
     pool, width = make_pool(str(specs[2]), 8, 5)
     assert isinstance(pool.slot_encoder, aggr.SetTransformerAggregation)
     assert (width, pool.slot_dropout) == (24, 0.5)
-    pool, _ = make_pool("umbc(encoder=pswe,slots=3,parallel=2,hidden_channels=4)", 8, 5)
+    pool, _ = make_pool(
+        "umbc(encoder=pswe(ref_points=mean_size),slots=3,parallel=2,hidden_channels=4)", 8, 5
+    )
     assert pool.slot_encoder.reference.shape == (4, 6)
     with pytest.raises(ValueError, match="Unknown pool 'transformer'"):
         make_pool("umbc(encoder=transformer)", 8, 5)

@@ -9,10 +9,11 @@ from torch_geometric.nn import GATConv, GCNConv, GINConv, GINEConv
 from pyg_setpool.bench.kinds.graphs.batches import Batcher
 from pyg_setpool.bench.models.backbones import BACKBONES, choose_layer
 from pyg_setpool.bench.models.network import Network
-from pyg_setpool.bench.models.pools import POOLS, make_pool
+from pyg_setpool.bench.models.pools import POOLS, class_name, make_pool, resolve_pool
 from pyg_setpool.bench.models.tasks import Classification
 from pyg_setpool.bench.settings import Settings
 from pyg_setpool.data.graphs.features import choose_features
+from pyg_setpool.nn import names
 from tests.bench.helpers import need_ogb, read
 from tests.data.samples import write_tu
 
@@ -24,7 +25,7 @@ def batcher(tmp_path):
     """Graph 0 is a triangle with a tail, graph 1 has no nodes, graph 2 is a pair and a loner."""
     files = {"A": "1,2\n2,3\n3,1\n3,4\n5,7\n", "graph_indicator": "1\n1\n1\n1\n3\n3\n3\n"}
     graphs = read(write_tu(tmp_path, **files))
-    return Batcher(graphs, choose_features(graphs), "cpu")
+    return Batcher(graphs, choose_features(graphs, "attributes"), "cpu")
 
 
 def pyg_layer(name, ours):
@@ -120,10 +121,25 @@ def test_every_pool_starts_from_the_same_backbone():
     torch.testing.assert_close(starts[1:], starts[:-1], atol=0, rtol=0)
 
 
-def test_fspool_has_xavier_knots():
-    weight = make_pool("fspool", 64, 31)[0].weight
-    assert weight.shape == (64, 32)
-    assert 0.2 < weight.abs().max() <= (6 / (64 + 32)) ** 0.5
+@pytest.mark.parametrize("name", names.POOLS)
+def test_a_name_builds_the_public_class_with_its_defaults(name):
+    pools = []
+    for make in (lambda: make_pool(name, 8, 5)[0], lambda: names.POOLS[name](8)):
+        torch.manual_seed(0)
+        pools.append(make())
+    assert (type(pools[0]), repr(pools[0])) == (names.POOLS[name], repr(pools[1]))
+    torch.testing.assert_close(*(pool.state_dict() for pool in pools), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("name", POOLS)
+def test_the_stored_class_and_arguments_are_complete(name):
+    assert class_name(name) == type(make_pool(name, 8, 5)[0]).__name__
+    assert resolve_pool(resolve_pool(name)) == resolve_pool(name)
+
+
+def test_mean_size_is_the_sets_size():
+    assert make_pool("pswe(ref_points=mean_size)", 8, 21)[0].num_ref_points == 21
+    assert make_pool("fspool(pieces=mean_size/4)", 8, 21)[0].num_pieces == 6
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,14 @@
 """Whichever way a user's class is edited, its hash changes, and only then."""
 
+import importlib
 import sys
 from types import ModuleType
 
 import pytest
 
+import pyg_setpool
 from pyg_setpool.bench.models.plugins import code_hash
+from tests.data.media import write
 
 IMPORTS = """
 from functools import partial
@@ -69,3 +72,65 @@ def test_building_a_notebooks_layer_keeps_its_hash(define):
     before = code_hash("mine:Pool")
     module.Pool()
     assert code_hash("mine:Pool") == before
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """Writes modules, and gives the hash of `main:Pool` that a new process would compute."""
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # two edits may share their second
+
+    def forget():
+        for name in [n for n in sys.modules if n.partition(".")[0] in ("main", "helper", "parts")]:
+            del sys.modules[name]
+
+    def project(files):
+        forget()
+        write(tmp_path, files)
+        importlib.invalidate_caches()
+        return code_hash("main:Pool")
+
+    yield project
+    forget()
+
+
+@pytest.mark.parametrize(
+    ("main", "edited"),
+    [
+        ("import helper", "helper.py"),
+        ("from helper import SCALE", "helper.py"),
+        ("def later():\n import helper", "helper.py"),
+        ("from parts import outer", "parts/inner.py"),
+        ("def later():\n import parts.outer", "parts/inner.py"),
+        ("import importlib\nh = importlib.import_module('helper')", "helper.py"),
+    ],
+)
+@pytest.mark.parametrize("init", [{}, {"parts/__init__.py": ""}], ids=["namespace", "package"])
+def test_edits_to_imported_modules_change_the_hash(project, main, edited, init):
+    files = {"main.py": f"{main}\nclass Pool:\n def forward(self): return h", edited: "SCALE = [1]"}
+    before = project(files | init | {"parts/outer.py": "from .inner import SCALE"})
+    assert project({"unrelated.py": "SCALE = 3"}) == before
+    assert project({edited: "SCALE = [2]"}) != before
+
+
+def test_an_edit_to_an_imported_module_counts_once_it_is_reloaded(project, tmp_path):
+    before = project({"main.py": "import helper\nclass Pool: ...", "helper.py": "SCALE = [1]"})
+    write(tmp_path, {"helper.py": "SCALE = [2]"})
+    assert code_hash("main:Pool") == before
+    importlib.reload(sys.modules["helper"])
+    assert code_hash("main:Pool") != before
+
+
+def test_a_notebooks_class_follows_the_files_that_it_uses(project, define):
+    hashes = []
+    for value in (1, 2):
+        project({"main.py": "class Pool: ...", "helper.py": f"def scale(): return {value}"})
+        define("from helper import scale\nclass Pool:\n def f(self): return scale()", file=False)
+        hashes.append(code_hash("mine:Pool"))
+    assert hashes[0] != hashes[1]
+
+
+def test_a_class_that_wraps_our_pools_follows_our_version(project, monkeypatch):
+    before = project({"main.py": "from pyg_setpool import PSWEAggregation\nclass Pool: ..."})
+    monkeypatch.setattr(pyg_setpool, "__version__", "99")
+    assert project({}) != before

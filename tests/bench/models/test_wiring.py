@@ -25,7 +25,7 @@ def batcher(tmp_path):
     files = {"A": "1,2\n2,3\n3,1\n3,4\n5,6\n", "graph_indicator": "1\n1\n1\n1\n2\n2\n3\n"}
     files["edge_attributes"] = "1,0\n.5,2\n-1,1\n3,0\n0,-2\n"
     graphs = load(write_tu(tmp_path, **files), edge_features=True)
-    return Batcher(graphs, choose_features(graphs), "cpu", edge_features(graphs))
+    return Batcher(graphs, choose_features(graphs, "attributes"), "cpu", edge_features(graphs))
 
 
 @pytest.mark.parametrize("norm", ["batch", "layer"])
@@ -43,6 +43,14 @@ def test_the_formula(norm):
     expected = first + normal(model.layers[1](F.dropout(first.relu(), 0.5)))
     torch.manual_seed(1)
     torch.testing.assert_close(model(x), expected)
+
+
+def test_an_input_layer_comes_before_all_convolutions(batcher):
+    settings = Settings("gcn(input_layer=true,residual=true)", "mean", hidden=4, layers=1)
+    model, batch = scramble(Network(settings, 2, TASK, 3)), batcher.collate(np.arange(3))
+    linear, convolution = model.layers
+    own = F.linear(batch.x, linear.lin.weight, linear.lin.bias)
+    torch.testing.assert_close(model.encode(batch), own + convolution(own.relu(), batch))
 
 
 @pytest.mark.parametrize("backbone", BACKBONES)

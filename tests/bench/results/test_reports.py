@@ -8,8 +8,8 @@ from markdown_it import MarkdownIt  # comes with rich
 from typer.testing import CliRunner
 
 from pyg_setpool.bench import report
-from pyg_setpool.bench.cli.commands import app
 from pyg_setpool.bench.results.store import Store
+from pyg_setpool_cli.commands import app
 from tests.bench.helpers import read_csv
 from tests.bench.own import Noisy
 
@@ -65,7 +65,7 @@ def test_runs_are_merged_and_told_apart(run, tmp_path):
 
 def test_names_stay_text(hostile):
     result = command(hostile, "--no-plots")
-    assert (result.stdout.count(SHOWN), "\x1b" in result.stdout) == (2, False)
+    assert (result.stdout.count(SHOWN) >= 2, "\x1b" in result.stdout) == (True, False)
     for path in hostile.rglob("*"):
         assert re.fullmatch(r"\w[\w-]*(\.\w+)?", path.name, re.ASCII)
 

@@ -14,6 +14,7 @@ def fold(number, *epochs, pool="mean", protocol="fair", folds=2, metric="accurac
     return {
         "data": {"dataset": "toy", "split": "stratified", "metric": metric},
         "settings": {"backbone": "gcn", "pool": pool, "protocol": protocol, "folds": folds},
+        "model": {"backbone": "gcn", "pool": pool},
         "seed": 0,
         "fold": number,
         "split_hash": f"split {number}",
@@ -99,3 +100,12 @@ def test_only_equal_settings_and_splits_are_paired():
     for change in ({"protocol": "paper"}, {"split_hash": "other"}, {"seed": 1}):
         others = [fold(number, (0, 0, 0.9), pool="pswe", **change) for number in range(2)]
         assert summarize(base + others)[1]["difference"] is None
+
+
+@pytest.mark.parametrize(
+    ("pools", "against"),
+    [(["max", "mean", "pswe"], ["mean", None, "mean"]), (["max", "pswe"], [None, "max"])],
+)
+def test_differences_are_from_mean_pooling_or_else_the_first_pool(pools, against):
+    rows = summarize([record for pool in pools for record in scored(pool, [[0.5, 0.7]])])
+    assert [row["difference"] and row["difference"]["against"] for row in rows] == against

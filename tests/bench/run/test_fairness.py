@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import torch
 
-from pyg_setpool import StreamingPSWEAggregation
 from pyg_setpool.bench.kinds.graphs.batches import Batcher
 from pyg_setpool.bench.run.training import Trainer
 from pyg_setpool.bench.settings import Settings
@@ -58,15 +57,6 @@ def test_test_attributes_steer_nothing(graphs, split, pool):
     assert before["test"] != after["test"]
 
 
-def test_streaming_pswe_is_calibrated_once_an_epoch(graphs, split, monkeypatch):
-    seen = []
-    monkeypatch.setattr(
-        StreamingPSWEAggregation, "calibrate", lambda self, x: seen.append(self.training)
-    )
-    train(graphs, split, pool="streaming-pswe(bins=8)")
-    assert seen == [True] * 3
-
-
 @pytest.mark.parametrize("standardize", [False, True])
 def test_standardizing_makes_the_units_irrelevant(graphs, split, standardize):
     scaled = replace(graphs, attributes=graphs.attributes * 64)
@@ -76,7 +66,8 @@ def test_standardizing_makes_the_units_irrelevant(graphs, split, standardize):
 
 def test_pools_get_the_mean_size_of_the_training_graphs(graphs, split):
     split = split._replace(train=np.flatnonzero(graphs.sizes == 6))
-    model = graph_problem(graphs, replace(SETTINGS, pool="pswe")).fold(split, "cpu").model()
+    settings = replace(SETTINGS, pool="pswe(ref_points=mean_size)")
+    model = graph_problem(graphs, settings).fold(split, "cpu").model()
     assert model.pool.num_ref_points == 6
 
 

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 from pyg_setpool import GatedAttentionAggregation
 from pyg_setpool.bench import predict
-from pyg_setpool.bench.cli.commands import app
+from pyg_setpool_cli.commands import app
 from tests.bench.helpers import read_csv, write_molecules, write_slides
 from tests.data.media import encode, write, write_bag
 from tests.data.samples import paths, write_tu
@@ -122,7 +122,8 @@ def test_the_mean_of_the_folds_alone_as_in_a_batch(train, tmp_path, make):
 
 
 def test_elements_have_the_pools_weights_and_their_coords(train, tmp_path):
-    train(dataset=write_slides(tmp_path / "set"), backbone="mlp(layers=1)", standardize=False)
+    backbone = "mlp(layers=1,norm=none)"
+    train(dataset=write_slides(tmp_path / "set"), backbone=backbone, standardize=False)
     write_bag(tmp_path / "new/x.y.h5", x := np.float32([[0, 50, 0], [4, 50, 1], [1, 49, 0]]))
     predict("out", "new", elements="elements.csv", quiet=True)
     expected = 0

@@ -6,11 +6,15 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
 
+from pyg_setpool import FSPoolAggregation
+from pyg_setpool.bench import predict, report
 from pyg_setpool.bench.errors import BenchError
+from pyg_setpool.bench.kinds import labelled
 from pyg_setpool.bench.results.store import Store
 from tests.bench.helpers import stored_folds, timeless
 from tests.bench.own import Noisy
@@ -51,7 +55,7 @@ def test_ctrl_c(bench, trip, goes_on, tmp_path):
     result = bench(*NOISY, "--out", "out")
     assert (result.exit_code, "the same command goes on" in result.stderr) == (130, True)
     (checkpoint,) = tmp_path.glob("out/folds/*/*.checkpoint.pt")
-    assert torch.load(checkpoint, weights_only=True)["format_version"] == 1
+    assert torch.load(checkpoint, weights_only=True)["format_version"] == 2
     goes_on()
 
 
@@ -106,7 +110,7 @@ def test_damaged_files_are_trained_again(bench, trip, goes_on, tmp_path):
 
 
 def test_no_changed_byte_of_a_checkpoint_goes_unnoticed(tmp_path):
-    record = {"data": {"dataset": "a"}, "seed": 0, "fold": 0, "split_hash": "b"}
+    record = {"data": {"dataset": "a"}, "seed": 0, "fold": 0, "split_hash": "b", "model": {}}
     record["settings"] = dict.fromkeys(["backbone", "pool", "protocol"], "c")
     store, weights = Store(tmp_path), torch.arange(50.0)
     store.checkpoint(record, {"model": weights, "seconds": 1.5})
@@ -187,6 +191,46 @@ def test_an_edited_class_reuses_nothing(run, epochs, tmp_path, monkeypatch):
         assert len(epochs) == expected
 
 
+def test_an_edited_import_reuses_nothing_and_predict_says_so(
+    run, folder, epochs, monkeypatch, capsys
+):
+    monkeypatch.chdir(folder.parent)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    Path("my_pool.py").write_text("from my_base import Base\nclass Pool(Base): ...\n")
+    for kind, expected in [("Mean", 3), ("Mean", 0), ("Sum", 3)]:
+        Path("my_base.py").write_text(f"from torch_geometric.nn import {kind}Aggregation as Base")
+        epochs.clear()
+        (row,) = run(pool="my_pool:Pool", epochs=1, out="out", save=True)
+        if kind == "Mean":
+            first = row["name"]
+        predict("out", folder, row=first)
+        assert ("may have changed" in capsys.readouterr().err) == (kind == "Sum")
+        del sys.modules["my_pool"], sys.modules["my_base"]
+        assert len(epochs) == expected
+
+
+@pytest.mark.parametrize("changed", ["reduce=mean", "residual=True"])
+def test_a_later_default_neither_reuses_folds_nor_changes_models(
+    run, folder, epochs, tmp_path, monkeypatch, changed
+):
+    options = {"pool": "fspool", "epochs": 1, "out": tmp_path / "out", "save": True}
+    (old,) = run(**options)
+    assert old["model"]["pool"] == "fspool(init=xavier,pieces=20,reduce=sum)"
+    assert old["model"]["pool_class"] == "FSPoolAggregation"
+    before = predict(tmp_path / "out", folder, quiet=True)
+    if changed == "reduce=mean":
+        monkeypatch.setitem(FSPoolAggregation.__init__.__kwdefaults__, "reduce", "mean")
+    else:
+        later = labelled.strong_defaults("gcn") | {"residual": False}
+        monkeypatch.setattr(labelled, "strong_defaults", lambda backbone: later)
+    epochs.clear()
+    run(**options)
+    assert len(epochs) == 3
+    assert predict(tmp_path / "out", folder, row=old["name"], quiet=True) == before
+    report(tmp_path / "out", plots=False)
+    assert f"| fspool | {changed} |" in (tmp_path / "out/report/results.md").read_text("utf-8")
+
+
 def test_more_seeds_and_pools_train_only_what_is_new(run, epochs, tmp_path):
     (first,) = run(epochs=1, out=tmp_path / "rows.json")
     epochs.clear()
@@ -198,7 +242,7 @@ def test_more_seeds_and_pools_train_only_what_is_new(run, epochs, tmp_path):
 def test_a_newer_format_is_neither_read_nor_overwritten(run, tmp_path):
     run(epochs=1, out=tmp_path / "out")
     path = next(tmp_path.glob("out/folds/*/*.json"))
-    path.write_text('{"format_version": 2}')
+    path.write_text('{"format_version": 3}')
     with pytest.raises(BenchError, match="Upgrade pyg-setpool"):
         run(epochs=1, out=tmp_path / "out")
-    assert path.read_text() == '{"format_version": 2}'
+    assert path.read_text() == '{"format_version": 3}'

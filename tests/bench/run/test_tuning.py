@@ -108,7 +108,7 @@ def test_a_metric_is_scikit_learns(run, tmp_path, metric, classes):
 
 def test_defaults_that_are_spelled_out_retrain_nothing(run, epochs, tmp_path):
     first = run(out=tmp_path / "out")
-    spelled = {"head": "linear", "schedule": "constant", "metric": "accuracy", "kind": "graphs"}
+    spelled = {"head": "mlp", "schedule": "cosine", "metric": "accuracy", "kind": "graphs"}
     assert run(out=tmp_path / "out", edge_features=False, **spelled) == first
     assert len(epochs) == 3 * 4
 

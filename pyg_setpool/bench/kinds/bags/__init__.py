@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.kinds.bags.fold import CHUNK_SIZE, BagFold
 from pyg_setpool.bench.kinds.labelled import USES, Fitted, LabelledProblem, count
@@ -33,20 +35,26 @@ class BagProblem(LabelledProblem):
 
     def __init__(self, bags: Bags, settings: Settings, source: Source) -> None:
         size = settings.chunk_size or CHUNK_SIZE
+        scaled = settings.standardize is not False
+        super().__init__(bags, replace(settings, standardize=scaled, chunk_size=size), source)
         batch_norm = parse(settings.backbone).options.get("norm") == "batch"
         if batch_norm and bags.sizes.max() > size and not source.like:
             raise BenchError(
                 f"Batch norm needs whole bags, and {bags.name} has one of {bags.sizes.max()} "
                 "instances. Use norm=layer, or raise --chunk-size to that."
             )
-        scaled = settings.standardize is not False
-        super().__init__(bags, replace(settings, standardize=scaled, chunk_size=size), source)
+
+    def backbone_defaults(self) -> dict[str, Any]:
+        """With the study's dropout. Batch norm is only for batches that fit one chunk."""
+        largest = np.sort(self.data.sizes)[-self.settings.batch_size :].sum()
+        norm = "batch" if largest <= self.settings.chunk_size else "layer"
+        return {} if self.trained else super().backbone_defaults() | {"dropout": 0.5, "norm": norm}
 
     def facts(self) -> dict[str, Any]:
         return super().facts() | {"num_features": self.data.width}
 
     def fold(self, split: Split, device: str, fitted: Fitted | None = None) -> BagFold:
-        return BagFold(self.data, self.settings, split, device, fitted)
+        return BagFold(self.data, self.resolved, split, device, fitted)
 
     def cost(self) -> int:
         return int(self.data.sizes.sum())

@@ -19,7 +19,7 @@ from pyg_setpool.data.bags import Bags
 from pyg_setpool.data.dataset import Split
 
 CHUNK_SIZE = 16_384
-_MOST_KNOTS = 32  # pools take their sizes from the mean set's, which for a slide is far too many
+_MAX_MEAN_SIZE = 32  # a slide's true size would make `mean_size` far too large for any pool
 _REDUCTIONS = aggr.MeanAggregation, aggr.SumAggregation, aggr.MaxAggregation, aggr.MinAggregation
 
 
@@ -58,7 +58,7 @@ class BagFold(LabelledFold):
         super().__init__(bags, settings, split, device)
         self.bags, self.size = bags, settings.chunk_size or CHUNK_SIZE
         self.fitted = fitted or {
-            "set_size": min(_MOST_KNOTS, round(bags.sizes[split.train].mean())),
+            "set_size": min(_MAX_MEAN_SIZE, round(bags.sizes[split.train].mean())),
             "scaling": bags.scaling(split.train) if settings.standardize else [[0.0], [1.0]],
         }
         self.shift, self.scale = torch.tensor(self.fitted["scaling"], device=device)
@@ -73,9 +73,6 @@ class BagFold(LabelledFold):
         if needs_batch or self.bags.sizes[ids].sum() <= self.size:
             return model.head(self._whole(model, ids))
         chunks = _Chunks(self._read, ids)
-        if getattr(model.pool, "due", False):  # streaming PSWE calibrates on its next input
-            with torch.no_grad():
-                model.pool(model.encoder(next(iter(chunks)).x))
         if model.streams:
             return model.head(pool_chunks(model.pool, chunks, len(ids), model.encoder))
         # One bag at a time, each computed again in the backward pass. The tensor tells

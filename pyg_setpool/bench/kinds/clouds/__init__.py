@@ -62,7 +62,7 @@ class CloudProblem(LabelledProblem):
         super().__init__(clouds, settings, source)
 
     def fold(self, split: Split, device: str, fitted: Fitted | None = None) -> CloudFold:
-        return CloudFold(self.data, self.corruptions, self.settings, split, device)
+        return CloudFold(self.data, self.corruptions, self.resolved, split, device)
 
     def cost(self) -> int:
         return len(self.data) * self.points

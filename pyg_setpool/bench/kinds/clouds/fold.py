@@ -14,7 +14,7 @@ from pyg_setpool.bench.kinds.clouds.robustness import Corruptions
 from pyg_setpool.bench.kinds.clouds.shapes import choose_shapes
 from pyg_setpool.bench.kinds.labelled import LabelledFold, torch_generator
 from pyg_setpool.bench.models.slot_dropout import drops_slots
-from pyg_setpool.bench.results.metrics import Scores, reliability
+from pyg_setpool.bench.results.metrics import reliability
 from pyg_setpool.bench.settings import Settings
 from pyg_setpool.data.clouds import AUGMENTATIONS, Clouds, fixed_sample, subsample
 from pyg_setpool.data.dataset import Split
@@ -108,8 +108,11 @@ class CloudFold(LabelledFold):
     def _logits(self, model: CloudNetwork, points: Tensor, size: int) -> Tensor:
         return torch.cat([model(batch) for batch in self._fixed(points, size)]).cpu().double()
 
-    def _scores(self, out: Tensor, y: np.ndarray) -> Scores:
+    def _scores(self, out: Tensor, y: np.ndarray) -> dict[str, Any]:
         if not out.isfinite().all():
             raise DivergenceError
-        scores = self.score(out, torch.from_numpy(y))
-        return {name: round(value, 6) for name, value in scores.items()}
+        labels = torch.from_numpy(y)
+        scores: dict[str, Any] = {key: round(v, 6) for key, v in self.score(out, labels).items()}
+        if self.settings.folds > 1 and (gaps := self.task.gaps(out, labels)) is not None:
+            scores["calibration"] = gaps.round(4).tolist()  # so that ECE can be pooled over folds
+        return scores

@@ -11,14 +11,13 @@ from pyg_setpool.bench.models.backbones import Batch
 from pyg_setpool.bench.models.network import Network
 from pyg_setpool.bench.models.slot_dropout import SAMPLES, drops_slots, sample_slots
 from pyg_setpool.bench.models.tasks import Task
-from pyg_setpool.bench.models.wiring import check_options
+from pyg_setpool.bench.models.wiring import CONVOLUTIONS, check_options
 from pyg_setpool.bench.settings import Settings
 from pyg_setpool.bench.specs import parse
 from pyg_setpool.streaming.state import State
 from pyg_setpool.transforms import knn_graph
 
 NEIGHBOURS = 16
-_GNNS = ("gcn", "gat", "gin")
 
 
 class CloudNetwork(Network):
@@ -28,7 +27,7 @@ class CloudNetwork(Network):
         settings, k = _read_backbone(settings)
         super().__init__(settings, 3, task, set_size)
         wants_edges = "edge_index" in getattr(self.layers[0], "wanted", ())
-        self.k = k if parse(settings.backbone).name in _GNNS or wants_edges else None
+        self.k = k if parse(settings.backbone).name in CONVOLUTIONS or wants_edges else None
         self.samples = settings.samples or SAMPLES
 
     def elements(self, points: Tensor) -> tuple[Tensor, Tensor]:
@@ -80,6 +79,6 @@ def _read_backbone(settings: Settings) -> tuple[Settings, int]:
     spec = parse(settings.backbone)
     if spec.is_users:
         return settings, NEIGHBOURS
-    check_options(spec, ["k"] * (spec.name in _GNNS))
+    check_options(spec, ["k"] * (spec.name in CONVOLUTIONS))
     k = spec.options.pop("k", NEIGHBOURS)
     return replace(settings, backbone=str(spec)), k

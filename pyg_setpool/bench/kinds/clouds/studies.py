@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pyg_setpool.bench.results.metrics import calibration_error
 from pyg_setpool.bench.results.store import Row
 from pyg_setpool.bench.results.tables import Folds, labels
 
@@ -13,13 +14,17 @@ SCORES = ("accuracy", "nll", "ece")
 class Model(NamedTuple):
     label: str
     row: Row
-    studies: list[dict[str, Any]]  # one for each fold
+    studies: list[dict[str, Any]]  # one for each fold, seed by seed
 
     def levels(self, part: str, key: str) -> list[Any]:
         return list(dict.fromkeys(entry[key] for entry in self.studies[0][part]))
 
     def values(self, part: str, key: str, **where: Any) -> np.ndarray:
-        """`[folds, entries]`, of the entries that match."""
+        """`[folds, entries]`, of the entries that match. ECE is pooled: `[seeds, entries]`."""
+        if key == "ece" and all("calibration" in study[part][0] for study in self.studies):
+            gaps = self.values(part, "calibration", **where)
+            by_seed = gaps.reshape(len(self.row["seeds"]), -1, *gaps.shape[1:]).sum(axis=1)
+            return np.apply_along_axis(calibration_error, -1, by_seed)
         return np.array(
             [
                 [entry[key] for entry in study[part] if where.items() <= entry.items()]

@@ -7,7 +7,7 @@ import numpy as np
 from pyg_setpool.bench.kinds.clouds.studies import SCORES, Model, gather, having
 from pyg_setpool.bench.results.metrics import METRICS
 from pyg_setpool.bench.results.store import Row
-from pyg_setpool.bench.results.tables import Folds, Table, spread
+from pyg_setpool.bench.results.tables import Folds, Table, baseline_line, spread
 
 _HEADINGS = [METRICS[key].heading for key in SCORES]
 
@@ -21,7 +21,9 @@ def study_tables(title: str, rows: list[Row], folds: Folds) -> Iterator[Table]:
             for model in models
             for size in model.levels("sizes", "points")
         ]
-        yield Table(f"{title}: by set size", ["Model", "Points", *_HEADINGS], 1, lines, notes)
+        headings = ["Model", "Points", *_HEADINGS]
+        lines += baseline_line(rows, headings, "Model")
+        yield Table(f"{title}: by set size", headings, 1, lines, notes)
 
     if corrupted := having("corruptions", models):
         lines = [
@@ -31,6 +33,7 @@ def study_tables(title: str, rows: list[Row], folds: Folds) -> Iterator[Table]:
             for severity in model.by_severity("nll")
         ]
         headings, note = ["Model", "Severity", *_HEADINGS], "Means over the corruptions."
+        lines += baseline_line(rows, headings, "Model")
         yield Table(f"{title}: by severity", headings, 1, lines, [note, *notes])
         lines = [
             [name, model.label, *_cells(model, "corruptions", corruption=name)]
@@ -39,6 +42,7 @@ def study_tables(title: str, rows: list[Row], folds: Folds) -> Iterator[Table]:
         ]
         lines.sort(key=lambda line: line[0])
         headings, note = ["Corruption", "Model", *_HEADINGS], "Means over the severities."
+        lines += baseline_line(rows, headings, "Model")
         yield Table(f"{title}: by corruption", headings, 2, lines, [note, *notes])
 
     for model in having("dropout", models):

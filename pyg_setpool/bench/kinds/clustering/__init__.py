@@ -74,7 +74,7 @@ class ClusteringProblem(Problem):
         return [self.origin.hold_out(seed, validate, self.steps * self.settings.batch_size)]
 
     def fold(self, split: Split, device: str) -> ClusteringFold:
-        return ClusteringFold(self.origin, self.settings, split, device)
+        return ClusteringFold(self.origin, self.resolved, split, device)
 
     def cost(self) -> int:
         return self.steps * self.settings.batch_size * self.points

@@ -47,6 +47,12 @@ class ClusteringFold(Fold):
         parts = [part for part in TASKS if part in self.samplers]
         return {part: self._score(_streamed(model), self.points, part) for part in parts}
 
+    def baseline(self) -> Scores:
+        """One Gaussian, with the mean and the variance of the training data."""
+        centre, scale = (values.to(self.device)[None, None] for values in self.units)
+        gaussian = Mixture(centre.new_ones(1, 1), centre, scale.square())
+        return self._score(lambda tasks: gaussian, self.points)
+
     def predictions(self, model: Any) -> dict[str, list[Any]]:
         """A line for each test task."""
         columns: dict[str, list[Any]] = {"task": list(range(TASKS["test"]))}

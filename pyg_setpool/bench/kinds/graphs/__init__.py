@@ -51,9 +51,8 @@ class GraphProblem(LabelledProblem):
         return [cls(graphs, settings, source) for settings in grid]
 
     def __init__(self, graphs: Graphs, settings: Settings, source: Source) -> None:
-        both = graphs.attributes is not None and graphs.node_labels is not None
-        kind = settings.features or ("both" if source.attributes and both else None)
-        self.features = choose_features(graphs, kind, source.like["name"] if source.like else "")
+        trained_on = source.like["name"] if source.like else ""
+        self.features = choose_features(graphs, settings.features, trained_on)
         self.edges = (
             edge_features(graphs)
             if settings.edge_features and self.features.kind != "atoms"
@@ -76,7 +75,7 @@ class GraphProblem(LabelledProblem):
         return super().facts() | {"num_features": self.features.width}
 
     def fold(self, split: Split, device: str, fitted: Fitted | None = None) -> GraphFold:
-        return GraphFold(self.data, self.features, self.edges, self.settings, split, device, fitted)
+        return GraphFold(self.data, self.features, self.edges, self.resolved, split, device, fitted)
 
     def cost(self) -> int:
         return int(self.data.ptr[-1]) + 1

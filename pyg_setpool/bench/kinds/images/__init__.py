@@ -2,7 +2,7 @@
 
 import functools
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.kinds.images.backbones import BACKBONES, choose_backbone, pretrained
@@ -24,6 +24,7 @@ class ImageProblem(LabelledProblem):
     kind = "images"
     backbones = BACKBONES
     uses = (*USES, "augment", "image_size")
+    defaults: ClassVar[dict[str, Any]] = {}  # the study has no images
     data: Images
 
     @classmethod
@@ -71,6 +72,9 @@ class ImageProblem(LabelledProblem):
         )
         super().__init__(images, settings, source)
 
+    def backbone_defaults(self) -> dict[str, Any]:
+        return {}
+
     def facts(self) -> dict[str, Any]:
         facts = super().facts()
         if self.backbone.weights != "scratch":
@@ -78,7 +82,7 @@ class ImageProblem(LabelledProblem):
         return facts
 
     def fold(self, split: Split, device: str, fitted: Fitted | None = None) -> ImageFold:
-        return ImageFold(self.data, self.maps, self.settings, split, device)
+        return ImageFold(self.data, self.maps, self.resolved, split, device)
 
     def cost(self) -> int:
         """Roughly, in the time of a patch."""

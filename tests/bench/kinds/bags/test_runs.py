@@ -20,7 +20,7 @@ def test_chunks_give_the_outputs_and_gradients_of_whole_bags(slides, monkeypatch
     results, streamed, pool_chunks = [], [], fold.pool_chunks
     monkeypatch.setattr(fold, "pool_chunks", lambda *a: streamed.append(a) or pool_chunks(*a))
     for size in None, 4:
-        settings = Settings("mlp(norm=layer)", pool, hidden=8, folds=3, chunk_size=size)
+        settings = Settings("mlp(norm=layer,dropout=0)", pool, hidden=8, folds=3, chunk_size=size)
         (problem,) = BagProblem.load(Source(slides), [settings], "cpu")
         own = problem.fold(problem.splits(0)[0], "cpu")
         torch.manual_seed(0)
@@ -54,3 +54,10 @@ def test_batch_norm_needs_whole_bags(run, slides):
     with pytest.raises(ValueError, match="Use norm=layer"):
         run(dataset=slides, backbone="mlp(norm=batch)", chunk_size=4)
     assert run(dataset=slides, backbone="mlp(norm=batch)", chunk_size=12)[0]["mean"] > 0.8
+
+
+@pytest.mark.parametrize(("chunk_size", "norm"), [(None, "batch"), (20, "layer")])
+def test_the_default_norm_lets_large_bags_go_in_chunks(run, slides, chunk_size, norm):
+    (row,) = run(dataset=slides, chunk_size=chunk_size, epochs=1)
+    assert row["model"]["backbone"] == f"mlp(dropout=0.5,norm={norm},residual=true)"
+    assert row["problems"] == []

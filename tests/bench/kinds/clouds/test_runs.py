@@ -118,10 +118,21 @@ def test_the_study_agrees_with_the_row_and_the_predictions(run, tmp_path):
         np.testing.assert_allclose(study["sizes"][1][key], expected, atol=1e-3)
 
 
+def test_the_studies_pool_the_calibration_error_over_folds_too(run, arrays, tmp_path):
+    del arrays["is_train"]
+    (row,) = run(test_points=8, seed="0,1", out=tmp_path / "out")
+    report(tmp_path / "out", plots=False)
+    lines = (tmp_path / "out/report/results.md").read_text("utf-8").splitlines()
+    (line,) = [line for line in lines if line.startswith("| mean | 16 |")]
+    assert sum("(majority class) |" in line for line in lines) == 2  # one in each table
+    assert line.split(" | ")[-1].startswith(f"{100 * row['ece']:.1f} ± ")
+
+
 def test_shapes_are_ordered_by_their_distance_to_the_reference(run, arrays, tmp_path):
-    (row,) = run(pool="pswe", protocol="paper", save=True, out=tmp_path / "out")
-    model = CloudNetwork(Settings(**row["settings"]), Classification(np.zeros(1), tuple("012")), 16)
-    model.load_state_dict(torch.load(next(tmp_path.glob("out/folds/*/*.pt")))["weights"])
+    (row,) = run(pool="pswe(ref_points=16)", protocol="paper", save=True, out=tmp_path / "out")
+    settings = Settings(**row["settings"] | {"backbone": row["model"]["backbone"]})
+    model = CloudNetwork(settings, Classification(np.zeros(1), tuple("012")), 16).eval()
+    model.load_state_dict(torch.load(next(tmp_path.glob("out/folds/*/*.weights.pt")))["weights"])
     with torch.no_grad():
         x = model.elements(fixed_sample(torch.from_numpy(arrays["points"][:24]), 16))[0]
         slices = (x @ torch.nn.functional.normalize(model.pool.theta).T).view(24, 16, -1)

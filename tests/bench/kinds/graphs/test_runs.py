@@ -110,7 +110,7 @@ def test_networkx_graphs_in_groups(run, tmp_path):
     data = [(nx.star_graph, nx.cycle_graph)[i % 2](4 + i % 3) for i in range(36)]
     for i, graph in enumerate(data):
         graph.graph |= {"kind": ("=star()", "ring")[i % 2], "patient": f"p{i // 4}"}
-    (row,) = run(dataset=data, target="kind", groups="patient", out=tmp_path, save=True)
+    (row,) = run(dataset=data, target="kind", groups="patient", out=tmp_path, save=True, epochs=8)
     assert row["mean"] > 0.9
     for fold in range(3):
         lines = predictions(tmp_path, fold)
@@ -172,3 +172,30 @@ def test_ogb_molecules(run, tmp_path, name, metric, output, sizes):
     keys = " ".join(torch.load(next(tmp_path.glob("**/*.weights.pt")))["weights"])
     assert "atom_embedding" in keys
     assert "bond_embedding" in keys
+
+
+def test_a_tu_set_gives_all_its_node_features(run, tmp_path):
+    """Only the node labels tell the classes apart."""
+    files = paths([0, 1] * 15, signal=0)
+    graphs = files["graph_indicator"].split()
+    files["node_labels"] = "".join(f"{int(graph) % 2}\n" for graph in graphs)
+    (row,) = run(dataset=write_tu(tmp_path / "BOTH", "BOTH", files), epochs=8)
+    assert (row["settings"]["features"], row["num_features"], row["mean"] > 0.9) == (
+        "both",
+        4,
+        True,
+    )
+    (row,) = run(dataset=tmp_path / "BOTH", features="attributes", epochs=1)
+    assert row["num_features"] == 2
+
+
+def test_the_default_model_sees_each_nodes_own_features(run):
+    """In a complete graph, a GCN layer gives every node the mean, which says nothing here."""
+    rng, graphs = np.random.default_rng(0), [nx.complete_graph(8) for _ in range(60)]
+    for n, graph in enumerate(graphs):
+        x = rng.normal(size=8) * (0.2, 2)[n % 2]
+        nx.set_node_attributes(graph, dict(enumerate(x - x.mean() + rng.normal(0, 0.1))), "value")
+        graph.graph["label"] = ("narrow", "wide")[n % 2]
+    backbones = "gcn,gcn(input_layer=false)"
+    default, without = run(dataset=graphs, backbone=backbones, pool="max", epochs=10)
+    assert default["mean"] > 0.9 > 0.7 > without["mean"]

@@ -62,7 +62,7 @@ def test_every_place_has_its_own_code():
 def test_the_defaults_give_the_papers_sets(make, backbone, elements, channels):
     if backbone == "resnet18":
         pytest.importorskip("timm")
-    _, fold = make(backbone=backbone, pool="pswe")
+    _, fold = make(backbone=backbone, pool="pswe(ref_points=mean_size)")
     model = fold.model()
     assert model.encoder(fold.pixels.batch(np.arange(1), "cpu"))[0].shape == (elements, channels)
     assert model.pool.num_ref_points == elements

@@ -158,7 +158,7 @@ BASE_INSTALL = """
 import sys
 sys.modules.update(dict.fromkeys(["PIL", "timm", "torchvision", "trimesh", "h5py"]))
 from typer.testing import CliRunner
-from pyg_setpool.bench.cli.commands import app
+from pyg_setpool_cli.commands import app
 
 for flags in "PHOTOS", "PHOTOS --backbone resnet18(weights=frozen)", "PATHS":
     common = "bench --pool mean --hidden 4 --epochs 1 --folds 2 --threads 1 --dataset"

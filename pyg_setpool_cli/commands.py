@@ -1,5 +1,10 @@
-"""The flags of `pyg-setpool`."""
+"""The commands and their flags. Each command imports `pyg_setpool` only when it runs.
 
+So the help repeats the package's names and defaults. A test checks that they agree.
+"""
+
+import gc
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,23 +13,12 @@ from typing import Annotated, Any, NoReturn
 import typer
 from typer import Argument, Option
 
-from pyg_setpool._command import INTERRUPTED
-from pyg_setpool.bench.cli import api
-from pyg_setpool.bench.cli.display import Display
-from pyg_setpool.bench.cli.info import describe_machine
-from pyg_setpool.bench.cli.options import LISTS
-from pyg_setpool.bench.errors import BenchError, describe
-from pyg_setpool.bench.kinds import KINDS
-from pyg_setpool.bench.models.pools import POOLS
-from pyg_setpool.bench.models.tasks import TASKS
-from pyg_setpool.bench.results import report as reports
-from pyg_setpool.bench.results.text import to_csv, to_json
-from pyg_setpool.bench.run.ranks import whereabouts
-from pyg_setpool.bench.settings import Options, Settings
-from pyg_setpool.data.dataset import Source
-from pyg_setpool.data.errors import DataError
-from pyg_setpool.data.graphs.features import KINDS as FEATURES
-from pyg_setpool.ops.backend import BACKENDS, VARIABLE
+INTERRUPTED = "Interrupted. If the run has an --out, the same command goes on from here."
+_EXAMPLE = """Example:
+
+pyg-setpool bench --dataset PROTEINS --pool mean,max,pswe --out results
+
+pyg-setpool report results"""
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -35,15 +29,40 @@ def _panel(title: str) -> Any:
 
 _grid, _data, _training, _run = map(_panel, ("Grid", "Data", "Training", "Run"))
 _sets = _panel("Bags, point clouds, images and clustering")
-_BACKBONES = " ".join(f"For {k}: {', '.join(KINDS[k].backbones)}." for k in KINDS)
+_AGAINST = "The pool that differences are taken from."
+_BACKBONES = (
+    "For graphs: gcn, gat, gin, mlp, isab. For bags: mlp. For clouds: mlp, isab, gcn, gat, gin. "
+    "For images: patches, resnet18, resnet50. For clustering: mlp, resnet50, resnet18."
+)
+_POOLS = (
+    "learned_quantile, fspool, pswe, streaming_pswe, fsw, gated_attention, pma, sse, umbc, diffem, "
+    "mean, sum, max, multi, softmax, attentional, set2set, sort, set_transformer, gmt, deepsets"
+)
 
 
-@app.callback()
-def commands() -> None:
+def _by_kind(text: str, other_default: object) -> Any:
+    return _training(f"{text} For images and clustering, the default is {other_default}.")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        loaded = getattr(sys.modules.get("pyg_setpool"), "__version__", None)  # by python -m
+        typer.echo(f"pyg-setpool {loaded or version('pyg-setpool')}")
+        raise typer.Exit
+
+
+@app.callback(epilog=_EXAMPLE)
+def commands(
+    version: Annotated[
+        bool, Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
     """Set pooling for PyTorch Geometric."""
 
 
-@app.command()
+@app.command(epilog=_EXAMPLE)
 def bench(
     context: typer.Context,
     config: Annotated[
@@ -51,32 +70,39 @@ def bench(
     ] = None,
     dataset: Annotated[
         str, _grid("digits, mixtures, a TU or ogbg-mol* name, a folder, zip or file. Takes a list.")
-    ] = LISTS["dataset"],
+    ] = "digits",
     backbone: Annotated[
         str | None, _grid(f"{_BACKBONES} Or module:Class. Takes a list.", show_default="the first")
     ] = None,
     pool: Annotated[
         str,
         _grid(
-            f"{', '.join(POOLS)} or module:Class. Takes a list, and options: "
-            "'mean,pswe(slices=16|64,quantiles=barycentric)'."
+            f"{_POOLS} or module:Class. Takes a list, and options: "
+            "'mean,pswe(slices=16|64,ref_points=8)'."
         ),
-    ] = LISTS["pool"],
+    ] = "mean,max,learned_quantile,fspool,pswe",
     seed: Annotated[str, _grid("Seed of folds, weights and batches. Takes a list.")] = "0",
-    root: Annotated[Path, _data("Where named datasets are found, or downloaded.")] = Source.root,
+    root: Annotated[Path, _data("Where named datasets are found, or downloaded.")] = Path("data"),
     kind: Annotated[
-        str | None, _data(f"{', '.join(KINDS)}.", show_default="detected from the files")
+        str | None,
+        _data("clustering, graphs, bags, clouds, images.", show_default="detected from the files"),
     ] = None,
     include: Annotated[
         str | None, _data("Read only these folders or files. Takes a list, and * as a wildcard.")
     ] = None,
     task: Annotated[
         str | None,
-        _data(f"{', '.join(TASKS)}, clustering.", show_default="detected from the labels"),
+        _data(
+            "classification, binary, regression, clustering.",
+            show_default="detected from the labels",
+        ),
     ] = None,
     target: Annotated[str | None, _data("The labels' column. Takes a list.")] = None,
     features: Annotated[
-        str | None, _data(f"{', '.join(FEATURES)}.", show_default="the first that the data has")
+        str | None,
+        _data(
+            "attributes, labels, both, degree, atoms.", show_default="detected; all of a TU set's"
+        ),
     ] = None,
     attributes: Annotated[
         str | None, _data("The attributes or columns that are features. Takes a list.")
@@ -92,9 +118,7 @@ def bench(
             show_default="on, but off for graphs under paper",
         ),
     ] = None,
-    folds: Annotated[
-        int, _data("Folds, unless the data or --splits brings its own.")
-    ] = Settings.folds,
+    folds: Annotated[int, _data("Folds, unless the data or --splits brings its own.")] = 10,
     splits: Annotated[
         Path | None, _data("Folds in the JSON of Errica et al., or a folder of NAME_splits.json.")
     ] = None,
@@ -107,18 +131,22 @@ def bench(
             "fair chooses the epoch on a validation split. "
             "paper chooses it on the test folds, which is optimistic."
         ),
-    ] = Settings.protocol,
-    epochs: Annotated[int, _training("Epochs per fold.")] = Settings.epochs,
-    hidden: Annotated[int, _training("Width of the layers and the pool.")] = Settings.hidden,
-    layers: Annotated[int, _training("Backbone layers.")] = Settings.layers,
-    batch_size: Annotated[int, _training("Sets per batch.")] = Settings.batch_size,
-    lr: Annotated[float, _training("Adam's learning rate.")] = Settings.lr,
+    ] = "fair",
+    epochs: Annotated[int, _by_kind("Epochs per fold.", 20)] = 30,
+    hidden: Annotated[int, _by_kind("Width of the layers and the pool.", 256)] = 64,
+    layers: Annotated[int, _training("Backbone layers.")] = 3,
+    batch_size: Annotated[int, _training("Sets per batch.")] = 32,
+    lr: Annotated[float, _by_kind("Adam's learning rate.", 0.001)] = 0.005,
     lr_step: Annotated[
-        int | None, _training("Halve the learning rate every so many epochs.")
+        int | None, _training("Halve the learning rate every so many epochs, instead of cosine.")
     ] = None,
     weight_decay: Annotated[float | None, _training("Adam's L2 penalty.")] = None,
-    schedule: Annotated[str, _training("Learning rate schedule: constant or cosine.")] = "constant",
-    head: Annotated[str, _training("What follows the pool: linear or mlp.")] = "linear",
+    schedule: Annotated[
+        str, _by_kind("Learning rate schedule: constant or cosine.", "constant")
+    ] = "cosine",
+    head: Annotated[
+        str, _training("What follows the pool: linear or mlp. For images, the default is linear.")
+    ] = "mlp",
     patience: Annotated[
         int | None, _training("Stop after so many epochs without improvement on validation data.")
     ] = None,
@@ -130,7 +158,9 @@ def bench(
         str | None,
         _training("accuracy, rocauc, ap, nll, rmse or mae.", show_default="the task's own"),
     ] = None,
-    against: Annotated[str | None, _training("The baseline pool.", show_default="mean")] = None,
+    against: Annotated[
+        str | None, _training(_AGAINST, show_default="mean, or else the first")
+    ] = None,
     chunk_size: Annotated[
         int | None, _sets("Bag instances held in memory at once.", show_default="16384")
     ] = None,
@@ -156,26 +186,32 @@ def bench(
     ] = None,
     save: Annotated[bool, _run("Keep each fold's weights and predictions.")] = False,
     tensorboard: Annotated[bool, _run("Log curves and hyperparameters.")] = False,
-    jobs: Annotated[int, _run("Folds to run in parallel.")] = Options.jobs,
+    jobs: Annotated[int, _run("Folds to run in parallel.")] = 1,
     threads: Annotated[
         int | None, _run("Threads per fold.", show_default="torch's, shared among the jobs")
     ] = None,
-    device: Annotated[str, _run("auto, cpu, cuda, cuda:1, ...")] = Options.device,
+    device: Annotated[str, _run("auto, cpu, cuda, cuda:1, ...")] = "auto",
     backend: Annotated[
-        str | None, _run(f"{', '.join(BACKENDS)}.", show_default=f"${VARIABLE}, or else auto")
+        str | None,
+        _run("auto, torch, numba, triton.", show_default="$PYG_SETPOOL_BACKEND, or else auto"),
     ] = None,
     json: Annotated[
         bool, _run("Print the rows as JSON, and all else to standard error.", "--json")
     ] = False,
 ) -> None:
     """Compare pools by cross-validation. Lists are comma-separated."""
+    from pyg_setpool.bench.cli import api
+    from pyg_setpool.bench.cli.display import Display
+    from pyg_setpool.bench.results.text import to_json
+    from pyg_setpool.bench.run.ranks import whereabouts
+
     given = {
         name: value
         for name, value in context.params.items()
         if name not in ("config", "json")
         and getattr(context.get_parameter_source(name), "name", None) == "COMMANDLINE"
     }
-    with _one_message():
+    with _running():
         try:
             rows = api.run(config, given, Display(stderr=json))
         except KeyboardInterrupt:
@@ -195,10 +231,16 @@ def report(
         Path | None, Option(help="The folder to write to.", show_default="RESULTS/report")
     ] = None,
     plots: Annotated[bool, Option(help="Draw learning curves and score against time.")] = True,
-    against: Annotated[str | None, Option(help="The baseline pool.", show_default="mean")] = None,
+    against: Annotated[
+        str | None, Option(help=_AGAINST, show_default="mean, or else the first")
+    ] = None,
 ) -> None:
     """Turn stored results into Markdown, CSV and LaTeX tables, and plots."""
-    with _one_message():
+    from pyg_setpool.bench.cli.display import Display
+    from pyg_setpool.bench.kinds import KINDS
+    from pyg_setpool.bench.results import report as reports
+
+    with _running():
         _, tables = reports.write_report(results, out, plots, KINDS, against)
     Display(stderr=False).results(tables, out or reports.default_folder(results[0]))
 
@@ -214,11 +256,14 @@ def predict(
         Path | None, Option(help="A CSV file for each element's attention weight.")
     ] = None,
     include: Annotated[str | None, Option(help="Read only these folders or files.")] = None,
-    root: Annotated[Path, Option(help="Where named datasets are found.")] = Source.root,
-    device: Annotated[str, Option(help="auto, cpu, cuda, cuda:1, ...")] = Options.device,
+    root: Annotated[Path, Option(help="Where named datasets are found.")] = Path("data"),
+    device: Annotated[str, Option(help="auto, cpu, cuda, cuda:1, ...")] = "auto",
 ) -> None:
     """Apply a run's saved models to new data, and print their mean prediction as CSV."""
-    with _one_message():
+    from pyg_setpool.bench.cli import api
+    from pyg_setpool.bench.results.text import to_csv
+
+    with _running():
         lines = api.predict(
             run, dataset, row=row, elements=elements, include=include, root=root, device=device
         )
@@ -228,11 +273,21 @@ def predict(
 @app.command()
 def info() -> None:
     """Print versions, devices, threads, and which backends are used and why."""
-    typer.echo(describe_machine())
+    from pyg_setpool.bench.cli.info import describe_machine
+
+    with _running():
+        typer.echo(describe_machine())
 
 
 @contextmanager
-def _one_message() -> Iterator[None]:
+def _running() -> Iterator[None]:
+    """Follows a command's imports, and turns its errors into one message."""
+    from pyg_setpool.bench.errors import BenchError, describe
+    from pyg_setpool.data.errors import DataError
+
+    # The collector need not walk torch's modules again: that costs forked workers their shared
+    # pages, and two seconds at exit.
+    gc.freeze()
     try:
         yield
     except (BenchError, DataError) as error:
@@ -242,6 +297,8 @@ def _one_message() -> Iterator[None]:
 
 
 def _fail(message: str, status: int = 1, details: Iterable[str] = ()) -> NoReturn:
+    from pyg_setpool.bench.cli.display import Display
+
     first = message.removesuffix("".join(f"\n{line}" for line in details))
     for line in (first, *details):
         Display(stderr=True).say(line, style="red")

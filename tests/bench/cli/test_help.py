@@ -1,0 +1,60 @@
+"""The help needs no torch, so it repeats names and defaults. They must be the package's."""
+
+import re
+import subprocess
+import sys
+from dataclasses import fields
+from importlib.metadata import version
+
+import pytest
+import typer
+from typer.testing import CliRunner
+
+from pyg_setpool import __version__
+from pyg_setpool.bench.cli.options import LISTS
+from pyg_setpool.bench.kinds import KINDS
+from pyg_setpool.bench.models.pools import POOLS
+from pyg_setpool.bench.models.tasks import TASKS
+from pyg_setpool.bench.settings import Options, Settings
+from pyg_setpool.data.dataset import Source
+from pyg_setpool.data.graphs.features import KINDS as FEATURES
+from pyg_setpool.ops.backend import BACKENDS
+from pyg_setpool_cli.commands import app
+from tests.bench.helpers import ENTRY_POINT
+
+FLAGS = {flag.name: flag for flag in typer.main.get_command(app).commands["bench"].params}
+
+
+def without_torch(*arguments):
+    code = f"import sys; sys.modules['torch'] = None; {ENTRY_POINT[1]}"
+    command = [sys.executable, "-c", code, *arguments]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+@pytest.mark.parametrize("command", [[], ["bench"]])
+def test_help_shows_an_example(command):
+    assert "pyg-setpool bench --dataset PROTEINS" in without_torch(*command, "--help")
+
+
+def test_the_version():
+    assert without_torch("--version") == f"pyg-setpool {version('pyg-setpool')}\n"
+    assert CliRunner().invoke(app, "--version").stdout.split()[1] == __version__
+
+
+def test_the_names_are_the_packages():
+    listed = {"kind": KINDS, "features": FEATURES, "backend": BACKENDS, "pool": POOLS}
+    for flag, names in (listed | {"task": [*TASKS, "clustering"]}).items():
+        assert re.split(r"\.| or ", FLAGS[flag].help)[0] == ", ".join(names)
+    for name, kind in KINDS.items():
+        assert f"For {name}: {', '.join(kind.backbones)}." in FLAGS["backbone"].help
+
+
+def test_the_defaults_are_the_packages():
+    defaults = {f.name: f.default for cls in (Settings, Source, Options) for f in fields(cls)}
+    defaults |= KINDS["graphs"].defaults | LISTS
+    for name in FLAGS.keys() - {"config", "json"}:
+        assert (FLAGS[name].default or None) == (defaults[name] or None), name
+    papers = {"head": "linear", "schedule": "constant"}
+    for name in KINDS["graphs"].defaults:
+        assert f"the default is {getattr(Settings, name) or papers[name]}." in FLAGS[name].help
+    assert [name for name, kind in KINDS.items() if not kind.defaults] == ["clustering", "images"]
