@@ -45,7 +45,7 @@ def make_pools(width: int, points: int, slices: list[int]) -> dict[str, nn.Modul
         "mean": MeanAggregation(),
         "PMA": PMAAggregation(width, points, readout="weighted"),
         "FSPool": FSPoolAggregation(width, points),
-    } | {f"PSWE, L = {count}": PSWEAggregation(width, count, points) for count in slices}
+    } | {f"PSWE, L = {n}": PSWEAggregation(width, n, points, quantiles="linear") for n in slices}
 
 
 def time_batch(model: nn.Module, optimizer: torch.optim.Optimizer, points: Tensor) -> list[float]:

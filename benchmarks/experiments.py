@@ -29,13 +29,14 @@ EXPERIMENTS = (
     "clouds-umbc-small",
     "clouds-backbones-small",
     "graphs-paper",
+    "imdb-paper",
     "reddit-paper",
 )
 # Times depend on what else the machine did, and the others repeat the settings.
 _LEFT_OUT = "seconds", "epoch_seconds", "problems", "name", "comparison", "optimistic"
 # Not the pictures' parts, which are large and hold points of the dataset.
 _STUDIES = "sizes", "corruptions", "streams", "truth"
-_UNSTORED = {"head": "linear", "schedule": "constant"}  # defaults, which rows leave out
+_UNSTORED = {"head": "linear", "schedule": "constant"}  # which rows leave out
 _BINS = "count", "hits", "confidence"
 
 Row = dict[str, Any]
@@ -154,13 +155,19 @@ def parse_arguments(
     return args, options | ({"splits": args.splits} if args.splits else {})
 
 
+def _is_chosen(one: str, axis: list[str], only: list[str]) -> bool:
+    """`only` may leave out a backbone's options. If it names none of `axis`, it chooses all."""
+    chosen = [item for item in axis if {item, item.partition("(")[0]} & set(only)]
+    return one in (chosen or axis)
+
+
 def main() -> None:
     args, options = parse_arguments(__doc__, EXPERIMENTS)
     for name in args.names or EXPERIMENTS:
         experiment = Experiment(name)
         for place in experiment.grid():
             axes = zip(place, (experiment.datasets, experiment.backbones), strict=True)
-            wanted = all(one in args.only or not set(args.only) & set(axis) for one, axis in axes)
+            wanted = all(_is_chosen(one, axis, args.only) for one, axis in axes)
             if wanted and not experiment.comparison(*place):
                 try:
                     experiment.run(*place, args.out / name, **options)

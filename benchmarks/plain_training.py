@@ -1,4 +1,4 @@
-"""The default model of `pyg-setpool bench`, trained as PyG's own examples would."""
+"""The PSWE paper's GCN, trained as PyG's own examples would."""
 
 import functools
 import time
@@ -20,7 +20,7 @@ class PlainGCN(torch.nn.Module):
     def __init__(self, features: int, hidden: int, classes: int, ref_points: int | None) -> None:
         super().__init__()
         self.layers = torch.nn.ModuleList(GCNConv(n, hidden) for n in (features, hidden, hidden))
-        self.pool = PSWEAggregation(hidden, num_ref_points=ref_points) if ref_points else None
+        self.pool = ref_points and PSWEAggregation(hidden, None, ref_points, quantiles="linear")
         self.head = torch.nn.Linear(hidden, classes)
 
     def forward(self, batch: Batch) -> Tensor:

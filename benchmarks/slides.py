@@ -32,18 +32,9 @@ def write_slides(folder: Path, count: int, instances: int, features: int) -> Non
 
 def train(folder: str, pool: str) -> tuple[float, float]:
     """Seconds, and the process's largest resident set in gigabytes."""
-    flags = [
-        "--dataset",
-        folder,
-        "--pool",
-        pool,
-        "--folds",
-        "2",
-        "--epochs",
-        "1",
-        "--device",
-        "cpu",
-    ]
+    flags = ["--dataset", folder, "--pool", pool, "--folds", "2", "--epochs", "1"]
+    flags += ["--backbone", "mlp(dropout=0,norm=none,residual=false)", "--hidden", "256"]
+    flags += ["--head", "linear", "--device", "cpu"]
     start = time.perf_counter()
     process = subprocess.Popen([sys.executable, "-m", "pyg_setpool", "bench", *flags], stdout=2)
     _, status, usage = os.wait4(process.pid, 0)
@@ -57,7 +48,7 @@ def main() -> None:
     parser.add_argument("--bags", type=int, default=40)
     parser.add_argument("--instances", type=int, default=100_000)
     parser.add_argument("--features", type=int, default=512)
-    parser.add_argument("--pools", nargs="+", default=["gated", "mean"])
+    parser.add_argument("--pools", nargs="+", default=["gated_attention", "mean"])
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         write_slides(Path(folder), args.bags, args.instances, args.features)

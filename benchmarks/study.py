@@ -1,7 +1,7 @@
 """Runs the study of eleven pools on nine datasets, and keeps its rows in `benchmarks/results`.
 
 Each dataset's config is that of the strong model. `short` and `plain` change it by one rule for all
-datasets, and `defaults` gives it FSPool as the library builds it. `times` trains the strong model
+datasets, and `normal` gives it FSPool with standard normal weights. `times` trains the strong model
 briefly, in one process: run nothing beside it.
 """
 
@@ -28,18 +28,18 @@ DATASETS = {
 }
 REGIMES = "strong", "short", "plain"
 BASIC = "mean", "sum", "max"
-DEFAULT_FSPOOL = "pyg_setpool:FSPoolAggregation"
+PLAIN = "(dropout=0,input_layer=false,norm=none,residual=false)"
 
 
 def experiment(regime: str, dataset: str, results: Path = RESULTS) -> Experiment:
     strong = Experiment(dataset, CONFIGS).options
     changes: dict[str, dict[str, Any]] = {
         "strong": {},
-        "defaults": {"pool": [DEFAULT_FSPOOL]},
-        "short": {"epochs": strong["epochs"] // 5, "pool": [*BASIC, "quantile"]},
+        "normal": {"pool": ["fspool(init=normal,pieces=20)"]},
+        "short": {"epochs": strong["epochs"] // 5, "pool": [*BASIC, "learned_quantile"]},
         "plain": {
             "epochs": strong["epochs"] // 3,
-            "backbone": strong["backbone"].partition("(")[0],
+            "backbone": strong["backbone"].partition("(")[0] + PLAIN,
             "head": "linear",
             "schedule": "constant",
         },
@@ -83,7 +83,7 @@ def _run(name: str, dataset: str, out: Path, **options: Any) -> None:
 
 
 def main() -> None:
-    names = [*REGIMES, "defaults", "times"]
+    names = [*REGIMES, "normal", "times"]
     args, options = parse_arguments(__doc__, names)
     if unknown := set(args.only) - DATASETS.keys():
         sys.exit(f"No dataset {unknown.pop()}. Choose from {', '.join(DATASETS)}.")

@@ -16,12 +16,12 @@ NAMES = {
     "max": "Max",
     "multi": "Mean + sum + max",
     "softmax": "Softmax",
-    "quantile": "**Learned quantiles**",
+    "learned_quantile": "**Learned quantiles**",
     "fspool": "**FSPool**",
     "pswe": "**PSWE**",
     "fsw": "**FSW**",
     "pma": "**PMA**",
-    "gated": "**Gated attention**",
+    "gated_attention": "**Gated attention**",
 }
 ESOL_DEVIATION = 2.0955  # of its 1,128 targets. A point of RMSE is a hundredth of it
 
@@ -126,10 +126,10 @@ def headline() -> str:
     )
 
 
-def defaults() -> str:
-    pairs = zip(_comparisons("strong"), _comparisons("defaults"), strict=True)
-    comparisons = [strong | own for strong, own in pairs]
-    names = {"fspool": "Xavier, as above", study.DEFAULT_FSPOOL: "The class's defaults"}
+def fspool_starts() -> str:
+    pairs = zip(_comparisons("strong"), _comparisons("normal"), strict=True)
+    comparisons = [strong | {"normal": own["fspool"]} for strong, own in pairs]
+    names = {"fspool": "Xavier, as above", "normal": "Standard normal, 20 pieces"}
     lines = [[name, over_mean(comparisons, pool)] for pool, name in names.items()]
     return markdown(["FSPool", "Gain over mean"], lines)
 

@@ -73,7 +73,10 @@ def _comparisons(*names: str) -> tuple[list[list[Row]], str]:
 def by_pool(*names: str) -> str:
     """A line for each pool, and a column for each comparison."""
     comparisons, missing = _comparisons(*names)
-    lines = [[f"`{rows[0]['pool']}`", *map(score, rows)] for rows in zip(*comparisons, strict=True)]
+    lines = [
+        [f"`{rows[0]['pool'].partition('(')[0]}`", *map(score, rows)]
+        for rows in zip(*comparisons, strict=True)
+    ]
     return (
         markdown(["Accuracy (%)", *(rows[0]["dataset"] for rows in comparisons)], lines) + missing
     )
@@ -90,7 +93,7 @@ def _grid(comparisons: list[list[Row]]) -> str:
 
 
 def paper_grid() -> str:
-    comparisons, missing = _comparisons("graphs-paper", "reddit-paper")
+    comparisons, missing = _comparisons("graphs-paper", "imdb-paper", "reddit-paper")
     return _grid(comparisons) + missing
 
 
@@ -206,7 +209,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "graphs-fair": partial(by_pool, "graphs-fair"),
     "graphs-tuned": tuned,
     "musk1-repeats": partial(by_pool, "musk1-repeats"),
-    "defaults": study_tables.defaults,
+    "fspool-starts": study_tables.fspool_starts,
     "graphs-paper": paper_grid,
     "clouds-and-images": clouds_and_images,
     "clouds-umbc": partial(_studied, "clouds-umbc-small", robustness),

@@ -26,11 +26,21 @@ from benchmarks.targets import Figure
 from pyg_setpool.bench import compare
 
 PARTS = ("epochs", "jobs", "reddit")
+PAPER = Path(__file__).parent / "configs" / "graphs-paper.toml"
+GCN = "gcn(input_layer=false,norm=none,residual=false)"
+PSWE = "pswe(init=identity,quantiles=linear,ref_points=mean_size)"
 EPOCHS = 3  # a turn; the median leaves out the first, which warms up
 
 
+def features_of(archive: Path) -> str:
+    """The PSWE paper's: a dataset's attributes, or else the degrees."""
+    with zipfile.ZipFile(archive) as files:
+        has_attributes = any(name.endswith("node_attributes.txt") for name in files.namelist())
+    return "attributes" if has_attributes else "degree"
+
+
 def plain_graphs(archive: Path, scratch: Path) -> list[Data]:
-    """By PyG's reader, with the features that the command chooses, made once beforehand."""
+    """By PyG's reader, with the features of `features_of`, made once beforehand."""
     with zipfile.ZipFile(archive) as files:
         files.extractall(scratch / "unpacked")
     shutil.move(scratch / "unpacked" / archive.stem, scratch / archive.stem / "raw")
@@ -70,14 +80,15 @@ def time_epochs(archive: Path, hidden: int, rounds: int) -> Iterator[Figure]:
         classes = len({int(graph.y) for graph in graphs})
         plain = partial(PlainGCN, graphs[0].num_features, hidden, classes)
         ours = partial(compare, dataset=archive, splits=scratch / "fold.json", protocol="paper")
+        ours = partial(ours, config=PAPER, backbone=GCN, features=features_of(archive))
         ours = partial(ours, hidden=hidden, threads=1, device="cpu", quiet=True)
-        for pool, ref_points in (("mean", None), ("pswe", size)):
-            ours(pool=pool, epochs=1, out=scratch / pool, save=True)
-            check_same_model(plain(ref_points), graphs, scratch / pool)
+        for pool, ref_points in (("mean", None), (PSWE, size)):
+            ours(pool=pool, epochs=1, out=(out := scratch / str(ref_points)), save=True)
+            check_same_model(plain(ref_points), graphs, out)
 
         turns = {
             "Ours, mean": lambda: ours(pool="mean", epochs=EPOCHS)[0]["epoch_seconds"],
-            "Ours, PSWE": lambda: ours(pool="pswe", epochs=EPOCHS)[0]["epoch_seconds"],
+            "Ours, PSWE": lambda: ours(pool=PSWE, epochs=EPOCHS)[0]["epoch_seconds"],
             "Plain, mean": lambda: np.median(train(plain(None), training, EPOCHS)),
             "Plain, PSWE set by set": lambda: np.median(train(plain(size), training, EPOCHS)),
         }
@@ -95,7 +106,9 @@ def time_epochs(archive: Path, hidden: int, rounds: int) -> Iterator[Figure]:
 def run_command(archive: Path, *flags: str) -> tuple[list[dict], float, float, float]:
     """The rows, the seconds until the data is read and until the end, and the peak gigabytes."""
     command = [sys.executable, "-m", "pyg_setpool", "bench", "--dataset", str(archive), "--json"]
-    command += ["--pool", "pswe", "--threads", "1", "--device", "cpu", *flags]
+    command += ["--config", str(PAPER), "--protocol", "fair", "--standardize"]
+    command += ["--backbone", GCN, "--pool", PSWE, "--features", features_of(archive)]
+    command += ["--threads", "1", "--device", "cpu", *flags]
     start = time.perf_counter()
     process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
     with process:

@@ -10,6 +10,9 @@ from benchmarks import experiments, report, tables
 from benchmarks.experiments import EXPERIMENTS, Experiment
 from benchmarks.targets import Figure
 from pyg_setpool.bench import compare
+from pyg_setpool.bench.cli.options import gather
+from pyg_setpool.bench.kinds.labelled import STRONG
+from pyg_setpool.bench.specs import parse
 from tests.data.samples import paths, write_tu
 
 
@@ -34,6 +37,23 @@ def test_the_committed_rows_have_their_configs_settings(path):
     experiment = Experiment(path.stem)
     current = [row for place in experiment.grid() for row in experiment.comparison(*place)]
     assert current == experiment.rows(), f"Run python -m benchmarks.experiments {path.stem}"
+
+
+@pytest.mark.parametrize(
+    "path", sorted(experiments.CONFIGS.rglob("*.toml")), ids=lambda path: path.stem
+)
+def test_a_config_names_what_differs_between_the_papers_and_the_defaults(path):
+    comparison = gather(path, {})
+    for settings in comparison.grid:
+        if (pool := parse(settings.pool)).name == "pswe":
+            assert pool.options.items() >= {"quantiles": "linear", "init": "identity"}.items()
+        if not path.stem.startswith(("images", "mixtures", "clustering")):
+            assert comparison.given >= STRONG.keys() - {"lr"} | {"tune" if settings.tune else "lr"}
+            backbone = parse(settings.backbone)
+            assert backbone.options.keys() >= {"norm", "residual"}
+            assert backbone.name in ("mlp", "isab") or backbone.options["input_layer"] is False
+    if any(str(source.dataset) in ("ENZYMES", "PROTEINS") for source in comparison.sources):
+        assert "features" in comparison.given
 
 
 @pytest.mark.parametrize(
@@ -118,7 +138,7 @@ def test_the_table_of_robustness_is_that_of_the_stored_studies(tmp_path):
         text = re.sub(f"(?m)^{key} = .*", f"{key} = {value}", text)
     (tmp_path / "toy.toml").write_text(text)
     experiment = Experiment("toy", tmp_path, tmp_path)
-    experiment.run("ModelNet10", "mlp", tmp_path, root=tmp_path, threads=1, quiet=True)
+    experiment.run(*experiment.grid()[0], tmp_path, root=tmp_path, threads=1, quiet=True)
 
     last = tables.robustness(experiment.rows()).splitlines()[-1].strip("| ").split(" | ")
     folds = [json.loads(path.read_text()) for path in tmp_path.glob("folds/*umbc*/*.json")]

@@ -33,8 +33,8 @@ def test_a_gain_has_the_interval_that_the_command_stored(dataset):
 
 
 @pytest.mark.parametrize("dataset", DATASETS)
-def test_the_default_fspool_has_the_folds_of_the_strong_models(dataset):
-    (row,), other = study.rows("defaults", dataset).values(), study.rows("strong", dataset)["mean"]
+def test_fspool_with_normal_weights_has_the_folds_of_the_strong_models(dataset):
+    (row,), other = study.rows("normal", dataset).values(), study.rows("strong", dataset)["mean"]
     assert all(row[key] == other[key] for key in ("data_hash", "split", "seeds", "backbone"))
 
 
@@ -74,8 +74,9 @@ def test_a_regime_changes_the_model_that_is_trained(tmp_path):
     (tmp_path / "toy.toml").write_text("\n".join([*kept, "folds = 2"]))
     changes = study.experiment("plain", "enzymes").changes | {"epochs": 1, "pool": ["mean"]}
     experiment = study.Experiment("toy", tmp_path, tmp_path / "rows", **changes)
-    experiment.run("ENZYMES", "gcn", tmp_path / "out", root=tmp_path, threads=1, quiet=True)
+    (gcn,) = experiment.backbones
+    experiment.run("ENZYMES", gcn, tmp_path / "out", root=tmp_path, threads=1, quiet=True)
 
-    (row,) = experiment.comparison("ENZYMES", "gcn")
+    (row,) = experiment.comparison("ENZYMES", gcn)
     assert row["parameters"] == (row["num_features"] + 1) * 64 + 2 * 65 * 64 + 65 * 2
-    assert not study.Experiment("toy", tmp_path, tmp_path / "rows").comparison("ENZYMES", "gcn")
+    assert not study.Experiment("toy", tmp_path, tmp_path / "rows").comparison("ENZYMES", gcn)
