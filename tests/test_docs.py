@@ -62,7 +62,7 @@ def test_python_runs_and_has_the_shapes_it_claims(page, request):
 
 def check_options(config, given):
     """As far as that goes without the data."""
-    sources, grid, seeds, _ = gather(config, given)
+    sources, grid, seeds, *_ = gather(config, given)
     assert sources
     assert seeds
     for pool in {settings.pool for settings in grid}:
@@ -104,7 +104,7 @@ def test_commands_parse(page):
         line = re.sub(r"^(\w+=\S+ )*|\s>.*", "", line)  # variables and redirection
         match shlex.split(re.sub(r".* -m pyg_setpool ", "pyg-setpool ", line), comments=True):
             case ["pyg-setpool", name]:
-                assert name in COMMANDS
+                assert name in (*COMMANDS, "--help", "--version")
             case ["pyg-setpool", *words]:
                 check_command(*words)
             case ["python", "-m", module, *words] if module.startswith(("benchmarks.", "tests.")):

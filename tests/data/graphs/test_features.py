@@ -11,13 +11,13 @@ from tests.data.samples import real_zip, write_tu
 @pytest.mark.parametrize(
     ("absent", "kind", "width"),
     [
-        ([], "attributes", 2),
+        ([], "both", 5),
         (["node_labels"], "attributes", 2),
         (["node_attributes"], "labels", 3),
         (["node_attributes", "node_labels"], "degree", 300),
     ],
 )
-def test_the_default_is_the_first_that_the_data_has(tmp_path, absent, kind, width):
+def test_the_default_is_all_that_a_tu_set_has(tmp_path, absent, kind, width):
     features = choose_features(load(write_tu(tmp_path, **dict.fromkeys(absent))))
     assert (features.kind, features.width) == (kind, width)
 
@@ -67,6 +67,6 @@ def test_standardizing_is_fitted_on_the_given_nodes_and_spares_one_hots(tmp_path
     assert x[:, 2:].tolist() == np.eye(3)[[0, 1, 2, 0, 1, 2, 0]].tolist()
 
 
-def test_enzymes_gets_its_18_attributes():
+def test_enzymes_gets_its_18_attributes_and_3_labels():
     features = choose_features(load(real_zip("ENZYMES")))
-    assert (features.kind, features.width) == ("attributes", 18)
+    assert (features.kind, features.width) == ("both", 21)
