@@ -71,6 +71,11 @@ class Telling(Noisy):
         return super().forward(x, index, dim_size)
 
 
+class Configurable(Noisy):
+    def __init__(self, channels, power=2, mode="true", sizes=(1, 2), act=abs, file=os.devnull):
+        super().__init__(channels)
+
+
 class Flat(torch.nn.Module):
     def forward(self, x, index, dim_size):
         return x.sum(0)

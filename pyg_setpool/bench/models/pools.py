@@ -97,7 +97,9 @@ def resolve_pool(text: str) -> str:
     if not spec.is_users and (unknown := sorted(spec.options.keys() - known)):
         remedy = f"Choose from {', '.join(known)}." if known else "It takes none."
         raise BenchError(f"The pool {spec.name} has no option {unknown[0]!r}. {remedy}")
-    defaults = {key: own.default for key, own in known.items() if _is_literal(own.default)}
+    defaults = {key: own.default for key, own in known.items() if own.default is not own.empty}
+    if spec.is_users:
+        defaults = {key: value for key, value in defaults.items() if _is_literal(value)}
     options = defaults | _REQUIRED.get(spec.name, {}) | spec.options
     if spec.name == "umbc" and options["encoder"] is not None:
         options["encoder"] = resolve_pool(str(options["encoder"]))

@@ -1,3 +1,4 @@
+import inspect
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from pyg_setpool.bench.models.network import Network
 from pyg_setpool.bench.models.pools import POOLS, class_name, make_pool, resolve_pool
 from pyg_setpool.bench.models.tasks import Classification
 from pyg_setpool.bench.settings import Settings
+from pyg_setpool.bench.specs import parse
 from pyg_setpool.data.graphs.features import choose_features
 from pyg_setpool.nn import names
 from tests.bench.helpers import need_ogb, read
@@ -128,13 +130,21 @@ def test_a_name_builds_the_public_class_with_its_defaults(name):
         torch.manual_seed(0)
         pools.append(make())
     assert (type(pools[0]), repr(pools[0])) == (names.POOLS[name], repr(pools[1]))
-    torch.testing.assert_close(*(pool.state_dict() for pool in pools), atol=0, rtol=0)
+    torch.testing.assert_close(*(list(pool.parameters()) for pool in pools), atol=0, rtol=0)
 
 
 @pytest.mark.parametrize("name", POOLS)
 def test_the_stored_class_and_arguments_are_complete(name):
     assert class_name(name) == type(make_pool(name, 8, 5)[0]).__name__
     assert resolve_pool(resolve_pool(name)) == resolve_pool(name)
+    arguments = inspect.signature(POOLS[name]).parameters.keys()
+    arguments -= {"channels", "in_channels", "kwargs"}
+    assert len(parse(resolve_pool(name)).options) == len(arguments)
+
+
+def test_a_users_plain_defaults_are_stored():
+    stored = resolve_pool("tests.bench.own:Configurable(power=3)")
+    assert stored == "tests.bench.own:Configurable(mode='true',power=3,sizes=(1, 2))"
 
 
 def test_mean_size_is_the_sets_size():
