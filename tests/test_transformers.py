@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch.testing import assert_close
+from torch_geometric.nn import Linear
 
 import pyg_setpool as sp
 from pyg_setpool.nn.names import POOLS
@@ -14,6 +15,7 @@ safetensors = pytest.importorskip("safetensors.torch")
 MAKERS = POOLS | {
     "isab": sp.ISAB,
     "nested": lambda c: sp.UMBCAggregation(c, slot_encoder=sp.PSWEAggregation(c, freeze=True)),
+    "frozen slicer": lambda c: sp.PSWEAggregation(c, slicer=Linear(c, c), freeze=True),
     "narrow": lambda c: sp.SSEAggregation(c, 2),
 }
 IDS = torch.tensor([[1, 5, 2, 8, 3], [4, 4, 0, 7, 6]])
@@ -83,10 +85,14 @@ def test_only_what_the_checkpoint_lacks_is_initialised(bert, tmp_path):
 
 
 def test_a_pool_that_has_values_keeps_them_in_a_new_model(bert):
-    pool = scramble(sp.FSPoolAggregation(8)).double().float()
-    before = pool.weight.clone()
-    model_with(lambda _: pool)(transformers.BertConfig.from_pretrained(bert))
-    assert_close(pool.weight, before)
+    converted = scramble(sp.FSPoolAggregation(8)).double().float()
+    before = converted.weight.detach().clone()
+    with torch.device("meta"):
+        assigned = sp.FSPoolAggregation(8)
+    assigned.load_state_dict({"weight": before.clone()}, assign=True)
+    for pool in converted, assigned:
+        model_with(lambda _, pool=pool: pool)(transformers.BertConfig.from_pretrained(bert))
+        assert_close(pool.weight, before)
 
 
 def test_settings_are_checked_and_a_model_without_them_keeps_its_output(bert, tmp_path):

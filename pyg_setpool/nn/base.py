@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from pyg_setpool import _compat
+from pyg_setpool.nn.reset import reset
 
 Settings = dict[str, Any]
 
@@ -27,7 +28,7 @@ class SetModule(torch.nn.Module):
         super().__init__()
         # Libraries have several ways to build a model without memory. A layer shows all of them.
         self._built_on_meta = torch.nn.LayerNorm(1).weight.is_meta
-        self._loaded_settings = False
+        self._loaded: set[str] = set()  # the entries so far of a checkpoint that comes in shards
 
     def _settings(self) -> Settings:
         """The arguments that change the output in eval mode, and that shapes do not reveal."""
@@ -50,7 +51,9 @@ class SetModule(torch.nn.Module):
         """The settings, as ``state_dict`` stores them."""
         entries = {"format": _FORMAT} | self._settings() | self._notes()
         text = json.dumps(entries, separators=(",", ":"))
-        return torch.tensor(list(text.ljust(_LENGTH).encode()), dtype=torch.int32, device="cpu")
+        # A moving average over the entry may round it down by 1. Casts to bfloat16 keep up to 256.
+        codes = [2 * byte + 1 for byte in text.ljust(_LENGTH).encode()]
+        return torch.tensor(codes, dtype=torch.int32, device="cpu")
 
     def set_extra_state(self, state: Tensor, key: str = _KEY) -> None:
         """Raises ``RuntimeError`` unless the stored settings are this module's."""
@@ -64,7 +67,7 @@ class SetModule(torch.nn.Module):
                 f"{built}, which would change its output. Build it with {stored}. To reuse the "
                 f"weights anyway, set state_dict[{key!r}] to this module's get_extra_state()"
             )
-        self._loaded_settings = True
+        self._loaded.add(_KEY)
 
     def _load_from_state_dict(self, state_dict: dict, prefix: str, *args: Any) -> None:
         key, missing_keys = prefix + _KEY, args[2]
@@ -73,8 +76,14 @@ class SetModule(torch.nn.Module):
         super()._load_from_state_dict(state_dict, prefix, *args)
         if key in missing_keys:
             missing_keys.remove(key)
-        if all(prefix + name in state_dict for name in self._own_state()):
-            self._after_load(key in state_dict)
+        names = self._own_state().keys()
+        self._loaded.update(name for name in names if prefix + name in state_dict)
+        if self._loaded >= names:
+            self._finish_loading()
+
+    def _finish_loading(self) -> None:
+        had_settings, self._loaded, self._built_on_meta = _KEY in self._loaded, set(), False
+        self._after_load(had_settings)
 
     def _own_state(self) -> dict[str, Tensor]:
         """A checkpoint that has all of these is one of this module."""
@@ -104,9 +113,11 @@ class SetModule(torch.nn.Module):
         for parameter in self._frozen_parameters():
             parameter.requires_grad_(False)
         if all(_was_loaded(tensor) for tensor in self._own_state().values()):
-            self._after_load(self._loaded_settings)
+            self._finish_loading()
             return
         kept = [(t, t.clone()) for t in tensors if _was_loaded(t) or _was_written(t)]
+        for child in self.children():  # also a frozen one, which reset_parameters spares
+            reset(child)
         self.reset_parameters()  # type: ignore[operator]
         for tensor, values in kept:
             tensor.copy_(values)
@@ -131,7 +142,7 @@ def _decode(state: Tensor, key: str) -> Settings:
     if state.is_meta:
         return {}
     try:
-        saved = json.loads(bytes(state.double().round().long().tolist()))
+        saved = json.loads(bytes((state.round().long() // 2).tolist()))
         version = saved["format"]
     except (ValueError, TypeError, KeyError) as error:
         raise RuntimeError(

@@ -1,3 +1,5 @@
+import warnings
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -89,8 +91,16 @@ class LearnedQuantileAggregation(LazyWidth, Aggregation):
 
     @torch.no_grad()
     def _after_load(self, had_settings: bool) -> None:
-        if not had_settings and not self._has_no_values():
-            self.exponent.clamp_(-1, 1)  # such a state meant 1 by any larger magnitude
+        if had_settings or self._has_no_values() or self.exponent.is_meta:
+            return
+        if (self.exponent.abs() > 1).any():
+            self.exponent.clamp_(-1, 1)
+            warnings.warn(
+                "Exponents beyond 1 were set to 1, which is what they meant up to pyg_setpool "
+                "0.2.0, because the state_dict holds no settings. If it is newer, keep its "
+                "'_extra_state' entries",
+                stacklevel=2,
+            )
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.channels}, num_bands={self.num_bands})"

@@ -47,7 +47,8 @@ class AttentionBlock(torch.nn.Module):
     def __init__(self, channels: int, heads: int, layer_norm: bool) -> None:
         super().__init__()
         self.channels, self.heads = channels, check_heads(heads, channels)
-        check_norm_width(channels, layer_norm, "project the elements to more channels first")
+        remedy = "Project the elements to more channels first, or pass layer_norm=False"
+        check_norm_width(channels, layer_norm, remedy)
         self.attn = Projections(channels)
         self.lin = torch.nn.Linear(channels, channels)
         self.layer_norm1 = optional_norm(channels, layer_norm)

@@ -57,5 +57,5 @@ def check_norm_width(channels: int, layer_norm: bool, remedy: str) -> None:
     if layer_norm and channels == 1:
         raise ValueError(
             f"Expected more than 1 channel with layer_norm=True, since normalising a single value "
-            f"gives a constant. Pass layer_norm=False, or {remedy}"
+            f"gives a constant. {remedy}"
         )

@@ -227,7 +227,7 @@ class PSWEAggregation(SetModule, Aggregation):
         return {"quantiles": self.quantiles, "slicer": stateless_class(self.slicer)}
 
     def _notes(self) -> Settings:
-        return {"rule_is_named": self._rule_is_named}
+        return {"rule_is_named": int(self._rule_is_named)}
 
     def _adopt_settings(self, saved: Settings) -> None:
         # A program that loaded an old state without naming a rule can also load what it saves.

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
+from pyg_setpool import _compat
 from pyg_setpool._checks import check_choice, check_count, check_input
 from pyg_setpool.nn.base import Settings
 from pyg_setpool.nn.layers import stored_parameters
@@ -37,9 +38,10 @@ from pyg_setpool.segments import (
     parse_sets,
     restore_layout,
     unflatten_sets,
+    values_are_readable,
     zero_empty,
 )
-from pyg_setpool.streaming.checks import Unread, check_equal, nan_unless
+from pyg_setpool.streaming.checks import Unread, can_be_read, check_equal, nan_unless
 from pyg_setpool.streaming.pool import StreamingPool
 from pyg_setpool.streaming.state import SketchState
 
@@ -165,7 +167,7 @@ class StreamingPSWEAggregation(LazyWidth, StreamingPool):
         if x is None:
             self.centre.zero_()
             self.scale.zero_()
-            self._calibrated = False
+            self._note_calibration(False)
             return
         rows = parse_sets(x, None, None, 1, -2)[0].flatten(0, -2)
         if rows.size(0) == 0:
@@ -182,7 +184,7 @@ class StreamingPSWEAggregation(LazyWidth, StreamingPool):
         scale = (z - centre).abs().masked_fill(z == centre, math.nan).nanquantile(0.5, dim=0)
         self.centre.copy_(centre.where(centre.isfinite(), self.centre))
         self.scale.copy_(scale.where(scale.isfinite(), self.scale.where(self.scale > 0, 1)))
-        self._calibrated = True
+        self._note_calibration(True)
 
     def forward(
         self,
@@ -282,6 +284,23 @@ class StreamingPSWEAggregation(LazyWidth, StreamingPool):
         spread = (q - q.mean(2, keepdim=True)).square().mean(2).sqrt()
         return nan_unless(unread, (error / spread).masked_fill((error == 0) & (spread == 0), 0))
 
+    @property
+    def _calibrated(self) -> bool:
+        """DDP and ``AveragedModel`` copy the buffers alone, so ``scale`` decides. On a GPU it is
+        read only after it was written to."""
+        if values_are_readable(self.scale) or (
+            can_be_read(self.scale) and self._scale_version() not in (0, self._noted_version)
+        ):
+            self._note_calibration(bool(self.scale.any()))
+        return self._noted_calibration
+
+    def _note_calibration(self, calibrated: bool) -> None:
+        self._noted_calibration, self._noted_version = calibrated, self._scale_version()
+
+    def _scale_version(self) -> int:
+        """0 for a fresh copy, as after a move to another device."""
+        return 0 if self.scale.is_inference() else _compat.version(self.scale)
+
     def _slice(self, x: Tensor) -> Tensor:
         """Never in half precision, whose steps are coarser than the bins."""
         self._learn_width(x)
@@ -330,7 +349,7 @@ class StreamingPSWEAggregation(LazyWidth, StreamingPool):
         return {"quantiles": "barycentric", "num_bins": self.num_bins}
 
     def _after_load(self, had_settings: bool) -> None:
-        self._calibrated = not self.scale.is_meta and bool(self.scale.any())
+        self._note_calibration(not self.scale.is_meta and bool(self.scale.any()))
 
     def _summed_parameters(self) -> Iterable[Tensor]:
         return stored_parameters(self, "theta")

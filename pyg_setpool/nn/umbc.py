@@ -109,7 +109,8 @@ class UMBCAggregation(StreamingAggregation):
     def _build_for(self, channels: int, hidden_channels: int | None, embedder: bool) -> None:
         self.in_channels = channels
         self.hidden_channels = self.out_channels = width = check_hidden(hidden_channels, channels)
-        check_norm_width(width, self.layer_norm, "a larger hidden_channels")
+        remedy = "Pass a larger hidden_channels, such as 16, or heads=1 and layer_norm=False"
+        check_norm_width(width, self.layer_norm, remedy)
         check_heads(self.heads, width)
         self.embedder = torch.nn.Linear(channels, width) if embedder else None
         inputs = [width if embedder else channels] * self.num_parallel

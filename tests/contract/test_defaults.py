@@ -63,7 +63,7 @@ def test_every_parameter_has_a_gradient_far_from_its_start_too(name, scale):
 @pytest.mark.parametrize("channels", [1, 2])
 def test_few_channels_give_distinct_outputs_or_an_error(name, channels):
     if channels == 1 and name in REFUSING_ONE_CHANNEL:
-        with pytest.raises(ValueError, match=r"gives a constant. Pass layer_norm=False"):
+        with pytest.raises(ValueError, match=r"gives a constant.*layer_norm=False"):
             POOLS[name](1)
         return
     pool, (x, index, _) = build(name, channels), make_sets([6] * 20, channels)

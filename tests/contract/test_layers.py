@@ -113,6 +113,26 @@ def test_lora_equals_its_merged_weights_and_trains(module, sets):
     assert_close(adapted.merge_and_unload()["pool"](*sets), out)
 
 
+@pytest.mark.parametrize("fraction", [1, 0.99])
+def test_pool_chunks_replays_the_dropout_of_an_adapter(module, fraction):
+    peft = pytest.importorskip("peft")
+    if not hasattr(module, "init_state"):
+        pytest.skip("it does not stream")
+    targets = [f"pool.{path}" for path in linears(module) if not path.endswith("query")]
+    config = peft.LoraConfig(r=2, target_modules=targets, init_lora_weights=False, lora_dropout=0.5)
+    peft.get_peft_model(nn.ModuleDict({"pool": module}), config).double().train()
+    x, direction = torch.randn(2, 300, CHANNELS, dtype=torch.float64)
+
+    def loss(x):
+        torch.manual_seed(1)
+        return sp.pool_chunks(module, x.split(100), 1, grad_fraction=fraction).sin().sum()
+
+    (grad,) = torch.autograd.grad(loss(x.requires_grad_()), x)
+    step = 1e-7 * direction * grad.any(1, keepdim=True)  # of the sampled elements
+    rise = (loss(x + step) - loss(x - step)) / 2
+    assert_close(fraction * (grad * step).sum(), rise, rtol=1e-3, atol=0)
+
+
 def test_a_hook_may_come_and_go_within_a_stream(module, sets):
     if not hasattr(module, "attention"):
         pytest.skip("it does not stream")

@@ -86,7 +86,16 @@ def averaged(model):
     return average.module.state_dict()
 
 
+def moving_average(model):
+    average = copy.deepcopy(model.state_dict())
+    for decay in [0.9, 0.999, 0.9999] * 20:
+        for key, value in model.state_dict().items():
+            average[key].copy_(decay * average[key] + (1 - decay) * value)
+    return average
+
+
 ROUTES = {
+    "moving average": moving_average,
     "weights_only": through_torch,
     "safetensors": lambda model: safetensors.load(safetensors.save(model.state_dict())),
     "half": lambda model: model.half().state_dict(),
@@ -126,7 +135,7 @@ def test_it_is_built_on_the_meta_device_and_then_loaded_or_reset(name):
 
 def test_settings_that_cannot_be_read_are_refused():
     pool = sp.FSPoolAggregation(4)
-    later = torch.tensor(list(b'{"format": 2}'))
+    later = 2 * torch.tensor(list(b'{"format": 2}')) + 1
     for entry, message in (torch.zeros(256), "altered"), (later, "Upgrade"):
         with pytest.raises(RuntimeError, match=message):
             pool.load_state_dict(pool.state_dict() | {"_extra_state": entry})
@@ -152,6 +161,26 @@ def test_a_pswe_state_without_settings_is_linear_unless_a_rule_was_named():
         named.load_state_dict(pool.state_dict())
 
 
+@pytest.mark.filterwarnings("ignore:This PSWE now has")
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_checkpoint_may_come_in_shards(step):
+    saved = sp.PSWEAggregation(CHANNELS)
+    for state, rule in (saved.state_dict(), "barycentric"), (without_settings(saved), "linear"):
+        pool = sp.PSWEAggregation(CHANNELS)
+        for key in list(state)[::step]:
+            pool.load_state_dict({key: state[key]}, strict=False)
+        assert pool.quantiles == rule
+
+
+def test_a_copy_of_the_buffers_carries_the_calibration():
+    pool, x = sp.StreamingPSWEAggregation(CHANNELS, num_bins=16), 50 + X
+    average = AveragedModel(pool)
+    for sample in x[:9], None:
+        pool.calibrate(sample)
+        average.update_parameters(pool)
+        assert_close(average(x), pool(x))
+
+
 def test_a_checkpoint_without_the_pool_leaves_it_alone():
     model = nn.Sequential(nn.Linear(2, 2), sp.PSWEAggregation(2), sp.StreamingPSWEAggregation(2))
     report = model.load_state_dict(model[:1].state_dict(), strict=False)
@@ -162,7 +191,8 @@ def test_a_checkpoint_without_the_pool_leaves_it_alone():
 def test_exponents_beyond_one_meant_one_in_a_state_without_settings():
     pool, x = sp.LearnedQuantileAggregation(4), torch.ones(9, 4)
     old = without_settings(pool) | {"exponent": torch.tensor([0.5, -0.5, 1.5, -7])}
-    pool.load_state_dict(old)
+    with pytest.warns(UserWarning, match="Exponents beyond 1"):
+        pool.load_state_dict(old)
     assert_close(pool(x)[0], torch.tensor([3.0, 3, 9, 9]))
     pool.exponent.data.fill_(1.5)
     pool.load_state_dict(pool.state_dict())

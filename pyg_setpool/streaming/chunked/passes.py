@@ -76,7 +76,10 @@ class Passes(Module):
                     moved = moved._replace(
                         x=self._encode(self.encoder, step, moved.x, rows, record=replayed)
                     )
-                state = self._update(state, moved)
+                if replayed:
+                    state = self._record_update(state, step, moved, rows)
+                else:
+                    state = self._update(state, moved)
                 del moved  # before the next chunk is read
         if isinstance(self.pool, Reduction) and self.hollow and not state.total.size(1):
             with self._setting(grad=False):  # only to learn the width
@@ -89,6 +92,19 @@ class Passes(Module):
         if chunk.weight is None:
             return self.pool.update(state, *chunk)
         return self.pool.update(state, *chunk, weight=chunk.weight)
+
+    def _record_update(self, state: S, step: int, chunk: Chunk, rows: Tensor | None) -> S:
+        """The pool's layers may draw random numbers too, as an adapter with dropout does."""
+        with self.tape.record(("update" if rows is None else "update all", step), rows is None):
+            whole = self._update(state, chunk)
+        if rows is None or not self.tape.drew:
+            return whole
+        # The replay sees the sample alone, so the sample needs masks of its own.
+        with self.tape.record(("update", step), repeats=True):
+            state = self._update(state, select(chunk, rows))
+        others = rows.new_ones(chunk.x.size(0)).index_fill(0, rows, 0).nonzero()[:, 0]
+        with self.tape.record(("update others", step), repeats=False):
+            return self._update(state, select(chunk, others))
 
     def forward(
         self, blank: BaseState, grads: Sequence[Tensor], parameters: list[Tensor]
@@ -122,6 +138,7 @@ class Passes(Module):
                 notes.glance(moved.x, None)
                 if self.exact:
                     notes.add_encoded(moved.x)
+            self.tape.rewind(("update", step))
             return self._update(blank, moved)
 
     def _read(self, record: bool) -> Iterator[tuple[int, Chunk, Tensor | None]]:
