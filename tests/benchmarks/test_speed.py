@@ -3,6 +3,7 @@
 import dataclasses
 import gc
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -258,10 +259,24 @@ def test_peak_memory_sees_a_buffer_that_was_freed_again():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("suite", ["sort", "attention"])
-def test_on_cuda(suite, capsys):
-    assert speed.main(["proteins", "--suite", suite, "--rounds", "1", "--device", "cuda"]) == 0
-    assert "Milliseconds on the GPU" in capsys.readouterr().out
+@pytest.mark.parametrize("suite", speed.SUITES)
+def test_on_cuda(suite, monkeypatch, capsys):
+    sizes = np.array([3, 9, 30])  # fswlib's sparse form fails on the fixture's 12 rows
+    monkeypatch.setitem(WORKLOADS, "threads", Workload(lambda _: sizes, 5, 1, channels=8))
+    assert speed.main(["threads", "--suite", suite, "--rounds", "1", "--device", "cuda"]) == 0
+    assert f"on {torch.cuda.get_device_name()}, with torch" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+@pytest.mark.emulated
+@pytest.mark.parametrize("suite", speed.SUITES)
+def test_the_gpus_suites_in_the_emulator(suite, launches, monkeypatch, capsys):
+    gpu = SimpleNamespace(is_available=lambda: True)
+    monkeypatch.setattr(speed, "torch", SimpleNamespace(**vars(torch) | {"cuda": gpu}))
+    monkeypatch.setattr(speed, "replace", lambda w, device: dataclasses.replace(w, device="cpu:0"))
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "the emulator")
+    test_on_cuda(suite, monkeypatch, capsys)
+    assert launches
 
 
 def test_cuda_is_refused_where_there_is_none(monkeypatch, capsys):

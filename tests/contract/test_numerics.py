@@ -81,6 +81,8 @@ def test_runs_repeat_bit_for_bit(operator, threads, set_threads, repeatable):
 def test_memory_follows_the_elements_not_the_largest_set(operator, place):
     if place.device == "cpu" and not MEASURABLE:
         pytest.skip("peak memory is read from Linux and glibc")
+    if place == ("cpu", "triton"):
+        pytest.skip("the emulator's own memory would count")
     pool = operator.build(16, torch.float32)
     x, index, _ = make_sets([20_000] + [10] * 255, 16, torch.float32)
     with_gradients(pool(x[:5]), x, pool)  # loads the kernels
