@@ -16,7 +16,7 @@ from pyg_setpool import ISAB, PMAAggregation, UMBCAggregation
 def pyg_twin(pool: PMAAggregation) -> PoolingByMultiheadAttention:
     """PyG's module on the very parameters of ours."""
     twin = PoolingByMultiheadAttention(pool.channels, pool.num_seeds, pool.heads, pool.layer_norm)
-    twin.load_state_dict(pool.state_dict(keep_vars=True), assign=True)
+    twin.load_state_dict(dict(pool.named_parameters()), assign=True)
     return twin
 
 
