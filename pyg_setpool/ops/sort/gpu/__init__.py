@@ -1,1 +1,4 @@
-"""The sort primitive on CUDA, in Triton: ``ranks.py`` sorts, and ``kernels.py`` uses the result."""
+"""The sort primitive on CUDA, in Triton.
+
+Start at ``launch.py``. It sorts with ``sorting.py``, and weighs the result with ``readout.py``.
+"""

@@ -18,7 +18,7 @@ def integrate(
     owner: Tensor,
     rule: int,
 ) -> tuple[Tensor, Tensor]:
-    """The pooled values, and the sets' totals above the pieces' starts, for the backward pass."""
+    """The pooled values, and for the backward pass the sets' totals, then the pieces' starts."""
     check_operands(values.T, table, weight, rule)
     parts = Parts(values, ptr, owner, table.size(1), rule, sums_knots=True)  # as in backward
     inputs = channels_last(values), channels_last(rows), weight.contiguous(), channels_last(table)

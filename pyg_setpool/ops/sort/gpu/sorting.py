@@ -27,7 +27,7 @@ WARP_BITS = tl.constexpr(5)
 DEPTH = tl.constexpr(16)  # keys per thread
 LARGE_THREADS = tl.constexpr(256)
 TINY, SMALL, RUN = tl.constexpr(8), tl.constexpr(128), tl.constexpr(DEPTH * LARGE_THREADS)
-MERGED = tl.constexpr(DEPTH * WARP)
+MERGED = tl.constexpr(DEPTH * WARP)  # keys in a block of merge_runs
 MERGE_CHANNELS = tl.constexpr(8)
 # The last two kernels have a program every so many rows, so a set of n rows has at least
 # n // spacing of them. That is enough to sort it if n > SMALL, and to merge it if n > RUN.
@@ -108,6 +108,7 @@ def sort_large(
     start, n, job = _find_job(ptr, owner, tl.program_id(0) // strips, SORT_SPACING)
     if n <= SMALL:
         return
+    # A set's jobs go through the strip's channels in its first run, then in its second, and so on.
     channel_bits = WARP_BITS - _count_halvings(tl.minimum(n, RUN), RUN // WARP)
     run = (job << channel_bits) // WARP
     channel = tl.program_id(0) % strips * WARP + (job << channel_bits) % WARP
@@ -119,6 +120,7 @@ def sort_large(
     if n <= RUN:
         _store_block(values, rows, keys, sign, block, DEPTH, LARGE_THREADS)
     else:
+        # The block is one channel. In the order of its places, neighbours store side by side.
         code, row = unpack(keys.reshape(DEPTH, LARGE_THREADS).T.reshape(RUN))
         place = tl.arange(0, RUN)
         cell = start * channels + channel.to(tl.int64) * n + run * RUN + place

@@ -1,7 +1,7 @@
 """The rules of ``rules.py``, as walks along a set's ranks and knots together.
 
-A walk reads each value and each knot once. It keeps its position as an int32 distance to the next
-knot, which is exact and needs no division in the loop.
+A walk reads each value and each knot once. It keeps its position as an int32 distance between a
+rank and a knot, which is exact and needs no division in the loop.
 """
 
 from typing import NamedTuple
