@@ -86,7 +86,7 @@ def test_more_tiles_than_one_step_of_the_merge(shape):
         *(
             pytest.param(slots, *widths, marks=pytest.mark.slow)
             for slots in (1, 2, 8, 9)
-            for widths in ((7, None), (64, None), (128, 256), (512, 3), (1025, None))
+            for widths in ((7, None), (64, None), (128, 256), (512, 3), (3, 512), (1025, None))
         ),
     ],
 )

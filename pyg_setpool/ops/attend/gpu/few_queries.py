@@ -66,8 +66,7 @@ def softmax_tiles(
         if RELU:
             key = tl.where(key < 0, 0, key)  # which keeps a NaN
         value = key if values is None else _load(values + begin * WIDTH, row, length, column, WIDTH)
-        # Adding 0 rounds each product. Fused into the sum, the lanes' copies of it would differ.
-        logit = tl.sum(queries * key + 0.0, 2, keep_dims=True)
+        logit = _row_products(queries, key)
         _store(logits + begin * SLOTS, logit, row, length, slot, SLOTS)
         logit = _with_weight(logit, log_weight, begin, row, length)
 
@@ -130,7 +129,7 @@ def softmax_tiles_backward(
     if grad_norm is None:
         grad *= 1 / divisor(tl.load(norm + at + slot, slot < SLOTS, 1), 1)
         mean = _load(total + at * WIDTH, slot, SLOTS, column, WIDTH)
-        shift = -tl.sum(grad * mean, 2, keep_dims=True)
+        shift = -_row_products(grad, mean)
     else:
         shift = tl.load(grad_norm + at + slot, slot < SLOTS, 0)
 
@@ -144,7 +143,7 @@ def softmax_tiles_backward(
             key = tl.where(key < 0, 0, key)
         value = key if values is None else _load(values + begin * WIDTH, row, length, column, WIDTH)
         share = tl.exp(_with_weight(logit, log_weight, begin, row, length) - top)
-        grad_logit = share * (tl.sum(grad * value, 2, keep_dims=True) + shift)
+        grad_logit = share * (_row_products(grad, value) + shift)
         if grad_logits is not None:
             _store(grad_logits + begin * SLOTS, grad_logit, row, length, slot, SLOTS)
         grad_query += tl.sum(grad_logit * key, 1, keep_dims=True)
@@ -174,6 +173,12 @@ def _store(
     matrix: tensor, block: tensor, row: tensor, rows: tensor, column: tensor, COLUMNS: tl.constexpr
 ) -> None:
     tl.store(matrix + (row * COLUMNS + column), block, (row < rows) & (column < COLUMNS))
+
+
+@triton.jit
+def _row_products(a: tensor, b: tensor) -> tensor:
+    # Adding 0 rounds each product. If it were fused into the sum, the lanes' copies would differ.
+    return tl.sum(a * b + 0.0, 2, keep_dims=True)
 
 
 @triton.jit

@@ -225,6 +225,9 @@ def _few_inputs(
         "num_warps": min(max(max(slot_block, 2) * row_bytes // 4096, 1), 8),
         "num_stages": 1,
     }
+    # Warps that hold copies of a narrow block store them to the same cells of shared memory. With
+    # fused multiplications, the copies of a sum would differ by rounding.
+    constants["enable_fp_fusion"] = constants["num_warps"] == 1 or min(blocks) >= 256
     log_weight = None if weight is None else weight.log()
     return _contiguous(keys, values, query, log_weight, ptr), constants
 
