@@ -68,7 +68,9 @@ def test_a_loss_on_forces_trains(operator, pool):
 
 
 @pytest.mark.parametrize("threads", [1, 3])
-def test_runs_repeat_bit_for_bit(operator, threads, set_threads, repeatable):
+def test_runs_repeat_bit_for_bit(operator, place, threads, set_threads, repeatable):
+    if place == ("cpu", "triton"):
+        pytest.skip("the emulator runs programs in a fixed order, and finds races instead")
     set_threads(threads)
     pool = operator.build(48, torch.float32)
     x, index, _ = make_sets([15_000, *range(70)], 48, torch.float32, shuffle=True)

@@ -64,7 +64,9 @@ def backward(
         )
         inputs = grad_folded, query.contiguous(), seeds.contiguous(), key_weight
         outputs = grad_weight, grad_bias, grad_query
-        constants = {"SEEDS": 1 << (count - 1).bit_length(), "COLUMNS": 128, "num_warps": 1}
+        scale = (channels // heads) ** -0.5  # a constant, since arguments have single precision
+        block = 1 << (count - 1).bit_length()
+        constants = {"SCALE": scale, "SEEDS": block, "COLUMNS": 128, "num_warps": 1}
         start(
             projections_backward, channels, *inputs, *outputs, count, heads, channels, **constants
         )
@@ -90,6 +92,7 @@ def projections_backward(
     count: tensor,
     heads: tensor,
     channels: tensor,
+    SCALE: tl.constexpr,
     SEEDS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
@@ -107,7 +110,7 @@ def projections_backward(
         products += grads * tl.load(key_weight + cell, real, 0)
         of_key = tl.sum(grads * queries, 0, keep_dims=True)
         tl.store(grad_weight + channels * channels + cell, of_key, real)
-    of_queries = tl.sum(products, 1, keep_dims=True) / tl.sqrt(width.to(queries.dtype))
+    of_queries = tl.sum(products, 1, keep_dims=True) * tl.full((), SCALE, queries.dtype)
 
     for offset in range(0, channels, COLUMNS):
         column = offset + tl.arange(0, COLUMNS)[None, :]
