@@ -33,7 +33,12 @@ def write_slides(folder: Path, count: int, instances: int, features: int) -> Non
 def train(folder: str, pool: str) -> tuple[float, float]:
     """Seconds, and the process's largest resident set in gigabytes."""
     flags = ["--dataset", folder, "--pool", pool, "--folds", "2", "--epochs", "1"]
-    flags += ["--backbone", "mlp(dropout=0,norm=none,residual=false)", "--hidden", "256"]
+    flags += [
+        "--backbone",
+        "mlp(dropout=0,input_layer=false,norm=none,residual=false)",
+        "--hidden",
+        "256",
+    ]
     flags += ["--head", "linear", "--device", "cpu"]
     start = time.perf_counter()
     process = subprocess.Popen([sys.executable, "-m", "pyg_setpool", "bench", *flags], stdout=2)

@@ -51,7 +51,7 @@ def test_a_config_names_what_differs_between_the_papers_and_the_defaults(path):
             assert comparison.given >= STRONG.keys() - {"lr"} | {"tune" if settings.tune else "lr"}
             backbone = parse(settings.backbone)
             assert backbone.options.keys() >= {"norm", "residual"}
-            assert backbone.name in ("mlp", "isab") or backbone.options["input_layer"] is False
+            assert backbone.options["input_layer"] is False
     if any(str(source.dataset) in ("ENZYMES", "PROTEINS") for source in comparison.sources):
         assert "features" in comparison.given
 

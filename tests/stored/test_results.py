@@ -64,10 +64,13 @@ def upgraded(kind):
             "graphs": plain | {"backbone": GCN, "pool": ["mean", pswe.format("mean_size")]},
             "clouds": plain
             | {
-                "backbone": "mlp(norm=none,residual=false)",
+                "backbone": "mlp(input_layer=false,norm=none,residual=false)",
                 "pool": [pswe.format(4), "umbc(slots=2,heads=1,dropout=0.5)"],
             },
-            "bags": {"backbone": "mlp(norm=layer,dropout=0)", "schedule": "constant"},
+            "bags": {
+                "backbone": "mlp(dropout=0,input_layer=false,norm=layer)",
+                "schedule": "constant",
+            },
             "images": {"pool": "fspool(pieces=mean_size)"},
             "clustering": {},
         }[kind]
@@ -187,6 +190,18 @@ def test_a_pool_that_is_added_to_an_old_run_is_paired_with_it(unpack, epochs):
     added = compare(**options)[1]
     assert (len(epochs), added["difference"]["against"]) == (3 * 3, "mean")
     assert added in report("graphs", plots=False)
+
+
+def test_an_old_row_is_reused_however_it_spelled_its_defaults(unpack, epochs):
+    unpack("0.2.0")
+    (folder,) = Path("graphs/folds").glob("*-pswe-*")
+    for path in folder.glob("*.json"):
+        fold = read(path)
+        fold["settings"] |= {"pool": "pswe(quantiles=linear)", "backbone": "gcn(norm=none)"}
+        path.write_text(json.dumps(fold))
+    folder.rename(folder.with_name(name := migrations.upgrade_record(fold)["name"]))
+    rows = compare(**upgraded("graphs"), out="graphs", quiet=True)
+    assert (epochs, rows[1]["name"]) == ([], name)
 
 
 def test_a_pool_with_options_is_found_by_its_name(unpack):

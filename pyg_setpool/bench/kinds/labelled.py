@@ -51,7 +51,7 @@ class LabelledProblem(Problem):
         self.trained = source.like is not None  # then the settings are resolved already
 
     def backbone_defaults(self) -> dict[str, Any]:
-        return {} if self.trained else strong_defaults(self.settings.backbone)
+        return {} if self.trained else strong_defaults(self.settings.batch_size)
 
     def default_metric(self) -> str:
         return TASKS[self.data.task].metrics[0]

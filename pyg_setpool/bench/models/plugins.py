@@ -7,6 +7,7 @@ import importlib
 import inspect
 import os
 import sys
+import sysconfig
 from collections.abc import Callable
 from contextlib import suppress
 from importlib.machinery import ModuleSpec, PathFinder
@@ -19,6 +20,7 @@ from typing import Any
 import pyg_setpool
 from pyg_setpool.bench.errors import BenchError, describe
 
+_IMPORTERS = "import_module", "__import__"
 # For each module: its spec, which a reload replaces, its code in memory, and its file at that time.
 _loaded_sources: dict[ModuleType, tuple[ModuleSpec | None, str, bytes]] = {}
 
@@ -62,9 +64,9 @@ def code_hash(name: str) -> str:
         path = _find_file(module)
         if module.partition(".")[0] == "pyg_setpool":  # whose defaults a release may change
             sources["pyg_setpool"] = pyg_setpool.__version__.encode()
-        elif path and (module in roots or _is_local(module, path)):
+        elif path and (module in roots or _is_local(path)):
             sources[module] = _source(module, path)
-            pending += _imports(module, path, sources[module]) if _is_local(module, path) else []
+            pending += _imports(module, path, sources[module]) if _is_local(path) else []
         elif module in roots:  # a notebook has no source file
             sources[module] = in_memory
     return hashlib.sha256(repr(sorted(sources.items())).encode()).hexdigest()[:16]
@@ -84,9 +86,9 @@ def _find_file(module: str) -> Path | None:
     return Path(file) if file and os.path.isfile(file) else None
 
 
-def _is_local(module: str, path: Path) -> bool:
+def _is_local(path: Path) -> bool:
     installed = {"site-packages", "dist-packages"} & set(path.parts)
-    return not installed and module.partition(".")[0] not in sys.stdlib_module_names
+    return not installed and not path.is_relative_to(sysconfig.get_path("stdlib"))
 
 
 def _source(name: str, path: Path) -> bytes:
@@ -112,6 +114,10 @@ def _imports(module: str, path: Path, source: bytes) -> list[str]:
                 with suppress(ImportError):  # a relative import outside a package
                     base = resolve_name("." * node.level + (node.module or ""), package)
                     names += [base, *(f"{base}.{alias.name}" for alias in node.names)]
+            elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(_IMPORTERS):
+                name = getattr(next(iter(node.args), None), "value", None)
+                with suppress(ImportError):
+                    names += [resolve_name(name, package)] if isinstance(name, str) else []
     return [name for name in names if name]
 
 

@@ -38,11 +38,11 @@ def check_options(spec: Spec, counts: Collection[str] = ()) -> None:
             raise BenchError(f"In {spec}, {key} must be {known[key][0]}.")
 
 
-def strong_defaults(backbone: str) -> dict[str, Any]:
-    """The study's wiring. With an input layer, the residual path carries each node's own features,
-    which a first convolution would average with its neighbours'."""
-    convolves = parse(backbone).name in CONVOLUTIONS
-    return {"input_layer": convolves, "norm": "batch", "residual": True, "dropout": 0}
+def strong_defaults(batch_size: int) -> dict[str, Any]:
+    """The study's wiring, after an input layer. With that, the residual path carries each node's
+    own features, which a first convolution would average with its neighbours'."""
+    norm = "batch" if batch_size > 1 else "layer"  # batch norm would erase the mean of a lone set
+    return {"input_layer": True, "norm": norm, "residual": True, "dropout": 0}
 
 
 def resolve_backbone(backbone: str, defaults: dict[str, Any]) -> str:
@@ -50,7 +50,8 @@ def resolve_backbone(backbone: str, defaults: dict[str, Any]) -> str:
     if (spec := parse(backbone)).is_users:
         return backbone
     options = defaults | spec.options
-    off = [key for key in defaults if options[key] in (None, False)]
+    off = [key for key in options.keys() & _OPTIONS if not options[key]]
+    off = [key for key in off if _OPTIONS[key][1](options[key])]  # a bad value is reported later
     return str(Spec(spec.name, {key: options[key] for key in options if key not in off}))
 
 
@@ -78,6 +79,10 @@ class Wiring(nn.Module):
         self.input_layer = options.get("input_layer", False)  # a linear layer that comes first
         self.count = options.get("layers", settings.layers) + self.input_layer
         self.norms = nn.ModuleList(norm(settings.hidden) for _ in range(self.count))
+        if self.input_layer:
+            # A few outliers among raw features would dominate batch norm's running variance, and
+            # the model would fail in eval mode.
+            self.norms[0] = nn.Identity()
         self.dropout = nn.Dropout(options["dropout"]) if options.get("dropout") else nn.Identity()
 
     def forward(self, first: Tensor, layer: Callable[[int, Tensor], Tensor]) -> Tensor:

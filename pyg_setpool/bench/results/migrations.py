@@ -86,7 +86,8 @@ def upgrade_inputs(inputs: Stored, record: Stored) -> Stored:
 
 
 def format_1_name(planned: Stored) -> str | None:
-    """The name of the folder in which format 1 kept this model, if it could train it.
+    """The name of the folder in which format 1 kept this model under its shortest spelling, if it
+    could train it.
 
     A user's class has none: format 1 did not notice edits to the modules that it imports.
     """
@@ -106,10 +107,17 @@ def _name(data: Stored, settings: Stored) -> str:
 def _model(data: Stored, settings: Stored) -> Stored:
     name = parse(settings["pool"]).name
     return {
-        "backbone": settings["backbone"],
+        "backbone": _without_off_options(settings["backbone"]),
         "pool": _resolve(settings["pool"], _width(data, settings)),
         "pool_class": _FORMAT_1[name][0] if name in _FORMAT_1 else name,
     }
+
+
+def _without_off_options(backbone: str) -> str:
+    if (spec := parse(backbone)).is_users:
+        return backbone
+    wiring = "norm", "residual", "dropout"
+    return str(Spec(spec.name, {k: v for k, v in spec.options.items() if v or k not in wiring}))
 
 
 def _width(data: Stored, settings: Stored) -> int | None:

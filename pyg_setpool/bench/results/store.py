@@ -6,7 +6,7 @@ import os
 import tempfile
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,12 @@ def row_name(record: Record) -> str:
     data, settings = record["data"], record["settings"]
     names = data["dataset"], settings["backbone"], settings["pool"], settings["protocol"]
     return f"{file_name(*names)}-{digest([data, settings, record['model']])}"
+
+
+def _row_key(record: Record) -> list[Any]:
+    """What identifies a row, however its backbone and pool were spelled."""
+    settings = record["settings"] | {"backbone": None, "pool": None}
+    return [record["data"], settings, record["model"]]
 
 
 def fold_name(record: Record) -> str:
@@ -94,8 +100,16 @@ class Store:
 
     def older_name(self, planned: Record) -> str | None:
         """The name under which an earlier release stored this very model here, if it did."""
-        name = migrations.format_1_name(planned)
-        return name if name and os.path.isdir(self.folder / "folds" / name) else None
+        if (name := migrations.format_1_name(planned)) is None:
+            return None
+        if os.path.isdir(self.folder / "folds" / name):  # which may hold only a checkpoint so far
+            return name
+        for folder in sorted(self.folder.glob("folds/*")):  # a default may have been spelled out
+            with suppress(OSError, StoreError, StopIteration):
+                record = _read_record(next(folder.glob("seed*-fold*.json")))
+                if record.get("name") == folder.name and _row_key(record) == _row_key(planned):
+                    return folder.name
+        return None
 
     def finished(self, planned: Record, with_weights: bool) -> Record | None:
         """The stored fold, unless it has to be trained (again)."""
@@ -143,7 +157,6 @@ class Store:
         weights = kept["weights"].copy()
         weights.update((k, v.cpu()) for k, v in kept["weights"].items() if torch.is_tensor(v))
         content = kept | {"weights": weights, "settings": record["settings"]}
-        content["model"] = record["model"]
         self._write_tensors(record, ".weights.pt", content)
         lines = [list(predictions), *zip(*predictions.values(), strict=True)]
         write_file(self._path(record, ".csv"), to_csv(lines))

@@ -145,7 +145,9 @@ class Job:
         if study := trainer.study():
             record["study"] = study
         if self.store and self.options.save:
-            self.store.save(record, trainer.kept, trainer.predict())
+            built = self.chosen(record).resolved  # with this fold's tuned values
+            model = record["model"] | {"backbone": built.backbone, "pool": built.pool}
+            self.store.save(record, trainer.kept | {"model": model}, trainer.predict())
             if inputs := trainer.fold.inputs():
                 self.store.save_inputs(record, inputs)
 

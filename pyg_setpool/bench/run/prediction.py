@@ -104,7 +104,7 @@ def _restore(
             f"The weights in {store.out} were saved without the scaling, categories and class "
             "names of their training data. Repeat the pyg-setpool bench command that made them, "
             "naming that version's defaults as the changelog shows: it adds these, and trains "
-            "nothing."
+            "only streaming PSWE and your own classes again."
         )
     _note_edits(records[0], source)
     inputs = [store.load(record, "inputs") for record in records]

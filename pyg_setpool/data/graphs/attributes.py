@@ -57,7 +57,9 @@ class Attributes:
         used, place = self._used(), f"{self.name}, on the {self.part}s"
         for kind, error in self._faults.values():
             if kind in used:
-                remedy = " Or go without it: see --attributes and --features degree."
+                intact = self._arrays.keys() - {kind for kind, _ in self._faults.values()}
+                kinds = " or ".join([*sorted(k for k in intact if self._arrays[k]), "degree"])
+                remedy = f" Or go without it: see --attributes and --features {kinds}."
                 raise DataError(f"{error}{'' if self.like else remedy}") from error
         for kind, known in (self.like or {}).items():
             if kind in used and (lacking := [k for k in known if k not in self._arrays[kind]]):

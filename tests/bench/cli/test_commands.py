@@ -46,10 +46,12 @@ def test_the_set_backbones_and_the_other_pools_learn(bench):
     others = "softmax,attentional,set2set,sort,set-transformer,gmt,streaming-pswe(bins=32)"
     rows = json.loads(bench(*flags, "--backbone", "isab", "--pool", "pma").stdout)
     rows += json.loads(
-        bench(*flags, "--backbone", "mlp", "--pool", f"sse,umbc,diffem,{others}").stdout
+        bench(
+            *flags, "--backbone", "mlp(input_layer=false)", "--pool", f"sse,umbc,diffem,{others}"
+        ).stdout
     )
     assert len(rows) == 11
-    assert min(row["mean"] for row in rows) > 0.8
+    assert [(row["pool"], row["mean"]) for row in rows if row["mean"] <= 0.8] == []
 
 
 def test_running_out_of_memory_is_one_message(bench, monkeypatch):

@@ -67,8 +67,8 @@ def test_flags_toml_and_python_agree(bench, folder, tmp_path, monkeypatch):
     flags = "--backbone gcn,mlp --pool mean,pswe(slices=2|4) --seed 0,1 --folds 2 --batch-size 16"
     rows = timeless(json.loads(bench(*flags.split(), "--no-standardize", "--json").stdout))
     assert [len(row["scores"]) for row in rows] == [4] * 6
-    # An input layer and three convolutions, each with its norm, and a head of two layers.
-    assert rows[0]["parameters"] == (2 + 1) * 8 + 3 * 9 * 8 + 4 * 2 * 8 + 9 * 8 + 9 * 2
+    # An input layer, three convolutions with their norms, and a head of two layers.
+    assert rows[0]["parameters"] == (2 + 1) * 8 + 3 * 9 * 8 + 3 * 2 * 8 + 9 * 8 + 9 * 2
 
     (tmp_path / "grid.toml").write_text(CONFIG, "utf-8-sig", newline="\r\n")
     monkeypatch.chdir(folder)  # the file's paths start from its own folder

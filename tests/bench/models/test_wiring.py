@@ -45,6 +45,14 @@ def test_the_formula(norm):
     torch.testing.assert_close(model(x), expected)
 
 
+def test_raw_outliers_do_not_reach_a_batch_norm_before_the_residual_path(batcher):
+    settings = Settings("mlp(input_layer=true,norm=batch,residual=true)", "mean", layers=1)
+    model, batch = Network(settings, 2, TASK, 3), batcher.collate(np.arange(3))
+    torch.nn.init.zeros_(model.wiring.norms[1].weight)  # which leaves the residual path alone
+    model.encode(batch._replace(x=1000 * batch.x))
+    torch.testing.assert_close(model.encode(batch), model.eval().encode(batch))
+
+
 def test_an_input_layer_comes_before_all_convolutions(batcher):
     settings = Settings("gcn(input_layer=true,residual=true)", "mean", hidden=4, layers=1)
     model, batch = scramble(Network(settings, 2, TASK, 3)), batcher.collate(np.arange(3))

@@ -122,7 +122,7 @@ def test_the_mean_of_the_folds_alone_as_in_a_batch(train, tmp_path, make):
 
 
 def test_elements_have_the_pools_weights_and_their_coords(train, tmp_path):
-    backbone = "mlp(layers=1,norm=none)"
+    backbone = "mlp(layers=1,norm=none,input_layer=false)"
     train(dataset=write_slides(tmp_path / "set"), backbone=backbone, standardize=False)
     write_bag(tmp_path / "new/x.y.h5", x := np.float32([[0, 50, 0], [4, 50, 1], [1, 49, 0]]))
     predict("out", "new", elements="elements.csv", quiet=True)

@@ -221,8 +221,8 @@ def test_a_later_default_neither_reuses_folds_nor_changes_models(
     if changed == "reduce=mean":
         monkeypatch.setitem(FSPoolAggregation.__init__.__kwdefaults__, "reduce", "mean")
     else:
-        later = labelled.strong_defaults("gcn") | {"residual": False}
-        monkeypatch.setattr(labelled, "strong_defaults", lambda backbone: later)
+        later = labelled.strong_defaults(8) | {"residual": False}
+        monkeypatch.setattr(labelled, "strong_defaults", lambda batch_size: later)
     epochs.clear()
     run(**options)
     assert len(epochs) == 3

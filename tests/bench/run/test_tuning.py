@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from sklearn import metrics
 
 from pyg_setpool.bench import report
@@ -75,6 +76,15 @@ def test_a_pool_without_the_option_and_a_candidate_that_diverges(run):
     mean, softmax = run(pool="mean,softmax", tune="pool.t=inf|1")
     assert (mean["chosen_settings"], softmax["chosen_settings"]) == ([{}] * 3, [{"pool.t": 1}] * 3)
     assert softmax["difference"]["pairs"] == 3
+
+
+def test_saved_weights_name_the_model_that_their_fold_chose(run, tmp_path):
+    tune = "backbone.norm=none|layer,pool.pieces=2|3"
+    (row,) = run(pool="fspool", tune=tune, epochs=1, out=tmp_path, save=True)
+    paths = sorted(tmp_path.glob("folds/*/*.weights.pt"))
+    for chosen, saved in zip(row["chosen_settings"], map(torch.load, paths), strict=True):
+        assert f"pieces={chosen['pool.pieces']}" in saved["model"]["pool"]
+        assert ("norm=" in saved["model"]["backbone"]) == (chosen["backbone.norm"] == "layer")
 
 
 def test_a_choice_that_json_would_change(run, tmp_path):

@@ -71,7 +71,7 @@ def test_an_attribute_stops_only_a_run_that_uses_it(values, stops, spared):
     assert "left out 'remark'" in said[0]
     assert_toy(load(graphs, attributes=("a", "mass", "element")), "graphs")
     if spared != "both":
-        with pytest.raises(DataError, match=r"'remark'.*--attributes and --features degree"):
+        with pytest.raises(DataError, match=r"'remark'.*--attributes and --features .*degree"):
             load(graphs, features=stops)
 
 

@@ -47,8 +47,8 @@ class BagProblem(LabelledProblem):
     def backbone_defaults(self) -> dict[str, Any]:
         """With the study's dropout. Batch norm is only for batches that fit one chunk."""
         largest = np.sort(self.data.sizes)[-self.settings.batch_size :].sum()
-        norm = "batch" if largest <= self.settings.chunk_size else "layer"
-        return {} if self.trained else super().backbone_defaults() | {"dropout": 0.5, "norm": norm}
+        own = {"dropout": 0.5} | ({"norm": "layer"} if largest > self.settings.chunk_size else {})
+        return {} if self.trained else super().backbone_defaults() | own
 
     def facts(self) -> dict[str, Any]:
         return super().facts() | {"num_features": self.data.width}

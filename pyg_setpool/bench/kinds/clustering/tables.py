@@ -8,7 +8,7 @@ import numpy as np
 
 from pyg_setpool.bench.results.metrics import METRICS
 from pyg_setpool.bench.results.store import Row
-from pyg_setpool.bench.results.tables import Folds, Table, labels, spread
+from pyg_setpool.bench.results.tables import Folds, Table, baseline_line, labels, spread
 from pyg_setpool.data.mixtures import STREAMS
 
 TRUTHS = {"generated": "the true mixtures", "classes": "the classes' own Gaussians"}
@@ -38,7 +38,10 @@ def study_tables(title: str, rows: list[Row], folds: Folds) -> Iterator[Table]:
             cells["truth"] = collect(row, folds, "truth", score)[size]
         note = f"Truth is {truth}. A pool that cannot stream gives the mean of its pooled chunks."
         heading = f"{title}: {METRICS[score].heading} by stream"
-        yield _table(heading, ["truth", "whole", *STREAMS], lines, _spread(score), [note, *notes])
+        table = _table(heading, ["truth", "whole", *STREAMS], lines, _spread(score), [note, *notes])
+        for name, value in baseline_line(rows, ["Pool", METRICS[score].heading], "Pool"):
+            table.lines.append([name, "", value, *[""] * len(STREAMS)])
+        yield table
 
     heading = f"{title}: {METRICS[metric].heading} by"
     if any(row["settings"].get("test_points") for row in rows):

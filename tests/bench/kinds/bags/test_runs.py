@@ -59,5 +59,7 @@ def test_batch_norm_needs_whole_bags(run, slides):
 @pytest.mark.parametrize(("chunk_size", "norm"), [(None, "batch"), (20, "layer")])
 def test_the_default_norm_lets_large_bags_go_in_chunks(run, slides, chunk_size, norm):
     (row,) = run(dataset=slides, chunk_size=chunk_size, epochs=1)
-    assert row["model"]["backbone"] == f"mlp(dropout=0.5,norm={norm},residual=true)"
+    assert (
+        row["model"]["backbone"] == f"mlp(dropout=0.5,input_layer=true,norm={norm},residual=true)"
+    )
     assert row["problems"] == []

@@ -189,6 +189,21 @@ def test_a_tu_set_gives_all_its_node_features(run, tmp_path):
     assert row["num_features"] == 2
 
 
+def shifted_paths(count):
+    """Two classes whose nodes' values differ in their mean."""
+    rng, graphs = np.random.default_rng(0), [nx.path_graph(8) for _ in range(count)]
+    for n, graph in enumerate(graphs):
+        nx.set_node_attributes(graph, dict(enumerate(rng.normal(3 * (n % 2), size=8))), "value")
+        graph.graph["label"] = ("low", "high")[n % 2]
+    return graphs
+
+
+def test_the_default_model_learns_from_batches_of_one_set(run):
+    (row,) = run(dataset=shifted_paths(60), pool="mean", batch_size=1, epochs=3)
+    assert "norm=layer" in row["model"]["backbone"]
+    assert row["mean"] > 0.9
+
+
 def test_the_default_model_sees_each_nodes_own_features(run):
     """In a complete graph, a GCN layer gives every node the mean, which says nothing here."""
     rng, graphs = np.random.default_rng(0), [nx.complete_graph(8) for _ in range(60)]
