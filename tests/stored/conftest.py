@@ -13,6 +13,7 @@ ARCHIVES = {
     "states-2": "f3fb4520e2da1c0b",
     "bags": "6d3ceac92b94f6d0",
     "0.2.0": "51ce090296a3be30",
+    "0.3.0.dev0": "94d2bb3c015583b5",
 }
 # Runs only, which have tests of their own.
 RUN_ARCHIVES = {"pools-0.2.0": "f29d17fb354d953e"}
