@@ -65,7 +65,11 @@ class GatedAttentionAggregation(StreamingAggregation):
             keys = gated_tanh(x, lin.weight, lin.bias, gate.weight, gate.bias)
         else:
             keys = lin(x).tanh() * gate(x).sigmoid()
-        return keys if is_plain_linear(self.score) else self.score(keys)
+        if is_plain_linear(self.score):
+            return keys
+        scores = self.score(keys)
+        # A hook may mask an element with -inf, which times the other heads' zeros would be NaN.
+        return scores if self.heads == 1 else scores.clamp(min=torch.finfo(scores.dtype).min)
 
     def _heads(self, noise: Tensor) -> Heads:
         if is_plain_linear(self.score):

@@ -163,6 +163,14 @@ def test_hooks_outlast_the_first_input_of_a_lazy_pool(cls):
     assert sorted(calls) == sorted(linears(pool))
 
 
+@pytest.mark.parametrize("heads", [1, 2])
+def test_a_hook_can_mask_an_element_of_gated_attention(heads, backend):
+    pool, x = sp.GatedAttentionAggregation(3, 5, heads), torch.randn(4, 3)
+    expected, mask = pool(x[1:]), torch.tensor([[-torch.inf], [0], [0], [0]])
+    pool.score.register_forward_hook(lambda _, __, scores: scores + mask)
+    assert_close(pool(x), expected)
+
+
 def test_a_lazy_pool_refuses_to_lose_an_adapter():
     peft = pytest.importorskip("peft")
     model = nn.Sequential(sp.PMAAggregation(-1))

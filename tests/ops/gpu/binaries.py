@@ -30,7 +30,7 @@ def rows_of(sizes, *shape, dtype):
     return flat[count % 2 :].view(count, *shape), ptr
 
 
-def launch_sort(dtype, sizes=(5000, 56), channels=8, knots=32, rule=1):
+def launch_sort(dtype, sizes=(40_000, 56), channels=8, knots=32, rule=1):
     x, ptr = rows_of(sizes, channels, dtype=dtype)
     sort.rank(x.float(), ptr, torch.arange(len(x)) if rule else None, rule == 0)
     values, rows, owner = blank_ranks(x)
@@ -40,7 +40,7 @@ def launch_sort(dtype, sizes=(5000, 56), channels=8, knots=32, rule=1):
     sort.resample_backward(sort.resample(ptr, values, owner, knots, rule), ptr, rows, owner, rule)
 
 
-def launch_weighted(dtype, sizes=(200, 56), channels=256, knots=10, rule=3):
+def launch_weighted(dtype, sizes=(40_000, 56), channels=8, knots=10, rule=3):
     x, ptr = rows_of(sizes, channels, dtype=dtype)
     inputs = x.new_zeros(channels, knots), x.new_ones(len(x)), ptr, *blank_ranks(x)
     out, totals = weighted.integrate(*inputs, rule)

@@ -141,6 +141,20 @@ def test_more_knots_than_a_part_has_rows():
     assert_follows_formula(x, index, 2, parts.MOST_PART_ROWS + 3, Rule.BARYCENTRIC)
 
 
+@pytest.mark.parametrize("group_bits", [1, 2])
+def test_the_pieces_of_large_sets_are_added_in_groups(group_bits, monkeypatch):
+    monkeypatch.setattr(parts, "GROUP_BITS", group_bits)
+    sizes = [4 * PART, 9 * PART + 1, 0, 3, 3 * PART - 5, 1, 17 * PART + 7, 5]
+    x, index, _ = make_sets(sizes, 2)
+    assert_follows_formula(x, index, len(sizes), 3, Rule.BARYCENTRIC)
+    weight = (torch.rand(len(x), dtype=x.dtype) + 0.1).requires_grad_()
+    table = torch.randn(2, 3, dtype=x.dtype, requires_grad=True)
+    out = sort_pool(*parse_sets(x, index, None, len(sizes), 0, weight), table, Rule.BARYCENTRIC)
+    sets = [(x[index == s], 3, Rule.BARYCENTRIC, weight[index == s]) for s in range(len(sizes))]
+    expected = torch.stack([(knots_by_formula(*one).T * table).sum(1) for one in sets])
+    assert_near(*(with_all_gradients([y], x, table, weight) for y in (out, expected)), 1e-10)
+
+
 def test_channels_beyond_one_strip():
     x, index, _ = make_sets([3, 0, 130], 33, torch.float32)
     assert_follows_formula(x.T.contiguous().T, index, 3, 17, Rule.EXTREMES)

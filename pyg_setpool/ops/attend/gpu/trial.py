@@ -19,7 +19,9 @@ def run(trial: Trial) -> None:
     query, offset = trial.randn(1, 6, 5), trial.randn(1, 6)
     narrow, weight = trial.randn(trial.num_rows, 1, 3), trial.randn(trial.num_rows).clamp(min=0)
     weight[-1] = 0  # a whole set
+    wide = (trial.randn(trial.num_rows, 1, 128) / 8, trial.randn(trial.num_rows, 1, 1024))
     for activation, inputs in (
+        ("softmax", (*wide, trial.randn(1, 6, 128), None, None)),  # which takes several warps
         ("softmax", (keys, narrow, query, None, None)),
         ("slot-sigmoid", (keys, values, query, offset, None)),
         ("softmax", (keys, narrow, query, None, weight)),

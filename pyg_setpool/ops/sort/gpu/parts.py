@@ -12,6 +12,8 @@ from pyg_setpool.ops.sort.rules import Rule
 from pyg_setpool.ops.sort.weighted.curves import FEWEST_PART_ROWS
 
 MOST_PART_ROWS = 512
+# Up to 4 levels of groups, of which a program reads at most 2**7 each, 32 channels wide.
+GROUP_BITS = 7
 # Without a limit of registers, ptxas chooses one, and may spill to meet it. ROCm lacks the option.
 _OPTIONS = {"num_warps": 1} | ({} if torch.version.hip else {"maxnreg": 255})
 
@@ -32,13 +34,16 @@ class Parts:
                 f"The kernels count knots in 32 bits, too few for {knots:,} with {num_rows:,} "
                 f'elements and {self.channels:,} channels. Use use_backend("torch")'
             )
-        # With as many rows as knots, a sum per part and knot takes no more memory than x. Large
-        # sets get long parts too, since one program adds up all of a set's pieces.
+        # With as many rows as knots, up to a limit, the sums per part and knot are no larger than
+        # x. Large sets get long parts too, which leaves fewer sums.
         mean_size = num_rows // max(self.num_sets, 1)
         wanted = max(FEWEST_PART_ROWS, knots if sums_knots else 0, mean_size // MOST_PART_ROWS)
         self.bits = (min(wanted, MOST_PART_ROWS) - 1).bit_length()
         self.count = count_blocks(num_rows, 2**self.bits)
         self.num_pieces = self.count + self.num_sets
+        self._levels = [0]  # for each, the log2 of the number of pieces in one of its sums
+        while self.count >> self._levels[-1] >= (4 if len(self._levels) == 1 else 1) << GROUP_BITS:
+            self._levels.append(self._levels[-1] + GROUP_BITS)
         self._ptr, self._rule = ptr.contiguous(), (knots, rule)
         self._sets = self._ptr, owner.contiguous(), num_rows, self.bits, self.channels
 
@@ -54,14 +59,25 @@ class Parts:
         out = sums.new_empty(self.num_sets, *sums.shape[1:])
         vectors, flags = with_flags(sums, offset, exponent)
         width = sums.shape[1:].numel()
-        arguments = sums, self._ptr, *vectors, out, self.bits, width, *flags
+        self._start_on_groups(pieces.fold_groups, sums, self._levels[:-1])
+        layout = self.bits, GROUP_BITS, self._levels[-1], width
+        arguments = sums, self._ptr, *vectors, out, *layout, *flags
         start(pieces.add_pieces, self._count_programs(width), *arguments, num_warps=1)
         return out
 
     def scan_pieces(self, sums: Tensor, totals: Tensor) -> None:
         width = sums.shape[1:].numel()
-        arguments = sums, self._ptr, totals, self.bits, width
+        self._start_on_groups(pieces.fold_groups, sums, self._levels[:-1])
+        arguments = sums, self._ptr, totals, self.bits, GROUP_BITS, self._levels[-1], width
         start(pieces.scan_pieces, self._count_programs(width), *arguments, num_warps=1)
+        self._start_on_groups(pieces.spread_groups, sums, self._levels[:-1][::-1])
+
+    def _start_on_groups(self, kernel: Any, sums: Tensor, levels: list[int]) -> None:
+        width = sums.shape[1:].numel()
+        for bits in levels:
+            groups = count_blocks(self.count, 2 ** (bits + GROUP_BITS))
+            arguments = sums, *self._sets[:2], self.bits, GROUP_BITS, bits, width
+            start(kernel, groups * count_blocks(width, WARP.value), *arguments, num_warps=1)
 
     def _count_programs(self, width: int) -> int:
         return self.num_sets * count_blocks(width, WARP.value)

@@ -1,4 +1,5 @@
-"""The cases that the kernels must pass before their first use. They launch each of them."""
+"""The cases that the kernels must pass before their first use. They launch each of them, except
+the two that only batches of more than 32,000 rows need."""
 
 import torch
 from torch import Tensor
