@@ -72,10 +72,9 @@ def _find_cells(z: Tensor, width: Tensor, num_bins: int) -> Tensor:
     per_octave, octaves = subdivision(num_bins)
     distance = (z / width).abs()
     clamped = distance.clamp(per_octave * 2.0**-octaves, per_octave)
-    mantissa, exponent = clamped.frexp()
-    step = clamped / mantissa / (2 * per_octave)  # of the cells there, in widths
-    octave = exponent + (octaves - per_octave.bit_length())
-    cell = (distance / step).floor() + per_octave * octave
+    step = clamped / clamped.frexp()[0] / (2 * per_octave)  # of the cells there, in widths
+    octave = step.log2().round() + octaves  # torch.compile fails on frexp's exponent of a float64
+    cell = (distance / step).floor().add(octave, alpha=per_octave)
     return torch.where(z < 0, -1 - cell, cell)
 
 
