@@ -9,6 +9,7 @@ from typing import Any, ClassVar, TypeVar
 import torch
 from torch import Tensor
 
+from pyg_setpool.migrations import stream_states
 from pyg_setpool.ops.attend import Sums
 from pyg_setpool.ops.sketch import grid
 from pyg_setpool.segments import values_are_readable
@@ -55,13 +56,12 @@ class BaseState:
         return {"format_version": FORMAT_VERSION, **vars(self)}
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
-        if saved.get("format_version") == 1:  # which had no weights
-            saved = saved | {"mass": saved["count"].to(saved["total"].dtype)}
         if saved.get("format_version") not in range(1, FORMAT_VERSION + 1):
             raise ValueError(
                 f"Expected a stream state of format {FORMAT_VERSION}, got format "
                 f"{saved.get('format_version')}. Upgrade pyg_setpool to read it"
             )
+        saved = stream_states.upgrade(saved)
         vars(self).update({field.name: saved[field.name] for field in fields(self)})
 
     def __repr__(self) -> str:
@@ -140,14 +140,6 @@ class SketchState(BaseState):
         if self.weighted or other.weighted:
             return BaseState.join(self.as_weighted(), other.as_weighted())
         return BaseState.join(self, other)
-
-    def __setstate__(self, saved: dict[str, Any]) -> None:
-        total, version = saved["total"], saved.get("format_version")
-        if version == 1:
-            saved = saved | {"bin_mass": total.new_zeros(*total.shape[:2], 0)}
-        if version in (1, 2):  # whose bins were always fixed
-            saved = saved | dict.fromkeys(("low", "high"), total.new_zeros(total.size(0), 0))
-        BaseState.__setstate__(self, saved)
 
 
 torch.serialization.add_safe_globals([State, SketchState])
