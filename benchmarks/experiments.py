@@ -36,7 +36,7 @@ EXPERIMENTS = (
 _LEFT_OUT = "seconds", "epoch_seconds", "problems", "name", "comparison", "optimistic"
 # Not the pictures' parts, which are large and hold points of the dataset.
 _STUDIES = "sizes", "corruptions", "streams", "truth"
-_UNSTORED = {"head": "linear", "schedule": "constant"}  # which rows leave out
+_UNSTORED = {"head": "linear", "schedule": "constant"}  # rows before format 3 omit these
 _BINS = "count", "hits", "confidence"
 
 Row = dict[str, Any]

@@ -14,7 +14,7 @@ import typer
 from typer.testing import CliRunner
 
 import pyg_setpool
-from pyg_setpool.bench.cli.options import gather
+from pyg_setpool.bench.cli.options import parse_options
 from pyg_setpool.bench.models.pools import POOLS, make_pool
 from pyg_setpool.bench.specs import parse
 from pyg_setpool_cli.commands import app
@@ -62,11 +62,11 @@ def test_python_runs_and_has_the_shapes_it_claims(page, request):
 
 def check_options(config, given):
     """As far as that goes without the data."""
-    sources, grid, seeds, *_ = gather(config, given)
+    sources, grid, seeds, *_ = parse_options(config, given)
     assert sources
     assert seeds
     for pool in {settings.pool for settings in grid}:
-        if not parse(pool).is_users:
+        if not parse(pool).is_custom:
             make_pool(pool, 8, 5)
 
 

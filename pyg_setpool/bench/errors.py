@@ -1,16 +1,17 @@
-"""What stops a run, and what stops only a fold."""
+"""The errors that stop a run or a single fold, and their messages."""
 
+import errno
 import re
 
 from torch import OutOfMemoryError
 
 
 class BenchError(ValueError):
-    """A run cannot go on. The message gives the cause and the remedy."""
+    """A run cannot continue. The message gives the cause and the remedy."""
 
 
 class ChoiceError(BenchError):
-    """A question, with a line for each answer."""
+    """The user has to choose. `details` has one line per choice."""
 
     def __init__(self, question: str, details: list[str]) -> None:
         super().__init__("\n".join([question, *details]))
@@ -18,16 +19,22 @@ class ChoiceError(BenchError):
 
 
 class StoreError(BenchError):
-    """Results cannot be read or written. Unlike a fold's own failure, this stops every fold."""
+    """Results cannot be read or written. Unlike a failure in training, this stops every fold."""
 
 
 class DivergenceError(Exception):
     """A loss or an output is not finite."""
 
 
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
 def describe(error: BaseException) -> str:
-    """One line. Folders are cut from paths, since results are shared."""
+    """Returns `error` as one line. Paths are cut to file names, since results get shared."""
     if isinstance(error, MemoryError | OutOfMemoryError) or "allocate memory" in str(error):
         return "Out of memory. Lower --hidden or --batch-size."
+    if isinstance(error, OSError) and is_disk_full(error):
+        return f"The disk is full ({error.strerror}). Free some space and repeat the command."
     text = re.sub(r"""(?<![^\s'"(])(?:[A-Z]:)?(?:[/\\][^/\\\s'"]+)+[/\\]""", "", str(error))
     return f"{type(error).__name__}: {' '.join(text.split())[:300]}"

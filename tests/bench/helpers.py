@@ -1,6 +1,7 @@
 import csv
 import importlib.util
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -46,6 +47,11 @@ def stored_folds(out):
 def read_csv(path):
     with open(path, newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
+
+
+def read_markdown(folder):
+    """Returns the `results.md` in `folder`, without the padding of its cells."""
+    return re.sub(" +", " ", Path(folder, "results.md").read_text("utf-8"))
 
 
 def write_splits(path, count=30):

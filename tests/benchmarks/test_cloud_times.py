@@ -14,7 +14,9 @@ from pyg_setpool.bench.settings import Settings
 def test_it_times_the_model_of_the_command_line(backbone, spec):
     task = Classification(np.zeros(1), tuple(map(str, range(40))))
     ours = CloudNetwork(
-        Settings(spec, "pswe(slices=4,ref_points=10,quantiles=linear)", hidden=8), task, 10
+        Settings(spec, "pswe(slices=4,ref_points=10,quantiles=linear)", hidden=8, head="linear"),
+        task,
+        10,
     )
     timed = cloud_times.Classifier(backbone, cloud_times.make_pools(8, 10, [4])["PSWE, L = 4"], 8)
     timed.load_state_dict(dict(zip(timed.state_dict(), ours.state_dict().values(), strict=True)))

@@ -10,11 +10,12 @@ import pytest
 import torch
 
 from pyg_setpool.bench import compare, predict, report
-from pyg_setpool.bench.cli.options import gather
+from pyg_setpool.bench.cli.options import parse_options
 from pyg_setpool.bench.kinds import KINDS
-from pyg_setpool.bench.results import migrations
 from pyg_setpool.bench.run.planning import plan
+from pyg_setpool.bench.run.ranks import Ranks
 from pyg_setpool.bench.specs import parse
+from pyg_setpool.migrations import runs as migrations
 from tests.bench.helpers import read_csv, stored_folds
 
 GCN = "gcn(input_layer=false,norm=none,residual=false)"
@@ -37,9 +38,16 @@ def assert_holds(found, stored, tolerance=1e-9, place=""):
         assert found == pytest.approx(stored, abs=tolerance), place
 
 
+def pop_comparisons(rows, stored):
+    """The "comparison" hashes change with the format, but the same rows must share one."""
+    hashes = {(row["comparison"], stored[row["name"]].pop("comparison")) for row in rows}
+    assert len(hashes) == len({new for new, _ in hashes}) == len({old for _, old in hashes})
+
+
 def assert_stored_rows(rows, kind, ignored=()):
     stored = {row["name"]: row for row in map(read, Path(kind).glob("*.json"))}
     assert sorted(row["name"] for row in rows) == sorted(stored)
+    pop_comparisons(rows, stored)
     for row in rows:
         own = stored[row["name"]]
         del own["format_version"]
@@ -130,11 +138,11 @@ def test_a_checkpoint_goes_on_to_the_same_curves(archive, epochs):
 
 @torch.no_grad()
 def test_saved_weights_give_the_same_predictions(kind, options):
-    jobs = plan(gather(None, options | {"out": kind}), "cpu", print)
+    jobs = plan(parse_options(None, options | {"out": kind}), "cpu", print, Ranks())
     assert len(jobs) == len(stored_folds(kind))
     for name, job in jobs.items():
         stem = f"{kind}/folds/{name}"
-        fold = job.chosen(read(f"{stem}.json")).fold(job.split, "cpu")
+        fold = job.chosen_problem(read(f"{stem}.json")).fold(job.split, "cpu")
         model = fold.model().eval()
         model.load_state_dict(torch.load(f"{stem}.weights.pt", weights_only=True)["weights"])
         if kind == "clustering":  # the stored example has three decimals
@@ -218,11 +226,18 @@ def test_every_pool_of_format_1_reports_and_predicts_as_it_did(unpack):
     rows = {row["name"]: row for row in report("graphs", plots=False)}
     expected = read("expected.json")
     assert rows.keys() == expected.keys()
-    assert {parse(row["pool"]).name for row in rows.values()} >= migrations._FORMAT_1.keys()
+    pop_comparisons(rows.values(), {name: entry["row"] for name, entry in expected.items()})
+    assert {parse(row["pool"]).name for row in rows.values()} >= migrations.FORMAT_1_POOLS.keys()
     for name, own in expected.items():
         assert_holds(rows[name], own["row"])
         lines = predict("graphs", "PATHS", row=name, quiet=True)
         assert_holds([line["probability_1"] for line in lines], own["probabilities"], 1e-4, name)
+
+
+@pytest.mark.xfail(strict=True, reason="format 3 has no archive yet")
+def test_the_newest_archive_has_the_current_format(newest):
+    stored = read(next(newest.glob("graphs/folds/*/*.json")))
+    assert stored["format_version"] == migrations.FORMAT_VERSION
 
 
 def test_todays_folds_are_like_the_newest_archive_small_and_free_of_paths(newest):
@@ -232,11 +247,11 @@ def test_todays_folds_are_like_the_newest_archive_small_and_free_of_paths(newest
     compare(**runs["graphs"] | options | {"pool": "mean"}, out=newest / "today", quiet=True)
     text = next(newest.glob("today/folds/*/*.json")).read_text()
     fold, stored = json.loads(text), read(next(newest.glob("graphs/folds/*/*.json")))
-    assert fold["format_version"] == stored["format_version"]
-    assert list(fold) == list(stored)
+    stored = migrations.upgrade_record(stored)  # a new setting needs a line in ADDED_SETTINGS
+    assert fold.keys() == stored.keys()
     for key in ("data", "settings", "model", "sizes", "curves"):
-        assert list(fold[key]) == list(stored[key])
+        assert fold[key].keys() == stored[key].keys()
     assert "torch" in fold["versions"]
     assert "/" not in text
     assert len(text) < 4000
-    assert text.count("\n") < 80
+    assert text.count("\n") < 90  # a list of numbers takes one line

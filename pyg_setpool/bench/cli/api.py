@@ -8,19 +8,19 @@ from typing import Any
 import torch
 
 from pyg_setpool.bench.cli.display import Display
-from pyg_setpool.bench.cli.options import gather
-from pyg_setpool.bench.errors import BenchError
+from pyg_setpool.bench.cli.options import parse_options
 from pyg_setpool.bench.kinds import KINDS
 from pyg_setpool.bench.results.report import write_report
 from pyg_setpool.bench.results.rows import summarize
+from pyg_setpool.bench.results.selection import choose_row
 from pyg_setpool.bench.results.store import Record, Row, Store, fold_name
 from pyg_setpool.bench.results.tables import all_tables
-from pyg_setpool.bench.results.text import digest
-from pyg_setpool.bench.run.board import Board
 from pyg_setpool.bench.run.jobs import Job
+from pyg_setpool.bench.run.machine import check_backend, choose_devices
 from pyg_setpool.bench.run.planning import plan
 from pyg_setpool.bench.run.prediction import apply_run
-from pyg_setpool.bench.run.ranks import Ranks, check_backend, choose_devices
+from pyg_setpool.bench.run.ranks import Ranks, join_ranks
+from pyg_setpool.bench.run.tensorboard import TensorBoardLog
 from pyg_setpool.bench.run.workers import run_jobs
 from pyg_setpool.bench.settings import Comparison
 from pyg_setpool.data.dataset import Source
@@ -63,7 +63,7 @@ def report(
         against: The pool that differences are taken from. The default is ``mean``, or else the
             first.
     """
-    return write_report(results, out, plots, KINDS, against)[0]
+    return write_report(results, out, plots, KINDS, against).rows
 
 
 def predict(
@@ -83,7 +83,8 @@ def predict(
         run: What was given as ``out`` to a run with ``save``. Its folds' models are averaged.
         dataset: New data of the same kind, with or without labels: a name, a path, a list of
             networkx graphs or a PyG dataset.
-        row: Which row of ``run``, if it has several: its number from 1, its name or its pool.
+        row: Which row of ``run``, if it has several: the number that ``bench`` printed for it,
+            its name or its pool.
         elements: A CSV file to write each element's attention weight to.
         include: The folders or files of ``dataset`` to read, separated by commas.
         root: Where names are found, and caches are kept.
@@ -95,57 +96,56 @@ def predict(
     """
     patterns, say = tuple(include.split(",")) if include else (), Display(True, quiet).say
     source = Source(dataset, Path(root).expanduser(), include=patterns, notify=say)
-    store, place = Store(Path(run).expanduser()), choose_devices(device, 1)[0]
+    folds = choose_row(Store(Path(run).expanduser()), None if row is None else str(row), say)
     file = Path(elements).expanduser() if elements else None
-    return apply_run(store, None if row is None else str(row), source, place, file)
+    return apply_run(folds, source, choose_devices(device, 1)[0], file)
 
 
 def run(config: Any, given: dict[str, Any], display: Display) -> list[Row]:
-    """Checks everything, trains the folds that are not stored, and sums up."""
-    comparison = gather(config, given, display.say)
-    with ExitStack() as locks:
-        return _run(comparison, display, locks)
+    """Checks the options and the data, trains the folds that are not stored, and summarises."""
+    comparison = parse_options(config, given, display.say)
+    with join_ranks() as ranks, ExitStack() as locks:
+        return _run(comparison, display, ranks, locks)
 
 
-def _run(comparison: Comparison, display: Display, locks: ExitStack) -> list[Row]:
+def _run(comparison: Comparison, display: Display, ranks: Ranks, locks: ExitStack) -> list[Row]:
     options = comparison.options
-    devices, ranks = choose_devices(options.device, options.jobs), Ranks()
+    devices = choose_devices(options.device, options.jobs)
     backend = check_backend(options.backend, devices[0])
     threads = options.threads or max(1, torch.get_num_threads() // options.jobs)
     display.console.quiet |= ranks.rank > 0
-    store = Store(options.out) if options.out else None
-    # The first rank holds the lock for all. A mistake in the options leaves no new folder.
-    existing = store is not None and store.folder.is_dir()
-    if store and existing and ranks.rank == 0:
+    # Every rank writes its own folds. The first also holds the lock, and writes everything else.
+    store = Store(options.out) if options.out and ranks.rank == 0 else None
+    existed = store is not None and store.folder.is_dir()
+    if store and existed:
         locks.enter_context(store.locked())
-    jobs = plan(comparison, devices[0], display.summary)
-    if store:
-        store.check_writable()
-    if store and not existing and ranks.rank == 0:
+    jobs = plan(comparison, devices[0], display.summary, ranks)
+    if options.out:  # only now, so that a mistake in the options leaves no new folder
+        Store(options.out).check_writable()
+    if store and not existed:
         locks.enter_context(store.locked())
-    if len(set(ranks.exchange("plan", digest([job.planned for job in jobs.values()])))) > 1:
-        raise BenchError("The ranks differ in settings or data. Give each machine the same.")
+    numbers = store.add_row_numbers(job.planned["name"] for job in jobs.values()) if store else {}
 
-    local = {name: record for name, job in jobs.items() if (record := job.stored())}
+    local = {name: record for name, job in jobs.items() if (record := job.stored_record())}
     for name, record in local.items():
-        jobs[name].add_inputs(record)
-    records = _merge(ranks.exchange("stored", local))
-    if store and options.tensorboard and ranks.rank == 0:
-        for record in records.values():  # which may have been trained without the flag
-            Board(store.board(record)).log(record)
+        jobs[name].update_inputs(record)
+    records = _merge(ranks.all_gather(local))
+    if store and options.tensorboard:
+        for record in records.values():  # they may have been trained without the flag
+            TensorBoardLog(store.tensorboard_folder(record)).update(record)
     pending = [job for name, job in jobs.items() if name not in records]
     with use_backend(backend):
-        display.start(devices, threads, ranks.count, options.out, len(records), len(jobs))
-        fresh = _train(pending, devices[: len(pending)], threads, ranks, display)
-    records |= _merge(ranks.exchange("fresh", fresh))
+        display.start(devices, threads, ranks.world_size, options.out, len(records), len(jobs))
+        trained = _train(pending, devices[: len(pending)], threads, ranks, display)
+    records |= _merge(ranks.all_gather(trained))
 
     ordered = [records[name] for name in jobs]
     rows = summarize(ordered, options.against)
-    if store and ranks.rank == 0:
-        for name in records.keys() - local.keys() - fresh.keys():  # perhaps from another machine
+    if store:
+        for name in records.keys() - local.keys() - trained.keys():  # from another rank's machine
             store.add(records[name])
         store.add_rows(rows)
-    display.results(all_tables(rows, ordered, KINDS), options.out)
+    display.results(all_tables(rows, ordered, KINDS), options.out, numbers)
     return rows
 
 
@@ -155,16 +155,16 @@ def _train(
     records: dict[str, Record] = {}
     if pending:
         with (
-            display.progress(pending, ranks.count) as reached,
-            closing(run_jobs(ranks.claim(pending), devices, threads, reached)) as results,
+            display.progress(pending, ranks.world_size) as on_epoch,
+            closing(run_jobs(ranks.claim(pending), devices, threads, on_epoch)) as results,
         ):
             for job, record in results:
                 records[fold_name(record)] = record
-                reached(job, job.epochs)
+                on_epoch(job, job.epochs)
                 if record["error"]:
                     display.problem(record)
     return records
 
 
-def _merge(parts: list[dict[str, Record]]) -> dict[str, Record]:
-    return {name: record for part in parts for name, record in part.items()}
+def _merge(by_rank: list[dict[str, Record]]) -> dict[str, Record]:
+    return {name: record for records in by_rank for name, record in records.items()}

@@ -1,7 +1,8 @@
-"""What the command shows a person."""
+"""The terminal output: summaries, the progress bar and tables."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import zip_longest
 from pathlib import Path
 
 import torch
@@ -37,9 +38,9 @@ class Display:
     def start(
         self, devices: list[str], threads: int, ranks: int, out: Path | None, done: int, total: int
     ) -> None:
-        backend, places = choose_backend(torch.device(devices[0])), ", ".join(sorted(set(devices)))
+        backend, names = choose_backend(torch.device(devices[0])), ", ".join(sorted(set(devices)))
         processes = f"{len(devices)} job(s)" + (f" on each of {ranks} ranks" if ranks > 1 else "")
-        self.say(f"Backend: {backend} on {places}, {processes}, {threads} thread(s) a job")
+        self.say(f"Backend: {backend} on {names}, {processes}, {threads} thread(s) per job")
         if out is None:
             self.say("Nothing is stored. With --out FOLDER, a run can be stopped and resumed.")
         elif done:
@@ -47,7 +48,7 @@ class Display:
 
     @contextmanager
     def progress(self, jobs: list[Job], ranks: int) -> Iterator[Callable[[Job, int], None]]:
-        """Yields a function that takes a job and the epochs that it has finished."""
+        """Yields a function to call with a job and its number of finished epochs."""
         columns = BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), "left"
         label = TextColumn("{task.description}", markup=False)
         epochs = dict.fromkeys(jobs, 0)
@@ -55,37 +56,46 @@ class Display:
         with Progress(label, *columns, console=self.console, disable=self.console.quiet) as bar:
             task = bar.add_task("", total=total)
 
-            def reached(job: Job, epoch: int) -> None:
+            def on_epoch(job: Job, epoch: int) -> None:
                 work, epochs[job] = job.problem.cost() * (epoch - epochs[job]), epoch
                 bar.update(task, advance=work, description=self._printable(_label(job.planned)))
 
-            yield reached
+            yield on_epoch
             bar.update(task, completed=total)
 
     def problem(self, record: Record) -> None:
-        place = f"{_label(record)}, seed {record['seed']}, fold {record['fold']}"
-        self.say(f"{place} {record['status']}: {record['error']}", style="red")
+        fold = f"{_label(record)}, seed {record['seed']}, fold {record['fold']}"
+        self.say(f"{fold} {record['status']}: {record['error']}", style="red")
 
-    def results(self, results: list[tables.Table], out: Path | None) -> None:
+    def results(
+        self, results: list[tables.Table], out: Path | None, row_numbers: dict[str, int]
+    ) -> None:
         for table in results:
             self.console.line()
             self.say(table.title, style="bold")
-            shown = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 1, 0, 0))
-            for place, heading in enumerate(table.headings):
-                if place < table.names:
-                    shown.add_column(heading, overflow="fold")
-                else:  # only the names give way to a narrow terminal
-                    shown.add_column(heading.replace(" (", "\n("), justify="right", no_wrap=True)
-            for line in table.lines:
-                shown.add_row(*map(self._printable, line))
-            self.console.print(shown)
+            self.console.print(self._rich_table(table, row_numbers))
             for note in table.notes:
                 self.say(note)
         if out:
             self.say(f"Results are in {out}")
 
+    def _rich_table(self, table: tables.Table, row_numbers: dict[str, int]) -> Table:
+        shown = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 1, 0, 0))
+        lines = table.lines
+        if table.row_names and row_numbers:  # what `predict --row` takes
+            shown.add_column("Row", justify="right", no_wrap=True)
+            numbers = [str(row_numbers[name]) for name in table.row_names]
+            lines = [[n, *line] for n, line in zip_longest(numbers, lines, fillvalue="")]
+        for heading in table.headings[: table.text_columns]:  # these wrap in a narrow terminal
+            shown.add_column(heading, overflow="fold")
+        for heading in table.headings[table.text_columns :]:
+            shown.add_column(heading.replace(" (", "\n("), justify="right", no_wrap=True)
+        for line in lines:
+            shown.add_row(*map(self._printable, line))
+        return shown
+
     def _printable(self, text: str) -> str:
-        """Escape control characters, and whatever the terminal's encoding lacks."""
+        """Escapes control characters, and whatever the terminal's encoding lacks."""
         encoding = self.console.encoding
         return printable(text).encode(encoding, "backslashreplace").decode(encoding)
 

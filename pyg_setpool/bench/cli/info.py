@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import torch
 
-from pyg_setpool.bench.run.versions import versions
+from pyg_setpool.bench.run.machine import versions
 from pyg_setpool.ops.backend import KERNELS, VARIABLE, requested_backend, unavailable_reason
 
 _PACKAGES = ("torch", "torch-geometric", "numba", "triton", "torch-scatter")

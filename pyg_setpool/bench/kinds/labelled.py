@@ -21,8 +21,6 @@ from pyg_setpool.data.dataset import Labelled, Source, Split
 
 Fitted = dict[str, Any]  # what a fold takes from its training data, such as a scaling
 USES = ("head", "metric")
-# The study's strong model, with one learning rate from between the two that it tunes over.
-STRONG = {"hidden": 64, "head": "mlp", "epochs": 30, "lr": 0.005, "schedule": "cosine"}
 
 
 def count(source: Source, counter: Callable[[Path], float]) -> float:
@@ -32,7 +30,6 @@ def count(source: Source, counter: Callable[[Path], float]) -> float:
 
 class LabelledProblem(Problem):
     kind: ClassVar[str]  # also the word for its examples
-    defaults: ClassVar[dict[str, Any]] = STRONG
 
     def __init__(self, data: Labelled, settings: Settings, source: Source) -> None:
         if source.task not in (None, data.task):
@@ -42,12 +39,10 @@ class LabelledProblem(Problem):
         if data.task == "classification" and len(data.classes) < 2:
             raise BenchError(f"{data.name} has only one class. Give it at least two labels.")
         self.data, self.folding = data, Folding(data, settings, source)
-        default = self.default_metric()
-        self.metric = settings.metric or default
+        self.metric = settings.metric or self.default_metric()
         if self.metric not in (offered := TASKS[data.task].metrics):
             raise BenchError(f"For {data.task}, choose --metric from {', '.join(offered)}.")
-        metric = None if self.metric == default else self.metric
-        self.settings = replace(settings, folds=self.folding.count, metric=metric)
+        self.settings = replace(settings, folds=self.folding.count, metric=self.metric)
         self.trained = source.like is not None  # then the settings are resolved already
 
     def backbone_defaults(self) -> dict[str, Any]:
@@ -66,7 +61,8 @@ class LabelledProblem(Problem):
 
     def facts(self) -> dict[str, Any]:
         data = self.data
-        return ({} if self.kind == "graphs" else {"kind": self.kind}) | {
+        return {
+            "kind": self.kind,
             "dataset": data.name,
             "data_hash": data.digest(),
             "task": data.task,

@@ -89,8 +89,7 @@ class Problem(Studies, ABC):
     def facts(self) -> dict[str, Any]:
         """Stored with each fold. Folds are reused only while these and the settings are equal.
 
-        It has at least "dataset", "data_hash", "split" and "metric", the score that is reported,
-        and "kind" unless that is graphs.
+        It has at least "kind", "dataset", "data_hash", "split" and "metric", the reported score.
         """
 
     @abstractmethod

@@ -207,7 +207,7 @@ BACKBONES: dict[str, Callable[[int, int], nn.Module]] = {
 def choose_layer(settings: Settings, edge_width: int) -> Callable[[int, int], nn.Module]:
     """Without an `edge_width`, the edge features are ogb's bonds. `gin` always uses those."""
     spec = parse(settings.backbone)
-    if not spec.is_users:
+    if not spec.is_custom:
         check_name("backbone", spec.name, [*BACKBONES, "module:Class"])
         check_options(spec)
     if settings.edge_features or (settings.features == "atoms" and spec.name == "gin"):
@@ -216,4 +216,4 @@ def choose_layer(settings: Settings, edge_width: int) -> Callable[[int, int], nn
         linear = functools.partial(nn.Linear, edge_width, bias=spec.name == "gin")
         layer = EdgeGINLayer if spec.name == "gin" else EdgeGATLayer
         return functools.partial(layer, encoder=linear if edge_width else bond_encoder)
-    return functools.partial(UsersLayer, str(spec)) if spec.is_users else BACKBONES[spec.name]
+    return functools.partial(UsersLayer, str(spec)) if spec.is_custom else BACKBONES[spec.name]

@@ -1,4 +1,4 @@
-"""Users' own classes, named as `module:Class`."""
+"""Loads users' classes, which are named as `module:Class`, and hashes their code."""
 
 import ast
 import functools
@@ -6,41 +6,56 @@ import hashlib
 import importlib
 import inspect
 import os
+import re
 import sys
 import sysconfig
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import resolve_name
 from numbers import Number
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
+
+import cloudpickle
 
 import pyg_setpool
 from pyg_setpool.bench.errors import BenchError, describe
+from pyg_setpool.bench.settings import Settings
 
-_IMPORTERS = "import_module", "__import__"
-# For each module: its spec, which a reload replaces, its code in memory, and its file at that time.
-_loaded_sources: dict[ModuleType, tuple[ModuleSpec | None, str, bytes]] = {}
+received: dict[str, Any] = {}  # in a worker, what `classes_in_main` returned in the main process
+# The file of each module when it was first hashed, and its spec, which a reload replaces.
+_loaded_sources: dict[ModuleType, tuple[ModuleSpec | None, bytes]] = {}
 
 
 def load(name: str) -> Callable[..., Any]:
     module, _, path = name.partition(":")
-    if os.getcwd() not in sys.path:  # `python script.py` has it there, an installed command not
+    if os.getcwd() not in sys.path:  # `python script.py` adds it, an installed command does not
         sys.path.append(os.getcwd())
     try:
-        found: Any = functools.reduce(getattr, path.split("."), importlib.import_module(module))
-    except Exception as error:  # the module's own code may raise anything
+        found: Any = received.get(name) or functools.reduce(
+            getattr, path.split("."), importlib.import_module(module)
+        )
+    except Exception as error:  # the module's code may raise anything
         raise BenchError(
             f"Cannot load {name}: {describe(error)}. Write module:Class, for a class at the top "
-            "level of a module that is installed or lies in the current folder."
+            "level of a module that is installed or is in the current folder."
         ) from error
     return found
 
 
+def classes_in_main(settings: Settings) -> dict[str, Any]:
+    """Returns the classes from a script or notebook that `settings` names.
+
+    A worker cannot import these, so they are sent to it by value.
+    """
+    names = re.findall(r"__main__:[\w.]+", f"{settings.backbone} {settings.pool}")
+    return {name: load(name) for name in names}
+
+
 def name_of(choice: Any) -> str:
-    """How the command line would name `choice`, which is text or a class."""
+    """Returns the command line's name for `choice`, which is text or a class."""
     if isinstance(choice, str):
         return choice
     if not hasattr(choice, "__qualname__"):
@@ -49,31 +64,30 @@ def name_of(choice: Any) -> str:
 
 
 def code_hash(name: str) -> str:
-    """Of the modules that name and define the class, and of the local modules that they import,
-    so that no edit reuses the old folds."""
+    """Returns a hash of a class's source, so that no fold is reused after an edit.
+
+    It covers the modules that name and define the class, and the local modules that they import.
+    """
     loaded = load(name)
-    defined = getattr(loaded, "func", loaded).__module__  # a `functools.partial` has a `func`
-    roots = tuple(sorted({name.partition(":")[0], defined}))
-    used: set[Any] = set()
-    in_memory = repr(_in_memory(loaded, roots, used)).encode()
-    sources: dict[str, bytes] = {}
-    pending = [*roots, *(module for module in used if isinstance(module, str))]
+    defining = getattr(loaded, "func", loaded).__module__  # a `functools.partial` has a `func`
+    roots = {name.partition(":")[0], defining}
+    pending, sources = list(roots), {}
     while pending:
         if (module := pending.pop()) in sources:
             continue
         path = _find_file(module)
-        if module.partition(".")[0] == "pyg_setpool":  # whose defaults a release may change
+        if module.partition(".")[0] == "pyg_setpool":  # a release may change its defaults
             sources["pyg_setpool"] = pyg_setpool.__version__.encode()
         elif path and (module in roots or _is_local(path)):
-            sources[module] = _source(module, path)
+            sources[module] = _loaded_source(module, path)
             pending += _imports(module, path, sources[module]) if _is_local(path) else []
-        elif module in roots:  # a notebook has no source file
-            sources[module] = in_memory
+        elif module in roots:  # a notebook, which has no file
+            sources[module] = "\n".join(_notebook_source(loaded, module, [], pending)).encode()
     return hashlib.sha256(repr(sorted(sources.items())).encode()).hexdigest()[:16]
 
 
 def _find_file(module: str) -> Path | None:
-    """Imports nothing, since a function may import the module only when it runs."""
+    """Finds a module without importing it, since the user's code may only do so later."""
     file = getattr(sys.modules.get(module), "__file__", None)
     if module not in sys.modules:
         *parents, last = module.split(".")
@@ -91,76 +105,79 @@ def _is_local(path: Path) -> bool:
     return not installed and not path.is_relative_to(sysconfig.get_path("stdlib"))
 
 
-def _source(name: str, path: Path) -> bytes:
-    """As it was loaded: editing a file changes nothing that runs, until it is reloaded."""
+def _loaded_source(name: str, path: Path) -> bytes:
+    """Returns the source that is running: an edit has no effect until the module is reloaded."""
     if (module := sys.modules.get(name)) is None:
         return path.read_bytes()
-    code = repr(_in_memory(tuple(vars(module).values()), (name,), set()))
-    known = _loaded_sources.get(module)
-    if known is None or known[0] is not module.__spec__ or known[1] != code:
-        known = _loaded_sources[module] = module.__spec__, code, path.read_bytes()
-    return known[2]
+    if module not in _loaded_sources or _loaded_sources[module][0] is not module.__spec__:
+        _loaded_sources[module] = module.__spec__, path.read_bytes()
+    return _loaded_sources[module][1]
 
 
 def _imports(module: str, path: Path, source: bytes) -> list[str]:
-    """Every name that may be a module which `source` imports, also inside a function."""
+    """Returns every name that may be a module which `source` imports, also inside functions."""
     package = module if path.stem == "__init__" else module.rpartition(".")[0]
     names = [package]
     with suppress(SyntaxError, ValueError):  # a compiled module
         for node in ast.walk(ast.parse(source)):
-            if isinstance(node, ast.Import):
-                names += [alias.name for alias in node.names]
-            elif isinstance(node, ast.ImportFrom):
-                with suppress(ImportError):  # a relative import outside a package
-                    base = resolve_name("." * node.level + (node.module or ""), package)
-                    names += [base, *(f"{base}.{alias.name}" for alias in node.names)]
-            elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(_IMPORTERS):
-                name = getattr(next(iter(node.args), None), "value", None)
-                with suppress(ImportError):
-                    names += [resolve_name(name, package)] if isinstance(name, str) else []
+            with suppress(ImportError):  # a relative import outside a package
+                match node:
+                    case ast.Import():
+                        names += [alias.name for alias in node.names]
+                    case ast.ImportFrom():
+                        base = resolve_name("." * node.level + (node.module or ""), package)
+                        names += [base, *(f"{base}.{alias.name}" for alias in node.names)]
+                    case ast.Call(args=[ast.Constant(str(name)), *_]):
+                        if ast.unparse(node.func).endswith(("import_module", "__import__")):
+                            names.append(resolve_name(name, package))
     return [name for name in names if name]
 
 
-def _in_memory(item: Any, modules: tuple[str, ...], seen: set[Any]) -> Any:
-    """The code and constants of `modules` that `item` draws on. None for other objects.
+def _notebook_source(item: Any, module: str, seen: list[Any], imports: list[str]) -> Iterator[str]:
+    """Yields the source of the functions and the constants of `module` that `item` uses.
 
-    `seen` gains what was visited, and the names of the other modules that are used.
+    `inspect.getsource` finds a notebook's functions but not its classes, so these are taken apart.
+    The names of other modules that are used are added to `imports`.
     """
-
-    def each(*items: Any) -> list[Any]:
-        return [_in_memory(part, modules, seen) for part in items]
-
+    children: list[Any] = []
+    if isinstance(item, property):
+        item = item.fget
+    if callable(item) or isinstance(item, classmethod):
+        item = inspect.unwrap(item)
     if item is None or isinstance(item, Number | str | bytes):
-        return repr(item)
-    if isinstance(item, tuple):
-        return each(*item)
-    if isinstance(item, functools.partial):
-        return each(item.func, item.args, *item.keywords.items())
-    if inspect.ismodule(item):
-        seen.add(item.__name__)
-        return None
-    if inspect.iscode(item):
-        return each(item.co_code, item.co_names, item.co_consts)
-    item = item.fget if isinstance(item, property) else item
-    item = inspect.unwrap(item) if callable(item) or isinstance(item, classmethod) else item
-    if not inspect.isclass(item) and not inspect.isfunction(item):
-        return None
-    seen.add(item.__module__)
-    if item.__module__ not in modules or item in seen:
-        return item.__module__, item.__qualname__
-    seen.add(item)
-    if inspect.isclass(item):
-        # PyG adds methods of its own to a layer's class when it is first built.
-        own = [(k, v) for k, v in vars(item).items() if not _is_foreign(v, modules)]
-        return each(item.__bases__), [pair for pair in each(*own) if pair[1] is not None]
-    used = [item.__globals__.get(name) for name in _names(item.__code__)]
-    return each(item.__code__, item.__defaults__, *(item.__kwdefaults__ or {}).items(), *used)
+        yield repr(item)
+    elif isinstance(item, tuple):
+        children = list(item)
+    elif isinstance(item, functools.partial):
+        children = [item.func, item.args, *item.keywords.items()]
+    elif isinstance(item, ModuleType):
+        imports.append(item.__name__)
+    elif isinstance(item, type | FunctionType) and (item.__module__ != module or item in seen):
+        imports.append(item.__module__)
+        yield f"{item.__module__}.{item.__qualname__}"
+    elif isinstance(item, type):
+        seen.append(item)
+        children = [item.__bases__]
+        for name, member in vars(item).items():
+            # PyG adds generated methods to a layer's class when it is first built.
+            if not isinstance(member, FunctionType) or member.__module__ == module:
+                children += [member] if name.startswith("__") else [name, member]
+    elif isinstance(item, FunctionType):
+        seen.append(item)
+        yield _function_source(item)
+        used = [item.__globals__.get(name) for name in _global_names(item.__code__)]
+        children = [item.__defaults__, *(item.__kwdefaults__ or {}).items(), *used]
+    for child in children:
+        yield from _notebook_source(child, module, seen, imports)
 
 
-def _is_foreign(member: Any, modules: tuple[str, ...]) -> bool:
-    return inspect.isfunction(member) and member.__module__ not in modules
+def _function_source(function: FunctionType) -> str:
+    try:
+        return inspect.getsource(function)
+    except OSError:  # `python -c` and the plain prompt keep no source
+        return cloudpickle.dumps(function.__code__).hex()
 
 
-def _names(code: CodeType) -> list[str]:
-    inner = [name for part in code.co_consts if inspect.iscode(part) for name in _names(part)]
-    return [*code.co_names, *inner]
+def _global_names(code: CodeType) -> list[str]:
+    nested = [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+    return [*code.co_names, *(name for inner in nested for name in _global_names(inner))]

@@ -13,8 +13,7 @@ from torch_geometric.nn import aggr
 from pyg_setpool._checks import check_choice, check_count
 from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.models import plugins
-from pyg_setpool.bench.results.migrations import UP_TO_4
-from pyg_setpool.bench.specs import MEAN_SIZE, Spec, parse
+from pyg_setpool.bench.specs import MEAN_SIZE, UP_TO_4, Spec, parse, register_names
 from pyg_setpool.nn import names
 
 _WIDTHS = ("channels", "in_channels")
@@ -59,6 +58,8 @@ POOLS: dict[str, Callable[..., nn.Module]] = {
     "gmt": aggr.GraphMultisetTransformer,
     "deepsets": DeepSets,
 }
+register_names(POOLS, names.ALIASES | {"quantile": "learned_quantile", "gated": "gated_attention"})
+
 # Only for arguments that have no default in their class.
 _REQUIRED: dict[str, dict[str, Any]] = {
     "set2set": {"processing_steps": 3},
@@ -94,11 +95,11 @@ def resolve_pool(text: str) -> str:
     """The same pool with its defaults written out, so that no later default can change it."""
     spec = parse(text)
     known = options_of(spec)
-    if not spec.is_users and (unknown := sorted(spec.options.keys() - known)):
+    if not spec.is_custom and (unknown := sorted(spec.options.keys() - known)):
         remedy = f"Choose from {', '.join(known)}." if known else "It takes none."
         raise BenchError(f"The pool {spec.name} has no option {unknown[0]!r}. {remedy}")
     defaults = {key: own.default for key, own in known.items() if own.default is not own.empty}
-    if spec.is_users:
+    if spec.is_custom:
         defaults = {key: value for key, value in defaults.items() if _is_literal(value)}
     options = defaults | _REQUIRED.get(spec.name, {}) | spec.options
     if spec.name == "umbc" and options["encoder"] is not None:
@@ -107,7 +108,7 @@ def resolve_pool(text: str) -> str:
 
 
 def class_name(text: str) -> str:
-    if (spec := parse(text)).is_users:
+    if (spec := parse(text)).is_custom:
         return spec.name
     make = _constructor(spec)
     return (make if inspect.isclass(make) else make.__annotations__["return"]).__name__
@@ -116,7 +117,7 @@ def class_name(text: str) -> str:
 def options_of(spec: Spec) -> dict[str, inspect.Parameter]:
     """The constructor's arguments. A built-in pool's go without `num_`, or as in `_SHORT`."""
     return {
-        key if spec.is_users else _SHORT.get(key, key.removeprefix("num_")): parameter
+        key if spec.is_custom else _SHORT.get(key, key.removeprefix("num_")): parameter
         for key, parameter in inspect.signature(_constructor(spec)).parameters.items()
         if key not in _WIDTHS
         and parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
@@ -124,7 +125,7 @@ def options_of(spec: Spec) -> dict[str, inspect.Parameter]:
 
 
 def _constructor(spec: Spec) -> Callable[..., nn.Module]:
-    if spec.is_users:
+    if spec.is_custom:
         return plugins.load(spec.name)
     if spec.name not in POOLS:
         raise BenchError(f"Unknown pool {spec.name!r}. Choose from {', '.join(POOLS)}.")

@@ -24,7 +24,7 @@ class Task:
         self.targets = targets  # the names of several outputs; without, their numbers
 
     def head(self, width: int, settings: Settings) -> nn.Module:
-        if settings.head is None:
+        if settings.head == "linear":
             return self._last_layer(width)
         hidden = settings.hidden
         return nn.Sequential(nn.Linear(width, hidden), nn.ReLU(), self._last_layer(hidden))

@@ -47,7 +47,7 @@ def strong_defaults(batch_size: int) -> dict[str, Any]:
 
 def resolve_backbone(backbone: str, defaults: dict[str, Any]) -> str:
     """As it is built and stored: an option that is off is left out, and no default applies."""
-    if (spec := parse(backbone)).is_users:
+    if (spec := parse(backbone)).is_custom:
         return backbone
     options = defaults | spec.options
     off = [key for key in options.keys() & _OPTIONS if not options[key]]
@@ -73,7 +73,7 @@ class Wiring(nn.Module):
     def __init__(self, settings: Settings) -> None:
         super().__init__()
         spec = parse(settings.backbone)
-        options = {} if spec.is_users else spec.options
+        options = {} if spec.is_custom else spec.options
         self.norm, self.residual = options.get("norm"), options.get("residual", False)
         norm = {"batch": _BatchNorm, "layer": nn.LayerNorm, None: nn.Identity}[self.norm]
         self.input_layer = options.get("input_layer", False)  # a linear layer that comes first

@@ -1,12 +1,25 @@
-"""Tables as Markdown, LaTeX and CSV. Whatever a name holds, it stays text."""
+"""Writes tables as Markdown, LaTeX and CSV.
+
+Names come from users. tabulate escapes no Markdown, and pandas leaves `<>|[]*` active in LaTeX, so
+the escaping is ours.
+"""
 
 import re
+
+import pandas as pd
+from tabulate import tabulate
 
 from pyg_setpool.bench.results.store import Row
 from pyg_setpool.bench.results.tables import Table
 from pyg_setpool.bench.results.text import printable, to_csv
 
-_HTML = {"<": "&lt;", ">": "&gt;", "&": "&amp;", "~": "&#126;", "$": "&#36;"}
+_MARKDOWN = {char: f"\\{char}" for char in "\\`*_[]|#{}"} | {
+    "<": "&lt;",
+    ">": "&gt;",
+    "&": "&amp;",
+    "~": "&#126;",
+    "$": "&#36;",
+}
 _LATEX = {char: f"\\{char}" for char in "#$%&_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -19,73 +32,63 @@ _LATEX = {char: f"\\{char}" for char in "#$%&_{}"} | {
     "*": "{*}",
     "±": r"$\pm$",
 }
-_CSV = "dataset", "backbone", "pool", "protocol", "optimistic", "split", "metric", "mean", "std"
-_CSV_COSTS = (
-    "nll",
-    "ece",
-    "ece_pooled",
-    "ari",
-    "parameters",
-    "epoch_seconds",
-    "seconds",
-    "data_hash",
-)
+_CSV_NAMES = "dataset", "backbone", "pool", "protocol", "optimistic", "split", "metric"
+_CSV_DETAILS = "nll", "ece", "ece_pooled", "ari", "parameters", "epoch_seconds", "seconds"
 
 
 def as_markdown(tables: list[Table]) -> str:
-    def text(cell: str) -> str:
-        cell = re.sub(r"[\\`*_\[\]|#{}]", r"\\\g<0>", printable(cell))
-        return "".join(_HTML.get(char, char) for char in cell)
-
-    parts = []
+    blocks = []
     for table in tables:
-        rule = ["---"] * table.names + ["---:"] * (len(table.headings) - table.names)
-        lines = [[*map(text, line[: table.names]), *line[table.names :]] for line in table.lines]
-        grid = "\n".join(
-            f"| {' | '.join(line)} |" for line in [map(text, table.headings), rule, *lines]
-        )
-        parts += [f"## {text(table.title)}", grid, " ".join(map(text, table.notes))]
-    return "\n\n".join(parts) + "\n"
+        count = table.text_columns
+        lines = [[*map(_markdown, line[:count]), *line[count:]] for line in table.lines]
+        headings = list(map(_markdown, table.headings))
+        align = ["left"] * count + ["right"] * (len(headings) - count)
+        grid = tabulate(lines, headings, "pipe", colalign=align, disable_numparse=True)
+        blocks += [f"## {_markdown(table.title)}", grid, _markdown(" ".join(table.notes))]
+    return "\n\n".join(blocks) + "\n"
 
 
 def as_latex(tables: list[Table]) -> str:
-    def text(cell: str) -> str:
-        return "".join(_LATEX.get(char, char) for char in printable(cell))
-
-    def line(cells: list[str], names: int) -> str:
-        numbers = [re.sub(r"-(?=\d)", "$-$", text(cell)) for cell in cells[names:]]
-        return " & ".join([*map(text, cells[:names]), *numbers]) + r" \\"
-
-    lines = [r"% Needs \usepackage{booktabs}."]
+    blocks = ["% Needs \\usepackage{booktabs}.\n"]
     for table in tables:
-        columns = "l" * table.names + "r" * (len(table.headings) - table.names)
-        lines += [
-            r"\begin{table}",
-            r"\centering\small",
-            rf"\caption{{{text(' '.join([table.title + '.', *table.notes]))}}}",
-            rf"\begin{{tabular}}{{{columns}}}",
-            r"\toprule",
-            line(table.headings, table.names),
-            r"\midrule",
-            *(line(cells, table.names) for cells in table.lines),
-            r"\bottomrule",
-            r"\end{tabular}",
-            r"\end{table}",
+        count = table.text_columns
+        lines = [
+            [*map(_latex, line[:count]), *map(_latex_number, line[count:])] for line in table.lines
         ]
-    return "\n".join(lines) + "\n"
+        frame = pd.DataFrame(lines, columns=list(map(_latex, table.headings)))
+        text = frame.style.hide(axis="index").to_latex(
+            column_format="l" * count + "r" * (len(table.headings) - count),
+            caption=_latex(" ".join([f"{table.title}.", *table.notes])),
+            position_float="centering",
+            hrules=True,
+        )
+        blocks.append(text.replace("\\centering", "\\centering\\small", 1))
+    return "".join(blocks)
 
 
 def as_csv(rows: list[Row]) -> str:
-    """One line per row, with unrounded numbers and every setting."""
+    """Returns one line per row, with unrounded numbers and every setting."""
     lines = []
     for row in rows:
-        line = {key: row[key] for key in _CSV}
+        line = {key: row[key] for key in (*_CSV_NAMES, "mean", "std")}
         for key in ("mean", "low", "high", "corrected"):
             line[f"difference_{key}"] = (row["difference"] or {}).get(key)
         line["baseline"] = (row["baseline"] or {}).get("mean")
-        line |= {key: row[key] for key in _CSV_COSTS}
+        line |= {key: row[key] for key in (*_CSV_DETAILS, "data_hash")}
         line |= {"seeds": " ".join(map(str, row["seeds"])), "unfinished": len(row["problems"])}
         model = {f"model_{key}": value for key, value in row["model"].items()}
         lines.append(line | row["settings"] | model)
     headings = list(dict.fromkeys(key for line in lines for key in line))
     return to_csv([headings, *([line.get(key) for key in headings] for line in lines)])
+
+
+def _markdown(text: str) -> str:
+    return printable(text).translate(str.maketrans(_MARKDOWN))
+
+
+def _latex(text: str) -> str:
+    return printable(text).translate(str.maketrans(_LATEX))
+
+
+def _latex_number(text: str) -> str:
+    return re.sub(r"-(?=\d)", "$-$", _latex(text))

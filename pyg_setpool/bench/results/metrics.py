@@ -20,7 +20,7 @@ class Metric(NamedTuple):
     def scale(self) -> int:
         return 100 if self.percent else 1
 
-    def show(self, value: float, sign: str = "") -> str:
+    def format(self, value: float, sign: str = "") -> str:
         return f"{self.scale * value:{sign}.{1 if self.percent else 3}f}"
 
 

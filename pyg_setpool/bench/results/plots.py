@@ -15,7 +15,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 from pyg_setpool.bench.results.metrics import METRICS
 from pyg_setpool.bench.results.store import Record, Row
 from pyg_setpool.bench.results.style import finish, line_style
-from pyg_setpool.bench.results.tables import Kinds, by_kind, distinctions
+from pyg_setpool.bench.results.tables import Kinds, complete_groups, differing_settings
 from pyg_setpool.bench.results.text import digest, file_name
 
 _PLAIN_TEXT: Any = {"text.parse_math": False, "text.usetex": False}
@@ -30,13 +30,13 @@ def draw(rows: list[Row], records: list[Record], kinds: Kinds) -> list[tuple[str
 
 
 def _figures(rows: list[Row], records: list[Record], kinds: Kinds) -> Iterator[tuple[str, Figure]]:
-    for kind, title, group, folds in by_kind(rows, records):
+    for title, group, folds in complete_groups(rows, records):
         first = group[0]
         title += " (optimistic)" * first["optimistic"]
         pools = list(dict.fromkeys(row["pool"] for row in group))
         colours = {pool: place for place, pool in enumerate(pools)}
         models = defaultdict(list)
-        for row, extra in zip(group, distinctions(group), strict=True):
+        for row, extra in zip(group, differing_settings(group), strict=True):
             models[f"{row['backbone']}, {extra}" if extra else row["backbone"]].append(row)
         name = f"{file_name(first['dataset'], first['protocol'])}-{digest(title)[:6]}"
         yield f"time-{name}", _against_time(title, models, colours)
@@ -44,7 +44,7 @@ def _figures(rows: list[Row], records: list[Record], kinds: Kinds) -> Iterator[t
             curves = [[record["curves"] for record in folds[row["name"]]] for row in own]
             figure = _curves(f"{title}, backbone {model}", own, curves, colours)
             yield f"curves-{name}-{file_name(own[0]['backbone'])}-{digest(model)[:6]}", figure
-        for prefix, figure in kinds[kind].figures(title, group, folds):
+        for prefix, figure in kinds[first["kind"]].figures(title, group, folds):
             yield f"{prefix}-{name}", figure
 
 

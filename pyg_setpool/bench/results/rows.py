@@ -1,31 +1,34 @@
-"""From the records of folds to rows of results. docs/reference/runs.md lists their keys."""
+"""Summarises the records of folds as rows of results. docs/reference/runs.md lists their keys."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import Any
 
 import numpy as np
+from scipy.special import stdtrit
 
 from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.results.metrics import calibration_error
 from pyg_setpool.bench.results.protocols import PROTOCOLS
-from pyg_setpool.bench.results.statistics import paired_difference
-from pyg_setpool.bench.results.store import FORMAT_VERSION, Record, Row, row_name
+from pyg_setpool.bench.results.store import DEFAULT_REFERENCE, Record, Row, row_hash
 from pyg_setpool.bench.results.text import digest
-from pyg_setpool.bench.specs import expand, parse
+from pyg_setpool.bench.specs import expand, format_choices, parse, parse_choices
 
-DEFAULT_REFERENCE = "mean"
-_Place = tuple[int, int]  # seed, fold
+FoldKey = tuple[int, int]  # seed, fold
+RowFolds = dict[FoldKey, Record]
 
 
-def group_records(records: list[Record]) -> dict[str, dict[_Place, Record]]:
-    groups: dict[str, dict[_Place, Record]] = defaultdict(dict)
+def group_records(records: list[Record]) -> dict[str, RowFolds]:
+    """Returns the folds of each row by its name. If runs name a row differently, the first wins."""
+    groups: dict[str, RowFolds] = defaultdict(dict)
+    names: dict[str, str] = {}
     for record in records:
-        groups[row_name(record)][record["seed"], record["fold"]] = record
+        name = names.setdefault(row_hash(record), record["name"])
+        groups[name][record["seed"], record["fold"]] = record
     return groups
 
 
 def choose_reference(against: str, pools: list[str]) -> str:
-    """The pool of that spelling, or the only one of that name."""
+    """Returns the pool that is written as `against`, or else the only one of that name."""
     wanted, pools = [str(spec) for spec in expand(against)], list(dict.fromkeys(pools))
     found = [p for p in pools if [p] == wanted] or [p for p in pools if [parse(p).name] == wanted]
     if len(found) != 1:
@@ -34,7 +37,7 @@ def choose_reference(against: str, pools: list[str]) -> str:
 
 
 def summarize(records: list[Record], against: str | None = None) -> list[Row]:
-    """One row for each dataset and settings, in the order of `records`.
+    """Returns one row per dataset and settings, in the order of `records`.
 
     Differences are taken from the pool `against`, or else from mean pooling or the first pool.
     """
@@ -51,43 +54,54 @@ def summarize(records: list[Record], against: str | None = None) -> list[Row]:
     return rows
 
 
-def _places(seeds: list[int], folds: int) -> list[_Place]:
-    return [(seed, fold) for seed in seeds for fold in range(folds)]
+def describe_problems(rows: list[Row]) -> str:
+    """Returns a message that counts the unfinished folds and gives their most common cause."""
+    problems = [problem for row in rows for problem in row["problems"]]
+    statuses = " or ".join(sorted({problem["status"] for problem in problems}))
+    errors = Counter(problem["error"] for problem in problems if problem["error"])
+    cause = errors.most_common(1)[0][0] if errors else ""
+    if len(problems) == sum(len(row["scores"]) for row in rows):
+        return f"Every fold {statuses}. {cause}"
+    return f"{len(problems)} fold(s) {statuses}, so their rows have no mean. {cause}"
 
 
-def _row(name: str, folds: dict[_Place, Record]) -> Row:
+def _fold_keys(seeds: list[int], num_folds: int) -> list[FoldKey]:
+    return [(seed, fold) for seed in seeds for fold in range(num_folds)]
+
+
+def _row(name: str, folds: RowFolds) -> Row:
     first = next(iter(folds.values()))
     data, settings = first["data"], first["settings"]
     metric, protocol = data["metric"], PROTOCOLS[settings["protocol"]]
     seeds = sorted({seed for seed, _ in folds})
-    places = _places(seeds, settings["folds"])
-    sound = {p: folds[p] for p in places if p in folds and folds[p]["status"] == "finished"}
-    epochs: dict[_Place, int] = {}
+    keys = _fold_keys(seeds, settings["folds"])
+    finished = {k: folds[k] for k in keys if k in folds and folds[k]["status"] == "finished"}
+    epochs: dict[FoldKey, int] = {}
     for seed in seeds:
-        if own := [place for place in sound if place[0] == seed]:
-            chosen = protocol.choose_epochs([sound[place]["curves"] for place in own], metric)
-            epochs.update(zip(own, chosen, strict=True))
+        if of_seed := [key for key in finished if key[0] == seed]:
+            chosen = protocol.choose_epochs([finished[key]["curves"] for key in of_seed], metric)
+            epochs.update(zip(of_seed, chosen, strict=True))
     test = {
-        place: {key: values[epochs[place]] for key, values in record["curves"]["test"].items()}
-        for place, record in sound.items()
+        key: {score: values[epochs[key]] for score, values in record["curves"]["test"].items()}
+        for key, record in finished.items()
     }
 
-    def over_folds(reduce: Any, key: str) -> float | None:
-        """Only of a complete row: a mean of the survivors would flatter."""
-        values = [scores[key] for scores in test.values() if key in scores]
-        return float(reduce(values)) if len(values) == len(places) else None
+    def over_folds(reduce: Any, score: str) -> float | None:
+        """None unless every fold finished: a mean of the others would be biased upwards."""
+        values = [scores[score] for scores in test.values() if score in scores]
+        return float(reduce(values)) if len(values) == len(keys) else None
 
-    seconds = [s for record in sound.values() for s in record["curves"]["train"]["seconds"]]
-    parameters = [record["parameters"] for record in sound.values()]
-    others = {key: value for key, value in settings.items() if key not in ("pool", "pool_code")}
-    others["backbone"] = first["model"]["backbone"]
-    pooled_ece = _pooled_ece(sound, epochs) if len(sound) == len(places) else None
-    chosen_settings = [sound[place].get("chosen") if place in sound else None for place in places]
-    ran = next(iter(sound.values()), first)
+    seconds = [s for record in finished.values() for s in record["curves"]["train"]["seconds"]]
+    parameters = [record["parameters"] for record in finished.values()]
+    shared = {key: value for key, value in settings.items() if key not in ("pool", "pool_code")}
+    shared["backbone"] = first["model"]["backbone"]
+    pooled_ece = _pooled_ece(finished, epochs) if len(finished) == len(keys) else None
+    chosen_settings = [finished[key].get("chosen") if key in finished else None for key in keys]
+    example = next(iter(finished.values()), first)
     return {
-        "format_version": FORMAT_VERSION,
+        "format_version": first["format_version"],
         "name": name,
-        "comparison": digest([data, others]),
+        "comparison": digest([data, shared]),
         **data,
         **{key: settings[key] for key in ("backbone", "pool", "protocol")},
         "optimistic": not protocol.validate,
@@ -99,61 +113,92 @@ def _row(name: str, folds: dict[_Place, Record]) -> Row:
         "ece": over_folds(np.mean, "ece") if pooled_ece is None else pooled_ece,
         "ece_pooled": pooled_ece is not None,
         "ari": over_folds(np.mean, "ari"),
-        "parameters": round(float(np.mean(parameters))) if sound else None,
-        "epoch_seconds": float(np.median(seconds)) if sound else None,
+        "parameters": round(float(np.mean(parameters))) if finished else None,
+        "epoch_seconds": float(np.median(seconds)) if finished else None,
         "seconds": round(sum(record["seconds"] for record in folds.values()), 2),
         "seeds": seeds,
-        "scores": [test[place][metric] if place in sound else None for place in places],
-        "chosen_epochs": [epochs[place] + 1 if place in sound else None for place in places],
+        "scores": [test[key][metric] if key in finished else None for key in keys],
+        "chosen_epochs": [epochs[key] + 1 if key in finished else None for key in keys],
         "chosen_settings": chosen_settings if "tune" in settings else None,
-        "problems": [_problem(place, folds) for place in places if place not in sound],
+        "problems": [_problem(key, folds) for key in keys if key not in finished],
         "settings": settings,
-        "model": first["model"],
-        **{key: ran.get(key) for key in ("device", "backend", "threads", "versions")},
+        "model": _with_tuned_options(first["model"], settings),
+        **{key: example.get(key) for key in ("device", "backend", "threads", "versions")},
     }
 
 
-def _problem(place: _Place, folds: dict[_Place, Record]) -> dict[str, Any]:
-    record = folds.get(place, {"status": "missing", "error": None})
-    return {"seed": place[0], "fold": place[1]} | {key: record[key] for key in ("status", "error")}
+def _with_tuned_options(model: dict[str, str], settings: dict[str, Any]) -> dict[str, str]:
+    """Returns `model` with each tuned option as its candidates, as in `pswe(slices=16|64)`."""
+    model, tuned = dict(model), parse_choices(settings["tune"]) if "tune" in settings else {}
+    for component in ("backbone", "pool") if tuned else ():
+        spec = parse(model[component])
+        choices = {option: [value] for option, value in spec.options.items()}
+        for key, values in tuned.items():
+            owner, _, option = key.partition(".")
+            option = option if spec.is_custom else option.removeprefix("num_")
+            # A built-in pool lists all its options, and ignores those that it lacks.
+            if owner == component and (option in choices or spec.is_custom or owner == "backbone"):
+                choices[option] = values
+        model[component] = f"{spec.name}({format_choices(choices)})" if choices else spec.name
+    return model
 
 
-def _difference(
-    row: Row, reference: Row, groups: dict[str, dict[_Place, Record]]
-) -> dict[str, Any] | None:
-    def by_split(row: Row) -> dict[tuple[_Place, str], float]:
-        places, folds = _places(row["seeds"], row["settings"]["folds"]), groups[row["name"]]
-        pairs = zip(places, row["scores"], strict=True)
-        return {(place, folds[place]["split_hash"]): score for place, score in pairs}
+def _problem(key: FoldKey, folds: RowFolds) -> dict[str, Any]:
+    record = folds.get(key, {"status": "missing", "error": None})
+    return {"seed": key[0], "fold": key[1], "status": record["status"], "error": record["error"]}
 
-    ours, theirs = by_split(row), by_split(reference)
-    if not (shared := [key for key in ours if key in theirs]):
+
+def _difference(row: Row, reference: Row, groups: dict[str, RowFolds]) -> dict[str, Any] | None:
+    def scores_by_split(row: Row) -> dict[tuple[FoldKey, str], float]:
+        keys, folds = _fold_keys(row["seeds"], row["settings"]["folds"]), groups[row["name"]]
+        pairs = zip(keys, row["scores"], strict=True)
+        return {(key, folds[key]["split_hash"]): score for key, score in pairs}
+
+    ours, theirs = scores_by_split(row), scores_by_split(reference)
+    if not (shared := [split for split in ours if split in theirs]):
         return None
-    folds = [groups[row["name"]][place] for place, _ in shared]
-    interval = _interval([ours[key] - theirs[key] for key in shared], folds)
+    folds = [groups[row["name"]][key] for key, _ in shared]
+    interval = _paired_interval([ours[split] - theirs[split] for split in shared], folds)
     return interval | {"pairs": len(shared), "against": reference["pool"]}
 
 
-def _baseline(row: Row, folds: dict[_Place, Record]) -> dict[str, Any] | None:
-    """The scores of a prediction that ignores the input, and the row's difference from them."""
-    records = [folds[place] for place in _places(row["seeds"], row["settings"]["folds"])]
-    if not all("baseline" in record for record in records):  # format 1 has none
+def _baseline(row: Row, folds: RowFolds) -> dict[str, Any] | None:
+    """Returns the scores of a prediction that ignores the input, and the difference from them."""
+    records = [folds[key] for key in _fold_keys(row["seeds"], row["settings"]["folds"])]
+    scores = [record.get("baseline") for record in records]
+    if None in scores:
         return None
-    scores = [record["baseline"] for record in records]
-    difference = _interval(np.subtract(row["scores"], scores).tolist(), records)
-    return {"mean": float(np.mean(scores)), "scores": scores, "difference": difference}
+    difference = _paired_interval((np.array(row["scores"]) - np.array(scores)).tolist(), records)
+    return {"mean": float(np.array(scores).mean()), "scores": scores, "difference": difference}
 
 
-def _interval(differences: list[float], folds: list[Record]) -> dict[str, Any]:
+def _paired_interval(differences: list[float], folds: list[Record]) -> dict[str, Any]:
+    """Returns the mean of `differences`, one for each of `folds`, with a 95% interval.
+
+    Training sets overlap, so the variance of the mean over J splits is taken as
+    (1 / J + test size / training size) s^2 (Nadeau and Bengio, 2003). Seeds that repeat a split
+    are averaged first, as they add no test data. With a single split, the interval is Student's
+    over the seeds, and holds for that split only.
+    """
+    by_split = defaultdict(list)
+    for record, difference in zip(folds, differences, strict=True):
+        # A dataset's own split has one test set, although each seed draws its validation set.
+        predefined = record["data"]["split"] == "own"
+        by_split["own" if predefined else record["split_hash"]].append(difference)
+    corrected = len(by_split) > 1
+    sample = np.array([np.mean(same) for same in by_split.values()] if corrected else differences)
+    mean, count = float(sample.mean()), len(sample)
+    if count == 1:
+        return {"mean": mean, "low": None, "high": None, "corrected": False}
     sizes = [record["sizes"] for record in folds]
-    share = sum(s["test"] for s in sizes) / sum(s["train"] + s["validation"] for s in sizes)
-    # Seeds may validate on different parts of an own split, but its test set is one.
-    tests = ["own" if r["data"]["split"] == "own" else r["split_hash"] for r in folds]
-    return paired_difference(differences, tests, share)
+    test_ratio = sum(s["test"] for s in sizes) / sum(s["train"] + s["validation"] for s in sizes)
+    variance = (1 / count + (test_ratio if corrected else 0)) * sample.var(ddof=1)
+    half = float(stdtrit(count - 1, 0.975) * np.sqrt(variance))
+    return {"mean": mean, "low": mean - half, "high": mean + half, "corrected": corrected}
 
 
-def _pooled_ece(folds: dict[_Place, Record], epochs: dict[_Place, int]) -> float | None:
-    """Of each seed's test predictions together. Per fold, sampling noise would inflate it."""
+def _pooled_ece(folds: RowFolds, epochs: dict[FoldKey, int]) -> float | None:
+    """Returns the ECE of each seed's pooled test predictions. Per fold, noise would inflate it."""
     by_seed: dict[int, Any] = defaultdict(int)
     for (seed, fold), epoch in epochs.items():
         if (gaps := folds[seed, fold].get("calibration", {}).get(str(epoch + 1))) is None:

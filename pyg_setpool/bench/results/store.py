@@ -2,10 +2,10 @@
 
 import io
 import json
-import os
+import re
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -13,46 +13,52 @@ from typing import Any
 import filelock
 import torch
 
-from pyg_setpool.bench.errors import BenchError, StoreError
-from pyg_setpool.bench.results import migrations
+from pyg_setpool.bench.errors import BenchError, StoreError, is_disk_full
 from pyg_setpool.bench.results.text import digest, file_name, to_csv, to_json
 from pyg_setpool.data.io.atomic import replacing
-
-FORMAT_VERSION = 2
+from pyg_setpool.migrations import runs as migrations
 
 Record = dict[str, Any]  # one fold
-Row = dict[str, Any]  # the folds of one dataset, backbone and pool, summed up
+Row = dict[str, Any]  # the summary of the folds of one dataset, backbone and pool
 
-_KEYS = {"data", "settings", "model", "seed", "fold", "split_hash", "sizes", "status", "curves"}
+DEFAULT_REFERENCE = "mean"  # the pool that differences are taken from
+_ROW_KEYS = ("data", "settings", "model")
+_KEYS = {*_ROW_KEYS, "name", "seed", "fold", "split_hash", "sizes", "status", "curves"}
 
 
-def row_name(record: Record) -> str:
-    """Shared by exactly the folds that have equal data, settings and model."""
-    if "name" in record:  # a row that an earlier release began keeps its folder
-        return record["name"]
+def row_hash(record: Record) -> str:
+    """Returns a hash that is shared by the folds with equal data, settings and model."""
+    return digest([record[key] for key in _ROW_KEYS])
+
+
+def new_row_name(record: Record) -> str:
     data, settings = record["data"], record["settings"]
     names = data["dataset"], settings["backbone"], settings["pool"], settings["protocol"]
-    return f"{file_name(*names)}-{digest([data, settings, record['model']])}"
-
-
-def _row_key(record: Record) -> list[Any]:
-    """What identifies a row, however its backbone and pool were spelled."""
-    settings = record["settings"] | {"backbone": None, "pool": None}
-    return [record["data"], settings, record["model"]]
+    return f"{file_name(*names)}-{row_hash(record)}"
 
 
 def fold_name(record: Record) -> str:
-    return f"{row_name(record)}/seed{record['seed']}-fold{record['fold']}"
+    return f"{record['name']}/seed{record['seed']}-fold{record['fold']}"
+
+
+def default_order(record: Record) -> list[object]:
+    """A sort key for rows that puts mean pooling first, and `slices=16` before `slices=128`."""
+    settings = record["settings"]
+    pool = [int(p) if p.isdecimal() else p for p in re.split(r"(\d+)", settings["pool"])]
+    others = str([value for key, value in settings.items() if not key.startswith("pool")])
+    return [record["data"]["dataset"], others, settings["pool"] != DEFAULT_REFERENCE, pool]
 
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
+    """Turns an `OSError` into a `StoreError` with its cause and remedy."""
     try:
         yield
     except OSError as error:
+        remedy = "The disk is full: free some space" if is_disk_full(error) else "Fix that"
         raise StoreError(
-            f"Cannot write to {path}: {error.strerror or error}. Mend that and repeat the command, "
-            "which goes on where it stopped, or pass another folder as --out."
+            f"Cannot write to {path}: {error.strerror or error}. {remedy} and repeat the command, "
+            "which keeps what is finished, or pass another folder as --out."
         ) from error
 
 
@@ -62,14 +68,15 @@ def write_file(path: Path, content: bytes | str) -> None:
 
 
 class Store:
-    """Methods find a fold's files from its record, which need not be finished."""
+    """The files of a run. Methods find those of a fold from its record, finished or not."""
 
     def __init__(self, out: Path) -> None:
-        self.out, self.single = out, out.suffix.lower() == ".json"
-        self.folder = out.with_suffix(".runs") if self.single else out
+        self.out = out
+        self.is_json = out.suffix.lower() == ".json"
+        self.folder = out.with_suffix(".runs") if self.is_json else out
 
     def check_writable(self) -> None:
-        """So that no training is wasted."""
+        """Creates the folder, and raises now if results could not be stored after training."""
         suffix = self.out.suffix.lower()
         if suffix in (".csv", ".tsv", ".txt", ".md", ".jsonl") and not self.out.exists():
             raise BenchError(
@@ -77,14 +84,14 @@ class Store:
                 "and make tables from it with pyg-setpool report."
             )
         with writing(self.out):
-            if self.single and self.out.is_dir():
+            if self.is_json and self.out.is_dir():
                 raise IsADirectoryError(0, "it is a folder")
             self.folder.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=self.folder).close()
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The system holds the lock, so it ends with the process, however that ends."""
+        """Keeps other runs out. The operating system releases the lock if the process dies."""
         lock = filelock.FileLock(self.folder / ".lock", timeout=0)
         with writing(self.folder):
             try:
@@ -98,65 +105,84 @@ class Store:
         finally:
             lock.release()
 
-    def older_name(self, planned: Record) -> str | None:
-        """The name under which an earlier release stored this very model here, if it did."""
-        if (name := migrations.format_1_name(planned)) is None:
-            return None
-        if os.path.isdir(self.folder / "folds" / name):  # which may hold only a checkpoint so far
-            return name
-        for folder in sorted(self.folder.glob("folds/*")):  # a default may have been spelled out
-            with suppress(OSError, StoreError, StopIteration):
-                record = _read_record(next(folder.glob("seed*-fold*.json")))
-                if record.get("name") == folder.name and _row_key(record) == _row_key(planned):
-                    return folder.name
-        return None
+    def find_rows(self, rows: list[Record]) -> dict[str, str]:
+        """Returns the folder names of those planned `rows` that were begun here, by `row_hash`.
+
+        A row may continue one that wrote the same model differently, such as `pswe` in a release
+        whose defaults it now has to name.
+        """
+        stored = self._one_record_per_row()
+        exact = {row_hash(record): record["name"] for record in stored}
+        names = {key: exact[key] for key in map(row_hash, rows) if key in exact}
+        for row in rows:
+            candidates = [record["name"] for record in stored if _is_same_model(record, row)]
+            for name in (*candidates, *migrations.earlier_names(row)):
+                if name not in names.values() and (self.folder / "folds" / name).is_dir():
+                    names.setdefault(row_hash(row), name)
+        return names
+
+    def row_numbers(self, new: Iterable[str] = ()) -> dict[str, int]:
+        """Returns the number of each row by its name. `new` rows get the next numbers."""
+        listed = []
+        with suppress(OSError):
+            listed = (self.folder / "order.txt").read_text("utf-8", "replace").split()
+        stored = [r["name"] for r in sorted(self._one_record_per_row(), key=default_order)]
+        return {name: n for n, name in enumerate(dict.fromkeys([*listed, *stored, *new]), 1)}
+
+    def add_row_numbers(self, new: Iterable[str]) -> dict[str, int]:
+        """Stores and returns `row_numbers(new)`, so that a row keeps its number for good."""
+        numbers = self.row_numbers(new)
+        write_file(self.folder / "order.txt", "".join(f"{name}\n" for name in numbers))
+        return numbers
 
     def finished(self, planned: Record, with_weights: bool) -> Record | None:
-        """The stored fold, unless it has to be trained (again)."""
+        """Returns the stored fold, or None if it has to be trained (again)."""
         try:
             record = _read_record(self._path(planned, ".json"))
         except (OSError, _DamagedError):
             return None
-        if "name" in planned:  # an earlier release spelled the same model differently
-            record["settings"] |= {key: planned["settings"][key] for key in ("backbone", "pool")}
-        if record["status"] == "failed" or any(record.get(k) != planned[k] for k in planned):
+        same = _is_same_model(record, planned) and record["split_hash"] == planned["split_hash"]
+        if not same or record["status"] == "failed":
             return None
         saved = all(self._path(planned, end).exists() for end in (".weights.pt", ".csv"))
-        return None if with_weights and record["status"] == "finished" and not saved else record
+        if with_weights and record["status"] == "finished" and not saved:
+            return None
+        return record | planned  # with the backbone and the pool as they are written now
 
     def add(self, record: Record) -> None:
         path = self._path(record, ".json")
         write_file(path, to_json(record) + "\n")
         with writing(path):
-            if record["status"] != "failed":  # which the next run tries to go on with
+            if record["status"] != "failed":  # the next run resumes a failed fold
                 self._path(record, ".checkpoint.pt").unlink(missing_ok=True)
-            for partial in path.parent.glob(f".{path.stem}.*.partial"):  # left by a kill
+            for partial in path.parent.glob(f".{path.stem}.*.partial"):  # left by a killed run
                 partial.unlink(missing_ok=True)
 
     def add_rows(self, rows: list[Row]) -> None:
-        if self.single:
+        if self.is_json:
             write_file(self.out, to_json(rows) + "\n")
             return
         for row in rows:
             name = f"{row['name']}-{file_name('seed' + '_'.join(map(str, row['seeds'])))}"
             write_file(self.folder / f"{name}.json", to_json(row) + "\n")
 
-    def checkpoint(self, record: Record, state: dict[str, Any]) -> None:
+    def save_checkpoint(self, record: Record, state: dict[str, Any]) -> None:
         self._write_tensors(record, ".checkpoint.pt", state)
 
-    def last_checkpoint(self, record: Record) -> dict[str, Any] | None:
+    def load_checkpoint(self, record: Record) -> dict[str, Any] | None:
         try:
             state = _read_tensors(self._path(record, ".checkpoint.pt"))
-            fits = state["format_version"] <= FORMAT_VERSION
-            fits &= state["split_hash"] == record["split_hash"]
+            usable = state["format_version"] <= migrations.FORMAT_VERSION
+            usable &= state["split_hash"] == record["split_hash"]
         except Exception:  # absent or damaged: training from the start gives the same scores
             return None
-        return state if fits else None
+        return migrations.upgrade_checkpoint(state) if usable else None
 
-    def save(self, record: Record, kept: dict[str, Any], predictions: dict[str, list[Any]]) -> None:
-        weights = kept["weights"].copy()
-        weights.update((k, v.cpu()) for k, v in kept["weights"].items() if torch.is_tensor(v))
-        content = kept | {"weights": weights, "settings": record["settings"]}
+    def save(self, record: Record, best: dict[str, Any], predictions: dict[str, list[Any]]) -> None:
+        """Writes the weights and the predictions that `--save` asks for."""
+        weights = best["weights"].copy()
+        weights.update((k, v.cpu()) for k, v in best["weights"].items() if torch.is_tensor(v))
+        content = best | {"weights": weights, "settings": record["settings"]}
         self._write_tensors(record, ".weights.pt", content)
         lines = [list(predictions), *zip(*predictions.values(), strict=True)]
         write_file(self._path(record, ".csv"), to_csv(lines))
@@ -164,37 +190,52 @@ class Store:
     def save_inputs(self, record: Record, inputs: dict[str, Any]) -> None:
         self._write_tensors(record, ".inputs.pt", inputs)
 
-    def has(self, record: Record, part: str) -> bool:
-        """Whether its "weights" or its "inputs" were saved."""
-        return self._path(record, f".{part}.pt").exists()
+    def has(self, record: Record, file: str) -> bool:
+        """Returns whether the fold's "weights" or "inputs" were saved."""
+        return self._path(record, f".{file}.pt").exists()
 
-    def load(self, record: Record, part: str) -> dict[str, Any]:
+    def load(self, record: Record, file: str) -> dict[str, Any]:
+        """Returns the fold's "weights" or "inputs", in the current format."""
+        path = self._path(record, f".{file}.pt")
         try:
-            content = _read_tensors(path := self._path(record, f".{part}.pt"))
-        except Exception as error:  # damage shows as many classes
+            content = _read_tensors(path)
+        except Exception as error:  # damage raises many different classes
             raise StoreError(
                 f"Cannot read {path}. Delete it, and repeat the bench command to replace it."
             ) from error
-        return migrations.upgrade_inputs(content, record) if part == "inputs" else content
+        _check_version(path, content["format_version"])
+        return migrations.upgrade_inputs(content, record) if file == "inputs" else content
 
-    def board(self, record: Record) -> Path:
+    def tensorboard_folder(self, record: Record) -> Path:
         return self.folder / "tensorboard" / fold_name(record)
 
     def records(self) -> list[Record]:
-        """Of this folder, and of any result folders inside it."""
-        paths = sorted(self.folder.glob("**/folds/*/seed*-fold*.json"))
+        paths = sorted(self.folder.glob("folds/*/seed*-fold*.json"))
         try:
             return [_read_record(path) for path in paths]
         except OSError as error:
             raise StoreError(f"Cannot read {error.filename}: {error.strerror}.") from error
 
+    def with_nested(self) -> list["Store"]:
+        """Returns every run in this folder or below it."""
+        return [Store(folds.parent) for folds in sorted(self.folder.glob("**/folds"))]
+
+    def _one_record_per_row(self) -> list[Record]:
+        records = []
+        for folder in sorted(self.folder.glob("folds/*")):
+            for path in sorted(folder.glob("seed*-fold*.json")):
+                with suppress(OSError, StoreError):
+                    records.append(_read_record(path))
+                    break
+        return records
+
     def _path(self, record: Record, ending: str) -> Path:
         return self.folder / "folds" / f"{fold_name(record)}{ending}"
 
     def _write_tensors(self, record: Record, ending: str, content: dict[str, Any]) -> None:
-        stamp = {"format_version": FORMAT_VERSION, "split_hash": record["split_hash"]}
-        buffer = io.BytesIO()  # torch's own writer hides the cause of a failed write
-        torch.save(stamp | content, buffer)
+        header = {"format_version": migrations.FORMAT_VERSION, "split_hash": record["split_hash"]}
+        buffer = io.BytesIO()  # on a file, torch.save reports a full disk as an obscure error
+        torch.save(header | content, buffer)
         write_file(self._path(record, ending), buffer.getvalue())
 
 
@@ -203,8 +244,23 @@ class _DamagedError(StoreError):
         super().__init__(f"{path} is damaged. Delete it, or repeat the run to replace it.")
 
 
+def _is_same_model(a: Record, b: Record) -> bool:
+    """Returns whether two folds train the same model, however backbone and pool were written."""
+    ignored = {"backbone": None, "pool": None}
+    same_settings = a["settings"] | ignored == b["settings"] | ignored
+    return same_settings and a["data"] == b["data"] and a["model"] == b["model"]
+
+
+def _check_version(path: Path, version: int) -> None:
+    if version > migrations.FORMAT_VERSION:
+        raise StoreError(
+            f"{path} has format {version}, and this version reads up to "
+            f"{migrations.FORMAT_VERSION}. Upgrade pyg-setpool."
+        )
+
+
 def _read_tensors(path: Path) -> dict[str, Any]:
-    """torch writes a zip, but does not check its CRCs. Copying its members does."""
+    """torch writes a zip, but does not check its CRCs when it loads. Copying the members does."""
     with zipfile.ZipFile(path) as stored, zipfile.ZipFile(buffer := io.BytesIO(), "w") as checked:
         for name in stored.namelist():
             checked.writestr(name, stored.read(name))
@@ -215,16 +271,10 @@ def _read_tensors(path: Path) -> dict[str, Any]:
 def _read_record(path: Path) -> Record:
     try:
         record = json.loads(path.read_bytes())
-        newer = record["format_version"] > FORMAT_VERSION
-    except (ValueError, KeyError, TypeError) as error:
-        raise _DamagedError(path) from error
-    if newer:
-        raise StoreError(
-            f"{path} has format {record['format_version']}, and this version reads up to "
-            f"{FORMAT_VERSION}. Upgrade pyg-setpool."
-        )
-    try:
+        _check_version(path, record["format_version"])
         record = migrations.upgrade_record(record)
+    except StoreError:
+        raise
     except (ValueError, KeyError, TypeError) as error:
         raise _DamagedError(path) from error
     if not record.keys() >= _KEYS:

@@ -9,17 +9,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from pyg_setpool.bench.errors import BenchError, ChoiceError, DivergenceError
+from pyg_setpool.bench.errors import BenchError, DivergenceError
 from pyg_setpool.bench.kinds import KINDS
 from pyg_setpool.bench.kinds.labelled import LabelledFold, LabelledProblem
 from pyg_setpool.bench.models import plugins
-from pyg_setpool.bench.results.rows import group_records, summarize
-from pyg_setpool.bench.results.store import Record, Store
-from pyg_setpool.bench.results.tables import labels
+from pyg_setpool.bench.results.selection import StoredFold
+from pyg_setpool.bench.results.store import Record
 from pyg_setpool.bench.results.text import to_csv
 from pyg_setpool.bench.run.training import build_model
 from pyg_setpool.bench.settings import Settings
-from pyg_setpool.bench.specs import expand, parse
+from pyg_setpool.bench.specs import parse
 from pyg_setpool.data.dataset import Labelled, Source, Split
 from pyg_setpool.data.io.atomic import replacing
 
@@ -28,12 +27,12 @@ Models = list[tuple[LabelledFold, Any]]
 
 @torch.no_grad()
 def apply_run(
-    store: Store, row: str | None, source: Source, device: str, elements: Path | None
+    folds: list[StoredFold], source: Source, device: str, elements: Path | None
 ) -> list[dict[str, Any]]:
     """A line for each example, from the mean of the folds' models."""
     if elements and elements.exists() and not _holds_weights(elements):
         raise BenchError(f"{elements} exists, and holds something else. Pass another --elements.")
-    data, models = _restore(store, _choose_row(store, row, source), source, device)
+    data, models = _restore(folds, source, device)
     if elements and not hasattr(models[0][1].pool, "attention"):
         raise BenchError(
             f"{parse(models[0][0].settings.pool).name} gives no attention weights. Leave out "
@@ -52,73 +51,31 @@ def apply_run(
     return lines
 
 
-def _choose_row(store: Store, wanted: str | None, source: Source) -> list[Record]:
-    if not store.folder.is_dir():
-        raise BenchError(f"{store.out} is no run. Pass what pyg-setpool bench had as --out.")
-    groups = group_records(store.records())
-    saved = {
-        name: [r for r in folds.values() if r["status"] == "finished" and store.has(r, "weights")]
-        for name, folds in groups.items()
-    }
-    if not (rows := summarize([record for folds in saved.values() for record in folds])):
-        raise BenchError(
-            f"{store.out} holds no saved weights. Run pyg-setpool bench with --out and --save."
-        )
-    found = rows
-    if wanted is not None:
-        pools = [] if wanted.isdecimal() or wanted in saved else list(map(str, expand(wanted)))
-        found = [
-            r
-            for n, r in enumerate(rows, 1)
-            if wanted in (str(n), r["name"]) or [r["pool"]] == pools
-        ] or [r for r in rows if [parse(r["pool"]).name] == pools]
-    if len(found) != 1:
-        named = enumerate(zip(rows, labels(rows), strict=True), 1)
-        raise ChoiceError(
-            f"Which row of {store.out}? Pass its number, or a pool that only it has, as --row.",
-            [
-                f"  {n}: {_describe(store, saved[row['name']][0], label)}"
-                for n, (row, label) in named
-            ],
-        )
-    records, total = saved[found[0]["name"]], len(found[0]["scores"])
-    source.notify(f"Averaging the models of {len(records)} of {total} fold(s): {found[0]['name']}")
-    return records
-
-
-def _describe(store: Store, record: Record, label: str) -> str:
-    schema = store.load(record, "inputs")["schema"] if store.has(record, "inputs") else {}
-    data, targets = record["data"], " ".join(schema.get("targets", ()))
-    parts = data["dataset"], targets, label, f"{data['split'].partition('-')[0]} folds"
-    return ", ".join(filter(None, parts))
-
-
-def _restore(
-    store: Store, records: list[Record], source: Source, device: str
-) -> tuple[Labelled, Models]:
-    kind = KINDS[records[0]["data"].get("kind", "graphs")]
+def _restore(folds: list[StoredFold], source: Source, device: str) -> tuple[Labelled, Models]:
+    record, store = folds[0]
+    kind = KINDS[record["data"]["kind"]]
     if not issubclass(kind, LabelledProblem):
         raise BenchError(f"{store.out} holds a clustering run, which has no labels to predict.")
-    if not all(store.has(record, "inputs") for record in records):
+    if not all(stored.has("inputs") for stored in folds):
         raise BenchError(
             f"The weights in {store.out} were saved without the scaling, categories and class "
             "names of their training data. Repeat the pyg-setpool bench command that made them, "
             "naming that version's defaults as the changelog shows: it adds these, and trains "
             "only streaming PSWE and your own classes again."
         )
-    _note_edits(records[0], source)
-    inputs = [store.load(record, "inputs") for record in records]
+    _note_edits(record, source)
+    inputs = [stored.load("inputs") for stored in folds]
     grid = [Settings(**saved["settings"]) for saved in inputs]
     how: Any = {"features": grid[0].features, "edge_features": grid[0].edge_features}
     problems: Any = kind.load(replace(source, like=inputs[0]["schema"], **how), grid, device)
     data, models = problems[0].data, []
     everything = Split(np.arange(len(data)), np.arange(0), np.arange(0))
-    for record, saved, problem in zip(records, inputs, problems, strict=True):
+    for stored, saved, problem in zip(folds, inputs, problems, strict=True):
         fold = problem.fold(everything, device, saved["fitted"])
         with torch.random.fork_rng(devices=[]):
             model = build_model(fold)
         try:
-            model.load_state_dict(store.load(record, "weights")["weights"])
+            model.load_state_dict(stored.load("weights")["weights"])
         except RuntimeError as error:
             raise BenchError(
                 f"The saved weights do not fit {data.name}, or a class has changed since. Give "
@@ -129,8 +86,6 @@ def _restore(
 
 
 def _note_edits(record: Record, source: Source) -> None:
-    if "name" in record:  # format 1, whose hashes covered other files
-        return
     settings = record["settings"]
     for part in ("backbone", "pool"):
         name, stored = parse(settings[part]).name, settings.get(f"{part}_code")

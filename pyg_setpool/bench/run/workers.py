@@ -1,131 +1,128 @@
-"""Run folds one after the other, or side by side in worker processes."""
+"""Runs folds in this process, or in parallel in loky's worker processes."""
 
-import multiprocessing
 import os
 import random
+import re
 import signal
 import sys
 import threading
 from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager, suppress
 from functools import partial
-from multiprocessing.connection import wait
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
 import torch
+from joblib.externals.loky import ProcessPoolExecutor
+from joblib.externals.loky.process_executor import TerminatedWorkerError
 
-from pyg_setpool import _compat
-from pyg_setpool.bench.errors import BenchError
+from pyg_setpool.bench.models import plugins
 from pyg_setpool.bench.results.store import Record
 from pyg_setpool.bench.run.jobs import Job
 from pyg_setpool.ops.backend import requested_backend, use_backend
 
-Reached = Callable[[Job, int], None]
+OnEpoch = Callable[[Job, int], None]
+
+_PYG_IMPORT_WARNING = "ignore:`torch.jit.script` is"
+_parent: Connection  # in a worker, the pipe to the main process
 
 
 def run_jobs(
-    jobs: Iterator[Job], devices: list[str], threads: int, reached: Reached
+    jobs: Iterator[Job], devices: list[str], threads: int, on_epoch: OnEpoch
 ) -> Generator[tuple[Job, Record], None, None]:
-    """One process for each of `devices`. A job is drawn only when one is free to start it."""
+    """Yields jobs as they finish, with one process per entry of `devices`.
+
+    A job is taken from `jobs` only when a process is free, so that ranks can share the iterator.
+    """
     if len(devices) == 1:
-        with _borrowed(threads):
+        with _isolated(threads):
             for job in jobs:
-                yield job, job.run(devices[0], partial(reached, job))
+                yield job, job.run(devices[0], partial(on_epoch, job))
         return
-    workers: list[_Worker] = []
+    workers = [_Worker(device, threads) for device in devices]
+    idle = list(workers)
+    running: dict[Future[Record], tuple[_Worker, Job]] = {}
     try:
-        workers.extend(_Worker(device, threads) for device in devices)
-        while workers:
-            ready = wait([worker.pipe for worker in workers])
-            for worker in [worker for worker in workers if worker.pipe in ready]:
-                yield from _attend(worker, workers, jobs, reached)
+        while True:
+            while idle and (next_job := next(jobs, None)):
+                worker = idle.pop()
+                running[worker.submit(next_job)] = worker, next_job
+            if not running:
+                return
+            done, _ = wait(running, timeout=0.2, return_when=FIRST_COMPLETED)
+            for worker, job in running.values():
+                while worker.pipe.poll():
+                    on_epoch(job, worker.pipe.recv())
+            for future in done:
+                worker, job = running.pop(future)
+                idle.append(worker)
+                yield job, worker.result(job, future)
     finally:
         for worker in workers:
             worker.stop()
 
 
-def _attend(
-    worker: "_Worker", workers: list["_Worker"], jobs: Iterator[Job], reached: Reached
-) -> Iterator[tuple[Job, Record]]:
-    job = worker.job
-    try:
-        message = worker.pipe.recv()
-    except (EOFError, OSError):
-        worker.process.join()
-        died = f"ended with status {worker.process.exitcode}"
-        if job is None:
-            raise BenchError(
-                f"A worker process {died} as it started. In a script, call compare(jobs=...) "
-                "under `if __name__ == '__main__':`."
-            ) from None
-        workers[workers.index(worker)] = _Worker(worker.device, worker.threads)
-        yield job, job.fail(f"Its process {died}. If memory ran out, lower --jobs or --batch-size.")
-        return
-    if isinstance(message, BenchError):
-        raise message
-    if job and isinstance(message, int):
-        reached(job, message)
-        return
-    worker.job = next(jobs, None)
-    if worker.job:
-        with suppress(OSError):  # the next `recv` reports the death
-            worker.pipe.send(worker.job)
-    else:
-        worker.stop()
-        workers.remove(worker)
-    if job:
-        yield job, message
-
-
 class _Worker:
-    """Says None when it is ready, then for each job its epochs and its record."""
+    """An executor with a single process, since a killed process fails all jobs of its executor."""
 
     def __init__(self, device: str, threads: int) -> None:
-        context: Any = multiprocessing.get_context("fork" if _can_fork(threads) else "spawn")
         self.device, self.threads = device, threads
-        self.job: Job | None = None
-        self.pipe, theirs = context.Pipe()
-        backend = requested_backend()
-        self.process = context.Process(target=_serve, args=(theirs, device, threads, backend))
-        with _ignoring_interrupts():
-            self.process.start()
-        theirs.close()
+        self.pipe, self.child_pipe = Pipe()
+        self.executor: Any = None
+
+    def submit(self, job: Job) -> Future[Record]:
+        self.executor = self.executor or ProcessPoolExecutor(
+            max_workers=1,
+            initializer=_start_worker,
+            initargs=(self.child_pipe, self.threads),
+            env={"PYTHONWARNINGS": ",".join([*sys.warnoptions, _PYG_IMPORT_WARNING])},
+        )
+        classes = plugins.classes_in_main(job.problem.settings)
+        with _ignoring_interrupts():  # the first job starts the process
+            return self.executor.submit(_run_job, job, self.device, requested_backend(), classes)
+
+    def result(self, job: Job, future: Future[Record]) -> Record:
+        try:
+            return future.result()
+        except TerminatedWorkerError as error:
+            self.stop()
+            status = "".join(re.findall(r"\{(.*)\}", str(error))) or "an unknown status"
+            return job.fail(
+                f"Its process ended with {status}. If memory ran out, lower --jobs or --batch-size."
+            )
 
     def stop(self) -> None:
-        self.process.kill()  # every file is written atomically
-        self.process.join()
+        if self.executor:
+            self.executor.shutdown(kill_workers=True)  # safe, as every file is written atomically
+            self.executor = None
 
 
-def _can_fork(threads: int) -> bool:
-    """A fork saves seconds of imports, but neither GPUs nor torch's threads survive it."""
-    alone = threads == 1 and not torch.accelerator.is_available()
-    return sys.platform == "linux" and alone and not _compat.autograd_has_threads()
-
-
-def _serve(pipe: Any, device: str, threads: int, backend: str) -> None:
-    sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__  # not the progress bar's, with its lock
-    threading.Thread(target=_die_with_parent, daemon=True).start()
+def _start_worker(pipe: Connection, threads: int) -> None:
+    global _parent
+    _parent = pipe
     torch.set_num_threads(threads)
-    # A fork inherits the caller's `no_grad`.
-    with suppress(EOFError, ConnectionError), use_backend(backend), torch.enable_grad():
-        pipe.send(None)
-        try:
-            while True:
-                pipe.send(pipe.recv().run(device, pipe.send))
-        except BenchError as error:
-            pipe.send(BenchError(str(error)))
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
 
 
-def _die_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
+def _exit_with_parent() -> None:
+    """loky lets a worker finish its job after the main process was killed and lost its lock."""
+    with suppress(EOFError, OSError):
+        _parent.recv()
+    os._exit(1)
+
+
+def _run_job(job: Job, device: str, backend: str, classes: dict[str, Any]) -> Record:
+    plugins.received.update(classes)
+    with use_backend(backend):
+        return job.run(device, _parent.send)
 
 
 @contextmanager
 def _ignoring_interrupts() -> Iterator[None]:
-    """A child inherits this, so Ctrl-C reaches only the parent, even while the child imports."""
+    """A new process inherits this, so Ctrl-C reaches only the main one, even during imports."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -137,8 +134,8 @@ def _ignoring_interrupts() -> Iterator[None]:
 
 
 @contextmanager
-def _borrowed(threads: int) -> Iterator[None]:
-    """Leaves the caller's thread count and generators as they were."""
+def _isolated(threads: int) -> Iterator[None]:
+    """Sets the thread count and enables gradients. Restores them, and the random generators."""
     before = torch.get_num_threads(), random.getstate(), np.random.get_state()  # noqa: NPY002
     gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
     torch.set_num_threads(threads)

@@ -85,14 +85,14 @@ def test_other_settings_or_data_never_overwrite_a_result(bench, tmp_path):
     stored = [json.loads(path.read_text()) for path in tmp_path.glob("out/*.json")]
     assert sorted(stored, key=str) == sorted(printed, key=str)
     assert (printed[2]["settings"]["features"], printed[2]["num_features"]) == ("degree", 300)
-    assert printed[0]["format_version"] == 2
+    assert printed[0]["format_version"] == 3
     assert "torch" in printed[0]["versions"]
 
 
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--pool", "mean,psew"], "Unknown --pool 'psew'. Choose from learned_quantile, fspool"),
+        (["--pool", "mean,My_psew"], "--pool 'My_psew'. Choose from learned_quantile, fspool"),
         (["--pool", "pswe(slice=4)"], "no option 'slice'. Choose from slices, ref_points"),
         (["--pool", "mean(slices=4)"], "It takes none"),
         (["--pool", "pswe(slices=4"], "brackets"),
@@ -104,12 +104,12 @@ def test_other_settings_or_data_never_overwrite_a_result(bench, tmp_path):
         (["--pool", "nowhere:Pool"], "Cannot load nowhere:Pool"),
         (["--pool", "tests.bench.own:Flat"], "must return [sets, width]"),
         (["--backbone", "gcn(heads=2)"], "has no option 'heads'"),
-        (["--seed", "0,-1"], "--seed takes whole numbers"),
-        (["--jobs", "0"], "--jobs must be at least 1"),
+        (["--seed", "0,-1"], "--seed takes integers"),
+        (["--jobs", "0"], "Invalid --jobs 0"),
         (["--config", "absent.toml"], "Cannot read absent.toml"),
         (["--pool", ","], "--pool is empty"),
         (["--backbone", "gcn,sage"], "Unknown --backbone 'sage'"),
-        (["--protocol", "best"], "Choose from fair, paper"),
+        (["--protocol", "best"], "'fair' or 'paper'"),
         (["--features", "colour"], "Unknown --features 'colour'"),
         (["--features", "labels"], "PATHS has no node labels"),
         (["--dataset", "PATHS,NOPE"], "Unknown dataset 'NOPE'"),
@@ -117,8 +117,8 @@ def test_other_settings_or_data_never_overwrite_a_result(bench, tmp_path):
         (["--dataset", "PATHS,broken"], "TOY_A.txt, line 1"),
         (["--folds", "31"], "--folds 30 or fewer"),
         (["--folds", "1"], "--folds must be at least 2"),
-        (["--batch-size", "0"], "--batch-size must be at least 1"),
-        (["--lr", "nan"], "--lr must be a positive number"),
+        (["--batch-size", "0"], "Invalid --batch-size 0"),
+        (["--lr", "nan"], "Invalid --lr nan"),
         (["--device", "cuda:99"], "--device auto"),
         (["--device", "gpu"], "--device auto"),
         (["--device", "meta"], "--device auto"),

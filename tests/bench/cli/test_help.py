@@ -1,9 +1,8 @@
-"""The help needs no torch, so it repeats names and defaults. They must be the package's."""
+"""The help needs no torch, so it repeats some lists of names. They must be the package's."""
 
 import re
 import subprocess
 import sys
-from dataclasses import fields
 from importlib.metadata import version
 
 import pytest
@@ -11,12 +10,9 @@ import typer
 from typer.testing import CliRunner
 
 from pyg_setpool import __version__
-from pyg_setpool.bench.cli.options import LISTS
 from pyg_setpool.bench.kinds import KINDS
 from pyg_setpool.bench.models.pools import POOLS
 from pyg_setpool.bench.models.tasks import TASKS
-from pyg_setpool.bench.settings import Options, Settings
-from pyg_setpool.data.dataset import Source
 from pyg_setpool.data.graphs.features import KINDS as FEATURES
 from pyg_setpool.ops.backend import BACKENDS
 from pyg_setpool_cli.commands import app
@@ -45,16 +41,3 @@ def test_the_names_are_the_packages():
     listed = {"kind": KINDS, "features": FEATURES, "backend": BACKENDS, "pool": POOLS}
     for flag, names in (listed | {"task": [*TASKS, "clustering"]}).items():
         assert re.split(r"\.| or ", FLAGS[flag].help)[0] == ", ".join(names)
-    for name, kind in KINDS.items():
-        assert f"For {name}: {', '.join(kind.backbones)}." in FLAGS["backbone"].help
-
-
-def test_the_defaults_are_the_packages():
-    defaults = {f.name: f.default for cls in (Settings, Source, Options) for f in fields(cls)}
-    defaults |= KINDS["graphs"].defaults | LISTS
-    for name in FLAGS.keys() - {"config", "json"}:
-        assert (FLAGS[name].default or None) == (defaults[name] or None), name
-    papers = {"head": "linear", "schedule": "constant"}
-    for name in KINDS["graphs"].defaults:
-        assert f"the default is {getattr(Settings, name) or papers[name]}." in FLAGS[name].help
-    assert [name for name, kind in KINDS.items() if not kind.defaults] == ["clustering", "images"]

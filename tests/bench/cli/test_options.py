@@ -87,7 +87,7 @@ def test_the_plain_model_is_reached_by_options(run):
 
 @pytest.mark.parametrize("options", [{"lr_step": 2}, {"tune": "lr_step=1|2"}])
 def test_a_step_schedule_replaces_the_default_one(run, options):
-    assert "schedule" not in run(epochs=1, **options)[0]["settings"]
+    assert run(epochs=1, **options)[0]["settings"]["schedule"] == "constant"
 
 
 def test_classes_from_python(run):
@@ -112,10 +112,10 @@ def test_a_call_leaves_the_process_as_it_was(run, set_threads, capsys):
     ("text", "message"),
     [
         ("seeds = [1]", "Did you mean 'seed'"),
-        ("epochs = '3'", "epochs must be a whole number"),
-        ("epochs = 2.5", "epochs must be a whole number"),
-        ("epochs = true", "epochs must be a whole number"),
-        ("standardize = 1", "true or false"),
+        ("epochs = '3'", "--epochs .* integer"),
+        ("epochs = 2.5", "--epochs .* integer"),
+        ("epochs = true", "--epochs .* integer"),
+        ("standardize = 1", "--standardize 1: .* boolean"),
         ("out = 3", "a path"),
         ("pool = []", "--pool is empty"),
         ("dataset = []", "--dataset is empty"),

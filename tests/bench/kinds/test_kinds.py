@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch_geometric.nn import aggr
 
-from pyg_setpool.bench.cli.options import gather
+from pyg_setpool.bench.cli.options import parse_options
 from pyg_setpool.bench.kinds.splits import Folding
 from pyg_setpool.bench.models.pools import make_pool
 from pyg_setpool.bench.run.training import Trainer
@@ -38,7 +38,8 @@ class Slope:
 
 
 def positions(slope, epochs, **settings):
-    trainer = Trainer(Slope(slope), "rmse", Settings(lr=0.1, epochs=epochs, **settings), (0,))
+    settings = Settings(lr=0.1, epochs=epochs, **{"schedule": "constant"} | settings)
+    trainer = Trainer(Slope(slope), "rmse", settings, (0,))
     for _ in range(epochs):
         trainer.run_epoch()
     return trainer.curves["test"]["rmse"]
@@ -94,10 +95,10 @@ def test_regression_folds_are_called_random(bench, tmp_path):
 
 def test_a_list_of_datasets_in_a_config_starts_from_its_folder(tmp_path):
     write(tmp_path, {"a/x": "", "b/x": "", "c,d/x": "", "grid.toml": 'dataset = "a, b,MUTAG"'})
-    found = [source.dataset for source in gather(tmp_path / "grid.toml", {}).sources]
+    found = [source.dataset for source in parse_options(tmp_path / "grid.toml", {}).sources]
     assert found == [str(tmp_path / "a"), str(tmp_path / "b"), "MUTAG"]
     write(tmp_path, {"grid.toml": 'dataset = "c,d"'})
-    assert gather(tmp_path / "grid.toml", {}).sources[0].dataset == str(tmp_path / "c,d")
+    assert parse_options(tmp_path / "grid.toml", {}).sources[0].dataset == str(tmp_path / "c,d")
 
 
 def test_any_pool_can_read_umbcs_slots():

@@ -89,7 +89,7 @@ def test_a_users_layer_gets_pygs_edges(batcher):
     [*(("gcn", pool) for pool in POOLS), *((backbone, "pswe") for backbone in BACKBONES)],
 )
 def test_one_row_a_graph_when_the_last_has_no_nodes(batcher, backbone, pool):
-    model = Network(Settings(backbone, pool, hidden=4), 2, TASK, set_size=3).eval()
+    model = Network(Settings(backbone, pool, hidden=4, head="linear"), 2, TASK, set_size=3).eval()
     together = model(batcher.collate(np.array([2, 0, 1])))
     alone = torch.cat([model(batcher.collate(np.array([g]))) for g in (2, 0, 1)])
     torch.testing.assert_close(together, alone, atol=1e-4, rtol=1e-4)

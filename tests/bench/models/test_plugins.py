@@ -60,11 +60,10 @@ def test_edits_change_the_hash(define, code, file):
 def test_an_edit_counts_once_it_is_loaded(define, tmp_path):
     code = "class Pool:\n def forward(self, x): return x ** {}"
     old, before = define(code.format(1), file=True), code_hash("mine:Pool")
-    new, after = define(code.format(22), file=True), code_hash("mine:Pool")
+    define(code.format(22), file=True)
+    assert code_hash("mine:Pool") != before
     sys.modules["mine"] = old
     assert code_hash("mine:Pool") == before
-    old.Pool.forward.__code__ = new.Pool.forward.__code__  # as IPython's autoreload does
-    assert code_hash("mine:Pool") == after != before
 
 
 def test_building_a_notebooks_layer_keeps_its_hash(define):

@@ -8,7 +8,7 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 
 from pyg_setpool.bench import report
 from pyg_setpool.bench.results.store import Store
-from tests.bench.helpers import read_csv
+from tests.bench.helpers import read_csv, read_markdown
 from tests.data.samples import paths, write_tu
 
 
@@ -42,7 +42,7 @@ def test_the_baseline_of_a_regression_is_the_training_mean(run, tmp_path):
     assert row["baseline"]["scores"] == pytest.approx(expected, abs=1e-6)
     report(tmp_path, plots=False)
     shown = f"| (training mean) | {np.mean(expected):.3f} ± {np.std(expected):.3f} |"
-    assert shown in (tmp_path / "report/results.md").read_text("utf-8")
+    assert shown in read_markdown(tmp_path / "report")
 
 
 def test_the_baseline_of_clustering_is_one_gaussian(run):

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from pyg_setpool.bench import report
 from pyg_setpool.bench.results.store import Store
 from pyg_setpool_cli.commands import app
-from tests.bench.helpers import read_csv
+from tests.bench.helpers import read_csv, read_markdown
 from tests.bench.own import Noisy
 
 NAME = r"=SUM(1)|<b>*x*</b> [a](b) `c` $\nosuch{$ 50%_#&~^ [/bold] ../é" + "\n\x1b"
@@ -35,9 +35,8 @@ def hostile(run, tmp_path):
 def test_every_format_has_the_rows_numbers(run, tmp_path):
     rows = run(pool="mean,pswe(slices=2|16)", seed="0,1", epochs=2, out=tmp_path / "out")
     assert report(tmp_path / "out", plots=False) == rows
-    markdown, latex = (
-        (tmp_path / f"out/report/results.{end}").read_text("utf-8") for end in ("md", "tex")
-    )
+    markdown = read_markdown(tmp_path / "out/report")
+    latex = (tmp_path / "out/report/results.tex").read_text("utf-8")
     for row, line in zip(rows, read_csv(tmp_path / "out/report/results.csv"), strict=True):
         for key in ("mean", "std", "nll", "ece", "parameters", "epoch_seconds"):
             assert float(line[key]) == row[key]
@@ -57,9 +56,9 @@ def test_runs_are_merged_and_told_apart(run, tmp_path):
     next(tmp_path.glob("a/folds/*paper*/*fold1.json")).unlink()
     result = command(tmp_path / "a", tmp_path / "b.json", "--out", tmp_path / "new", "--no-plots")
     assert result.exit_code == 0
-    text = (tmp_path / "new/results.md").read_text("utf-8")
+    text = read_markdown(tmp_path / "new")
     assert re.search(r"\| max \| lr=0.02 \| \S+ ± \S+ \| \S+ \[", text)
-    assert re.search(r"\| max \| lr=0.5 \| \S+ ± \S+ \|  \|", text)
+    assert re.search(r"\| max \| lr=0.5 \| \S+ ± \S+ \| \|", text)
     assert re.search(r"(?s)protocol paper.*1 fold\(s\) missing.*optimistic", text)
 
 
@@ -69,7 +68,7 @@ def test_names_stay_text(hostile):
     for path in hostile.rglob("*"):
         assert re.fullmatch(r"\w[\w-]*(\.\w+)?", path.name, re.ASCII)
 
-    tokens = MarkdownIt().enable("table").parse((hostile / "report/results.md").read_text("utf-8"))
+    tokens = MarkdownIt().enable("table").parse(read_markdown(hostile / "report"))
     parts = [part for token in tokens for part in token.children or []]
     assert {part.type for part in parts} == {"text"}
     assert parts[0].content.startswith(f"{SHOWN}, 3 stratified folds")
@@ -146,4 +145,4 @@ def test_tables_say_what_the_spread_is(run, tmp_path, seed, over):
     run(epochs=1, seed=seed, out=tmp_path)
     note = f"± is the standard deviation over {over}."
     assert note in command(tmp_path, "--no-plots").stdout
-    assert note in (tmp_path / "report/results.md").read_text("utf-8")
+    assert note in read_markdown(tmp_path / "report")

@@ -12,6 +12,8 @@ def fold(number, *epochs, pool="mean", protocol="fair", folds=2, metric="accurac
     validation, nll, test = map(list, zip(*epochs, strict=True))
     curves = {"validation": {metric: validation, "nll": nll}, "test": {metric: test, "nll": nll}}
     return {
+        "format_version": 3,
+        "name": f"{pool}-{protocol}",
         "data": {"dataset": "toy", "split": "stratified", "metric": metric},
         "settings": {"backbone": "gcn", "pool": pool, "protocol": protocol, "folds": folds},
         "model": {"backbone": "gcn", "pool": pool},

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from pyg_setpool import use_backend
-from pyg_setpool.bench.run import jobs, ranks
+from pyg_setpool.bench.run import machine
 from pyg_setpool.bench.run.training import Trainer
 from pyg_setpool.ops import backend as backends
 from tests.bench.helpers import QUICK, stored_folds, timeless
@@ -27,7 +27,7 @@ def variable(monkeypatch):
     return lambda name: monkeypatch.setattr(backends._request, "name", name)
 
 
-@pytest.mark.parametrize("count", ["1", "2"])
+@pytest.mark.parametrize("count", ["1", pytest.param("2", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     ("outer", "flags", "asked", "served"),
     [
@@ -88,22 +88,21 @@ def test_models_are_built_where_the_kernel_cannot_run(run, variable, monkeypatch
     """As for a GPU: only the passes may ask for the kernel, and they get the reference here."""
     options = {"pool": "pswe,umbc(encoder=fspool)", "epochs": 1}
     expected = run(backend="torch", **options)
-    for module in "pyg_setpool.bench.cli.display", jobs.__name__:
-        monkeypatch.setattr(f"{module}.choose_backend", lambda device: "torch")
-    monkeypatch.setattr(ranks, "choose_backend", lambda device, primitive: "triton")
+    for module in "pyg_setpool.bench.cli.display", machine.__name__:
+        monkeypatch.setattr(f"{module}.choose_backend", lambda *args: "torch")
     monkeypatch.setattr(Trainer, "run_epoch", use_backend("torch")(Trainer.run_epoch))
     variable("triton")
     assert timeless(run(**options)) == timeless(expected)
 
 
 def test_a_fallback_during_training_is_what_is_stored(run, monkeypatch, epochs):
-    monkeypatch.setattr(jobs, "choose_backend", lambda device: "torch" if epochs else "numba")
+    monkeypatch.setattr(machine, "choose_backend", lambda device: "torch" if epochs else "numba")
     assert run()[0]["backend"] == "torch"
 
 
 def test_a_fallback_of_one_primitive_is_stored_too(run, monkeypatch):
     failed = {("attend", torch.device("cpu"), torch.float32, False): "it differs"}
-    monkeypatch.setattr(jobs, "choose_backend", lambda device: "triton")
+    monkeypatch.setattr(machine, "choose_backend", lambda device: "triton")
     monkeypatch.setattr(backends, "_trials", failed)
     assert run()[0]["backend"] == "triton+torch"
 

@@ -47,7 +47,7 @@ assert not compare(dataset={str(folder)!r}, jobs=2, **{SMALL})[0]["problems"]
 
 def test_the_rest_go_on_when_workers_die(run):
     dead, row = run(pool="tests.bench.own:Deadly,mean", folds=2, jobs=2)
-    assert ["status 7" in problem["error"] for problem in dead["problems"]] == [True, True]
+    assert ["(7)" in problem["error"] for problem in dead["problems"]] == [True, True]
     assert row["scores"] == run(folds=2)[0]["scores"]
 
 
@@ -62,7 +62,8 @@ def test_two_ranks_under_torchrun(bench, tmp_path):
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
     command += ["--master-addr", "127.0.0.1", "--master-port", str(port), "-m", "pyg_setpool"]
     command += ["bench", *flags, "--out", "shared"]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    env = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+    result = subprocess.run(command, env=env, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stderr
     assert timeless(json.loads(result.stdout)) == timeless(json.loads(plain.stdout))
     assert stored_folds(tmp_path / "shared") == stored_folds(tmp_path / "plain")

@@ -208,12 +208,12 @@ def test_it_asks_which_row(train, folder):
     result = CliRunner().invoke(app, ["predict", "out", "--dataset", str(folder)])
     assert (result.exit_code, result.stdout) == (1, "")
     assert result.stderr.splitlines()[1:] == [
-        f"  {n}: PATHS, {pool}, stratified folds" for n, pool in [(1, "max"), (2, "mean")]
+        f"  {n}: PATHS, {pool}, stratified folds" for n, pool in [(1, "mean"), (2, "max")]
     ]
     assert (
-        predict("out", folder, row=2)
+        predict("out", folder, row=1)
         == predict("out", folder, row="mean")
-        != predict("out", folder, row=1)
+        != predict("out", folder, row=2)
     )
     with pytest.raises(ValueError, match="mean gives no attention weights"):
         predict("out", folder, row="mean", elements="elements.csv")

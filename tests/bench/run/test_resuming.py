@@ -16,7 +16,7 @@ from pyg_setpool.bench import predict, report
 from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.kinds import labelled
 from pyg_setpool.bench.results.store import Store
-from tests.bench.helpers import stored_folds, timeless
+from tests.bench.helpers import read_markdown, stored_folds, timeless
 from tests.bench.own import Noisy
 from tests.data.samples import paths, write_tu
 
@@ -53,9 +53,9 @@ def goes_on(bench, epochs, trip, tmp_path):
 def test_ctrl_c(bench, trip, goes_on, tmp_path):
     trip("interrupt 20")
     result = bench(*NOISY, "--out", "out")
-    assert (result.exit_code, "the same command goes on" in result.stderr) == (130, True)
+    assert (result.exit_code, "repeat the command" in result.stderr) == (130, True)
     (checkpoint,) = tmp_path.glob("out/folds/*/*.checkpoint.pt")
-    assert torch.load(checkpoint, weights_only=True)["format_version"] == 2
+    assert torch.load(checkpoint, weights_only=True)["format_version"] == 3
     goes_on()
 
 
@@ -73,9 +73,9 @@ def test_kill_9(goes_on, tmp_path):
 @pytest.mark.parametrize(
     "pool", ["tests.bench.own:Noisy", "umbc(slots=2)", "streaming-pswe(bins=8)"]
 )
-@pytest.mark.parametrize(("writes", "rest"), [(7, REST), (9, REST[2:])], ids=["epoch", "fold"])
+@pytest.mark.parametrize(("writes", "rest"), [(8, REST), (10, REST[2:])], ids=["epoch", "fold"])
 def test_a_full_disk(bench, goes_on, monkeypatch, pool, writes, rest):
-    room = iter(range(writes))  # a fold writes four checkpoints, then its record
+    room = iter(range(writes))  # the row order, then per fold four checkpoints and a record
 
     def fsync(descriptor):
         if next(room, None) is None:
@@ -110,15 +110,14 @@ def test_damaged_files_are_trained_again(bench, trip, goes_on, tmp_path):
 
 
 def test_no_changed_byte_of_a_checkpoint_goes_unnoticed(tmp_path):
-    record = {"data": {"dataset": "a"}, "seed": 0, "fold": 0, "split_hash": "b", "model": {}}
-    record["settings"] = dict.fromkeys(["backbone", "pool", "protocol"], "c")
+    record = {"name": "a", "seed": 0, "fold": 0, "split_hash": "b"}
     store, weights = Store(tmp_path), torch.arange(50.0)
-    store.checkpoint(record, {"model": weights, "seconds": 1.5})
+    store.save_checkpoint(record, {"model": weights, "seconds": 1.5})
     (path,) = tmp_path.rglob("*.pt")
     content, refused = path.read_bytes(), 0
     for place in range(len(content)):
         path.write_bytes(content[:place] + bytes([content[place] ^ 16]) + content[place + 1 :])
-        state = store.last_checkpoint(record)
+        state = store.load_checkpoint(record)
         refused += state is None
         assert state is None or (state["model"].equal(weights) and state["seconds"] == 1.5)
     assert weights.nbytes < refused < len(content)  # padding may change
@@ -228,7 +227,7 @@ def test_a_later_default_neither_reuses_folds_nor_changes_models(
     assert len(epochs) == 3
     assert predict(tmp_path / "out", folder, row=old["name"], quiet=True) == before
     report(tmp_path / "out", plots=False)
-    assert f"| fspool | {changed} |" in (tmp_path / "out/report/results.md").read_text("utf-8")
+    assert f"| fspool | {changed} |" in read_markdown(tmp_path / "out/report")
 
 
 def test_more_seeds_and_pools_train_only_what_is_new(run, epochs, tmp_path):
@@ -242,7 +241,7 @@ def test_more_seeds_and_pools_train_only_what_is_new(run, epochs, tmp_path):
 def test_a_newer_format_is_neither_read_nor_overwritten(run, tmp_path):
     run(epochs=1, out=tmp_path / "out")
     path = next(tmp_path.glob("out/folds/*/*.json"))
-    path.write_text('{"format_version": 3}')
+    path.write_text('{"format_version": 99}')
     with pytest.raises(BenchError, match="Upgrade pyg-setpool"):
         run(epochs=1, out=tmp_path / "out")
-    assert path.read_text() == '{"format_version": 3}'
+    assert path.read_text() == '{"format_version": 99}'

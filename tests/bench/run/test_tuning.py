@@ -137,8 +137,8 @@ def test_against_names_the_baseline(bench):
     [
         ({"tune": "lr"}, "as in lr=0.001"),
         ({"tune": "folds=2|3"}, "Cannot tune 'folds'"),
-        ({"tune": "hidden=0.5|2"}, "0.5 is no value for hidden"),
-        ({"tune": "lr=0|1"}, "--lr must be a positive"),
+        ({"tune": "hidden=0.5|2"}, "Invalid --hidden 0.5"),
+        ({"tune": "lr=0|1"}, "Invalid --lr 0"),
         ({"tune": "pool.slices=2|4"}, "No pool has the option 'slices'"),
         ({"tune": "backbone.heads=2|4"}, "no option 'heads'"),
         ({"tune": "lr=0.1|1", "protocol": "paper"}, "--tune needs validation data"),

@@ -9,6 +9,7 @@ from pyg_setpool.bench.kinds.clouds.fold import CloudFold
 from pyg_setpool.bench.kinds.clouds.robustness import Corruptions, choose_corruptions
 from pyg_setpool.bench.kinds.clouds.tables import study_tables
 from pyg_setpool.bench.kinds.labelled import USES, Fitted, LabelledProblem, count
+from pyg_setpool.bench.models.slot_dropout import SAMPLES
 from pyg_setpool.bench.settings import Settings, check_name
 from pyg_setpool.data.clouds import AUGMENTATIONS, Clouds, count_clouds, read_clouds
 from pyg_setpool.data.dataset import Source, Split
@@ -57,6 +58,7 @@ class CloudProblem(LabelledProblem):
             points=self.points,
             test_points=",".join(map(str, tested)) or None,
             augment=augment,
+            samples=settings.samples or SAMPLES,
             corruptions=corruptions.setting,
         )
         super().__init__(clouds, settings, source)

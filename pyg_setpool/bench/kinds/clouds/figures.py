@@ -58,7 +58,7 @@ def _reliability(title: str, model: Model) -> Figure:
         style = {"color": "C3", "alpha": 0.3, "ec": "white", "label": "Gap to confidence"}
         axes.bar(centres[filled], confidence - accuracy, width, bottom=accuracy, **style)
         axes.plot([0, 1], [0, 1], "k--", lw=1)
-        ece = METRICS["ece"].show(model.values("sizes", "ece", points=size).mean())
+        ece = METRICS["ece"].format(model.values("sizes", "ece", points=size).mean())
         axes.set(title=f"{size} points, ECE {ece}%", xlim=(0, 1), ylim=(0, 1))
         below.bar(centres, count / count.sum(), width, color="grey", ec="white")
         below.set(xlabel="Confidence")
@@ -95,7 +95,7 @@ def _dropout(title: str, model: Model) -> Figure:
             limits = {"vmin": low, "vmax": high + 0.7 * (high - low) + 1e-9}
             axes.imshow(metric.sign * scores, cmap="Blues", aspect="auto", **limits)
             for (y, x), value in np.ndenumerate(scores):
-                axes.text(x, y, metric.show(value), ha="center", va="center")
+                axes.text(x, y, metric.format(value), ha="center", va="center")
             axes.set_xticks(range(len(counts)), counts)
             axes.set_yticks(range(len(rates)), [f"{rate:g}" for rate in rates])
             axes.set(title=f"{metric.heading}, {size} points", xlabel="Samples")

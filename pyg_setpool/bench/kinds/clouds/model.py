@@ -77,7 +77,7 @@ def as_batch(points: Tensor, k: int | None) -> Batch:
 def _read_backbone(settings: Settings) -> tuple[Settings, int]:
     """The settings as the graphs' network takes them, and k."""
     spec = parse(settings.backbone)
-    if spec.is_users:
+    if spec.is_custom:
         return settings, NEIGHBOURS
     check_options(spec, ["k"] * (spec.name in CONVOLUTIONS))
     k = spec.options.pop("k", NEIGHBOURS)

@@ -50,7 +50,7 @@ def study_tables(title: str, rows: list[Row], folds: Folds) -> Iterator[Table]:
 
 
 def _dropout(title: str, model: Model, notes: list[str]) -> Table:
-    size, show = model.row["settings"]["points"], METRICS["accuracy"].show
+    size, show = model.row["settings"]["points"], METRICS["accuracy"].format
     grids = model.dropout("accuracy", size), model.dropout("ece", size)
     lines = [
         [f"{rate:g}", *(f"{show(a)} / {show(e)}" for a, e in zip(accuracy, ece, strict=True))]

@@ -13,7 +13,7 @@ from pyg_setpool.bench.kinds.clustering.tables import study_tables
 from pyg_setpool.bench.kinds.problem import Problem
 from pyg_setpool.bench.models.slot_dropout import SAMPLES
 from pyg_setpool.bench.results.protocols import PROTOCOLS
-from pyg_setpool.bench.settings import Settings
+from pyg_setpool.bench.settings import PAPER_DEFAULTS, Settings
 from pyg_setpool.data.dataset import Source, Split
 
 POINTS, STEPS = 128, 100
@@ -24,6 +24,7 @@ class ClusteringProblem(Problem):
 
     backbones = ("mlp", *NETWORKS)
     uses = ("points", "test_points", "steps", "samples", "image_size")
+    defaults = PAPER_DEFAULTS
     tables = staticmethod(study_tables)
 
     @staticmethod

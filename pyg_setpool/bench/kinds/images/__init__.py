@@ -2,14 +2,14 @@
 
 import functools
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any
 
 from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.kinds.images.backbones import BACKBONES, choose_backbone, pretrained
 from pyg_setpool.bench.kinds.images.fold import ImageFold, choose_augmentations
 from pyg_setpool.bench.kinds.images.inputs import Maps
 from pyg_setpool.bench.kinds.labelled import USES, Fitted, LabelledProblem, count
-from pyg_setpool.bench.settings import Settings
+from pyg_setpool.bench.settings import PAPER_DEFAULTS, Settings
 from pyg_setpool.data.dataset import Source, Split
 from pyg_setpool.data.images import (
     Images,
@@ -24,7 +24,7 @@ class ImageProblem(LabelledProblem):
     kind = "images"
     backbones = BACKBONES
     uses = (*USES, "augment", "image_size")
-    defaults: ClassVar[dict[str, Any]] = {}  # the study has no images
+    defaults = PAPER_DEFAULTS
     data: Images
 
     @classmethod

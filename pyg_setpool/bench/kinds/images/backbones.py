@@ -52,7 +52,7 @@ class Choice:
                 return Patches(self.patch, ElementMLP(width, settings))
             layers = options.get("layers", settings.layers)
             return Patches(self.patch, papers_mlp(width, settings.hidden, layers))
-        if self.spec.is_users:
+        if self.spec.is_custom:
             return Grid(plugins.load(name)(3, settings.hidden, **options))
         if self.weights == "scratch":
             return Grid(Backbone(NETWORKS[name], pretrained=False))
@@ -61,7 +61,7 @@ class Choice:
 
 def choose_backbone(text: str) -> Choice:
     spec = parse(text)
-    if spec.is_users:
+    if spec.is_custom:
         return Choice(spec)
     check_name("backbone", spec.name, [*BACKBONES, "module:Class"])
     if spec.name == "patches":

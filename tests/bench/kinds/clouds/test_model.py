@@ -13,7 +13,7 @@ UMBC = "umbc(encoder=set-transformer,slots=6,dropout=0.5)"
 
 def network(backbone="mlp", pool="mean", **more):
     torch.manual_seed(0)
-    return CloudNetwork(Settings(backbone, pool, hidden=8, **more), TASK, 12).eval()
+    return CloudNetwork(Settings(backbone, pool, hidden=8, head="linear", **more), TASK, 12).eval()
 
 
 def nearest(cloud, k):

@@ -10,7 +10,7 @@ from pyg_setpool.bench.models.tasks import Classification
 from pyg_setpool.bench.run.training import Trainer
 from pyg_setpool.bench.settings import Settings
 from pyg_setpool.data.clouds import Clouds, fixed_sample
-from tests.bench.helpers import SMALL, read_csv, stored_folds, timeless
+from tests.bench.helpers import SMALL, read_csv, read_markdown, stored_folds, timeless
 from tests.data.media import TETRAHEDRON, write, zipped
 from tests.helpers import ROOT
 
@@ -122,7 +122,7 @@ def test_the_studies_pool_the_calibration_error_over_folds_too(run, arrays, tmp_
     del arrays["is_train"]
     (row,) = run(test_points=8, seed="0,1", out=tmp_path / "out")
     report(tmp_path / "out", plots=False)
-    lines = (tmp_path / "out/report/results.md").read_text("utf-8").splitlines()
+    lines = read_markdown(tmp_path / "out/report").splitlines()
     (line,) = [line for line in lines if line.startswith("| mean | 16 |")]
     assert sum("(majority class) |" in line for line in lines) == 2  # one in each table
     assert line.split(" | ")[-1].startswith(f"{100 * row['ece']:.1f} ± ")
@@ -187,7 +187,7 @@ def test_report(run, tmp_path):
     options = {"corruptions": ["shear", "gaussian"], "test_points": 8, "seed": "0,1", "epochs": 1}
     run(pool=["pswe", UMBC], out=tmp_path / "out", **options)
     report(tmp_path / "out", plots=False)
-    text = (tmp_path / "out/report/results.md").read_text()
+    text = read_markdown(tmp_path / "out/report")
     studies = [r["study"] for name, r in stored_folds(tmp_path / "out").items() if "pswe" in name]
     for start, part, key, value in [
         ("pswe | 8", "sizes", "points", 8),
@@ -215,16 +215,19 @@ def test_pictures(run, tmp_path):
     ("options", "message"),
     [
         ({"points": 41}, "Use --points 40 or fewer"),
-        ({"points": 0}, "--points takes whole numbers from 1"),
-        ({"test_points": "8,many"}, "--test-points takes whole numbers"),
+        ({"points": 0}, "--points takes integers from 1"),
+        ({"test_points": "8,many"}, "--test-points takes integers"),
         ({"augment": "flip"}, "Choose from none, pswe, umbc"),
         ({"corruptions": "fog"}, "Give all, a list from uniform"),
         ({"corruptions": "all"}, "too few for cutout"),
         ({"backbone": "mlp(k=3)"}, "It takes layers"),
         ({"backbone": "gcn(k=0)"}, "k must be a whole number"),
         ({"task": "regression"}, "Leave out --task regression"),
-        ({"features": "degree"}, "--features is for graphs, but this dataset is taken for clouds"),
-        ({"dataset": "ModelNet40"}, "taken for graphs.* check --dataset and --root"),
+        (
+            {"features": "degree"},
+            "--features is for graphs, .* as clouds",
+        ),
+        ({"dataset": "ModelNet40"}, "detected as graphs.* check --dataset and --root"),
     ],
 )
 def test_mistakes_stop_the_run_before_training(run, epochs, options, message):

@@ -10,7 +10,7 @@ from pyg_setpool.bench.kinds.clustering.sources import TASKS, Mixtures
 from pyg_setpool.bench.models.pools import POOLS
 from pyg_setpool.bench.run.training import Trainer
 from pyg_setpool.bench.settings import Settings
-from tests.bench.helpers import read_csv, stored_folds
+from tests.bench.helpers import read_csv, read_markdown, stored_folds
 from tests.helpers import ROOT
 
 NOISY = "umbc(slots=4,dropout=0.5)"
@@ -69,7 +69,7 @@ def test_the_study_and_its_report(run, tmp_path):
         )
 
     report(out, plots=False)
-    text = (out / "report/results.md").read_text()
+    text = read_markdown(out / "report")
     assert (text.count("## "), text.count("| the true mixtures |")) == (6, 1)
     assert f"| {study['truth']['12']['log_likelihood']:.3f} | {row['mean']:.3f} |" in text
 

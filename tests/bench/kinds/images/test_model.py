@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from pyg_setpool.bench.cli.options import gather
+from pyg_setpool.bench.cli.options import parse_options
 from pyg_setpool.bench.kinds.images import ImageProblem, inputs
 from pyg_setpool.bench.kinds.images.backbones import pretrained
 from pyg_setpool.bench.kinds.images.model import Patches, fourier_codes, papers_mlp
@@ -18,7 +18,8 @@ from pyg_setpool.data.images import read_images
 def make(folder, tmp_path):
     def make(**given):
         given = {"root": tmp_path, "device": "cpu", "pool": "mean", "folds": 2} | given
-        (source,), grid, *_ = gather(None, given | {"dataset": folder})
+        given = ImageProblem.defaults | given
+        (source,), grid, *_ = parse_options(None, given | {"dataset": folder})
         (problem,) = ImageProblem.load(source, grid, "cpu")
         return problem, problem.fold(problem.splits(0)[0], "cpu")
 

@@ -1,4 +1,4 @@
-"""A fold's curves and hyperparameters, for TensorBoard."""
+"""Logs a fold's curves and hyperparameters for TensorBoard."""
 
 import io
 import time
@@ -9,25 +9,25 @@ from pyg_setpool.bench.results.store import Record, writing
 from pyg_setpool.bench.run.training import count_epochs
 
 
-class Board:
-    """Starts its log afresh, so that a resumed fold shows each epoch once.
+class TensorBoardLog:
+    """Replaces the fold's earlier log, so that a resumed fold shows each epoch once.
 
-    TensorBoard's own writer runs in a thread, where a full disk is no error that we could report.
+    `SummaryWriter` writes in a background thread, where we could not report a full disk.
     """
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.logged = folder, 0
         self.path = folder / f"events.out.tfevents.{time.time_ns()}"
 
-    def log(self, record: Record) -> None:
-        """Adds the epochs that are new."""
+    def update(self, record: Record) -> None:
+        """Appends the epochs that are not logged yet."""
         from tensorboard.compat.proto.event_pb2 import Event
         from tensorboard.summary.writer.record_writer import RecordWriter
         from torch.utils.tensorboard.summary import hparams, scalar
 
         series = {
-            f"{part}/{name}": values
-            for part, scores in record["curves"].items()
+            f"{split}/{name}": values
+            for split, scores in record["curves"].items()
             for name, values in scores.items()
         }
         events: list[dict[str, Any]] = []
