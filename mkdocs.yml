@@ -13,7 +13,7 @@ theme:
     - search.highlight
 extra_css: [style.css]
 exclude_docs: scripts/
-hooks: [docs/scripts/formulas.py]
+hooks: [docs/scripts/formulas.py, docs/scripts/pools.py]
 
 validation:
   omitted_files: warn
@@ -42,7 +42,7 @@ plugins:
             docstring_options: {returns_multiple_items: false, returns_named_value: false}
             docstring_section_style: list
             # Each of these means the same in every class, and api.md says it once.
-            filters: ["!^_", "!^(forward|reset_parameters|out_channels|state_dict)$"]
+            filters: ["!^_", "!^(forward|reset_parameters|in_channels|out_channels|state_dict|extra_repr)$"]
             inherited_members: true
             merge_init_into_class: true
             members_order: source
@@ -77,17 +77,7 @@ nav:
           - guides/images.md
           - guides/clustering.md
           - guides/predict.md
-  - Pools:
-      - pools/learned-quantiles.md
-      - pools/fspool.md
-      - pools/pswe.md
-      - pools/streaming-pswe.md
-      - pools/fsw.md
-      - pools/gated-attention.md
-      - pools/pma.md
-      - pools/sse.md
-      - pools/umbc.md
-      - pools/diffem.md
+  - Pools: []  # filled in by docs/scripts/pools.py
   - Reference:
       - reference/api.md
       - reference/study.md

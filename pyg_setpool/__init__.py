@@ -3,23 +3,10 @@
 import importlib
 from typing import Any
 
-from pyg_setpool import testing, transforms
-from pyg_setpool.nn import (
-    ISAB,
-    SAB,
-    DiffEMAggregation,
-    FSPoolAggregation,
-    FSWAggregation,
-    GatedAttentionAggregation,
-    LearnedQuantileAggregation,
-    PMAAggregation,
-    PSWEAggregation,
-    SSEAggregation,
-    StreamingPSWEAggregation,
-    UMBCAggregation,
-)
+from pyg_setpool import nn, testing, transforms
+from pyg_setpool.nn import *  # noqa: F403  (the pools and set layers)
 from pyg_setpool.nn.dense import pool_dense
-from pyg_setpool.nn.names import register
+from pyg_setpool.nn.registry import register
 from pyg_setpool.ops.backend import use_backend
 from pyg_setpool.ops.sort import sort_sets
 from pyg_setpool.streaming.chunked.gradients import pool_chunks
@@ -29,19 +16,7 @@ from pyg_setpool.streaming.ranks import merge_across_ranks
 __version__ = "0.3.0.dev0"
 
 __all__ = [
-    "ISAB",
-    "SAB",
     "Chunk",
-    "DiffEMAggregation",
-    "FSPoolAggregation",
-    "FSWAggregation",
-    "GatedAttentionAggregation",
-    "LearnedQuantileAggregation",
-    "PMAAggregation",
-    "PSWEAggregation",
-    "SSEAggregation",
-    "StreamingPSWEAggregation",
-    "UMBCAggregation",
     "merge_across_ranks",
     "pool_chunks",
     "pool_dense",
@@ -51,6 +26,7 @@ __all__ = [
     "transforms",
     "use_backend",
 ]
+__all__ += nn.__all__
 
 
 def __getattr__(name: str) -> Any:

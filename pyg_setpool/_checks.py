@@ -1,4 +1,4 @@
-"""Argument checks that the operators share."""
+"""Argument checks that the pools share."""
 
 import math
 import operator
@@ -11,7 +11,7 @@ from pyg_setpool.ops.precision import autocast_is_on
 
 
 def check_count(name: str, value: int, also: str = "", least: int = 1) -> int:
-    """Returns ``value`` as an ``int`` if it is a whole number of at least ``least``."""
+    """Returns ``value`` as an ``int`` if it is an integer of at least ``least``."""
     kind = "positive" if least > 0 else "non-negative"
     message = f"Expected '{name}' to be a {kind} integer{also}, got {value!r}"
     if isinstance(value, bool) or not hasattr(value, "__index__"):
@@ -42,14 +42,14 @@ def check_choice(name: str, value: str, choices: Collection[str]) -> str:
     return value
 
 
-def check_input(x: Tensor, channels: int, parameter: Tensor) -> None:
+def check_input(x: Tensor, channels: int, parameter: Tensor | None) -> None:
     """Checks that ``x`` has the operator's width and is on the device of its ``parameter``."""
     if x.size(-1) != channels:
         raise ValueError(
             f"Expected 'x' with {channels} channels in its last axis, got {x.size(-1)}. "
             f"Build the operator with {x.size(-1)} channels, or project 'x' to {channels}"
         )
-    if x.device != parameter.device:
+    if parameter is not None and x.device != parameter.device:
         raise ValueError(
             f"Expected 'x' on the operator's device, {parameter.device}, got {x.device}. "
             f"Move the operator with .to(x.device)"
@@ -57,7 +57,7 @@ def check_input(x: Tensor, channels: int, parameter: Tensor) -> None:
 
 
 def match_dtype(x: Tensor, parameter: Tensor) -> Tensor:
-    """``x`` in the dtype of an operator's layers, if that loses no precision."""
+    """Converts ``x`` to the dtype of ``parameter``, or raises if that would lose precision."""
     if torch.promote_types(x.dtype, parameter.dtype) != parameter.dtype and not (
         autocast_is_on(x) and x.dtype != torch.float64
     ):
@@ -66,12 +66,3 @@ def match_dtype(x: Tensor, parameter: Tensor) -> Tensor:
             f"Convert the operator with .to(x.dtype)"
         )
     return x if x.dtype == parameter.dtype else x.to(parameter.dtype)
-
-
-def weight_error(operator: str) -> ValueError:
-    """For an operator that places ranks by their count, and was given weights."""
-    return ValueError(
-        f"Expected no 'weight', since {operator} places ranks by their count. Weights work in "
-        f'LearnedQuantileAggregation, PSWEAggregation(quantiles="barycentric"), streaming PSWE, '
-        f"FSW, gated attention, PMA, SSE, UMBC and DiffEM"
-    )

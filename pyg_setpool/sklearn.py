@@ -1,4 +1,4 @@
-"""Sets as rows for scikit-learn, without training."""
+"""A scikit-learn transformer from sets to vectors, which needs no training."""
 
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
@@ -15,7 +15,7 @@ from pyg_setpool.ops.sort import sort_sets
 
 __all__ = ["SetEmbedding"]
 
-_CELLS = 2**20  # slices of elements, or quantiles, in a batch
+_BATCH_VALUES = 2**20  # projected values, or quantiles, per batch
 
 
 class SetEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -70,7 +70,7 @@ class SetEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         return self
 
     def transform(self, X: Any) -> np.ndarray:
-        """``[sets, n_slices * n_quantiles]``: float32 if the first set is, otherwise float64."""
+        """Returns ``[sets, n_slices * n_quantiles]``: float32 if the first set is, else float64."""
         check_is_fitted(self)
         _require_sets(X)
         slices = len(self.directions_)
@@ -79,7 +79,7 @@ class SetEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         for batch in self._batches(X, bands):
             points = torch.from_numpy(np.concatenate(batch, dtype=np.float64))
             sizes = np.array([len(one) for one in batch])
-            step = max(_CELLS // max(len(points), len(batch) * bands), 16)
+            step = max(_BATCH_VALUES // max(len(points), len(batch) * bands), 16)
             for first in range(0, slices, step):
                 directions = torch.from_numpy(self.directions_[first : first + step].copy())
                 means = _band_means(points @ directions.T, sizes, bands)
@@ -91,35 +91,35 @@ class SetEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
 
     def _batches(self, sets: Iterable[Any], bands: int) -> Iterator[list[np.ndarray]]:
         batch: list[np.ndarray] = []
-        cells, widest = 0, max(self.directions_.shape)
+        size, widest = 0, max(self.directions_.shape)
         for number, given in enumerate(sets):
             one = _as_set(given, number)
             if one.shape[1] != self.n_features_in_:
                 raise ValueError(
                     f"Expected {self.n_features_in_} features in every set, as fit saw, but set "
-                    f"{number} has shape {list(one.shape)}. Put each element in a row of its own"
+                    f"{number} has shape {list(one.shape)}. Put each element in a separate row"
                 )
-            more = max(len(one), bands) * widest
-            if batch and cells + more > _CELLS:
+            added = max(len(one), bands) * widest
+            if batch and size + added > _BATCH_VALUES:
                 yield batch
-                batch, cells = [], 0
+                batch, size = [], 0
             batch.append(one)
-            cells += more
+            size += added
         yield batch
 
 
 def _band_means(slices: torch.Tensor, sizes: np.ndarray, bands: int) -> np.ndarray:
-    """``[N, L]`` gives ``[sets, L, bands]``, from the integral of each quantile function."""
+    """Maps ``[N, L]`` to ``[sets, L, bands]``, by integrating each quantile function."""
     ptr = np.concatenate([[0], sizes.cumsum()])
     values = sort_sets(slices, ptr=torch.from_numpy(ptr))[0].numpy()
     means = np.empty((len(sizes), values.shape[1], bands))
     for s, (start, end) in enumerate(pairwise(ptr)):
-        # About the median, so that the running sums do not cancel.
+        # Centre on the median, so that the running sums do not cancel.
         n, centre = end - start, values[(start + end) // 2].copy()
-        own = values[start:end] - centre
-        row, part = np.divmod(np.arange(bands + 1) * n, bands)
-        row, part = row.clip(max=n - 1), part + bands * (row == n)
-        integral = bands * own.cumsum(0)[row] - (bands - part)[:, None] * own[row]
+        centred = values[start:end] - centre
+        row, remainder = np.divmod(np.arange(bands + 1) * n, bands)
+        row, remainder = row.clip(max=n - 1), remainder + bands * (row == n)
+        integral = bands * centred.cumsum(0)[row] - (bands - remainder)[:, None] * centred[row]
         means[s] = (np.diff(integral, axis=0) / n + centre).T
     return means
 
@@ -128,7 +128,7 @@ def _require_sets(sets: Any) -> None:
     if isinstance(sets, str | dict) or not hasattr(sets, "__len__") or hasattr(sets, "columns"):
         raise TypeError(
             f"Expected a list of arrays [elements, features], got {type(sets).__name__}. Pass "
-            f"list(sets), or of a table the column that holds the sets"
+            f"list(sets), or the column of a table that holds the sets"
         )
     if len(sets) == 0:
         raise ValueError("Expected at least one set, got none. Pass a list of arrays")

@@ -14,12 +14,12 @@ __all__ = ["assert_mini_batch_consistent"]
 _METHODS = ("init_state", "update", "merge", "finalize")
 _TOLERANCE = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 
-# How the outputs [chunks, *] of chunks that hold `share` of the set each may combine.
+# Ways to combine the outputs [chunks, *], given the fraction of the set in each chunk.
 _COMBINATIONS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "mean": lambda outs, share: torch.tensordot(share, outs, 1),
-    "sum": lambda outs, share: outs.sum(0),
-    "max": lambda outs, share: outs.amax(0),
-    "min": lambda outs, share: outs.amin(0),
+    "mean": lambda outs, fractions: torch.tensordot(fractions, outs, 1),
+    "sum": lambda outs, fractions: outs.sum(0),
+    "max": lambda outs, fractions: outs.amax(0),
+    "min": lambda outs, fractions: outs.amin(0),
 }
 
 
@@ -41,9 +41,9 @@ def assert_mini_batch_consistent(pool: Any, x: Tensor) -> None:
         x: One set, ``[N, channels]``, of at least two elements.
     """
     if not isinstance(x, Tensor) or x.dtype not in _TOLERANCE or x.dim() != 2 or len(x) < 2:
-        came = f"{x.dtype} {list(x.shape)}" if isinstance(x, Tensor) else type(x).__name__
+        got = f"{x.dtype} {list(x.shape)}" if isinstance(x, Tensor) else type(x).__name__
         raise ValueError(
-            f"Expected one floating-point set of at least 2 elements, got {came}. "
+            f"Expected one floating-point set of at least 2 elements, got {got}. "
             f"Pass a tensor such as torch.randn(100, channels)"
         )
     missing = [name for name in _METHODS if not hasattr(pool, name)]
@@ -66,8 +66,8 @@ def assert_mini_batch_consistent(pool: Any, x: Tensor) -> None:
         if missing:
             filled = [chunk for chunk in chunks if len(chunk)]
             outs = torch.stack([run(pool, chunk) for chunk in filled])
-            share = outs.new_tensor([len(chunk) / len(x) for chunk in filled])
-            results = {name: combine(outs, share) for name, combine in _COMBINATIONS.items()}
+            fractions = outs.new_tensor([len(chunk) / len(x) for chunk in filled])
+            results = {name: combine(outs, fractions) for name, combine in _COMBINATIONS.items()}
         else:
             results = {"update": run(_stream, pool, chunks), "merge": run(_tree, pool, chunks, rng)}
         for name, result in results.items():
@@ -77,7 +77,9 @@ def assert_mini_batch_consistent(pool: Any, x: Tensor) -> None:
 
     allowed = _TOLERANCE[x.dtype] * float(expected.abs().max())
     worst = {name: float(torch.stack(values).max()) for name, values in errors.items()}
-    if not (any if missing else all)(error <= allowed for error in worst.values()):
+    # One way of combining outputs is enough, but a streaming pool must pass in every way.
+    passed = [error <= allowed for error in worst.values()]
+    if not (any(passed) if missing else all(passed)):
         found = ", ".join(f"{error:.2g} by {name}" for name, error in worst.items())
         raise AssertionError(
             f"{type(pool).__name__} is not mini-batch consistent: chunks differ from the whole set "

@@ -17,10 +17,6 @@ from pydantic.dataclasses import dataclass
 PAPER_DEFAULTS = {"hidden": 256, "epochs": 20, "lr": 1e-3, "head": "linear", "schedule": "constant"}
 
 AGAINST_HELP = "The pool that differences are taken from."
-_POOLS = (
-    "learned_quantile, fspool, pswe, streaming_pswe, fsw, gated_attention, pma, sse, umbc, diffem, "
-    "mean, sum, max, multi, softmax, attentional, set2set, sort, set_transformer, gmt, deepsets"
-)
 _STRICT = ConfigDict(strict=True, allow_inf_nan=False)
 
 
@@ -59,7 +55,7 @@ class Grid:
     )
     pool: Any = _grid(
         "mean,max,learned_quantile,fspool,pswe",
-        f"{_POOLS} or module:Class. Takes a list, and options: "
+        "A name that 'pyg-setpool info' lists, or module:Class. Takes a list, and options: "
         "'mean,pswe(slices=16|64,ref_points=8)'.",
     )
     seed: Any = _grid("0", "Seed of folds, weights and batches. Takes a list.")

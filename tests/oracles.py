@@ -1,4 +1,4 @@
-"""Each operator on one set, in float64, written from its formula. They use no code of ours."""
+"""Each pool on one set, in float64, written from its formula. They use none of the package."""
 
 import math
 from fractions import Fraction
@@ -23,9 +23,9 @@ def sort_sets(x, index):
 def fspool(pool, x):
     n = len(x)
     values = x.sort(dim=0, descending=True, stable=True).values
-    place = torch.arange(n, dtype=torch.float64) / max(n - 1, 1)
+    position = torch.arange(n, dtype=torch.float64) / max(n - 1, 1)
     knots = torch.arange(pool.num_pieces + 1)
-    hats = (1 - (place[:, None] * pool.num_pieces - knots).abs()).clamp(min=0)
+    hats = (1 - (position[:, None] * pool.num_pieces - knots).abs()).clamp(min=0)
     y = (hats @ pool.weight.double().T * values).sum(0)
     return y / n if pool.reduction == "mean" else y
 
@@ -44,7 +44,7 @@ def linear_quantiles(values, count):
 
 
 def barycentric_quantiles(values, count):
-    # With each value repeated, the step function has n * count equal steps: n to a band.
+    # With each value repeated, the step function has n * count equal steps: n per band.
     return values.repeat_interleave(count, dim=0).view(count, len(values), -1).mean(1)
 
 
@@ -116,8 +116,8 @@ def fsw(pool, x, weight=None):
         )
     values, low, high = _intervals(z, weight)
     xi = pool.frequency.double().abs()
-    shares = ((math.tau * xi * high).sin() - (math.tau * xi * low).sin()) / (math.pi * xi)
-    return (1 + xi) * (values * shares).sum(0)
+    coefficients = ((math.tau * xi * high).sin() - (math.tau * xi * low).sin()) / (math.pi * xi)
+    return (1 + xi) * (values * coefficients).sum(0)
 
 
 def sketch_bins(pool, z):
@@ -284,7 +284,7 @@ def attention(pool, x):
     return torch.cat([torch.stack(heads, 1) for heads in by_block], 2)
 
 
-def gated(pool, x):
+def gated_attention(pool, x):
     gate = _linear(pool.lin, x).tanh() * _linear(pool.gate, x).sigmoid()
     return (_linear(pool.score, gate).softmax(0).T @ x).flatten()
 

@@ -156,7 +156,7 @@ def test_the_architecture_page_has_every_package():
 def test_every_flag_and_pool_is_described():
     flags = {flag for option in COMMANDS["bench"].params for flag in option.opts}
     assert not flags - set(inline_code("command-line.md"))
-    assert not POOLS.keys() - set(inline_code("models.md"))
+    assert not POOLS.keys() - pyg_setpool.nn.POOLS.keys() - set(inline_code("models.md"))
 
 
 def public_objects():
@@ -168,8 +168,15 @@ def public_objects():
     }
 
 
-def test_the_api_page_has_exactly_the_public_names():
-    assert sorted(re.findall(r"(?m)^::: (\S+)", PAGES["api.md"])) == sorted(public_objects())
+@pytest.fixture(scope="module")
+def pools_hook():
+    pytest.importorskip("mkdocs", reason="it comes with the [dev] extra")
+    return runpy.run_path(ROOT / "docs/scripts/pools.py")
+
+
+def test_the_api_page_has_exactly_the_public_names(pools_hook):
+    page = pools_hook["on_page_markdown"](PAGES["api.md"])
+    assert sorted(re.findall(r"(?m)^::: (\S+)", page)) == sorted(public_objects())
 
 
 @pytest.mark.parametrize("name", public_objects())
@@ -182,7 +189,7 @@ def test_docstrings_are_there_and_hold_no_rest_markup(name):
         for c in ours
         for key, member in vars(c).items()
         if inspect.isroutine(member) and not key.startswith("_")
-    } - {"forward", "reset_parameters", "train"}
+    } - {"forward", "reset_parameters", "train", "extra_repr"}
     texts = {name: value.__doc__} | {key: inspect.getdoc(getattr(value, key)) for key in methods}
     for key, text in texts.items():
         assert text, key
@@ -202,14 +209,14 @@ def test_links_lead_to_files_and_headings(page):
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
 
 
-@pytest.mark.parametrize("name", [name for name in pyg_setpool.__all__ if "Aggregation" in name])
-def test_a_pool_has_a_page_with_a_picture_a_formula_a_paper_and_code(name):
-    pages = [path.name for path in ROOT.glob("docs/pools/*.md")]
-    (page,) = [page for page in pages if f" = {name}(" in blocks(page, "python")[0]]
+@pytest.mark.parametrize("name", pyg_setpool.nn.POOLS)
+def test_a_pool_has_a_page_with_a_picture_a_formula_a_paper_and_code(name, pools_hook):
+    page = pools_hook["pool_pages"]()[name]["path"].removeprefix("pools/")
+    assert f" = {pyg_setpool.nn.POOLS[name].__name__}(" in blocks(page, "python")[0]
     assert f"](../images/{page.removesuffix('.md')}.png)" in PAGES[page]
     assert "\n$$\n" in PAGES[page]
     assert "](https://" in PAGES[page]
-    assert f"](pools/{page})" in PAGES["index.md"]
+    assert f"](pools/{page})" in pools_hook["on_page_markdown"](PAGES["index.md"])
 
 
 def test_the_first_model_learns():

@@ -6,7 +6,7 @@ from torch.testing import assert_close
 from torch_geometric.nn import Linear
 
 import pyg_setpool as sp
-from pyg_setpool.nn.names import POOLS
+from tests.contract.operators import POOLS
 from tests.helpers import scramble
 
 transformers = pytest.importorskip("transformers")

@@ -44,9 +44,9 @@ def pool_dense(
         options["weight"] = _flattened("weight", weight, x)
     if mask is not None and _onnx.exporting():
         # No shape may follow from the mask's values, so the padding becomes a set that is dropped.
-        spare = ~_as_boolean(_flattened("mask", mask, x))
-        rows, index = rows.masked_fill(spare[:, None], 0), index + spare * (num_sets - index)
-        options = {name: values.masked_fill(spare, 0) for name, values in options.items()}
+        padding = ~_as_boolean(_flattened("mask", mask, x))
+        rows, index = rows.masked_fill(padding[:, None], 0), index + padding * (num_sets - index)
+        options = {name: values.masked_fill(padding, 0) for name, values in options.items()}
         return pool(rows, index, dim_size=num_sets + 1, **options)[:-1]
     if mask is not None:
         kept = _as_boolean(_flattened("mask", mask, x)).nonzero()[:, 0]
@@ -71,9 +71,9 @@ def _check_batch(pool: Aggregation, x: Tensor) -> None:
 
 def _check_tensor(name: str, value: Tensor) -> None:
     if not isinstance(value, Tensor) or value.layout != torch.strided:
-        came = value.layout if isinstance(value, Tensor) else type(value).__name__
+        got = value.layout if isinstance(value, Tensor) else type(value).__name__
         raise TypeError(
-            f"Expected '{name}' to be a dense tensor, got {came}. "
+            f"Expected '{name}' to be a dense tensor, got {got}. "
             f"Convert it with torch.as_tensor({name}) or {name}.to_dense()"
         )
 
@@ -98,14 +98,14 @@ def _as_boolean(mask: Tensor) -> Tensor:
         return mask
     kept = mask == 1
     require(
-        sound := (kept | (mask == 0)).all(),
+        valid := (kept | (mask == 0)).all(),
         "Expected 'mask' to hold only 1, for an element, and 0, for padding",
         lambda: (
             f"Got {mask[~kept & (mask != 0)][0].item()}. Pass soft weights as 'weight', and an "
             f"additive attention mask as mask == 0"
         ),
     )
-    return _onnx.guarded(mask, sound) == 1 if _onnx.exporting() else kept
+    return _onnx.guarded(mask, valid) == 1 if _onnx.exporting() else kept
 
 
 def _check_takes_weight(pool: Aggregation) -> None:

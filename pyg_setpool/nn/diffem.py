@@ -3,28 +3,22 @@ import math
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch_geometric.nn.aggr import Aggregation
 
-from pyg_setpool._checks import check_count, check_input
-from pyg_setpool.nn.base import Settings
-from pyg_setpool.nn.lazy import LazyWidth
+from pyg_setpool._checks import check_count
+from pyg_setpool.nn.base import SetPool
+from pyg_setpool.nn.utils.settings import Settings
 from pyg_setpool.ops.attend import Tiles, as_divisor, set_products, weighted_sums
-from pyg_setpool.ops.groups import in_groups
 from pyg_setpool.ops.precision import mass_of, widen
 from pyg_setpool.segments import (
     Segments,
-    flatten_sets,
-    parse_sets,
     per_row,
-    restore_layout,
-    unflatten_sets,
     zero_empty,
 )
 
-_LEAST_VARIANCE = 1e-6
+_MIN_VARIANCE = 1e-6
 
 
-class DiffEMAggregation(LazyWidth, Aggregation):
+class DiffEMAggregation(SetPool):
     """Differentiable expectation-maximisation (Kim, ICLR 2022).
 
     Each head fits a mixture of diagonal Gaussians to the set, by a few steps of EM from a learned
@@ -58,7 +52,7 @@ class DiffEMAggregation(LazyWidth, Aggregation):
         torch.Size([2, 35])
     """
 
-    _WIDTH_AXIS = ("prior_mean", 2)
+    _width_preserving_options = None
 
     def __init__(
         self,
@@ -80,7 +74,7 @@ class DiffEMAggregation(LazyWidth, Aggregation):
         self.tau = tau
         self._set_width("channels", channels)
 
-    def _build_for(self, channels: int) -> None:
+    def _build(self, channels: int) -> None:
         self.channels = channels
         self.out_channels = self.heads * (self.num_components * (2 * self.channels + 1) + 1)
 
@@ -89,39 +83,21 @@ class DiffEMAggregation(LazyWidth, Aggregation):
         self.prior_rho = torch.nn.Parameter(torch.empty(shape))  # V = softplus(prior_rho)
         self.reset_parameters()
 
-    def reset_parameters(self) -> None:
-        if self._has_no_values():
-            return
+    def _init_parameters(self) -> None:
         torch.nn.init.normal_(self.prior_mean, std=0.1)
         torch.nn.init.constant_(self.prior_rho, math.log(math.e - 1))
 
-    def forward(
-        self,
-        x: Tensor,
-        index: Tensor | None = None,
-        ptr: Tensor | None = None,
-        dim_size: int | None = None,
-        dim: int = -2,
-        *,
-        weight: Tensor | None = None,
-    ) -> Tensor:
-        x, segments = parse_sets(x, index, ptr, dim_size, dim, weight)
-        self._learn_width(x)
-        check_input(x, self.channels, self.prior_mean)
-        out = in_groups(self._pool, *flatten_sets(widen(x), segments))
-        return restore_layout(unflatten_sets(out, x, segments), x, dim)
-
-    def _pool(self, x: Tensor, sets: Segments) -> Tensor:
+    def _forward(self, x: Tensor, sets: Segments) -> Tensor:
         mass = mass_of(sets)
-        return zero_empty(self._fit(x, sets.weight, mass, Tiles(sets, x.size(0))), mass)
+        return zero_empty(self._fit(widen(x), sets.weight, mass, Tiles(sets, x.size(0))), mass)
 
     def _fit(self, x: Tensor, weight: Tensor | None, n: Tensor, tiles: Tiles) -> Tensor:
-        def weigh(rows: Tensor) -> Tensor:
+        def weighted(rows: Tensor) -> Tensor:
             return rows if weight is None else rows * per_row(weight, rows)
 
         # Moments about the origin cancel in float32. The result is the same about any centre.
         ones, n = x.new_ones(x.size(0), 1, 1), n[:, None, None]
-        centre = (tiles.sum(weigh(x.detach()[:, None])) / as_divisor(n)).detach()[:, None]
+        centre = (tiles.sum(weighted(x.detach()[:, None])) / as_divisor(n)).detach()[:, None]
         x = tiles.subtract(x[:, None], centre[:, 0])
         powers = torch.cat([ones, x, x.square()], 2)  # [N, 1, 1 + 2 C]
 
@@ -130,29 +106,26 @@ class DiffEMAggregation(LazyWidth, Aggregation):
         prior_var = F.softplus(self.prior_rho.to(x.dtype))
         pi, mu, var = m.new_full(m.shape[:3], 1 / p), m, prior_var.expand_as(m)
         for _ in range(self.num_steps):
-            q = (
-                self._log_joint(powers, pi, mu, var, tiles, relative=True)
-                .softmax(2)
-                .flatten(1)[:, None]
-            )
-            moments = (
-                weighted_sums(weigh(q), powers, tiles).squeeze(1).unflatten(1, (self.heads, p))
-            )
+            log_joint = self._log_joint(powers, pi, mu, var, tiles, relative=True)
+            q = weighted(log_joint.softmax(2).flatten(1)[:, None])
+            moments = weighted_sums(q, powers, tiles).squeeze(1).unflatten(1, (self.heads, p))
             mass, first, second = moments.split([1, self.channels, self.channels], 3)
             pi = (mass.squeeze(3) + tau) / (n + p * tau)
             mu = (first + tau * m) / (mass + tau)
             # The formula's terms, regrouped so that a prior far from the set does not cancel.
             spread = second - 2 * mu * first + mass * mu.square()
             var = (spread + tau * (prior_var + (m - mu).square())) / (mass + tau)
-            var = var.clamp(min=_LEAST_VARIANCE)
+            var = var.clamp(min=_MIN_VARIANCE)
 
-        share = pi.new_ones(pi.size(0), 1)
+        head_weights = pi.new_ones(pi.size(0), 1)
         if self.heads > 1:
-            each = self._log_joint(powers, pi, mu, var, tiles, relative=False).logsumexp(2)
-            # Only differences count, and whole log-likelihoods are too large to keep them.
-            share = tiles.sum(weigh(each - each.detach().mean(1, keepdim=True))).softmax(1)
+            log_joint = self._log_joint(powers, pi, mu, var, tiles, relative=False)
+            likelihood = log_joint.logsumexp(2)
+            # Softmax needs only differences, which a sum of large log-likelihoods would lose.
+            centred = likelihood - likelihood.detach().mean(1, keepdim=True)
+            head_weights = tiles.sum(weighted(centred)).softmax(1)
         mixtures = torch.cat([pi, (mu + centre).flatten(2), var.flatten(2)], 2)
-        return torch.cat([mixtures.flatten(1), share], 1)
+        return torch.cat([mixtures.flatten(1), head_weights], 1)
 
     def _log_joint(
         self, powers: Tensor, pi: Tensor, mu: Tensor, var: Tensor, tiles: Tiles, relative: bool
@@ -168,8 +141,8 @@ class DiffEMAggregation(LazyWidth, Aggregation):
     def _settings(self) -> Settings:
         return {"num_steps": self.num_steps, "tau": float(self.tau)}
 
-    def __repr__(self) -> str:
+    def extra_repr(self) -> str:
         return (
-            f"{type(self).__name__}({self.channels}, num_components={self.num_components}, "
-            f"heads={self.heads}, num_steps={self.num_steps}, tau={self.tau})"
+            f"num_components={self.num_components}, heads={self.heads}, "
+            f"num_steps={self.num_steps}, tau={self.tau}"
         )

@@ -1,15 +1,14 @@
 import torch
 from torch import Tensor
-from torch_geometric.nn.aggr import Aggregation
 
-from pyg_setpool._checks import check_choice, check_count, check_input, weight_error
-from pyg_setpool.nn.base import Settings
-from pyg_setpool.nn.lazy import LazyWidth
+from pyg_setpool._checks import check_choice, check_count
+from pyg_setpool.nn.base import SetPool
+from pyg_setpool.nn.utils.settings import Settings
 from pyg_setpool.ops.sort import Rule, sort_pool
-from pyg_setpool.segments import parse_sets, per_row, restore_layout
+from pyg_setpool.segments import Segments, per_row
 
 
-class FSPoolAggregation(LazyWidth, Aggregation):
+class FSPoolAggregation(SetPool):
     """Featurewise sort pooling (Zhang, Hare and Prügel-Bennett, ICLR 2020).
 
     Sorts each channel of a set in descending order and sums it under a learned function of the
@@ -38,7 +37,7 @@ class FSPoolAggregation(LazyWidth, Aggregation):
         torch.Size([2, 8])
     """
 
-    _WIDTH_AXIS = ("weight", 0)
+    _flatten_input = False
 
     def __init__(
         self, channels: int, num_pieces: int = 20, *, reduce: str = "sum", init: str = "xavier"
@@ -50,45 +49,28 @@ class FSPoolAggregation(LazyWidth, Aggregation):
         self.init = check_choice("init", init, ("xavier", "normal"))
         self._set_width("channels", channels)
 
-    def _build_for(self, channels: int) -> None:
+    def _build(self, channels: int) -> None:
         self.channels = self.out_channels = channels
         self.weight = torch.nn.Parameter(torch.empty(channels, self.num_pieces + 1))
         self.reset_parameters()
 
-    def reset_parameters(self) -> None:
-        """Draws the knots as ``init`` says."""
-        if self._has_no_values():
-            return
+    def _init_parameters(self) -> None:
         if self.init == "xavier":
             torch.nn.init.xavier_uniform_(self.weight)
         else:
             torch.nn.init.normal_(self.weight)
 
-    def forward(
-        self,
-        x: Tensor,
-        index: Tensor | None = None,
-        ptr: Tensor | None = None,
-        dim_size: int | None = None,
-        dim: int = -2,
-        *,
-        weight: None = None,
-    ) -> Tensor:
-        if weight is not None:
-            raise weight_error("FSPool")
-        x, segments = parse_sets(x, index, ptr, dim_size, dim)
-        self._learn_width(x)
-        check_input(x, self.channels, self.weight)
-        out = sort_pool(x, segments, self.weight, Rule.FSPOOL)
+    def _forward(self, x: Tensor, sets: Segments) -> Tensor:
+        out = sort_pool(x, sets, self.weight, Rule.FSPOOL)
         if self.reduction == "mean":
-            out = out / per_row(segments.sizes.clamp(min=1), out)
-        return restore_layout(out, x, dim)
+            out = out / per_row(sets.sizes.clamp(min=1), out)
+        return out
+
+    def _supports_weight(self) -> bool:
+        return False  # a rank's position is defined by counting elements
 
     def _settings(self) -> Settings:
         return {"reduce": self.reduction}
 
-    def __repr__(self) -> str:
-        return (
-            f"{type(self).__name__}({self.channels}, num_pieces={self.num_pieces}, "
-            f"reduce={self.reduction!r})"
-        )
+    def extra_repr(self) -> str:
+        return f"num_pieces={self.num_pieces}, reduce={self.reduction!r}"

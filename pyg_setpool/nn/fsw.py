@@ -1,17 +1,16 @@
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch_geometric.nn.aggr import Aggregation
 
-from pyg_setpool._checks import check_count, check_input
-from pyg_setpool.nn.lazy import LazyWidth
+from pyg_setpool._checks import check_count
+from pyg_setpool.nn.base import SetPool
 from pyg_setpool.nn.pswe import project
 from pyg_setpool.ops.precision import magnitude
 from pyg_setpool.ops.sort import Rule, sort_pool
-from pyg_setpool.segments import parse_sets, restore_layout
+from pyg_setpool.segments import Segments
 
 
-class FSWAggregation(LazyWidth, Aggregation):
+class FSWAggregation(SetPool):
     """The Fourier sliced-Wasserstein embedding (Amir and Dym, ICLR 2025).
 
     Projects a set on ``L`` directions, and takes one Fourier coefficient of each slice's quantile
@@ -42,7 +41,7 @@ class FSWAggregation(LazyWidth, Aggregation):
         torch.Size([2, 16])
     """
 
-    _WIDTH_AXIS = ("theta", 1)
+    _flatten_input = False
 
     def __init__(
         self, in_channels: int, num_slices: int | None = None, *, freeze: bool = False
@@ -51,42 +50,26 @@ class FSWAggregation(LazyWidth, Aggregation):
         self.freeze = freeze
         self._set_width("in_channels", in_channels, num_slices=num_slices)
 
-    def _build_for(self, channels: int, num_slices: int | None) -> None:
+    def _build(self, channels: int, num_slices: int | None) -> None:
         width = channels if num_slices is None else check_count("num_slices", num_slices)
-        self.in_channels, self.num_slices, self.out_channels = channels, width, width
+        self.num_slices = self.out_channels = width
         self.theta = torch.nn.Parameter(torch.empty(width, channels), not self.freeze)
         self.frequency = torch.nn.Parameter(torch.empty(width), not self.freeze)
         self.reset_parameters()
 
     @torch.no_grad()
-    def reset_parameters(self) -> None:
+    def _init_parameters(self) -> None:
         """Draws the directions, and takes even quantiles of 1 / (1 + xi)^2 as frequencies."""
-        if self._has_no_values():
-            return
         self.theta.copy_(F.normalize(torch.randn_like(self.theta)))
         below = torch.arange(self.num_slices, dtype=torch.float64, device="cpu") + 0.5
         self.frequency.copy_(below / (self.num_slices - below))
 
-    def forward(
-        self,
-        x: Tensor,
-        index: Tensor | None = None,
-        ptr: Tensor | None = None,
-        dim_size: int | None = None,
-        dim: int = -2,
-        *,
-        weight: Tensor | None = None,
-    ) -> Tensor:
-        x, segments = parse_sets(x, index, ptr, dim_size, dim, weight)
-        self._learn_width(x)
-        check_input(x, self.in_channels, self.theta)
+    def _forward(self, x: Tensor, sets: Segments) -> Tensor:
         xi = magnitude(self.frequency).to(torch.promote_types(x.dtype, torch.float32))
-        out = sort_pool(project(x, self.theta), segments, xi[:, None], Rule.FOURIER)
-        return restore_layout((1 + xi) * out, x, dim)
+        return (1 + xi) * sort_pool(project(x, self.theta), sets, xi[:, None], Rule.FOURIER)
 
     def _frozen_parameters(self) -> list[Tensor]:
         return list(self.parameters()) if self.freeze else []
 
-    def __repr__(self) -> str:
-        name = type(self).__name__
-        return f"{name}({self.in_channels}, num_slices={self.num_slices}, freeze={self.freeze})"
+    def extra_repr(self) -> str:
+        return f"num_slices={self.num_slices}, freeze={self.freeze}"

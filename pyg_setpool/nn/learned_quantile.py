@@ -1,17 +1,15 @@
-import warnings
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch_geometric.nn.aggr import Aggregation
 
-from pyg_setpool._checks import check_choice, check_count, check_input
-from pyg_setpool.nn.lazy import LazyWidth
+from pyg_setpool._checks import check_choice, check_count
+from pyg_setpool.migrations import state_dicts
+from pyg_setpool.nn.base import SetPool
 from pyg_setpool.ops.sort import Rule, sort_pool
-from pyg_setpool.segments import parse_sets, restore_layout
+from pyg_setpool.segments import Segments
 
 
-class LearnedQuantileAggregation(LazyWidth, Aggregation):
+class LearnedQuantileAggregation(SetPool):
     """A learned mix of each channel's quantiles, which starts as the mean, the sum or the max.
 
         y[c] = max(n, 1)^a[c] (sum_m b[c, m] q[c, m] + h[c] max[c] + l[c] min[c])
@@ -45,7 +43,7 @@ class LearnedQuantileAggregation(LazyWidth, Aggregation):
         [[2.0], [8.0]]
     """
 
-    _WIDTH_AXIS = ("weight", 0)
+    _flatten_input = False
 
     def __init__(self, channels: int, num_bands: int = 8, *, init: str = "mean") -> None:
         super().__init__()
@@ -53,54 +51,29 @@ class LearnedQuantileAggregation(LazyWidth, Aggregation):
         self.init = check_choice("init", init, ("mean", "sum", "max"))
         self._set_width("channels", channels)
 
-    def _build_for(self, channels: int) -> None:
+    def _build(self, channels: int) -> None:
         self.channels = self.out_channels = channels
         self.weight = torch.nn.Parameter(torch.empty(channels, self.num_bands + 2))
         self.exponent = torch.nn.Parameter(torch.empty(channels))
         self.reset_parameters()
 
     @torch.no_grad()
-    def reset_parameters(self) -> None:
-        """Makes it the pool that ``init`` names."""
-        if self._has_no_values():
-            return
+    def _init_parameters(self) -> None:
         self.exponent.fill_(1 if self.init == "sum" else 0)
         self.weight.zero_()
         if self.init == "max":
             self.weight[:, 1:-1] = -1 / self.num_bands
             self.weight[:, -1] = 1
 
-    def forward(
-        self,
-        x: Tensor,
-        index: Tensor | None = None,
-        ptr: Tensor | None = None,
-        dim_size: int | None = None,
-        dim: int = -2,
-        *,
-        weight: Tensor | None = None,
-    ) -> Tensor:
-        x, segments = parse_sets(x, index, ptr, dim_size, dim, weight)
-        self._learn_width(x)
-        check_input(x, self.channels, self.exponent)
+    def _forward(self, x: Tensor, sets: Segments) -> Tensor:
         dtype = torch.promote_types(x.dtype, torch.float32)
         mean = torch.full((self.num_bands,), 1 / self.num_bands, dtype=dtype, device=x.device)
         table = self.weight + F.pad(mean, (1, 1))
-        out = sort_pool(x, segments, table, Rule.EXTREMES, exponent=self.exponent)
-        return restore_layout(out, x, dim)
+        return sort_pool(x, sets, table, Rule.EXTREMES, exponent=self.exponent)
 
-    @torch.no_grad()
     def _after_load(self, had_settings: bool) -> None:
-        if had_settings or self._has_no_values() or self.exponent.is_meta:
-            return
-        if (self.exponent.abs() > 1).any():
-            self.exponent.clamp_(-1, 1)
-            warnings.warn(
-                "Exponents beyond 1 were set to 1, which is what they meant up to pyg_setpool "
-                "0.2.0, because the state_dict holds no settings. If it is newer, keep its "
-                "'_extra_state' entries",
-                stacklevel=2,
-            )
+        if not had_settings:
+            state_dicts.clamp_exponents(self)
 
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.channels}, num_bands={self.num_bands})"
+    def extra_repr(self) -> str:
+        return f"num_bands={self.num_bands}"

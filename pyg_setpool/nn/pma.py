@@ -5,15 +5,15 @@ from torch import Tensor
 from torch_geometric.nn.aggr.utils import PoolingByMultiheadAttention
 
 from pyg_setpool._checks import check_choice, check_count
-from pyg_setpool.nn.base import Settings
-from pyg_setpool.nn.layers import linear_relu, stored_parameters
-from pyg_setpool.nn.mab import AttentionBlock
-from pyg_setpool.nn.streaming import StreamingAggregation
+from pyg_setpool.nn.attention import AttentionPool
+from pyg_setpool.nn.utils.layers import linear_relu, stored_parameters
+from pyg_setpool.nn.utils.mab import AttentionBlock
+from pyg_setpool.nn.utils.settings import Settings
 from pyg_setpool.ops.attend import Heads, attend_seeds, can_attend_seeds
 from pyg_setpool.segments import Segments, zero_empty
 
 
-class PMAAggregation(StreamingAggregation):
+class PMAAggregation(AttentionPool):
     """Pooling by multihead attention (Lee et al., ICML 2019), as PyG defines it, without padding.
 
         PMA(X) = MAB(S, ReLU(Linear(X)))
@@ -44,8 +44,6 @@ class PMAAggregation(StreamingAggregation):
         torch.Size([2, 16])
     """
 
-    _WIDTH_AXIS = ("seed", 2)
-
     def __init__(
         self,
         channels: int,
@@ -59,11 +57,11 @@ class PMAAggregation(StreamingAggregation):
         self.num_seeds = check_count("num_seeds", num_seeds)
         self.readout = check_choice("readout", readout, ("concat", "mean", "weighted"))
         self.heads, self.layer_norm = check_count("heads", heads), layer_norm
-        self._set_width("channels", channels, self.heads)
+        self._set_width("channels", channels, multiple_of=self.heads)
 
-    def _build_for(self, channels: int) -> None:
+    def _build(self, channels: int) -> None:
         seeds, weighted = self.num_seeds, self.readout == "weighted"
-        self.channels = self.in_channels = channels
+        self.channels = channels
         self.out_channels = seeds * channels if self.readout == "concat" else channels
         self.lin = torch.nn.Linear(channels, channels)
         self.seed = torch.nn.Parameter(torch.empty(1, seeds, channels))
@@ -73,7 +71,7 @@ class PMAAggregation(StreamingAggregation):
 
     @classmethod
     def from_pyg(cls, module: PoolingByMultiheadAttention) -> "PMAAggregation":
-        """A copy of PyG's module. It gives the same values, with the seeds concatenated."""
+        """Copies PyG's module. The copy gives the same values, with the seeds concatenated."""
         if not isinstance(module, PoolingByMultiheadAttention):
             raise TypeError(
                 f"Expected a PoolingByMultiheadAttention, got {type(module).__name__}. "
@@ -92,9 +90,7 @@ class PMAAggregation(StreamingAggregation):
             pool.get_parameter(name).requires_grad_(parameter.requires_grad)
         return pool.train(module.training)
 
-    def reset_parameters(self) -> None:
-        if self._has_no_values():
-            return
+    def _init_parameters(self) -> None:
         self.lin.reset_parameters()
         torch.nn.init.xavier_uniform_(self.seed)
         self.mab.reset_parameters()
@@ -110,22 +106,22 @@ class PMAAggregation(StreamingAggregation):
     def _read_out(self, pooled: Tensor, mass: Tensor, heads: Heads, noise: Tensor) -> Tensor:
         return self._finish(pooled.transpose(1, 2))
 
-    def _pool_sets(self, rows: Tensor, sets: Segments) -> Tensor:
-        if not can_attend_seeds(rows, sets, self.num_seeds * self.heads):
-            return super()._pool_sets(rows, sets)
+    def _attend(self, x: Tensor, sets: Segments) -> Tensor:
+        if not can_attend_seeds(x, sets, self.num_seeds * self.heads):
+            return super()._attend(x, sets)
         seeds, (weight, bias) = self.seed.squeeze(0), self.mab.attn()
-        attended = attend_seeds(self.lin(rows), seeds, weight, bias, sets.ptr, self.heads)
+        attended = attend_seeds(self.lin(x), seeds, weight, bias, sets.ptr, self.heads)
         return zero_empty(self._finish(attended.unflatten(2, (self.heads, -1))), sets.sizes)
 
     def _finish(self, attended: Tensor) -> Tensor:
-        """The output from the heads' results ``[sets, seeds, heads, head width]``."""
+        """Computes the output from the heads' results ``[sets, seeds, heads, head width]``."""
         out = self.mab.finish(self.seed, attended)
         if self.weight is not None:
             return (out * self.weight).sum(1)
         return out.flatten(1) if self.readout == "concat" else out.mean(1)
 
     def _summed_parameters(self) -> Iterable[Tensor]:
-        yield from stored_parameters(self, "seed")  # most callers want no more
+        yield from stored_parameters(self, "seed")
         yield from self.lin.parameters()
         yield from stored_parameters(self.mab.attn, "in_proj")
 
@@ -135,8 +131,8 @@ class PMAAggregation(StreamingAggregation):
     def _signature(self) -> str:
         return f"PMA(channels={self.channels}, seeds={self.num_seeds}, heads={self.heads})"
 
-    def __repr__(self) -> str:
+    def extra_repr(self) -> str:
         return (
-            f"{type(self).__name__}({self.channels}, num_seeds={self.num_seeds}, "
-            f"heads={self.heads}, layer_norm={self.layer_norm}, readout={self.readout!r})"
+            f"num_seeds={self.num_seeds}, heads={self.heads}, layer_norm={self.layer_norm}, "
+            f"readout={self.readout!r}"
         )

@@ -1,21 +1,24 @@
-import warnings
-from functools import partial
+import math
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.nn.parameter import UninitializedParameter, is_lazy
-from torch_geometric.nn.aggr import Aggregation
+from torch.nn.parameter import is_lazy
 
-from pyg_setpool._checks import check_choice, check_count, check_input, match_dtype, weight_error
-from pyg_setpool.nn.base import SetModule, Settings, stateless_class
-from pyg_setpool.nn.lazy import meeting_first_input
-from pyg_setpool.nn.reset import reset
-from pyg_setpool.ops.normalize import normalize_rows, row_lengths
-from pyg_setpool.ops.precision import autocast_is_on, computing_with, mass_of
+from pyg_setpool._checks import check_choice, check_count, match_dtype
+from pyg_setpool.migrations import state_dicts
+from pyg_setpool.nn.base import SetPool
+from pyg_setpool.nn.utils.layers import reset
+from pyg_setpool.nn.utils.settings import Settings, stateless_class
+from pyg_setpool.ops.normalize import normalize_rows
+from pyg_setpool.ops.precision import computing_with, mass_of
 from pyg_setpool.ops.sort import Rule, resample, sort_pool, sorting_order, split_readout
-from pyg_setpool.segments import parse_sets, restore_layout, values_are_readable, zero_empty
+from pyg_setpool.segments import (
+    Segments,
+    restore_layout,
+    zero_empty,
+)
 
 _QUANTILES = {"linear": Rule.LINEAR, "barycentric": Rule.BARYCENTRIC}
 THETA_INITS = ("random", "identity")
@@ -28,7 +31,7 @@ class _Default(str):
 _DEFAULT_RULE = _Default("barycentric")
 
 
-class PSWEAggregation(SetModule, Aggregation):
+class PSWEAggregation(SetPool):
     """Pooling by sliced-Wasserstein embedding (Naderializadeh et al., NeurIPS 2021).
 
     Projects a set on ``L`` learned directions, resamples each slice to ``M`` quantiles
@@ -37,7 +40,7 @@ class PSWEAggregation(SetModule, Aggregation):
         e[l, m] = r[l, m] - q[l, rank(m)]
         y[l]    = sum_m w[l, m] e[l, m]
 
-    ``rank(m)`` is the place of ``r[l, m]`` within ``r[l]``. An empty set gives zeros.
+    ``rank(m)`` is the rank of ``r[l, m]`` within ``r[l]``. An empty set gives zeros.
 
     Args:
         in_channels: The width of the input, or ``-1`` to take it from the first input.
@@ -66,6 +69,12 @@ class PSWEAggregation(SetModule, Aggregation):
         torch.Size([2, 16])
     """
 
+    theta: Tensor
+    reference: Tensor
+    weight: Tensor
+
+    _flatten_input = False
+
     def __init__(
         self,
         in_channels: int,
@@ -78,73 +87,69 @@ class PSWEAggregation(SetModule, Aggregation):
         freeze: bool = False,
     ) -> None:
         super().__init__()
-        if in_channels != -1:
-            in_channels = check_count("in_channels", in_channels, also=" or -1")
         if slicer is not None and not isinstance(slicer, torch.nn.Module):
             raise TypeError(
                 f"Expected 'slicer' to be a torch.nn.Module, got {type(slicer).__name__}. "
                 f"Pass one that maps in_channels to num_slices, such as an MLP"
             )
-        self.in_channels = in_channels
-        self.num_slices = (
-            in_channels if num_slices is None else check_count("num_slices", num_slices)
-        )
         self.num_ref_points = check_count("num_ref_points", num_ref_points)
         self.quantiles = str(check_choice("quantiles", quantiles, _QUANTILES))
-        self._rule_is_named = not isinstance(quantiles, _Default)
+        self._rule_is_explicit = not isinstance(quantiles, _Default)
         self.init = check_choice("init", init, THETA_INITS)
         self.freeze = freeze
 
         self.slicer = slicer
-        if slicer is None:
-            self.theta = _parameter(self.num_slices, in_channels, not freeze)
-        else:
-            self.register_parameter("theta", None)
-            if freeze:
-                for parameter in slicer.eval().parameters():
-                    parameter.requires_grad = False  # requires_grad_() refuses lazy parameters
-        self.reference = _parameter(self.num_slices, self.num_ref_points, not freeze)
-        self.weight = _parameter(self.num_slices, self.num_ref_points, True)
-        self._reset_own_parameters()
+        if slicer is not None and freeze:
+            for parameter in slicer.eval().parameters():
+                parameter.requires_grad = False  # requires_grad_() refuses lazy parameters
+        for name in "theta", "reference", "weight":
+            self.register_parameter(name, None)
 
-    @property
-    def out_channels(self) -> int:
-        """The width of the output; ``-1`` while it waits for the first input."""
-        return self.num_slices
+        if num_slices is not None:
+            num_slices = check_count("num_slices", num_slices)
+        # With a slicer, no tensor of a state_dict may show the width. The readout must load anyway.
+        has_readout = in_channels == -1 and num_slices is not None
+        if num_slices is not None and has_readout:
+            self._build_readout(num_slices)
+        self._set_width("in_channels", in_channels, num_slices=num_slices, has_readout=has_readout)
+
+    def _build(self, channels: int, num_slices: int | None, has_readout: bool) -> None:
+        self.num_slices = self.out_channels = num_slices or channels
+        if self.slicer is None:
+            self.theta = self._new_parameter(self.num_slices, channels, not self.freeze)
+            init_theta(self.theta, self.init)
+        if not has_readout:
+            self._build_readout(self.num_slices)
+
+    def _build_readout(self, num_slices: int) -> None:
+        self.reference = self._new_parameter(num_slices, self.num_ref_points, not self.freeze)
+        self.weight = self._new_parameter(num_slices, self.num_ref_points, True)
+        init_reference(self.reference)
+        torch.nn.init.xavier_uniform_(self.weight)
+
+    def _new_parameter(self, rows: int, columns: int, requires_grad: bool) -> Tensor:
+        """Returns an empty parameter, in the dtype and on the device of any placeholders."""
+        to: dict[str, Any] = {}
+        if self._placeholders is not None:
+            to = {"dtype": self.weight.dtype, "device": self.weight.device}
+        with torch.inference_mode(False):  # or it could never be trained
+            return torch.nn.Parameter(torch.empty(rows, columns, **to), requires_grad)
 
     def reset_parameters(self) -> None:
         """Resets all parameters, except those of a frozen slicer, which could not learn again."""
-        self._reset_own_parameters()
+        if self.slicer is None and not is_lazy(self.theta):
+            init_theta(self.theta, self.init)
+        if not is_lazy(self.weight):
+            init_reference(self.reference)
+            torch.nn.init.xavier_uniform_(self.weight)
         if self.slicer is not None and not self.freeze:
             reset(self.slicer)
 
-    def _reset_own_parameters(self) -> None:
-        for parameter, initialize in self._initializers():
-            if not is_lazy(parameter):
-                initialize(parameter)
-
-    def forward(
-        self,
-        x: Tensor,
-        index: Tensor | None = None,
-        ptr: Tensor | None = None,
-        dim_size: int | None = None,
-        dim: int = -2,
-        *,
-        weight: Tensor | None = None,
-    ) -> Tensor:
-        if weight is not None and self.quantiles == "linear":
-            raise weight_error('PSWE with quantiles="linear"')
-        x, segments = parse_sets(x, index, ptr, dim_size, dim, weight)
-        z, lengths = self._slice(x, unscaled=True)
-        offset, by_quantile = split_readout(computing_with(self.weight, z), self.reference)
-        rule = _QUANTILES[self.quantiles]
-        if lengths is None:
-            out = sort_pool(z, segments, by_quantile, rule, offset=offset)
-        else:
-            out = offset.addcdiv(sort_pool(z, segments, by_quantile, rule), lengths, value=-1)
-            out = zero_empty(out, mass_of(segments)) if segments.may_have_empty else out
-        return restore_layout(out, x, dim)
+    def _forward(self, x: Tensor, sets: Segments) -> Tensor:
+        z = self._slice(x)
+        # y = sum_m w r - sum_m w q, so the embedding is never materialised.
+        offset, quantile_weight = split_readout(computing_with(self.weight, z), self.reference)
+        return sort_pool(z, sets, quantile_weight, _QUANTILES[self.quantiles], offset=offset)
 
     def embed(
         self,
@@ -156,66 +161,33 @@ class PSWEAggregation(SetModule, Aggregation):
         *,
         weight: Tensor | None = None,
     ) -> Tensor:
-        """The embedding ``e``, ``[*, sets, num_slices, num_ref_points]``.
+        """Returns the embedding ``e``, ``[*, sets, num_slices, num_ref_points]``.
 
         Its root mean square is the sliced 2-Wasserstein distance from the set to the reference,
         and that of a difference of embeddings is the distance between two sets. Both are exact
         for sets of ``num_ref_points`` elements, and under ``"barycentric"`` for any size that
         divides it.
         """
-        if weight is not None and self.quantiles == "linear":
-            raise weight_error('PSWE with quantiles="linear"')
-        x, segments = parse_sets(x, index, ptr, dim_size, dim, weight)
-        q = resample(self._slice(x)[0], segments, self.num_ref_points, _QUANTILES[self.quantiles])
-        order = sorting_order(self.reference)
-        if order is not None:
-            q = q.gather(-1, order.argsort(dim=1).expand_as(q))
-        return restore_layout(zero_empty(self.reference.to(q.dtype) - q, mass_of(segments)), x, dim)
+        x, sets = self._parse(x, index, ptr, dim_size, dim, weight)
+        q = resample(self._slice(x), sets, self.num_ref_points, _QUANTILES[self.quantiles])
+        return restore_layout(zero_empty(embedding(self.reference, q), mass_of(sets)), x, dim)
 
-    def _slice(self, x: Tensor, unscaled: bool = False) -> tuple[Tensor, Tensor | None]:
-        """The slices. With ``unscaled``, they may come with the lengths to divide them by."""
-        if self.in_channels == -1:
-            self._meet_first_input(x)
-        check_input(x, self.in_channels, self.weight)
+    def _slice(self, x: Tensor) -> Tensor:
+        """Maps ``[N, *, in_channels]`` to ``[N, *, num_slices]``."""
         if self.slicer is None:
-            if unscaled and _is_small(x, theta := self.theta):
-                return F.linear(x, theta), row_lengths(theta)
-            return project(x, self.theta), None
-
+            return project(x, self.theta)
         x = match_dtype(x, next(self.slicer.parameters(), x))
         z = self.slicer(x.flatten(0, -2))
         if z.shape != (x.numel() // self.in_channels, self.num_slices):
             raise ValueError(
-                f"Expected the slicer to give num_slices={self.num_slices} values an element, got "
-                f"shape {list(z.shape)} from {list(x.flatten(0, -2).shape)}. "
+                f"Expected the slicer to give num_slices={self.num_slices} values per element, "
+                f"got shape {list(z.shape)} from {list(x.flatten(0, -2).shape)}. "
                 f"Pass its output width as 'num_slices'"
             )
-        return z.unflatten(0, x.shape[:-1]), None
+        return z.unflatten(0, x.shape[:-1])
 
-    def _initializers(self) -> list[tuple[Tensor, Any]]:
-        pairs: list[tuple[Tensor, Any]] = [
-            (self.reference, init_reference),
-            (self.weight, torch.nn.init.xavier_uniform_),
-        ]
-        if self.slicer is None:
-            pairs.insert(0, (self.theta, partial(init_theta, init=self.init)))
-        return pairs
-
-    def _materialize(self, in_channels: int, num_slices: int) -> None:
-        """Creates the parameters whose shapes the given widths settle; -1 is not yet known."""
-        num_slices = in_channels if num_slices == -1 else num_slices
-        for parameter, initialize in self._initializers():
-            width = in_channels if parameter is self.theta else self.num_ref_points
-            if isinstance(parameter, UninitializedParameter) and -1 not in (num_slices, width):
-                with torch.inference_mode(False):  # else the parameter could never be trained
-                    parameter.materialize((num_slices, width))
-                    initialize(parameter)
-        self.num_slices, self.in_channels = num_slices, in_channels  # last: other threads watch it
-
-    def _meet_first_input(self, x: Tensor) -> None:
-        with meeting_first_input():
-            if self.in_channels == -1:
-                self._materialize(check_count("x.size(-1)", x.size(-1)), self.num_slices)
+    def _supports_weight(self) -> bool:
+        return self.quantiles != "linear"  # which finds its quantiles by counting elements
 
     def train(self, mode: bool = True) -> "PSWEAggregation":
         super().train(mode)
@@ -226,75 +198,39 @@ class PSWEAggregation(SetModule, Aggregation):
     def _settings(self) -> Settings:
         return {"quantiles": self.quantiles, "slicer": stateless_class(self.slicer)}
 
-    def _notes(self) -> Settings:
-        return {"rule_is_named": int(self._rule_is_named)}
+    def _extra_entries(self) -> Settings:
+        return {"rule_is_named": int(self._rule_is_explicit)}
 
     def _adopt_settings(self, saved: Settings) -> None:
-        # A program that loaded an old state without naming a rule can also load what it saves.
-        if not (self._rule_is_named or saved.get("rule_is_named", True)):
+        # A program that loaded an old state without passing `quantiles` can load what it saves.
+        if not (self._rule_is_explicit or saved.get("rule_is_named", True)):
             self.quantiles = saved["quantiles"]
 
     def _after_load(self, had_settings: bool) -> None:
-        if had_settings or self._rule_is_named or is_lazy(self.weight):
-            return
-        self.quantiles = "linear"
-        warnings.warn(
-            'This PSWE now has quantiles="linear", because its state_dict holds no settings, like '
-            "those of pyg_setpool 0.2.0 and earlier. Pass 'quantiles' to choose the rule yourself",
-            stacklevel=2,
-        )
+        if not (had_settings or self._rule_is_explicit or is_lazy(self.weight)):
+            state_dicts.restore_linear_quantiles(self)
 
     def _frozen_parameters(self) -> list[Tensor]:
         return [p for name, p in self.named_parameters() if self.freeze and name != "weight"]
 
-    def _save_to_state_dict(self, destination: dict, prefix: str, keep_vars: bool) -> None:
-        # A parameter that waits for the first input cannot be detached.
-        waiting = any(is_lazy(parameter) for parameter in self.parameters(recurse=False))
-        super()._save_to_state_dict(destination, prefix, keep_vars or waiting)
-
-    def _load_from_state_dict(self, state_dict: dict, prefix: str, *args: Any) -> None:
-        def saved_size(name: str, axis: int, known: int) -> int:
-            saved = state_dict.get(prefix + name)
-            return known if known != -1 or saved is None or is_lazy(saved) else saved.size(axis)
-
-        self._materialize(
-            saved_size("theta", 1, self.in_channels), saved_size("weight", 0, self.num_slices)
-        )
-        for name, parameter in self.named_parameters(recurse=False):
-            if isinstance(state_dict.get(prefix + name), UninitializedParameter):
-                state_dict[prefix + name] = parameter  # saved before any input: nothing to load
-        super()._load_from_state_dict(state_dict, prefix, *args)
-
-    def __repr__(self) -> str:
+    def extra_repr(self) -> str:
         slicer = "" if self.slicer is None else f", slicer={self.slicer}"
         return (
-            f"{type(self).__name__}({self.in_channels}, num_slices={self.num_slices}, "
-            f"num_ref_points={self.num_ref_points}, quantiles={self.quantiles!r}{slicer}, "
-            f"freeze={self.freeze})"
+            f"num_slices={self.num_slices}, num_ref_points={self.num_ref_points}, "
+            f"quantiles={self.quantiles!r}{slicer}, freeze={self.freeze}"
         )
 
 
-def _parameter(rows: int, columns: int, requires_grad: bool) -> Tensor:
-    """Uninitialised while a size is -1."""
-    with torch.inference_mode(False):  # else the parameter could never be trained
-        if -1 in (rows, columns):
-            return UninitializedParameter(requires_grad=requires_grad)
-        return torch.nn.Parameter(torch.empty(rows, columns), requires_grad)
+def embedding(reference: Tensor, q: Tensor) -> Tensor:
+    """Returns ``r[l, m] - q[..., l, rank(m)]``."""
+    if (order := sorting_order(reference)) is not None:
+        q = q.gather(-1, order.argsort(dim=1).expand_as(q))
+    return reference.to(q.dtype) - q
 
 
 def project(x: Tensor, theta: Tensor) -> Tensor:
-    """The slices of ``x`` along the directions ``theta``, in the dtype of ``x``."""
+    """Projects ``x`` on the normalised directions ``theta``, in the dtype of ``x``."""
     return F.linear(x, normalize_rows(computing_with(theta, x)).to(x.dtype))
-
-
-def _is_small(x: Tensor, theta: Tensor) -> bool:
-    """Whether scaling the result is quicker than scaling the directions, and has the range."""
-    return (
-        x.dtype == theta.dtype == torch.float32
-        and values_are_readable(x)
-        and 2 * x.numel() < theta.size(1) ** 2
-        and not autocast_is_on(x)
-    )
 
 
 @torch.no_grad()
@@ -305,7 +241,7 @@ def init_theta(theta: Tensor, init: str) -> None:
         (torch.nn.init.eye_ if slices == channels else torch.nn.init.normal_)(theta)
     elif not theta.is_meta:
         # On the CPU and in float32, since QR is not available for every device and dtype.
-        shape = -(-slices // channels), channels, min(slices, channels)
+        shape = math.ceil(slices / channels), channels, min(slices, channels)
         q, r = torch.linalg.qr(torch.randn(shape, dtype=torch.float32, device="cpu"))
         signs = torch.where(r.diagonal(dim1=1, dim2=2) < 0, -1, 1)  # which make the draw uniform
         theta.copy_((q * signs[:, None]).mT.flatten(0, 1)[:slices])

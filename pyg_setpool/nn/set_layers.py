@@ -1,16 +1,16 @@
-"""The Set Transformer's layers: each element attends to its own set, and stays an element."""
+"""The Set Transformer's layers: they attend within each set, and return one row per element."""
 
 import torch
 from torch import Tensor
 
 from pyg_setpool._checks import check_count, check_input, match_dtype
-from pyg_setpool.nn.base import SetModule, Settings
-from pyg_setpool.nn.mab import AttentionBlock
+from pyg_setpool.nn.utils.mab import AttentionBlock
+from pyg_setpool.nn.utils.settings import ModuleWithSettings, Settings
 from pyg_setpool.ops.attend import Tiles, attend, attend_within
 from pyg_setpool.segments import Segments, flatten_sets, parse_sets
 
 
-class _SetLayer(SetModule):
+class _SetLayer(ModuleWithSettings):
     def __init__(self, channels: int, heads: int, layer_norm: bool) -> None:
         super().__init__()
         self.channels = self.out_channels = check_count("channels", channels)
@@ -119,7 +119,7 @@ class ISAB(_SetLayer):
     def _transform(self, x: Tensor, segments: Segments) -> Tensor:
         pooled = attend(x, segments, self.mab1.shared_heads(self.ind[0]))
         induced = self.mab1.finish(self.ind, pooled.transpose(1, 2))  # [sets, points, C]
-        return self.mab2.attend_to_own(x, induced, Tiles(segments, x.size(0)))
+        return self.mab2.attend_per_set(x, induced, Tiles(segments, x.size(0)))
 
     def __repr__(self) -> str:
         return (

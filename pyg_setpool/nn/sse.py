@@ -1,22 +1,22 @@
 from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar
 
 from torch import Tensor
 
 from pyg_setpool._checks import check_choice, check_count, check_hidden
-from pyg_setpool.nn.base import Settings
-from pyg_setpool.nn.layers import is_plain_linear
-from pyg_setpool.nn.reset import reset
-from pyg_setpool.nn.slots import SLOT_TYPES, SlotBlocks
-from pyg_setpool.nn.streaming import StreamingAggregation
+from pyg_setpool.nn.attention import AttentionPool
+from pyg_setpool.nn.utils.layers import is_plain_linear
+from pyg_setpool.nn.utils.settings import Settings
+from pyg_setpool.nn.utils.slots import SLOT_TYPES, SlotBlocks
 from pyg_setpool.ops.attend import Heads, as_divisor, attend
 from pyg_setpool.ops.precision import widen, without_autocast
 from pyg_setpool.segments import Segments
 
 
-class SSEAggregation(StreamingAggregation):
+class SSEAggregation(AttentionPool):
     """The slot set encoder (Bruno et al., NeurIPS 2021).
 
-    Each element ``i`` shares its value out among the slots, and slot ``k`` adds up what it gets:
+    Each element ``i`` divides its value among the slots, and slot ``k`` sums what it receives:
 
         z[k, i] = <q[k], key[i]> / sqrt(hidden_channels)
         a[k, i] = sigmoid(z[k, i]) / sum_j sigmoid(z[j, i])
@@ -49,7 +49,7 @@ class SSEAggregation(StreamingAggregation):
         torch.Size([2, 16])
     """
 
-    _WIDTH_AXIS = ("layers.0.key_value.weight", 1)
+    _width_preserving_options: ClassVar[dict[str, Any]] = {"readout": "max"}
 
     def __init__(
         self,
@@ -76,23 +76,17 @@ class SSEAggregation(StreamingAggregation):
         self.readout = check_choice("readout", readout, ("concat", "max"))
         self._set_width("in_channels", in_channels, hidden_channels=hidden_channels, counts=counts)
 
-    def _build_for(self, channels: int, hidden_channels: int | None, counts: list[int]) -> None:
-        self.in_channels = channels
+    def _build(self, channels: int, hidden_channels: int | None, counts: list[int]) -> None:
         self.hidden_channels = width = check_hidden(hidden_channels, channels)
         self.out_channels = counts[-1] * width if self.readout == "concat" else width
         inputs = [channels] + [width] * (len(counts) - 1)
         self.layers = SlotBlocks(inputs, width, counts, self.slot_type, norm=True, bias=False)
 
-    def reset_parameters(self) -> None:
-        if self._has_no_values():
-            return
-        reset(self.layers)
-
     def _heads(self, noise: Tensor, depth: int = 0) -> Heads:
         query = self.layers.queries(noise, depth)[None]
         layer = self.layers.projection(depth)
         if not is_plain_linear(layer):
-            dtype = self._any_parameter().dtype
+            dtype = self._first_parameter().dtype
             return Heads(
                 query,
                 activation="slot-sigmoid",
@@ -131,9 +125,8 @@ class SSEAggregation(StreamingAggregation):
             f"slots={self.layers.counts}, {self.slot_type})"
         )
 
-    def __repr__(self) -> str:
+    def extra_repr(self) -> str:
         return (
-            f"{type(self).__name__}({self.in_channels}, hidden_channels={self.hidden_channels}, "
-            f"num_slots={self.num_slots}, slot_type={self.slot_type!r}, "
-            f"reduce={self.reduction!r}, readout={self.readout!r})"
+            f"hidden_channels={self.hidden_channels}, num_slots={self.num_slots}, "
+            f"slot_type={self.slot_type!r}, reduce={self.reduction!r}, readout={self.readout!r}"
         )

@@ -5,17 +5,18 @@ import torch
 from torch import Tensor
 
 from pyg_setpool import _compat
-from pyg_setpool._checks import check_choice, check_count, check_input
-from pyg_setpool.nn.base import Settings
-from pyg_setpool.nn.layers import stored_parameters
-from pyg_setpool.nn.lazy import LazyWidth
+from pyg_setpool._checks import check_choice, check_count
 from pyg_setpool.nn.pswe import (
     THETA_INITS,
     PSWEAggregation,
+    embedding,
     init_reference,
     init_theta,
     project,
 )
+from pyg_setpool.nn.streaming import StreamingPool
+from pyg_setpool.nn.utils.layers import stored_parameters
+from pyg_setpool.nn.utils.settings import Settings
 from pyg_setpool.ops.precision import mass_of, widen, without_autocast
 from pyg_setpool.ops.sketch import (
     adaptive_bins,
@@ -31,25 +32,23 @@ from pyg_setpool.ops.sketch import (
     weigh,
     weighted_sketch,
 )
-from pyg_setpool.ops.sort import sorting_order, split_readout
+from pyg_setpool.ops.sort import split_readout
 from pyg_setpool.segments import (
     Segments,
     flatten_sets,
-    parse_sets,
     restore_layout,
     unflatten_sets,
     values_are_readable,
     zero_empty,
 )
-from pyg_setpool.streaming.checks import Unread, can_be_read, check_equal, nan_unless
-from pyg_setpool.streaming.pool import StreamingPool
+from pyg_setpool.streaming.checks import Deferred, check_equal, host_can_read, nan_unless
 from pyg_setpool.streaming.state import SketchState
 
-_MOST_BINS = 2**27  # of all sets and slices
-_MOST_CALIBRATION_ROWS = 2**14
+_MAX_BINS = 2**27  # of all sets and slices
+_MAX_CALIBRATION_ROWS = 2**14
 
 
-class StreamingPSWEAggregation(LazyWidth, StreamingPool):
+class StreamingPSWEAggregation(StreamingPool):
     """Barycentric PSWE on a histogram of each slice, so that it streams: see ``init_state``.
 
     Each slice keeps the count and the sum of the values in ``num_bins`` bins. A bin then
@@ -82,11 +81,9 @@ class StreamingPSWEAggregation(LazyWidth, StreamingPool):
         torch.Size([1, 16])
     """
 
-    # Of the fixed bins that ``calibrate`` sets. Without them, both are 0.
+    # These place the fixed bins of ``calibrate``. While the bins are adaptive, both are 0.
     centre: Tensor
     scale: Tensor
-
-    _WIDTH_AXIS = ("theta", 1)
 
     def __init__(
         self,
@@ -103,12 +100,12 @@ class StreamingPSWEAggregation(LazyWidth, StreamingPool):
         self.init = check_choice("init", init, THETA_INITS)
         self._set_width("in_channels", in_channels, num_slices=num_slices)
 
-    def _build_for(self, channels: int, num_slices: int | None) -> None:
+    def _build(self, channels: int, num_slices: int | None) -> None:
         width = channels if num_slices is None else check_count("num_slices", num_slices)
-        self.in_channels, self.num_slices, self.out_channels = channels, width, width
+        self.num_slices = self.out_channels = width
         self._check_size(1)
 
-        self.theta = torch.nn.Parameter(torch.empty(width, self.in_channels))
+        self.theta = torch.nn.Parameter(torch.empty(width, channels))
         self.reference = torch.nn.Parameter(torch.empty(width, self.num_ref_points))
         self.weight = torch.nn.Parameter(torch.empty(width, self.num_ref_points))
         self.register_buffer("centre", torch.empty(width))
@@ -119,7 +116,7 @@ class StreamingPSWEAggregation(LazyWidth, StreamingPool):
     def from_pswe(
         cls, module: PSWEAggregation, *, num_bins: int = 512
     ) -> "StreamingPSWEAggregation":
-        """A copy of a barycentric PSWE."""
+        """Returns a copy of a barycentric PSWE."""
         if not isinstance(module, PSWEAggregation):
             raise TypeError(
                 f"Expected a PSWEAggregation, got {type(module).__name__}. Other set encoders "
@@ -144,10 +141,7 @@ class StreamingPSWEAggregation(LazyWidth, StreamingPool):
             parameter.requires_grad_(getattr(module, name).requires_grad)
         return pool.train(module.training)
 
-    def reset_parameters(self) -> None:
-        """Resets the parameters, and undoes ``calibrate``."""
-        if self._has_no_values():
-            return
+    def _init_parameters(self) -> None:
         init_theta(self.theta, self.init)
         init_reference(self.reference)
         torch.nn.init.xavier_uniform_(self.weight)
@@ -167,16 +161,16 @@ class StreamingPSWEAggregation(LazyWidth, StreamingPool):
         if x is None:
             self.centre.zero_()
             self.scale.zero_()
-            self._note_calibration(False)
+            self._cache_calibration(False)
             return
-        rows = parse_sets(x, None, None, 1, -2)[0].flatten(0, -2)
+        rows = self._parse(x, None, None, 1, -2, None)[0].flatten(0, -2)
         if rows.size(0) == 0:
             raise ValueError("Expected elements to calibrate on, got none. Pass a typical chunk")
-        if rows.size(0) > _MOST_CALIBRATION_ROWS:  # a stride could fall in step with the data
+        if rows.size(0) > _MAX_CALIBRATION_ROWS:  # a stride could alias with periodic data
             order = torch.randperm(
                 rows.size(0), generator=torch.Generator().manual_seed(0), device="cpu"
             )
-            rows = rows[order[:_MOST_CALIBRATION_ROWS].to(rows.device)]
+            rows = rows[order[:_MAX_CALIBRATION_ROWS].to(rows.device)]
         z = self._slice(rows)
         z = z.masked_fill(z.isinf(), math.nan)
         centre = z.nanquantile(0.5, dim=0, interpolation="lower")
@@ -184,21 +178,10 @@ class StreamingPSWEAggregation(LazyWidth, StreamingPool):
         scale = (z - centre).abs().masked_fill(z == centre, math.nan).nanquantile(0.5, dim=0)
         self.centre.copy_(centre.where(centre.isfinite(), self.centre))
         self.scale.copy_(scale.where(scale.isfinite(), self.scale.where(self.scale > 0, 1)))
-        self._note_calibration(True)
+        self._cache_calibration(True)
 
-    def forward(
-        self,
-        x: Tensor,
-        index: Tensor | None = None,
-        ptr: Tensor | None = None,
-        dim_size: int | None = None,
-        dim: int = -2,
-        *,
-        weight: Tensor | None = None,
-    ) -> Tensor:
-        x, segments = parse_sets(x, index, ptr, dim_size, dim, weight)
-        out = self._read_out(*self._sketch_whole(x, segments))
-        return restore_layout(unflatten_sets(out, x, segments), x, dim)
+    def _forward(self, x: Tensor, sets: Segments) -> Tensor:
+        return self._read_out(*self._sketch(x, sets))
 
     def embed(
         self,
@@ -210,26 +193,24 @@ class StreamingPSWEAggregation(LazyWidth, StreamingPool):
         *,
         weight: Tensor | None = None,
     ) -> Tensor:
-        """The embedding of ``PSWEAggregation.embed``, from the sketch's quantiles:
-        ``[*, sets, num_slices, num_ref_points]``."""
-        x, segments = parse_sets(x, index, ptr, dim_size, dim, weight)
-        total, bin_mass, mass = self._sketch_whole(x, segments)
-        q, order = quantiles(total, bin_mass, self.num_ref_points), sorting_order(self.reference)
-        if order is not None:
-            q = q.gather(-1, order.argsort(dim=1).expand_as(q))
-        out = zero_empty(self.reference.to(q.dtype) - q, mass).flatten(1)
+        """Returns ``PSWEAggregation.embed`` for the sketch's quantiles.
+
+        The shape is ``[*, sets, num_slices, num_ref_points]``.
+        """
+        x, segments = self._parse(x, index, ptr, dim_size, dim, weight)
+        total, bin_mass, mass = self._sketch(*flatten_sets(x, segments))
+        q = quantiles(total, bin_mass, self.num_ref_points)
+        out = zero_empty(embedding(self.reference, q), mass).flatten(1)
         return restore_layout(unflatten_sets(out, x, segments).unflatten(-1, q.shape[1:]), x, dim)
 
-    def init_state(self, dim_size: int = 1) -> SketchState:
-        self._require_width()
-        dim_size = check_count("dim_size", dim_size, least=0)
-        self._check_size(dim_size)
-        fingerprint = self._first_fingerprint()
-        total = fingerprint.new_zeros(dim_size, self.num_slices, self.num_bins)
-        count, bin_count = (total.new_zeros(n, dtype=torch.long) for n in (dim_size, total.shape))
-        mass, bin_mass = total.new_zeros(dim_size), total.new_zeros(dim_size, self.num_slices, 0)
+    def _init_state(self, num_sets: int) -> SketchState:
+        self._check_size(num_sets)
+        fingerprint = self._initial_fingerprint()
+        total = fingerprint.new_zeros(num_sets, self.num_slices, self.num_bins)
+        count, bin_count = (total.new_zeros(n, dtype=torch.long) for n in (num_sets, total.shape))
+        mass, bin_mass = total.new_zeros(num_sets), total.new_zeros(num_sets, self.num_slices, 0)
         sums = count, mass, total, bin_count, bin_mass
-        extent = empty_range(total, dim_size, 0 if self._calibrated else self.num_slices)
+        extent = empty_range(total, num_sets, 0 if self._calibrated else self.num_slices)
         return SketchState(self._signature(), fingerprint, *sums, *extent)
 
     def update(
@@ -240,12 +221,12 @@ class StreamingPSWEAggregation(LazyWidth, StreamingPool):
         *,
         weight: Tensor | None = None,
     ) -> SketchState:
-        state = self._admit(state)
+        state = self._check_before_update(state)
         rows, sets = flatten_sets(*self._parse_chunk(x, index, state.count.size(0), weight))
         z = self._slice(rows)
         if not self._calibrated:
             low, high = (bound.to(state.low.dtype) for bound in value_range(z, sets))
-            state = state.covering(state.low.minimum(low), state.high.maximum(high))
+            state = state.rebinned(state.low.minimum(low), state.high.maximum(high))
         bins = self._find_bins(z.to(state.low.dtype), sets, (state.low, state.high))
         if weight is None:
             total, bin_count = sketch(z, bins, sets, self.num_bins)
@@ -254,24 +235,22 @@ class StreamingPSWEAggregation(LazyWidth, StreamingPool):
             total, bin_mass, bin_count = weighted_sketch(z, bins, sets, self.num_bins, counted=True)
         del z, bins  # so that the new state can take their memory
         sums = {"total": total, "mass": mass_of(sets), "bin_mass": bin_mass}
-        part = {name: value.to(state.total.dtype) for name, value in sums.items()}
-        return state.add(state.replace(part | {"count": sets.sizes, "bin_count": bin_count}))
+        added = {name: value.to(state.total.dtype) for name, value in sums.items()}
+        return state.add(state.replace(added | {"count": sets.sizes, "bin_count": bin_count}))
 
-    def finalize(self, state: SketchState) -> Tensor:
-        unread = self._check_state(state)
-        out = self._read_out(state.total, *_masses(state))
-        return nan_unless(unread, out).to(self.weight.dtype)
+    def _finalize(self, state: SketchState) -> Tensor:
+        return self._read_out(state.total, *_masses(state))
 
     @torch.no_grad()
     def sketch_error(self, state: SketchState) -> Tensor:
-        """An upper bound on the sketch's error, ``[sets, num_slices]``.
+        """Returns an upper bound on the sketch's error, ``[sets, num_slices]``.
 
-        It is the root mean square error of a slice's quantiles, as a share of their standard
+        It is the root mean square error of a slice's quantiles, as a fraction of their standard
         deviation; infinite if they all fall in one bin. Above a few percent, raise
         ``num_bins`` or ``calibrate``. Rounding is not counted: in float32 it matters from about
         10,000 standard deviations from zero, so centre such data or use float64.
         """
-        unread = self._check_state(state)
+        deferred = self._check_state(state)
         total, mass, knots = state.total, _masses(state)[0], self.num_ref_points
         if self._calibrated:
             edges = bin_edges(*self._centre_and_gain(total), self.num_bins)
@@ -282,29 +261,30 @@ class StreamingPSWEAggregation(LazyWidth, StreamingPool):
         error = error_bound(total, mass, state.bin_count, edges, knots).square().mean(2).sqrt()
         q = quantiles(total, mass, knots)
         spread = (q - q.mean(2, keepdim=True)).square().mean(2).sqrt()
-        return nan_unless(unread, (error / spread).masked_fill((error == 0) & (spread == 0), 0))
+        return nan_unless(deferred, (error / spread).masked_fill((error == 0) & (spread == 0), 0))
 
     @property
     def _calibrated(self) -> bool:
-        """DDP and ``AveragedModel`` copy the buffers alone, so ``scale`` decides. On a GPU it is
-        read only after it was written to."""
-        if values_are_readable(self.scale) or (
-            can_be_read(self.scale) and self._scale_version() not in (0, self._noted_version)
-        ):
-            self._note_calibration(bool(self.scale.any()))
-        return self._noted_calibration
+        """Whether the bins are fixed.
 
-    def _note_calibration(self, calibrated: bool) -> None:
-        self._noted_calibration, self._noted_version = calibrated, self._scale_version()
+        It is derived from ``scale``, since DDP and ``AveragedModel`` copy only buffers. To avoid
+        a synchronisation with a GPU, the answer is cached until ``scale`` is written to.
+        """
+        if values_are_readable(self.scale) or (
+            host_can_read(self.scale) and self._scale_version() not in (0, self._cached_version)
+        ):
+            self._cache_calibration(bool(self.scale.any()))
+        return self._cached_calibration
+
+    def _cache_calibration(self, calibrated: bool) -> None:
+        self._cached_calibration, self._cached_version = calibrated, self._scale_version()
 
     def _scale_version(self) -> int:
-        """0 for a fresh copy, as after a move to another device."""
+        """Returns 0 for a fresh copy, as after a move to another device."""
         return 0 if self.scale.is_inference() else _compat.version(self.scale)
 
     def _slice(self, x: Tensor) -> Tensor:
-        """Never in half precision, whose steps are coarser than the bins."""
-        self._learn_width(x)
-        check_input(x, self.in_channels, self.theta)
+        """Projects in at least float32, since half precision is coarser than the bins."""
         with without_autocast(x):
             return project(x.to(torch.promote_types(widen(x).dtype, self.theta.dtype)), self.theta)
 
@@ -317,12 +297,11 @@ class StreamingPSWEAggregation(LazyWidth, StreamingPool):
         low, high = extent or value_range(z, sets)
         return adaptive_bins(z, sets, grid.fit_grid(low, high, self.num_bins))
 
-    def _centre_and_gain(self, like: Tensor) -> tuple[Tensor, Tensor]:
-        return self.centre.to(like.dtype), gain_of(self.scale.to(like.dtype))
+    def _centre_and_gain(self, z: Tensor) -> tuple[Tensor, Tensor]:
+        return self.centre.to(z.dtype), gain_of(self.scale.to(z.dtype))
 
-    def _sketch_whole(self, x: Tensor, segments: Segments) -> tuple[Tensor, Tensor, Tensor]:
-        """The bins' totals and masses, and the sets' masses. Without weights, masses are counts."""
-        rows, sets = flatten_sets(x, segments)
+    def _sketch(self, rows: Tensor, sets: Segments) -> tuple[Tensor, Tensor, Tensor]:
+        """Returns the bins' totals, the bins' masses and the sets' masses (or counts)."""
         self._check_size(sets.num_sets)
         z = self._slice(rows)
         bins = self._find_bins(z, sets)
@@ -332,15 +311,15 @@ class StreamingPSWEAggregation(LazyWidth, StreamingPool):
         return total, bin_mass, bin_mass[:, 0].detach().sum(1)
 
     def _read_out(self, total: Tensor, bin_mass: Tensor, mass: Tensor) -> Tensor:
-        offset, by_quantile = split_readout(self.weight.to(total.dtype), self.reference)
-        return zero_empty(offset - weigh(total, bin_mass, by_quantile), mass)
+        offset, quantile_weight = split_readout(self.weight.to(total.dtype), self.reference)
+        return zero_empty(offset - weigh(total, bin_mass, quantile_weight), mass)
 
     def _check_size(self, num_sets: int) -> None:
         if torch.compiler.is_compiling():  # a limit would narrow the sizes that the graph takes
             return
-        if num_sets * self.num_slices * self.num_bins > _MOST_BINS:
+        if num_sets * self.num_slices * self.num_bins > _MAX_BINS:
             raise ValueError(
-                f"Expected at most {_MOST_BINS:,} bins in all, got {num_sets:,} sets x "
+                f"Expected at most {_MAX_BINS:,} bins in all, got {num_sets:,} sets x "
                 f"{self.num_slices} slices x {self.num_bins} bins. Pool fewer sets at a time or "
                 f"lower num_bins; many small sets suit PSWEAggregation"
             )
@@ -349,7 +328,7 @@ class StreamingPSWEAggregation(LazyWidth, StreamingPool):
         return {"quantiles": "barycentric", "num_bins": self.num_bins}
 
     def _after_load(self, had_settings: bool) -> None:
-        self._note_calibration(not self.scale.is_meta and bool(self.scale.any()))
+        self._cache_calibration(not self.scale.is_meta and bool(self.scale.any()))
 
     def _summed_parameters(self) -> Iterable[Tensor]:
         return stored_parameters(self, "theta")
@@ -357,17 +336,17 @@ class StreamingPSWEAggregation(LazyWidth, StreamingPool):
     def _fingerprint(self) -> Tensor:
         return torch.cat([self.centre, self.scale, super()._fingerprint()])
 
-    def _fingerprinted(self) -> Iterable[Tensor]:
+    def _fingerprint_sources(self) -> Iterable[Tensor]:
         return self.centre, self.scale, *self._summed_parameters()
 
-    def _check_fingerprint(self, theirs: Tensor, ours: Tensor) -> Unread:
-        unread = check_equal(
-            theirs[: 2 * self.num_slices],
-            ours[: 2 * self.num_slices],
+    def _check_fingerprint(self, stored: Tensor, current: Tensor) -> Deferred:
+        deferred = check_equal(
+            stored[: 2 * self.num_slices],
+            current[: 2 * self.num_slices],
             "Expected a state made under this operator's bins, got one made under other bins",
             "Call calibrate() only between streams, and start again with init_state()",
         )
-        return unread + super()._check_fingerprint(theirs, ours)
+        return deferred + super()._check_fingerprint(stored, current)
 
     def _signature(self) -> str:
         return (
@@ -375,13 +354,13 @@ class StreamingPSWEAggregation(LazyWidth, StreamingPool):
             f"bins={self.num_bins})"
         )
 
-    def __repr__(self) -> str:
+    def extra_repr(self) -> str:
         return (
-            f"{type(self).__name__}({self.in_channels}, num_slices={self.num_slices}, "
-            f"num_ref_points={self.num_ref_points}, num_bins={self.num_bins})"
+            f"num_slices={self.num_slices}, num_ref_points={self.num_ref_points}, "
+            f"num_bins={self.num_bins}"
         )
 
 
 def _masses(state: SketchState) -> tuple[Tensor, Tensor]:
-    """Of the bins and of the sets. A stream without weights keeps to its exact counts."""
+    """Returns the masses of the bins and of the sets: without weights, their exact counts."""
     return (state.bin_mass, state.mass) if state.weighted else (state.bin_count, state.count)

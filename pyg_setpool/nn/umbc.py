@@ -1,4 +1,5 @@
 from collections.abc import Iterable
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -6,12 +7,11 @@ from torch_geometric.nn.aggr import Aggregation
 
 from pyg_setpool import _compat
 from pyg_setpool._checks import check_choice, check_count, check_heads, check_hidden
-from pyg_setpool.nn.base import Settings, stateless_class
-from pyg_setpool.nn.layers import is_plain_linear, linear_relu
-from pyg_setpool.nn.norm import check_norm_width, optional_norm
-from pyg_setpool.nn.reset import reset
-from pyg_setpool.nn.slots import SLOT_TYPES, SlotBlocks
-from pyg_setpool.nn.streaming import StreamingAggregation
+from pyg_setpool.nn.attention import AttentionPool
+from pyg_setpool.nn.utils.layers import is_plain_linear, linear_relu
+from pyg_setpool.nn.utils.norm import check_norm_width, optional_norm
+from pyg_setpool.nn.utils.settings import Settings, stateless_class
+from pyg_setpool.nn.utils.slots import SLOT_TYPES, SlotBlocks
 from pyg_setpool.ops.attend import ACTIVATIONS, Heads, complete
 from pyg_setpool.ops.precision import nan_where
 from pyg_setpool.segments import send, zero_empty
@@ -21,7 +21,7 @@ from pyg_setpool.streaming.state import State
 _LARGE_SUM = 2.0**30
 
 
-class UMBCAggregation(StreamingAggregation):
+class UMBCAggregation(AttentionPool):
     """Pooling from the paper "Universal Mini-Batch Consistency for Set Encoding Functions".
 
     Slots with the queries ``q`` attend to the set's values ``v``, and any set encoder then reads
@@ -43,7 +43,7 @@ class UMBCAggregation(StreamingAggregation):
             ``"slot-softmax"``, ``"slot-exp"``, or ``"slot-sigmoid"``, whose sums are not divided.
         slot_type: ``"random"`` slots are drawn around learned means in training mode, once for a
             batch or stream. ``"deterministic"`` ones are plain parameters.
-        num_parallel: The number of blocks, each with slots and projections of its own.
+        num_parallel: The number of blocks, each with separate slots and projections.
         slot_dropout: The rate at which whole slots are removed, in training mode and in
             ``sample``. One always stays.
         embedder: Whether elements first pass a linear layer and a ReLU.
@@ -66,7 +66,7 @@ class UMBCAggregation(StreamingAggregation):
         torch.Size([1, 8])
     """
 
-    _WIDTH_AXIS = ("embedder.weight", 1)
+    _width_preserving_options: ClassVar[dict[str, Any]] = {"heads": 1}
 
     def __init__(
         self,
@@ -94,20 +94,17 @@ class UMBCAggregation(StreamingAggregation):
         if not (isinstance(slot_dropout, int | float) and 0 <= slot_dropout < 1):
             raise ValueError(
                 f"Expected 'slot_dropout' to be at least 0 and below 1, got {slot_dropout!r}. "
-                f"Pass the share of slots to remove, such as 0.5"
+                f"Pass the fraction of slots to remove, such as 0.5"
             )
         self.slot_dropout = slot_dropout
         self.slot_norm, self.layer_norm, self.residual = slot_norm, layer_norm, residual
-        if not embedder:
-            self._WIDTH_AXIS = "blocks.0.key_value.weight", 1
         options = {"hidden_channels": hidden_channels, "embedder": embedder}
-        self._set_width("in_channels", in_channels, self.heads, **options)
+        self._set_width("in_channels", in_channels, multiple_of=self.heads, **options)
         self.slot_encoder = slot_encoder
         if slot_encoder is not None:
-            self.out_channels = -1 if self._waiting else self._probe(slot_encoder)
+            self.out_channels = -1 if self._placeholders else self._encoder_width(slot_encoder)
 
-    def _build_for(self, channels: int, hidden_channels: int | None, embedder: bool) -> None:
-        self.in_channels = channels
+    def _build(self, channels: int, hidden_channels: int | None, embedder: bool) -> None:
         self.hidden_channels = self.out_channels = width = check_hidden(hidden_channels, channels)
         remedy = "Pass a larger hidden_channels, such as 16, or heads=1 and layer_norm=False"
         check_norm_width(width, self.layer_norm, remedy)
@@ -118,28 +115,22 @@ class UMBCAggregation(StreamingAggregation):
         self.blocks = SlotBlocks(inputs, width, counts, self.slot_type, self.slot_norm, bias=True)
         self.norm1, self.norm2 = (optional_norm(width, self.layer_norm) for _ in range(2))
         self.lin = torch.nn.Linear(width, width)
-        if self._waiting and self.slot_encoder is not None:
-            self.out_channels = self._probe(self.slot_encoder)
-
-    def reset_parameters(self) -> None:
-        if self._has_no_values():
-            return
-        for child in self.children():
-            reset(child)
+        if self._placeholders and self.slot_encoder is not None:
+            self.out_channels = self._encoder_width(self.slot_encoder)
 
     def sample(self, state: State, num_samples: int) -> Tensor:
-        """Results under independent draws of slot dropout, ``[samples, sets, out_channels]``.
+        """Returns ``[samples, sets, out_channels]``, under independent draws of slot dropout.
 
         Slots are dropped in eval mode too, and no module changes its mode. Average the class
         probabilities that follow from the samples, not the samples themselves.
         """
         num_samples = check_count("num_samples", num_samples)
-        unread = self._check_state(state)
+        deferred = self._check_state(state)
         heads = self._heads(state.noise)
         slots = self._slots(complete(state.sums, heads), state.mass, heads)
-        samples = [self._encode_slots(self._drop(slots)) for _ in range(num_samples)]
+        samples = [self._encode_slots(self._drop_slots(slots)) for _ in range(num_samples)]
         stacked = torch.stack([zero_empty(out, state.mass) for out in samples])
-        return nan_unless(unread, stacked).to(self._any_parameter().dtype)
+        return nan_unless(deferred, stacked).to(self._first_parameter().dtype)
 
     def attention(
         self,
@@ -150,14 +141,14 @@ class UMBCAggregation(StreamingAggregation):
         ptr: Tensor | None = None,
         weight: Tensor | None = None,
     ) -> Tensor:
-        """Each element's share in each slot, ``[N, heads, num_parallel * num_slots]``.
+        """Returns the attention weights, ``[N, heads, num_parallel * num_slots]``.
 
-        Shares include the element's ``weight``, and add up to 1 over a set that is not empty. For
+        They include the element's ``weight``, and add up to 1 over a set that is not empty. For
         ``"slot-sigmoid"`` they add up over a block's slots instead, to 1 or to that weight. With
         the ``state`` of whole sets, ``x`` may be any chunk of them.
         """
-        shares = super().attention(x, index, state, ptr=ptr, weight=weight)
-        by_block = shares.unflatten(1, (self.num_parallel, self.heads))
+        weights = super().attention(x, index, state, ptr=ptr, weight=weight)
+        by_block = weights.unflatten(1, (self.num_parallel, self.heads))
         return by_block.transpose(1, 2).flatten(2).contiguous()
 
     def _encode(self, x: Tensor) -> Tensor:
@@ -176,7 +167,7 @@ class UMBCAggregation(StreamingAggregation):
         return Heads(query, keys, values, key_bias, value_bias, self.activation)
 
     def _project(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The keys and values of all blocks, from calls of their layers."""
+        """Returns the keys and values of all blocks, by calling their layers."""
         keys, values = [], []
         for layer in map(self.blocks.projection, range(self.num_parallel)):
             key, value = layer(x).chunk(2, 1)
@@ -188,10 +179,7 @@ class UMBCAggregation(StreamingAggregation):
 
     def _read_out(self, pooled: Tensor, mass: Tensor, heads: Heads, noise: Tensor) -> Tensor:
         slots = self._slots(pooled, mass, heads)
-        return self._encode_slots(self._drop(slots) if self.training else slots)
-
-    def _reads_sets_together(self) -> bool:
-        return self.slot_encoder is not None or self.slot_dropout > 0  # batch norm, or one draw
+        return self._encode_slots(self._drop_slots(slots) if self.training else slots)
 
     def _slots(self, pooled: Tensor, mass: Tensor, heads: Heads) -> Tensor:
         u = pooled + heads.query if self.residual else pooled
@@ -200,14 +188,14 @@ class UMBCAggregation(StreamingAggregation):
         if undivided and isinstance(self.norm1, torch.nn.LayerNorm):
             # Under huge weights the variance would overflow. The norm undoes any scale.
             u = u / (u.detach().abs().amax(2, keepdim=True) / _LARGE_SUM).clamp(min=1)
-        h = self.norm1(u).to(self._any_parameter().dtype)  # a sum may not fit float16
+        h = self.norm1(u).to(self._first_parameter().dtype)  # a sum may not fit float16
         return self.norm2(h + self.lin(h).relu())
 
-    def _drop(self, slots: Tensor) -> Tensor:
+    def _drop_slots(self, slots: Tensor) -> Tensor:
         if self.slot_dropout == 0:
             return slots
-        luck = torch.rand(slots.size(1), device="cpu")  # the count decides a shape
-        kept = ((luck >= self.slot_dropout) | (luck == luck.max())).nonzero()[:, 0]
+        draws = torch.rand(slots.size(1), device="cpu")  # on the host, since it determines a shape
+        kept = ((draws >= self.slot_dropout) | (draws == draws.max())).nonzero()[:, 0]
         _compat.assume(kept.size(0) > 0)
         return slots.index_select(1, send(kept, slots))
 
@@ -216,28 +204,30 @@ class UMBCAggregation(StreamingAggregation):
             return slots.mean(1)
         if slots.size(0) == 0:  # many encoders fail on no sets, so they get one that is dropped
             return self._encode_slots(slots.sum(0, keepdim=True))[:0]
-        out = _call(self.slot_encoder, slots)
+        out = _call_encoder(self.slot_encoder, slots)
         _check_width(out.size(1), self.out_channels)
         # Some encoders, PyG's Set Transformer among them, turn NaN into 0.
         return nan_where(slots.isnan().flatten(1).any(1, keepdim=True), out)
 
-    def _probe(self, encoder: torch.nn.Module) -> int:
-        """The encoder's output width, from a call that leaves its modes and statistics alone."""
+    def _encoder_width(self, encoder: torch.nn.Module) -> int:
+        """Finds the encoder's output width by a call that keeps its modes and statistics."""
         if not isinstance(encoder, torch.nn.Module):
             raise TypeError(
                 f"Expected 'slot_encoder' to be a torch.nn.Module, got {type(encoder).__name__}. "
                 f"Pass an Aggregation, or a module that takes [sets, slots, channels]"
             )
-        like, count = (
-            next(encoder.parameters(), self.lin.weight),
-            self.num_parallel * self.num_slots,
+        template = next(encoder.parameters(), self.lin.weight)
+        count = self.num_parallel * self.num_slots
+        slots = torch.zeros(
+            2, count, self.hidden_channels, dtype=template.dtype, device=template.device
         )
-        slots = torch.zeros(2, count, self.hidden_channels, dtype=like.dtype, device=like.device)
         modes = [(module, module.training) for module in encoder.modules()]
         try:
             with torch.no_grad():
-                width = _call(encoder.eval(), slots).size(1)
-                fewest = _call(encoder, slots[:, :1]).size(1) if self.slot_dropout > 0 else width
+                width = _call_encoder(encoder.eval(), slots).size(1)
+                one_slot_width = (
+                    _call_encoder(encoder, slots[:, :1]).size(1) if self.slot_dropout > 0 else width
+                )
         except Exception as error:
             raise ValueError(
                 f"Expected 'slot_encoder' to take slots of width {self.hidden_channels} and give "
@@ -247,7 +237,7 @@ class UMBCAggregation(StreamingAggregation):
         finally:
             for module, training in modes:
                 module.training = training
-        _check_width(fewest, width)
+        _check_width(one_slot_width, width)
         return width
 
     def _summed_parameters(self) -> Iterable[Tensor]:
@@ -278,18 +268,18 @@ class UMBCAggregation(StreamingAggregation):
             f"slots={self.blocks.counts}, heads={self.heads}, {self.activation}, {self.slot_type})"
         )
 
-    def __repr__(self) -> str:
+    def extra_repr(self) -> str:
         return (
-            f"{type(self).__name__}({self.in_channels}, hidden_channels={self.hidden_channels}, "
-            f"num_slots={self.num_slots}, heads={self.heads}, activation={self.activation!r}, "
-            f"slot_type={self.slot_type!r}, num_parallel={self.num_parallel}, "
-            f"slot_dropout={self.slot_dropout}, embedder={self.embedder is not None}, "
-            f"slot_norm={self.slot_norm}, layer_norm={self.layer_norm}, residual={self.residual}, "
-            f"slot_encoder={self.slot_encoder})"
+            f"hidden_channels={self.hidden_channels}, num_slots={self.num_slots}, "
+            f"heads={self.heads}, activation={self.activation!r}, slot_type={self.slot_type!r}, "
+            f"num_parallel={self.num_parallel}, slot_dropout={self.slot_dropout}, "
+            f"embedder={self.embedder is not None}, slot_norm={self.slot_norm}, "
+            f"layer_norm={self.layer_norm}, residual={self.residual}, "
+            f"slot_encoder={self.slot_encoder}"
         )
 
 
-def _call(encoder: torch.nn.Module, slots: Tensor) -> Tensor:
+def _call_encoder(encoder: torch.nn.Module, slots: Tensor) -> Tensor:
     num_sets, count = slots.shape[:2]
     if isinstance(encoder, Aggregation):
         index = torch.arange(num_sets * count, device=slots.device) // count
@@ -304,6 +294,6 @@ def _call(encoder: torch.nn.Module, slots: Tensor) -> Tensor:
 def _check_width(found: int, expected: int) -> None:
     if found != expected:
         raise ValueError(
-            f"Expected 'slot_encoder' to give {expected} values a set for any number of slots, got "
-            f"{found} for fewer slots. Let it pool over the slots, or pass slot_dropout=0"
+            f"Expected 'slot_encoder' to give {expected} values per set for any number of slots, "
+            f"got {found} for fewer slots. Let it pool over the slots, or pass slot_dropout=0"
         )

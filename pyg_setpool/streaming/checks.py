@@ -1,5 +1,8 @@
-"""Checks of a state's values. A stale state is an ordinary mistake, so none of them is a device
-assertion, which would leave the process unable to use CUDA."""
+"""Checks of a state's values.
+
+A stale state is an ordinary mistake, so no check is a device assertion, which would leave the
+process unable to use CUDA.
+"""
 
 import math
 from collections.abc import Iterable
@@ -13,21 +16,21 @@ from pyg_setpool import _compat
 from pyg_setpool.segments import require, values_are_readable
 
 # Conditions that the host could not read, as during graph capture. See ``nan_unless``.
-Unread = list[Tensor]
-Stamps = list[tuple[int, int]]
+Deferred = list[Tensor]
+Versions = list[tuple[int, int]]
 
-# For a fingerprint on a GPU, the stamps of the tensors that it was last seen to fit. Kept outside
+# For each fingerprint on a GPU, the parameters' versions when it was last verified. Kept outside
 # the states, so that it is neither copied nor saved with them.
-FITTED = WeakIdKeyDictionary()
+VERIFIED = WeakIdKeyDictionary()
 
 
-def stamps_of(tensors: Iterable[Tensor]) -> Stamps:
-    """Changes with most writes, but not with those of fused optimisers or through ``.data``."""
+def versions_of(tensors: Iterable[Tensor]) -> Versions:
+    """Returns a key that changes on writes, except by fused optimisers or through ``.data``."""
     return [(-1 if t.is_inference() else _compat.version(t), t.data_ptr()) for t in tensors]
 
 
-def can_be_read(tensor: Tensor) -> bool:
-    """Whether the host can have the values, if need be by a synchronisation."""
+def host_can_read(tensor: Tensor) -> bool:
+    """Whether the host can read the values, possibly by synchronising."""
     return (
         not torch.compiler.is_compiling()
         and type(tensor) is Tensor
@@ -47,9 +50,12 @@ def _may_assert(tensor: Tensor) -> bool:
     return tensor.is_cpu
 
 
-def check(condition: Tensor, expected: str, remedy: str) -> Unread:
-    """Raises ``ValueError`` unless ``condition`` holds, which synchronises with a GPU."""
-    if can_be_read(condition):
+def check(condition: Tensor, expected: str, remedy: str) -> Deferred:
+    """Raises ``ValueError`` unless ``condition`` holds. This synchronises with a GPU.
+
+    If the host cannot read the condition, it is returned instead, to be passed to ``nan_unless``.
+    """
+    if host_can_read(condition):
         if not condition:
             raise ValueError(f"{expected}. {remedy}")
     elif _may_assert(condition):
@@ -59,7 +65,7 @@ def check(condition: Tensor, expected: str, remedy: str) -> Unread:
     return []
 
 
-def check_equal(a: Tensor, b: Tensor, expected: str, remedy: str) -> Unread:
+def check_equal(a: Tensor, b: Tensor, expected: str, remedy: str) -> Deferred:
     if values_are_readable(a) and a.equal(b):
         return []
     if a.shape != b.shape:
@@ -69,8 +75,8 @@ def check_equal(a: Tensor, b: Tensor, expected: str, remedy: str) -> Unread:
     return check(((a == b) | (a.isnan() & b.isnan())).all(), expected, remedy)
 
 
-def nan_unless(unread: Unread, values: Tensor) -> Tensor:
-    """Where no error can be raised, a result must still not look right."""
-    for condition in unread:
+def nan_unless(deferred: Deferred, values: Tensor) -> Tensor:
+    """Fills ``values`` with NaN if a deferred check failed, since no error could be raised."""
+    for condition in deferred:
         values = values.masked_fill(~condition, math.nan)
     return values

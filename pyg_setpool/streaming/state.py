@@ -1,4 +1,4 @@
-"""What a streaming operator keeps between chunks.
+"""What a streaming pool keeps between chunks.
 
 Saved states name this module and their class, so neither may move.
 """
@@ -29,17 +29,17 @@ class BaseState:
 
     operator: str  # the class and settings that shape the sums
     fingerprint: Tensor  # a few values of each parameter that shapes the sums
-    count: Tensor  # [sets], int64: of the elements, whatever their weights
+    count: Tensor  # [sets], int64: the number of elements, whatever their weights
     mass: Tensor  # [sets]: their total weight
     total: Tensor
 
-    def join(self: S, other: S) -> S:
-        """The state of the elements of both, unchecked."""
+    def merge(self: S, other: S) -> S:
+        """Returns the state of the elements of both, without any checks."""
         names = self.SUMS + self.COUNTS
         return self.replace({name: getattr(self, name) + getattr(other, name) for name in names})
 
-    def emptied(self: S) -> S:
-        """A state without elements. Sums that are joined to it come out on this state's scale."""
+    def zeroed(self: S) -> S:
+        """Returns a state without elements. Sums merged into it take this one's scale."""
         names = self.SUMS + self.COUNTS
         return self.replace({name: torch.zeros_like(getattr(self, name)) for name in names})
 
@@ -47,7 +47,7 @@ class BaseState:
         return replace(self, **values)
 
     def to(self: S, device: torch.device | str | int) -> S:
-        """A copy on another device."""
+        """Returns a copy on another device."""
         device = torch.device(device)
         tensors = {key: value for key, value in vars(self).items() if isinstance(value, Tensor)}
         return self.replace({key: value.to(device) for key, value in tensors.items()})
@@ -88,7 +88,7 @@ class State(BaseState):
         count, mass = self.count + count, self.mass + mass
         return replace(self, count=count, mass=mass, total=total, norm=norm, peak=peak)
 
-    def join(self, other: "State") -> "State":
+    def merge(self, other: "State") -> "State":
         return self.add(other.sums, other.count, other.mass)
 
 
@@ -99,7 +99,7 @@ class SketchState(BaseState):
     SUMS = ("total", "mass", "bin_mass")
     COUNTS = ("count", "bin_count")
 
-    bin_count: Tensor  # int64: of the elements of positive weight
+    bin_count: Tensor  # int64: the number of elements of positive weight
     bin_mass: Tensor  # their total weight; [sets, slices, 0] until a chunk has had weights
     # The range of the values so far, which places the bins: [sets, slices], or [sets, 0] for the
     # fixed bins of a calibrated pool.
@@ -115,8 +115,8 @@ class SketchState(BaseState):
             return self
         return self.replace({"bin_mass": self.bin_count.to(self.total.dtype)})
 
-    def covering(self, low: Tensor, high: Tensor) -> "SketchState":
-        """The same values, in the bins of a range that includes ours."""
+    def rebinned(self, low: Tensor, high: Tensor) -> "SketchState":
+        """Moves the sums into the bins of a range that contains the current one."""
         wider = self.replace({"low": low, "high": high})
         if values_are_readable(low) and low.equal(self.low) and high.equal(self.high):
             return wider
@@ -125,21 +125,21 @@ class SketchState(BaseState):
         num_bins = self.total.size(2)
         grids = (grid.fit_grid(state.low, state.high, num_bins) for state in (self, wider))
         target = grid.containing_bins(*grids)
-        names = ["total", "bin_count"] + ["bin_mass"] * self.weighted
+        names = ["total", "bin_count", "bin_mass"] if self.weighted else ["total", "bin_count"]
         sums = {name: getattr(self, name) for name in names}
         return wider.replace(
             {name: torch.zeros_like(old).scatter_add(2, target, old) for name, old in sums.items()}
         )
 
-    def join(self, other: "SketchState") -> "SketchState":
-        both = self.low.minimum(other.low), self.high.maximum(other.high)
-        return self.covering(*both).add(other.covering(*both))
+    def merge(self, other: "SketchState") -> "SketchState":
+        extent = self.low.minimum(other.low), self.high.maximum(other.high)
+        return self.rebinned(*extent).add(other.rebinned(*extent))
 
     def add(self, other: "SketchState") -> "SketchState":
-        """``join`` for states that have the same bins."""
+        """``merge`` for states that have the same bins."""
         if self.weighted or other.weighted:
-            return BaseState.join(self.as_weighted(), other.as_weighted())
-        return BaseState.join(self, other)
+            return BaseState.merge(self.as_weighted(), other.as_weighted())
+        return BaseState.merge(self, other)
 
 
 torch.serialization.add_safe_globals([State, SketchState])

@@ -29,7 +29,7 @@ def patch_set(images: Tensor | Sequence[Tensor], patch_size: int) -> tuple[Tenso
 
 
 def grid_set(maps: Tensor | Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
-    """Makes each feature map the set of its cells: ``patch_set`` with patches of one pixel.
+    """Turns each feature map into the set of its cells: ``patch_set`` with patches of one pixel.
 
     Examples:
         >>> x, pos, index = grid_set(torch.rand(2, 512, 7, 7))
@@ -47,7 +47,7 @@ def _to_sets(
         count, rows, columns = stack.size(0), stack.size(2) // side, stack.size(3) // side
         if rows == 0 or columns == 0:
             raise ValueError(
-                f"Expected '{name}' of at least {side} x {side} pixels, but number {first} has "
+                f"Expected '{name}' of at least {side} x {side} pixels, but image {first} has "
                 f"{stack.size(2)} x {stack.size(3)}. Put channels first, and enlarge small ones"
             )
         patches = stack.unfold(2, side, side).unfold(3, side, side)  # [B, C, rows, columns, s, s]
@@ -67,7 +67,7 @@ def _to_sets(
 
 
 def _as_stacks(name: str, images: Tensor | Sequence[Tensor]) -> list[Tensor]:
-    """The images as stacks ``[B, C, H, W]`` that can be joined."""
+    """Returns the images as stacks ``[B, C, H, W]`` of the same channels, dtype and device."""
     if isinstance(images, Tensor) and images.dim() == 4:
         return [images]
     listed = list(images) if isinstance(images, Sequence) else [images]

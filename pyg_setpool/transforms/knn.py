@@ -9,7 +9,7 @@ from pyg_setpool import _compat
 from pyg_setpool._checks import check_choice, check_count
 from pyg_setpool.ops.precision import widen
 from pyg_setpool.segments import Segments, parse_sets
-from pyg_setpool.transforms.neighbours import FEW_AXES, search_blocks, search_trees
+from pyg_setpool.transforms.neighbours import MAX_TREE_DIMS, search_blocks, search_trees
 
 FLOWS = ("source_to_target", "target_to_source")
 
@@ -52,13 +52,13 @@ def knn_graph(
     if cosine:
         pos = _directions(pos)
 
-    others = min(k - bool(loop), int(clouds.sizes.max()) - 1)
-    search = search_trees if pos.is_cpu and pos.size(1) <= FEW_AXES else search_blocks
-    found = search(clouds.group(pos), clouds.ptr, others + 1)
-    # Among copies, a point need not find itself first, or at all. Skip it wherever it stands.
+    num_others = min(k - bool(loop), int(clouds.sizes.max()) - 1)
+    search = search_trees if pos.is_cpu and pos.size(1) <= MAX_TREE_DIMS else search_blocks
+    found = search(clouds.group(pos), clouds.ptr, num_others + 1)
+    # Among copies, a point need not find itself first, or at all. Drop it wherever it is.
     point = torch.arange(pos.size(0), device=pos.device)[:, None]
-    passed = (found[:, :-1] == point).cumsum(1) > 0
-    found = torch.where(passed, found[:, 1:], found[:, :-1])
+    after_self = (found[:, :-1] == point).cumsum(1) > 0
+    found = torch.where(after_self, found[:, 1:], found[:, :-1])
     if loop:
         found = torch.cat([point, found], dim=1)
     if clouds.order is not None:
@@ -66,8 +66,8 @@ def knn_graph(
 
     rows = found.flatten(), point.expand_as(found).flatten()
     edge_index = torch.stack(rows if flow == "source_to_target" else rows[::-1])
-    real = rows[0] >= 0
-    return edge_index if real.all() else edge_index[:, real]
+    valid = rows[0] >= 0
+    return edge_index if valid.all() else edge_index[:, valid]
 
 
 def _parse_clouds(pos: Tensor, batch: Tensor | None, count: int | None) -> tuple[Tensor, Segments]:
@@ -98,7 +98,7 @@ def _parse_clouds(pos: Tensor, batch: Tensor | None, count: int | None) -> tuple
 
 
 def _directions(pos: Tensor) -> Tensor:
-    """Unit vectors. The origin gets an axis of its own, at a right angle to every other point."""
+    """Returns unit vectors. The origin gets an extra axis, orthogonal to every other point."""
     pos = F.normalize(pos, eps=torch.finfo(pos.dtype).tiny)
     return torch.cat([pos, (pos == 0).all(1, keepdim=True)], dim=1)
 

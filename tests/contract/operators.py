@@ -1,4 +1,4 @@
-"""The operators that the contract holds for. A new one joins with one line."""
+"""The pools that the contract suite runs on: all of ``nn.POOLS``, and some other settings."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,19 +11,20 @@ from pyg_setpool import (
     SAB,
     DiffEMAggregation,
     FSPoolAggregation,
-    FSWAggregation,
     GatedAttentionAggregation,
-    LearnedQuantileAggregation,
     PMAAggregation,
     PSWEAggregation,
     SSEAggregation,
     StreamingPSWEAggregation,
     UMBCAggregation,
 )
+from pyg_setpool import nn as pools
 from tests import oracles
+from tests.contract import example
 from tests.helpers import KERNELS, scramble
 
 CHANNELS = 4
+POOLS = pools.POOLS | {"example": example.KernelMeanAggregation}
 
 
 class Place(NamedTuple):
@@ -57,22 +58,20 @@ def _parallel_umbc(channels):
     return UMBCAggregation(channels, 6, 2, 2, slot_encoder=FSPoolAggregation(6, 2), **options)
 
 
-OPERATORS = {
-    "fspool": Operator(FSPoolAggregation, oracles.fspool),
+_FORMULAS = vars(oracles) | {"example": example.kernel_mean}
+# Every pool at its defaults. The entries after it add other settings, or replace the defaults
+# where those would make the tests slow or need more slack.
+OPERATORS = {name: Operator(pool, _FORMULAS[name]) for name, pool in POOLS.items()} | {
     "fspool-mean": Operator(lambda c: FSPoolAggregation(c, 3, reduce="mean"), oracles.fspool),
-    "quantile": Operator(LearnedQuantileAggregation, oracles.learned_quantile),
-    "fsw": Operator(FSWAggregation, oracles.fsw),
-    "pswe": Operator(PSWEAggregation, oracles.pswe),
     "pswe-linear": Operator(lambda c: PSWEAggregation(c, 7, 5, quantiles="linear"), oracles.pswe),
     "pswe-slicer": Operator(lambda c: PSWEAggregation(c, 3, 4, slicer=_mlp(c)), oracles.pswe),
-    "pswe-stream": Operator(lambda c: StreamingPSWEAggregation(c, 7, 5), oracles.streaming_pswe),
+    "streaming_pswe": Operator(lambda c: StreamingPSWEAggregation(c, 7, 5), oracles.streaming_pswe),
+    "gated_attention": Operator(lambda c: GatedAttentionAggregation(c, 6), oracles.gated_attention),
     "pma": Operator(PMAAggregation, oracles.pma, slack=2),
     "pma-seeds": Operator(lambda c: PMAAggregation(c, 9, 2, readout="weighted"), oracles.pma),
-    "sse": Operator(SSEAggregation, oracles.sse),
     "sse-deep": Operator(lambda c: SSEAggregation(c, 6, [3, 2], readout="max"), oracles.sse),
     "umbc": Operator(lambda c: UMBCAggregation(c, 8), oracles.umbc),
     "umbc-parallel": Operator(_parallel_umbc, oracles.umbc),
-    "gated": Operator(lambda c: GatedAttentionAggregation(c, 6), oracles.gated),
     "diffem": Operator(DiffEMAggregation, oracles.diffem, slack=5),
     "diffem-heads": Operator(
         lambda c: DiffEMAggregation(c, 2, heads=3, num_steps=2), oracles.diffem
@@ -82,13 +81,13 @@ OPERATORS = {
 # Settings near those above that keep the width, as most layers need of their aggregation.
 KEEPING_WIDTH = {
     "pswe-linear": lambda c: PSWEAggregation(c, quantiles="linear"),
-    "pswe-stream": lambda c: StreamingPSWEAggregation(c, num_ref_points=5),
+    "streaming_pswe": lambda c: StreamingPSWEAggregation(c, num_ref_points=5),
     "sse": lambda c: SSEAggregation(c, readout="max"),
     "umbc": lambda c: UMBCAggregation(c, num_slots=3),
 }
-UNWEIGHTED = "fspool", "fspool-mean", "pswe-linear"  # which place ranks by their count
+UNWEIGHTED = [name for name, op in OPERATORS.items() if not op.make(CHANNELS)._supports_weight()]
 
-# Builders of all that is held to the points on devices and compilers.
+# The pools and the set layers, for the tests of devices and compilers.
 MODULES = {name: operator.build for name, operator in OPERATORS.items()} | {
     "sab": lambda: scramble(SAB(CHANNELS, 2)).double(),
     "isab": lambda: scramble(ISAB(CHANNELS, 3, 2)).double(),

@@ -19,10 +19,10 @@ OTHERS = [[6, 9, 0, 0, 3, 3], [1, 1], [2] * 300, [700, 0, 1, 2900], [40] * 3]
 QUICK = {
     "numba": (
         "fspool",
-        "quantile",
+        "learned_quantile",
         "fsw",
         "pswe",
-        "pswe-stream",
+        "streaming_pswe",
         "pma",
         "sse",
         "umbc",
@@ -132,7 +132,9 @@ class Weighted(ByPtr):
     ("module", "place"),
     [
         pytest.param(
-            name, place, marks=[] if (name, place) == ("quantile", "numba") else pytest.mark.slow
+            name,
+            place,
+            marks=[] if (name, place) == ("learned_quantile", "numba") else pytest.mark.slow,
         )
         for name in OPERATORS
         for place in PLACES

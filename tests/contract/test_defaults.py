@@ -7,7 +7,7 @@ from torch_geometric.nn import SchNet
 from torch_geometric.nn.aggr.utils import PoolingByMultiheadAttention
 
 import pyg_setpool as sp
-from pyg_setpool.nn.names import POOLS
+from tests.contract.operators import POOLS
 from tests.helpers import make_sets
 
 pytestmark = pytest.mark.usefixtures("backend")

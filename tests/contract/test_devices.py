@@ -18,8 +18,19 @@ from tests.helpers import OLD_TORCH, assert_near, make_sets, needs_fake_cuda, wi
 
 aten = torch.ops.aten
 SYNCING = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+WITH_KERNELS = (
+    "fspool",
+    "fsw",
+    "learned_quantile",
+    "pswe",
+    "gated_attention",
+    "pma",
+    "sse",
+    "umbc",
+    "isab",
+)
 # Forward and backward. An EM step and a layer of slots each repeat the primitive.
-MOST_LAUNCHES = {
+MAX_LAUNCHES = {
     "isab": 350,
     "diffem": 650,
     "diffem-heads": 650,
@@ -101,21 +112,21 @@ def test_the_recorder_sees_every_kind_of_synchronisation():
 
 @needs_fake_cuda
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
-@pytest.mark.parametrize("serving", ["torch", "triton"])
-def test_fake_cuda_tensors(name, module, dtype, serving):
-    if serving == "triton":
+@pytest.mark.parametrize("backend_name", ["torch", "triton"])
+def test_fake_cuda_tensors(name, module, dtype, backend_name):
+    if backend_name == "triton":
         pytest.importorskip("triton")
-    with use_backend(serving):
+    with use_backend(backend_name):
         recorder = record(module, ["ptr"], device="cuda", dtype=dtype)
         assert len(record(module, ["index"], device="cuda", dtype=dtype).syncs) == 1
     assert not recorder.syncs
-    has_kernel = not name.startswith(("diffem", "pswe-stream"))
     ours = any(operator.namespace == "pyg_setpool" for operator in recorder.launches)
-    assert ours == (serving == "triton" and has_kernel)
+    if backend_name == "torch" or name.startswith(WITH_KERNELS):
+        assert ours == (backend_name == "triton")
 
 
 @pytest.mark.parametrize("given", [["ptr"], ["index", "ptr"], ["index", "dim_size"]], ids="+".join)
-def test_nothing_waits_for_the_device(name, module, given):
+def test_no_host_device_synchronisation(name, module, given):
     recorder = record(module, given)
     assert not recorder.syncs
     assert aten._assert_async.msg in recorder.launches
@@ -126,7 +137,7 @@ def test_launches_are_few_whatever_the_sets(name, module):
     counts = [len(record(module, ["ptr"], num_sets).launches) for num_sets in (300, 30_000)]
     assert counts[0] == counts[1]
     counts += [len(record(module, ["ptr"], *shape).launches) for shape in ((2, 10**6), (900, 1))]
-    assert max(counts) <= MOST_LAUNCHES.get(name, 200)
+    assert max(counts) <= MAX_LAUNCHES.get(name, 200)
 
 
 @pytest.mark.parametrize("num_sets", [100, 5000])

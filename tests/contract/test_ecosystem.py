@@ -45,10 +45,10 @@ def test_message_passing_on_any_edge_order(operator, pool, graph):
         assert_near(with_gradients(out, x, pool), expected, 1e-11)
 
 
-@pytest.mark.parametrize("told", ["lazily", "by MultiAggregation"])
-def test_sage_conv_learns_the_output_width(operator, pool, graph, told):
+@pytest.mark.parametrize("width_from", ["lazily", "by MultiAggregation"])
+def test_sage_conv_learns_the_output_width(operator, pool, graph, width_from):
     x, edges = graph
-    if told == "lazily":
+    if width_from == "lazily":
         conv = SAGEConv(-1, 5, aggr=pool).double()
     else:
         aggr = MultiAggregation([pool], mode_kwargs={"out_channels": pool.out_channels})
@@ -169,7 +169,7 @@ def test_reset_parameters_resets_every_parameter(pool):
 
 def test_it_is_a_plain_aggregation(pool):
     assert type(pool).__call__ is Aggregation.__call__
-    assert repr(pool).startswith(f"{type(pool).__name__}({CHANNELS}, ")
+    assert repr(pool).startswith(f"{type(pool).__name__}({CHANNELS}")
 
 
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")

@@ -10,7 +10,6 @@ from torch.nn.utils import parametrizations, parametrize, prune
 from torch.testing import assert_close
 
 import pyg_setpool as sp
-from pyg_setpool.ops import groups
 from tests.contract.operators import CHANNELS, MODULES
 from tests.helpers import assert_near, make_sets, scramble, with_gradients
 
@@ -31,12 +30,8 @@ def sets():
     return make_sets([3, 0, 200, 5], CHANNELS, shuffle=True)[:2]
 
 
-@pytest.mark.parametrize("large", [False, True])
 @pytest.mark.parametrize("grad", [False, True])
-def test_hooks_fire_once_and_change_nothing(module, backend, sets, large, grad, monkeypatch):
-    if large:
-        monkeypatch.setattr(groups, "FRESH_BYTES", 0)
-        monkeypatch.setattr(groups, "_GROUP_BYTES", 64)
+def test_hooks_fire_once_and_change_nothing(module, backend, sets, grad):
     module, (x, index) = module.to(torch.get_default_device()), sets
     expected, calls = with_gradients(module(x, index), x, module), Counter()
     layers = [m for m in module.modules() if isinstance(m, nn.Linear | nn.LayerNorm)]

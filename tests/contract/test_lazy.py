@@ -35,7 +35,7 @@ def test_it_becomes_the_eager_operator_and_trains(make):
     pool, (x, index, _) = make(-1).double().eval(), make_sets([3, 5], CHANNELS)
     optimizer = torch.optim.SGD(pool.parameters(), lr=0.1)
     pool.reset_parameters()
-    assert repr(pool).startswith(f"{type(pool).__name__}(-1, ")
+    assert repr(pool).startswith(f"{type(pool).__name__}(-1")
     assert pool.out_channels in (-1, make(CHANNELS).out_channels)
     with torch.inference_mode():
         first = pool(x, index)
@@ -73,7 +73,7 @@ def test_it_is_copied_and_saved_before_any_input(make):
     loaded.load_state_dict(model.state_dict())
     for twin in loaded, copy.deepcopy(model), pickle.loads(pickle.dumps(model)):
         assert twin(torch.randn(7, CHANNELS)).shape == (1, make(CHANNELS).out_channels)
-    assert "(-1, " in repr(model)
+    assert "(-1" in repr(model)
 
 
 def test_it_needs_no_number_in_a_layer(make):

@@ -14,8 +14,8 @@ from tests.helpers import assert_near, make_sets
 onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 
-EXPORTED = [name for name in OPERATORS if name != "pswe-stream"]
-QUICK = "pswe", "quantile", "fsw", "pma", "sse"
+EXPORTED = [name for name in OPERATORS if name != "streaming_pswe"]
+QUICK = "pswe", "learned_quantile", "fsw", "pma", "sse"
 BATCHES = [0, 3, 0, 700, 1, 33, 0], [5, 5], [40], [1], [0, 0], [2] * 300
 
 
@@ -85,7 +85,9 @@ def test_other_sets_give_the_formulas_values(name):
             run(x, torch.tensor(bad))
 
 
-@pytest.mark.parametrize("name", some_slow([n for n in EXPORTED if n not in UNWEIGHTED], ["gated"]))
+@pytest.mark.parametrize(
+    "name", some_slow([n for n in EXPORTED if n not in UNWEIGHTED], ["gated_attention"])
+)
 def test_weights_count_as_copies(name):
     pool, (x, _, ptr) = OPERATORS[name].build(dtype=torch.float32), tied_sets([2, 4, 3])
     model = Model(pool, lambda pool, x, ptr, weight: pool(x, ptr=ptr, weight=weight))
@@ -98,7 +100,9 @@ def test_weights_count_as_copies(name):
         run(x, ptr, copies - 1.0)
 
 
-@pytest.mark.parametrize("name", some_slow(["fspool", "pswe", "gated", "pma"], ["fspool"]))
+@pytest.mark.parametrize(
+    "name", some_slow(["fspool", "pswe", "gated_attention", "pma"], ["fspool"])
+)
 def test_inside_a_layer_of_pyg(name):
     conv = SAGEConv(CHANNELS, 3, aggr=OPERATORS[name].build(dtype=torch.float32))
     model = Model(conv, lambda conv, x, edges: conv(x, edges))
@@ -110,7 +114,7 @@ def test_inside_a_layer_of_pyg(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["quantile", "pma"])
+@pytest.mark.parametrize("name", ["learned_quantile", "pma"])
 def test_a_padded_batch(name):
     pool = OPERATORS[name].build(dtype=torch.float32)
     example = torch.randn(2, 3, CHANNELS), torch.tensor([[1, 1, 1], [1, 1, 0]])
@@ -130,7 +134,7 @@ def test_isab():
     assert_near([run(x, ptr)], [layer(x, ptr=ptr).detach()], 1e-4)
 
 
-@pytest.mark.parametrize("name", some_slow(["pswe-stream", "sab"], ["sab"]))
+@pytest.mark.parametrize("name", some_slow(["streaming_pswe", "sab"], ["sab"]))
 def test_what_cannot_be_exported_says_so(name):
     with pytest.raises(torch.onnx.OnnxExporterError, match=r"cannot be exported to ONNX\. Use"):
         serve(Model(MODULES[name]().float()), *tied_sets([2, 4, 3])[::2])
@@ -152,7 +156,7 @@ def test_sorting_puts_nan_behind_infinity():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["fspool", "gated"])
+@pytest.mark.parametrize("name", ["fspool", "gated_attention"])
 def test_one_set(name):
     pool = OPERATORS[name].build(dtype=torch.float32)
     run = serve(Model(pool, lambda pool, x: pool(x, dim_size=1)), tied_sets([5])[0])

@@ -12,35 +12,18 @@ from torch.testing import assert_close
 from torch_geometric.nn import MaxAggregation
 
 import pyg_setpool as sp
-from pyg_setpool.nn.names import POOLS
-from tests.contract.operators import CHANNELS, MODULES
+from tests.contract.operators import CHANNELS, MODULES, POOLS
 from tests.helpers import make_sets, scramble
 
 safetensors = pytest.importorskip("safetensors.torch")
 
-# For each argument of any class, another value than its default.
+# A value other than the default, where `other_value` cannot make one up.
 OTHER = {
-    "num_bands": 3,
-    "num_pieces": 3,
     "num_slices": 3,
-    "num_ref_points": 3,
-    "num_bins": 3,
-    "num_seeds": 2,
-    "num_slots": 3,
-    "num_parallel": 2,
-    "num_components": 3,
-    "num_steps": 1,
-    "num_inducing_points": 3,
     "hidden_channels": 8,
     "heads": 2,
-    "tau": 0.5,
     "quantiles": "linear",
     "slicer": nn.Tanh(),
-    "freeze": True,
-    "layer_norm": False,
-    "slot_norm": False,
-    "embedder": False,
-    "residual": False,
     "activation": "sigmoid",
     "slot_type": "deterministic",
     "slot_dropout": 0.5,
@@ -59,11 +42,19 @@ ARGUMENTS = [
 X, INDEX, _ = make_sets([3, 40], CHANNELS, torch.float32)
 
 
+def other_value(cls, key):
+    default = inspect.signature(cls).parameters[key].default
+    if key in OTHER:
+        value = OTHER[key]
+        return value[cls.__name__.removesuffix("Aggregation")] if type(value) is dict else value
+    assert isinstance(default, int | float), f"Add a value for {key!r} to OTHER"
+    return not default if isinstance(default, bool) else default + 1
+
+
 @pytest.mark.parametrize(("cls", "key"), ARGUMENTS)
 @pytest.mark.parametrize("direction", [1, -1])
 def test_every_argument_is_refused_or_harmless(cls, key, direction):
-    value = OTHER[key]
-    value = value[cls.__name__.removesuffix("Aggregation")] if isinstance(value, dict) else value
+    value = other_value(cls, key)
     saved, loading = [cls(CHANNELS), cls(CHANNELS, **{key: value})][::direction]
     state = scramble(saved).state_dict()
     if key in HARMLESS:

@@ -12,6 +12,8 @@ from tests.contract.operators import CHANNELS, OPERATORS, UNWEIGHTED
 from tests.contract.test_errors import X
 from tests.helpers import assert_near, make_sets, with_gradients
 
+DOCUMENTED_WITH_WEIGHTS = "learned", "streaming", "fsw", "gated", "pma", "sse", "umbc", "diffem"
+
 
 @pytest.fixture(params=[name for name in OPERATORS if name not in UNWEIGHTED])
 def name(request):
@@ -91,6 +93,12 @@ def test_bad_weights(pool, place):
     for weight, error, message in faults:
         with pytest.raises(error, match=message):
             pool(X.to(place.device), weight=weight)
+
+
+def test_which_pools_refuse_weights():
+    assert {"fspool", "fspool-mean", "pswe-linear"} <= set(UNWEIGHTED)
+    assert not [name for name in UNWEIGHTED if name.startswith(DOCUMENTED_WITH_WEIGHTS)]
+    assert not {"pswe", "pswe-slicer"} & set(UNWEIGHTED)
 
 
 @pytest.mark.parametrize("name", UNWEIGHTED)

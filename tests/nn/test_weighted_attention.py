@@ -24,7 +24,7 @@ from tests.helpers import KERNELS, assert_near, kernel_param, make_sets, scrambl
 STREAMING = {
     "pma": (lambda: PMAAggregation(4, heads=2), oracles.pma),
     "pma-seeds": (lambda: PMAAggregation(4, 9, 2), oracles.pma),  # too many to fold the keys
-    "gated": (lambda: GatedAttentionAggregation(4, 6, 2), oracles.gated),
+    "gated": (lambda: GatedAttentionAggregation(4, 6, 2), oracles.gated_attention),
     "sse": (lambda: SSEAggregation(4, 6, [3, 2]), oracles.sse),
 } | {a: (lambda a=a: UMBCAggregation(4, 8, 2, 2, activation=a), oracles.umbc) for a in ACTIVATIONS}
 POOLS = STREAMING | {"diffem": (lambda: DiffEMAggregation(4, 2, heads=2), oracles.diffem)}

@@ -1,10 +1,10 @@
 """Writes an archive of what this version stores: `python -m tests.stored.write NAME`.
 
 The tests beside it hold every later version to every archive here, so an archive is never written
-twice or deleted. When a format changes, or an operator or a kind of data is added, extend the
-tables below, write an archive under a new name, and add the line that is printed to `ARCHIVES` in
-`conftest.py`. An archive says how its modules are built and its runs are started, so the tables
-may change freely.
+twice or deleted. When a format changes, or a pool or a kind of data is added, extend the
+tables below (a new pool is included at its defaults), write an archive under a new name, and add
+the line that is printed to `ARCHIVES` in `conftest.py`. An archive says how its modules are built
+and its runs are started, so the tables may change freely.
 """
 
 import argparse
@@ -23,6 +23,7 @@ import torch
 import pyg_setpool
 from pyg_setpool.bench import compare
 from pyg_setpool.bench.run.training import Trainer
+from pyg_setpool.nn import POOLS
 from pyg_setpool.ops.attend import ACTIVATIONS
 from pyg_setpool.streaming.state import FORMAT_VERSION
 from tests.bench.helpers import write_splits
@@ -34,37 +35,28 @@ FOLDER = Path(__file__).resolve().parent
 
 # Each with its defaults, which a state_dict relies on, and in each other shape that it can take.
 MODULES = [
-    "PSWEAggregation(4)",
+    *(f"{pool.__name__}(4)" for pool in POOLS.values()),
     "PSWEAggregation(-1, 3, 5, quantiles='barycentric', freeze=True)",
     "PSWEAggregation(4, quantiles='linear')",
     "PSWEAggregation(4, 3, 5, slicer=torch.nn.Linear(4, 3))",
-    "StreamingPSWEAggregation(4)",
     "StreamingPSWEAggregation(4, 3, 5, num_bins=6)",
     "StreamingPSWEAggregation(4, 3, 5, num_bins=40)",
     CALIBRATED := "StreamingPSWEAggregation(4, 2, 5, num_bins=6)",
-    "LearnedQuantileAggregation(4)",
     "LearnedQuantileAggregation(-1, 3)",
-    "FSWAggregation(4)",
     "FSWAggregation(4, 3, freeze=True)",
-    "GatedAttentionAggregation(4)",
     "GatedAttentionAggregation(4, 3, 2)",
-    "FSPoolAggregation(4)",
     "FSPoolAggregation(4, 3, reduce='mean')",
-    "PMAAggregation(4)",
     "PMAAggregation(4, 3, 2, readout='weighted')",
     "PMAAggregation(4, 2, 2, layer_norm=False)",
     "PMAAggregation(4, 2, readout='mean')",
-    "SSEAggregation(4)",
     "SSEAggregation(4, 3, [3, 2], slot_type='deterministic', reduce='sum', readout='max')",
     "SSEAggregation(4, 2, 3)",
-    "UMBCAggregation(4)",
     "UMBCAggregation(4, 4, 2, 2, num_parallel=2, slot_encoder=FSPoolAggregation(4, 2))",
     *(
         f"UMBCAggregation(4, 2, 2, 1, activation={activation!r}, slot_type='deterministic', "
         "embedder=False, slot_norm=False, layer_norm=False, residual=False)"
         for activation in ACTIVATIONS
     ),
-    "DiffEMAggregation(4)",
     "DiffEMAggregation(4, 2, heads=2, num_steps=2, tau=0.5)",
     "SAB(4)",
     "SAB(4, 2, layer_norm=False)",

@@ -48,7 +48,7 @@ class Model(nn.Module):
         """With the whole graph kept, and so with the dropout masks of a pass in chunks."""
         state = self.pool.init_state(dim_size)
         for chunk in chunks:
-            x, index = chunk if isinstance(chunk, Chunk) else (chunk, None)
+            x, index, _ = chunk if isinstance(chunk, Chunk) else Chunk(chunk)
             state = self.pool.update(state, self.encoder(x), index)
         return self.head(self.pool.finalize(state))
 

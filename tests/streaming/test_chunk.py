@@ -1,4 +1,4 @@
-"""``Chunk`` is a pair that never loses its weight, and ``pool_chunks`` passes that on."""
+"""``Chunk`` is a named tuple of three, and ``pool_chunks`` uses its weight."""
 
 import copy
 import pickle
@@ -6,7 +6,6 @@ import pickle
 import pytest
 import torch
 from torch.utils.data import DataLoader, default_collate, default_convert
-from torch.utils.data._utils.pin_memory import pin_memory
 
 from pyg_setpool import Chunk, pool_chunks
 from tests.streaming.models import POOLS, Model, assert_same, loss, results
@@ -16,68 +15,43 @@ INDEX, WEIGHT = torch.arange(12) % 3, torch.arange(12, dtype=torch.float64) % 4
 ROWS = [Chunk(x, index, weight=w) for x, index, w in zip(X, INDEX, WEIGHT, strict=True)]
 
 
-@pytest.mark.parametrize("weight", [None, "w"])
-def test_it_is_used_as_a_named_pair(weight):
-    chunk = Chunk("x", "i", weight=weight)
-    assert isinstance(chunk, Chunk)
-    assert (*chunk, len(chunk), chunk[0], chunk[-1], chunk[:1]) == ("x", "i", 2, "x", "i", ("x",))
-    assert (chunk.x, chunk.index, chunk.weight) == ("x", "i", weight)
-    assert Chunk(**chunk._asdict()) == chunk != Chunk("x", "i", weight="v")
-    assert chunk._replace(index=None) == Chunk("x", weight=weight)
-    assert chunk._replace(weight="v") == Chunk("x", "i", weight="v")
-    assert chunk._replace(weight=None) == Chunk._make("xi") == ("x", "i")
-    assert repr(chunk) == "Chunk(x='x', index='i'" + (", weight='w')" if weight else ")")
-    match chunk:
-        case Chunk("x", "i"):
-            pass
-        case _:
-            pytest.fail("no match")
-    with pytest.raises(AttributeError):
-        chunk.weight = "v"
-    with pytest.raises(ValueError, match="weights"):
-        chunk._replace(weights="v")
+def test_it_unpacks_into_three_fields():
+    assert Chunk("x") == ("x", None, None)
+    assert Chunk(*Chunk("x", weight="w")).weight == "w"
 
 
-def test_a_pickle_of_the_plain_named_tuple_loads():
-    saved = b"\x80\x02cpyg_setpool.streaming.chunks\nChunk\nq\x00K\x01K\x02\x86q\x01\x81q\x02."
-    chunk = pickle.loads(saved)
-    assert (type(chunk), chunk, chunk.weight) == (Chunk, (1, 2), None)
-
-
-def _built_under_the_compiler(chunk):
-    def build(x, index, weight):
-        return Chunk(x, index, weight=weight)._replace(x=x + 0)
-
-    return torch.compile(build, backend="eager")(*chunk, chunk.weight)
-
-
-WAYS = {
-    "pickle": lambda chunk: pickle.loads(pickle.dumps(chunk)),
-    "copy": copy.copy,
-    "deepcopy": copy.deepcopy,
-    "convert": default_convert,
-    "pin": pin_memory,
-    "compile": _built_under_the_compiler,
-    "unbatched": lambda chunk: next(iter(DataLoader([chunk], batch_size=None))),
-    "worker": lambda chunk: next(iter(DataLoader([chunk], batch_size=None, num_workers=1))),
+# As pickle.dumps(chunk, 2) wrote them while a Chunk was a pair.
+OLD_PICKLES = {
+    (
+        1,
+        2,
+        None,
+    ): b"\x80\x02cpyg_setpool.streaming.chunks\nChunk\nq\x00K\x01K\x02\x86q\x01\x81q\x02.",
+    (1, 2, 3): (
+        b"\x80\x02cpyg_setpool.streaming.chunks\n_WeightedChunk\nq\x00)\x81q\x01}q\x02(X\x01\x00"
+        b"\x00\x00xq\x03K\x01X\x05\x00\x00\x00indexq\x04K\x02X\x06\x00\x00\x00weightq\x05K\x03ub."
+    ),
 }
 
 
-@pytest.mark.parametrize("way", WAYS)
-@pytest.mark.parametrize("weight", [None, WEIGHT], ids=["plain", "weighted"])
-def test_the_weight_survives(monkeypatch, way, weight):
-    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor, *_: tensor.clone())
-    chunk = WAYS[way](Chunk(X, INDEX, weight=weight))
+@pytest.mark.parametrize("fields", OLD_PICKLES)
+def test_chunks_that_earlier_releases_pickled_load(fields):
+    chunk = pickle.loads(OLD_PICKLES[fields])
     assert isinstance(chunk, Chunk)
-    assert_same([*chunk, chunk.weight], [X, INDEX, weight], 0)
-    assert way != "pin" or weight is None or chunk.weight is not weight
+    assert (chunk.x, chunk.index, chunk.weight) == (*chunk,) == chunk[:] == chunk == fields
+    copies = Chunk(*chunk), chunk._replace(), copy.copy(chunk), default_convert(chunk)
+    for other in *copies, pickle.loads(pickle.dumps(chunk)):
+        assert (type(other), other) == (Chunk, fields)
 
 
-def test_rows_are_collated_with_their_weights():
+@pytest.mark.parametrize("weight", [None, WEIGHT], ids=["plain", "weighted"])
+def test_a_loader_passes_on_whole_chunks(weight):
+    (chunk,) = DataLoader([Chunk(X, None, weight)], batch_size=None)
+    assert_same(chunk._asdict(), {"x": X, "index": None, "weight": weight}, 0)
+
+
+def test_rows_with_all_three_fields_are_collated():
     assert_same(default_collate(ROWS)._asdict(), {"x": X, "index": INDEX, "weight": WEIGHT}, 0)
-    assert default_collate([row._replace(index=None) for row in ROWS]).index is None
-    with pytest.raises(ValueError, match=r"'weight' in all.*1 of 12 lack it"):
-        default_collate([ROWS[0]._replace(weight=None), *ROWS[1:]])
 
 
 @pytest.mark.parametrize("name", POOLS)

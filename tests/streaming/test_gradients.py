@@ -144,7 +144,7 @@ def test_every_kind_of_chunk_and_source(tmp_path):
     for chunks in (
         [Batch.from_data_list([Data(x=a), Data(x=b)]) for a, b in halves],
         [Chunk(mapped, index.int().numpy())],
-        DataLoader([Chunk(*pair) for pair in zip(x, index, strict=True)], batch_size=5),
+        DataLoader([Chunk(*pair, 1.0) for pair in zip(x, index, strict=True)], batch_size=5),
         DataLoader(TensorDataset(x, index), 5, collate_fn=lambda r: Chunk(*default_collate(r))),
     ):
         assert_same(results(model, lambda chunks=chunks: model(chunks, 2)), two)

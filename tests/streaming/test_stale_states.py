@@ -159,14 +159,14 @@ def test_nan_parameters_are_no_difference(pool):
 
 def test_finished_streams_leave_nothing_behind(pool):
     gc.collect()
-    before = len(checks.FITTED)
+    before = len(checks.VERIFIED)
     with AsOnGpu(), torch.no_grad():
         state = pool.init_state()
         for chunk in X.split(3):
             state = pool.update(state, chunk)
-    assert len(checks.FITTED) == before + 1
+    assert len(checks.VERIFIED) == before + 1
     del state
-    assert len(checks.FITTED) == before
+    assert len(checks.VERIFIED) == before
 
 
 def test_the_synchronisations_of_pool_chunks_do_not_grow_with_the_chunks(pool):

@@ -1,10 +1,11 @@
-"""What `pyg-setpool info` prints: versions, devices, threads and backends."""
+"""What `pyg-setpool info` prints: versions, devices, threads, backends and pools."""
 
 import platform
 from collections.abc import Iterator
 
 import torch
 
+from pyg_setpool.bench.models.pools import POOLS, SET_POOLS
 from pyg_setpool.bench.run.machine import versions
 from pyg_setpool.ops.backend import KERNELS, VARIABLE, requested_backend, unavailable_reason
 
@@ -26,6 +27,10 @@ def describe_machine() -> str:
     }
     for name in devices:
         sections[f"Backends on {name}"] = list(_backends(torch.device(name)))
+    sections["Pools"] = [
+        ("pyg_setpool", ", ".join(SET_POOLS)),
+        ("baselines", ", ".join(name for name in POOLS if name not in SET_POOLS)),
+    ]
     return "\n\n".join(
         "\n".join([title, *(f"  {name:<16} {text}" for name, text in rows)])
         for title, rows in sections.items()

@@ -14,7 +14,8 @@ from pyg_setpool._checks import check_choice, check_count
 from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.models import plugins
 from pyg_setpool.bench.specs import MEAN_SIZE, UP_TO_4, Spec, parse, register_names
-from pyg_setpool.nn import names
+from pyg_setpool.nn import ALIASES
+from pyg_setpool.nn import POOLS as SET_POOLS
 
 _WIDTHS = ("channels", "in_channels")
 _SHORT = {"slot_encoder": "encoder", "slot_dropout": "dropout"}
@@ -45,7 +46,7 @@ def _attentional(channels: int) -> aggr.AttentionalAggregation:
 
 
 POOLS: dict[str, Callable[..., nn.Module]] = {
-    **names.POOLS,
+    **SET_POOLS,
     "mean": aggr.MeanAggregation,
     "sum": aggr.SumAggregation,
     "max": aggr.MaxAggregation,
@@ -58,7 +59,7 @@ POOLS: dict[str, Callable[..., nn.Module]] = {
     "gmt": aggr.GraphMultisetTransformer,
     "deepsets": DeepSets,
 }
-register_names(POOLS, names.ALIASES | {"quantile": "learned_quantile", "gated": "gated_attention"})
+register_names(POOLS, ALIASES | {"quantile": "learned_quantile", "gated": "gated_attention"})
 
 # Only for arguments that have no default in their class.
 _REQUIRED: dict[str, dict[str, Any]] = {

@@ -62,7 +62,7 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
     options = _OPTIONS | options
     try:
         # Numba tries NUMBA_CACHE_DIR, the install folder and the user's cache folder in turn.
-        return _compat.mending_cache(numba.njit(cache=True, **options)(function))
+        return _compat.with_cache_repair(numba.njit(cache=True, **options)(function))
     except RuntimeError:
         warnings.warn(
             "pyg_setpool found no writable folder for its compiled kernels, so every process "

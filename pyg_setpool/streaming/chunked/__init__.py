@@ -1,1 +1,1 @@
-"""What only ``pool_chunks`` needs."""
+"""The implementation of ``pool_chunks``. Start with gradients.py, then passes.py."""

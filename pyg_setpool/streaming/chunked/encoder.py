@@ -1,4 +1,4 @@
-"""Checks that an element encoder maps each element by itself, and the same way twice."""
+"""Checks that an element encoder is deterministic and treats elements independently."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -10,9 +10,9 @@ from torch.nn.parallel import DistributedDataParallel
 
 from pyg_setpool import _compat
 from pyg_setpool.ops.precision import widen
-from pyg_setpool.streaming.chunked.randomness import Tape
+from pyg_setpool.streaming.chunked.randomness import RNGTape
 
-_TRIAL_ROWS = 8
+_TEST_ROWS = 8
 
 
 def check_modules(encoder: Module) -> None:
@@ -27,7 +27,7 @@ def check_modules(encoder: Module) -> None:
                 f"Expected a plain module, but {name} is a DistributedDataParallel. Wrap the "
                 f"model that calls pool_chunks instead"
             )
-        if isinstance(module, _compat.BATCH_NORMS) and (
+        if isinstance(module, _compat.BatchNorm) and (
             module.training or module.running_mean is None
         ):
             raise ValueError(
@@ -37,8 +37,8 @@ def check_modules(encoder: Module) -> None:
             )
 
 
-def match_encoder(encoder: Module, x: Tensor) -> Tensor:
-    """Elements that are stored in half precision, in the dtype of the encoder's layers."""
+def cast_for_encoder(encoder: Module, x: Tensor) -> Tensor:
+    """Casts elements that are stored in half precision to the dtype of the encoder's layers."""
     if x.dtype not in (torch.float16, torch.bfloat16):
         return x
     tensors = (*encoder.parameters(), *encoder.buffers())
@@ -49,23 +49,27 @@ def match_encoder(encoder: Module, x: Tensor) -> Tensor:
 def encode(encoder: Module, x: Tensor) -> Tensor:
     out = encoder(x)
     if not isinstance(out, Tensor) or out.dim() != 2 or out.size(0) != x.size(0):
-        came = f"shape {list(out.shape)}" if isinstance(out, Tensor) else type(out).__name__
+        got = f"shape {list(out.shape)}" if isinstance(out, Tensor) else type(out).__name__
         raise ValueError(
             f"Expected 'element_encoder' to give one row for each of {x.size(0)} elements, got "
-            f"{came}. Let it return [elements, channels]"
+            f"{got}. Let it return [elements, channels]"
         )
     return out
 
 
-def try_out(encoder: Module, x: Tensor, tape: Tape, known: list[Tensor]) -> bool:
-    """Encodes an element among others and among copies of itself, which finds layers that mix
-    elements. Gives whether ``x`` could tell: blank elements, say, hide any mixing."""
-    rows = x[:: max(x.size(0) // _TRIAL_ROWS, 1)][:_TRIAL_ROWS]
+def check_elementwise(
+    encoder: Module, x: Tensor, tape: RNGTape, allowed_leaves: list[Tensor]
+) -> bool:
+    """Raises if the encoder mixes elements: one is encoded among others, and among its copies.
+
+    Returns whether the test was conclusive. It is not if the elements of ``x`` are all equal.
+    """
+    rows = x[:: max(x.size(0) // _TEST_ROWS, 1)][:_TEST_ROWS]
     middle = rows.size(0) // 2  # a recurrent or causal layer looks only one way
     versions, copies, results = _versions(encoder), rows[middle].expand_as(rows), []
-    for company in rows, copies:
+    for batch in rows, copies:
         with tape.fork():
-            results.append(encode(encoder, company.clone(memory_format=torch.contiguous_format)))
+            results.append(encode(encoder, batch.clone(memory_format=torch.contiguous_format)))
     among_others, among_copies = results
     if changed := [name for name, v in _versions(encoder).items() if v != versions.get(name, v)]:
         raise ValueError(
@@ -79,24 +83,24 @@ def try_out(encoder: Module, x: Tensor, tape: Tape, known: list[Tensor]) -> bool
             "over elements, move attention among them to UMBCAggregation(slot_encoder=...), and "
             "draw random numbers from torch's default generator"
         )
-    if not tape.drew and differ(among_copies[0], among_copies[-1], tolerance=0.02):
+    if not tape.last_step_drew and differ(among_copies[0], among_copies[-1], tolerance=0.02):
         raise ValueError(
             "Expected an encoder that maps each element by itself, but an element's result changes "
-            "with its place in the chunk. Give each element its position as a feature"
+            "with its position in the chunk. Give each element its position as a feature"
         )
-    # Also here, since autograd.grad for a stray tensor alone would skip the replay.
-    check_leaves([among_others], known)
+    # The replay checks this too, but autograd.grad for an unregistered tensor skips the replay.
+    check_leaves([among_others], allowed_leaves)
     return rows.size(0) > 2 and not rows.equal(copies)
 
 
-def modes_of(models: Iterable[Module]) -> dict[Module, bool]:
-    """Whether each layer is in training mode. A frozen TorchScript module has no mode."""
+def training_modes(models: Iterable[Module]) -> dict[Module, bool]:
+    """Maps each layer to its ``training`` flag. A frozen TorchScript module has no mode."""
     layers = (layer for model in models for layer in model.modules())
     return {layer: layer.training for layer in layers if hasattr(layer, "training")}
 
 
 @contextmanager
-def in_modes(modes: dict[Module, bool]) -> Iterator[None]:
+def use_training_modes(modes: dict[Module, bool]) -> Iterator[None]:
     switched = [layer for layer, training in modes.items() if layer.training != training]
     try:
         for layer in switched:
@@ -112,7 +116,7 @@ def _versions(encoder: Module) -> dict[str, int]:
 
 
 def differ(a: Tensor, b: Tensor, tolerance: float) -> bool:
-    """Whether they lie further apart than ``tolerance`` times their size, and than rounding."""
+    """Whether their relative difference exceeds both ``tolerance`` and rounding error."""
     if a.shape != b.shape:
         return True
     rounding = 4 * torch.finfo(a.dtype).eps if a.is_floating_point() else 0
@@ -120,11 +124,12 @@ def differ(a: Tensor, b: Tensor, tolerance: float) -> bool:
     return bool((a - b).norm() > max(tolerance, rounding) * a.norm())
 
 
-def check_leaves(outputs: Iterable[Tensor], known: list[Tensor]) -> None:
-    """Refuses a graph that reaches other tensors than ``known``, whose gradients would be lost."""
-    allowed = set(map(id, known))
+def check_leaves(outputs: Iterable[Tensor], allowed_leaves: list[Tensor]) -> None:
+    """Raises if the graph has other leaves, since their gradients would be lost."""
+    allowed = set(map(id, allowed_leaves))
     nodes = [out.grad_fn for out in outputs]
-    seen = {None, *nodes, *(tensor.grad_fn for tensor in known)}  # lent parameters have a past
+    # Under functional_call, a parameter may have a graph too, which is not searched.
+    seen = {None, *nodes, *(tensor.grad_fn for tensor in allowed_leaves)}
     while nodes:
         node = nodes.pop()
         leaf = getattr(node, "variable", None)
@@ -134,6 +139,6 @@ def check_leaves(outputs: Iterable[Tensor], known: list[Tensor]) -> None:
                 f"the pool, but they also use a tensor of shape {list(leaf.shape)}. Register it or "
                 f"its module in the encoder, or detach it"
             )
-        fresh = {child for child, _ in getattr(node, "next_functions", ())} - seen
-        seen |= fresh
-        nodes += fresh
+        unseen = {child for child, _ in getattr(node, "next_functions", ())} - seen
+        seen |= unseen
+        nodes += unseen

@@ -13,12 +13,12 @@ from torch.nn import Module
 from torch_geometric.nn.aggr import Aggregation
 
 from pyg_setpool import _compat
+from pyg_setpool.nn.streaming import StreamingPool, require_streaming
 from pyg_setpool.streaming.chunked.encoder import check_modules
 from pyg_setpool.streaming.chunked.passes import Passes
 from pyg_setpool.streaming.chunked.reductions import as_reduction
-from pyg_setpool.streaming.chunked.sources import Place, as_source, inputs_among
-from pyg_setpool.streaming.pool import StreamingPool, check_streams
-from pyg_setpool.streaming.ranks import merge_across_ranks, raising_together
+from pyg_setpool.streaming.chunked.sources import FieldKey, as_source, inputs_requiring_grad
+from pyg_setpool.streaming.ranks import merge_across_ranks, raise_on_all_ranks
 from pyg_setpool.streaming.state import BaseState, S
 
 
@@ -50,8 +50,8 @@ def pool_chunks(
             One h5py dataset, bare or in a ``Chunk``, is read 4,096 rows at a time.
         dim_size: The number of sets.
         element_encoder: A module that maps each element by itself, from ``[N, *]`` to
-            ``[N, in_channels]``. It is also tried on a few elements, to check that.
-        grad_fraction: Below 1, gradients go through this share of each chunk only, drawn afresh
+            ``[N, in_channels]``. It is also called on a few elements to check that.
+        grad_fraction: Below 1, gradients go through this fraction of each chunk only, drawn afresh
             at each call. The result stays exact. They are unbiased, unless the encoder draws
             one random number for all elements of a chunk.
         group: The processes that each hold some of the elements, such as
@@ -70,57 +70,59 @@ def pool_chunks(
         torch.Size([8, 3])
     """
     pool = as_reduction(pool, grad_fraction, group) or pool
-    check_streams(pool)
-    together = nullcontext if group is None else partial(raising_together, pool, group)
-    with together():
-        passes, inputs, replayed = _prepare(pool, chunks, element_encoder, grad_fraction)
+    require_streaming(pool)
+    guard = nullcontext if group is None else partial(raise_on_all_ranks, pool, group)
+    with guard():
+        passes, inputs, will_replay = _prepare(pool, chunks, element_encoder, grad_fraction)
         state = pool.init_state(dim_size)
     if group is not None:  # one draw of slots for all ranks
         with torch.no_grad():
             state = merge_across_ranks(pool, state, group)
-    with together():
-        state = passes.stream(state, replayed)
-        if replayed:
-            state = _attach(passes, state, inputs)
+    with guard():
+        state = passes.stream(state, will_replay)
+        if will_replay:
+            state = _attach_replay(passes, state, inputs)
     out = pool.finalize(state if group is None else merge_across_ranks(pool, state, group))
     if passes.fraction < 1:
-        _draw_seed()
+        _draw_seed()  # so that the next call samples other rows
     return out
 
 
 def _prepare(
     pool: StreamingPool, chunks: Any, encoder: Module | None, fraction: float
-) -> tuple[Passes, dict[Place, Tensor], bool]:
-    """The passes, what needs a gradient in the chunks, and whether there is to be a replay."""
+) -> tuple[Passes, dict[FieldKey, Tensor], bool]:
+    """Returns the passes, the chunks' tensors that need a gradient, and whether to replay."""
     chunks = as_source(chunks)
     _check_fraction(fraction)
     if encoder is not None:
         check_modules(encoder)
-    inputs = inputs_among(chunks) if isinstance(chunks, list) else {}
-    replayed = torch.is_grad_enabled() and bool(inputs or _learns(pool, encoder))
-    if replayed and isinstance(chunks, Iterator):
+    inputs = inputs_requiring_grad(chunks) if isinstance(chunks, list) else {}
+    will_replay = torch.is_grad_enabled() and bool(
+        inputs or _has_trainable_parameters(pool, encoder)
+    )
+    if will_replay and isinstance(chunks, Iterator):
         raise TypeError(
             f"Expected chunks that the backward pass can read again, got a one-use "
             f"{type(chunks).__name__}. Pass a list, a DataLoader or an object without __next__ "
             f"whose __iter__ starts afresh; or, if you need no gradients, use torch.no_grad()"
         )
     passes = Passes(pool, encoder, chunks)
-    if replayed and fraction < 1:
-        # The seed is only paid for at the end, so that slots are drawn as without a sample.
+    if will_replay and fraction < 1:
+        # Forked, so that slots are drawn as without sampling. pool_chunks advances the RNG later.
         with passes.tape.fork():
             passes.fraction, passes.seed = float(fraction), _draw_seed()
-    return passes, inputs, replayed
+    return passes, inputs, will_replay
 
 
 def _check_fraction(fraction: float) -> None:
     if isinstance(fraction, bool) or not isinstance(fraction, Real) or not 0 < float(fraction) <= 1:
         raise ValueError(
             f"Expected 'grad_fraction' to be above 0 and at most 1, got {fraction!r}. Pass the "
-            f"share of the elements that gradients go through, such as 0.1"
+            f"fraction of the elements that gradients go through, such as 0.1"
         )
 
 
-def _learns(pool: StreamingPool, encoder: Module | None) -> bool:
+def _has_trainable_parameters(pool: StreamingPool, encoder: Module | None) -> bool:
     parameters = [*pool._summed_parameters(), *(() if encoder is None else encoder.parameters())]
     return any(parameter.requires_grad for parameter in parameters)
 
@@ -129,13 +131,13 @@ def _draw_seed() -> int:
     return int(torch.randint(2**62, (), device="cpu"))
 
 
-def _attach(passes: Passes, state: S, inputs: dict[Place, Tensor]) -> S:
-    """The state, with sums whose backward pass is the replay."""
+def _attach_replay(passes: Passes, state: S, inputs: dict[FieldKey, Tensor]) -> S:
+    """Returns ``state`` with sums whose backward pass reads the chunks again."""
     parameters = [parameter for parameter in passes.parameters() if parameter.requires_grad]
-    number = {id(parameter): i for i, parameter in enumerate(parameters)}
+    position = {id(parameter): i for i, parameter in enumerate(parameters)}
     # Each module once, or functional_call would not restore one that is used in two places.
     names = {
-        name: number[id(parameter)]
+        name: position[id(parameter)]
         for prefix, module in passes.named_modules()
         for name, parameter in module.named_parameters(prefix, False, remove_duplicate=False)
         if parameter.requires_grad
@@ -145,8 +147,11 @@ def _attach(passes: Passes, state: S, inputs: dict[Place, Tensor]) -> S:
 
 
 class _Replay(torch.autograd.Function):
-    """Every parameter is an input, and gets its whole gradient at once. So ``autograd.grad``,
-    hooks and DDP see an ordinary node of the graph."""
+    """The autograd node of the streamed sums.
+
+    Every parameter is an input, and gets its whole gradient at once. So ``autograd.grad``, hooks
+    and DDP see an ordinary node.
+    """
 
     @staticmethod
     def forward(
@@ -154,11 +159,11 @@ class _Replay(torch.autograd.Function):
         passes: Passes,
         state: BaseState,
         names: dict[str, int],
-        places: list[Place],
+        keys: list[FieldKey],
         *tensors: Tensor,
     ) -> tuple[Tensor, ...]:
-        ctx.passes, ctx.state, ctx.names, ctx.places = passes, state, names, places
-        ctx.save_for_backward(*tensors)  # which also notices an optimiser's step in between
+        ctx.passes, ctx.state, ctx.names, ctx.keys = passes, state, names, keys
+        ctx.save_for_backward(*tensors)  # so that autograd detects an optimiser step
         return tuple(getattr(state, name).detach() for name in state.SUMS)
 
     @staticmethod
@@ -169,16 +174,22 @@ class _Replay(torch.autograd.Function):
                 "create_graph=True, or stream with the pool's init_state, update and finalize"
             )
         saved = ctx.saved_tensors
-        count = len(saved) - len(ctx.places)
-        # Stand-ins, or the parameters' hooks would run for each chunk.
+        count = len(saved) - len(ctx.keys)
+        # Detached copies, so that the parameters' hooks do not run for each chunk.
         parameters = [parameter.detach().requires_grad_() for parameter in saved[:count]]
-        lent = {name: parameters[i] for name, i in ctx.names.items()}
-        arguments = ctx.state.emptied(), grads, parameters
-        totals, of_chunks = functional_call(ctx.passes, lent, arguments, tie_weights=False)
+        substitutes = {name: parameters[i] for name, i in ctx.names.items()}
+        arguments = ctx.state.zeroed(), grads, parameters
+        parameter_grads, chunk_grads = functional_call(
+            ctx.passes, substitutes, arguments, tie_weights=False
+        )
         if not _compat.keeps_graph():
-            del ctx.passes, ctx.state  # or a loss that is kept would keep its chunks
-        if all(total is None for total in totals):  # no elements: zeros, as for one-shot pooling
-            totals = [torch.zeros_like(parameter) for parameter in parameters]
-        pairs = zip(ctx.places, saved[count:], strict=True)
-        of_inputs = [of_chunks[i] if i in of_chunks else torch.zeros_like(x) for i, x in pairs]
-        return None, None, None, None, *totals, *of_inputs
+            del ctx.passes, ctx.state  # so that keeping the loss does not keep the chunks
+        if all(
+            total is None for total in parameter_grads
+        ):  # no elements: zeros, as for one-shot pooling
+            parameter_grads = [torch.zeros_like(parameter) for parameter in parameters]
+        pairs = zip(ctx.keys, saved[count:], strict=True)
+        input_grads = [
+            chunk_grads[i] if i in chunk_grads else torch.zeros_like(x) for i, x in pairs
+        ]
+        return None, None, None, None, *parameter_grads, *input_grads

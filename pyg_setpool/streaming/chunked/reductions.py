@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 from torch_geometric.nn.aggr import MaxAggregation, MeanAggregation, MinAggregation, SumAggregation
 
+from pyg_setpool.nn.streaming import StreamingPool
 from pyg_setpool.ops.precision import mass_of, sum_sets, widen
 from pyg_setpool.segments import Segments, flatten_sets, parse_sets
-from pyg_setpool.streaming.checks import Unread
-from pyg_setpool.streaming.pool import StreamingPool
+from pyg_setpool.streaming.checks import Deferred
 from pyg_setpool.streaming.state import BaseState
 
 _KINDS = {
@@ -24,9 +24,9 @@ _KINDS = {
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _Totals(BaseState):
+class _ReductionState(BaseState):
     """``total`` is ``[sets, C]``. For an extreme it adds up the elements that equal ``peak``, and
-    only carries their gradient. The first chunk settles the width, the dtype and the device."""
+    only carries their gradient. The first chunk determines the width, the dtype and the device."""
 
     SUMS = ("total", "mass")
     COUNTS = ("count", "ties")
@@ -43,29 +43,24 @@ class Reduction(StreamingPool):
         super().__init__()
         self.kind, self.is_extreme = kind, kind in ("amax", "amin")
 
-    def init_state(self, dim_size: int = 1) -> _Totals:
-        if isinstance(dim_size, bool) or not hasattr(dim_size, "__index__") or dim_size < 0:
-            raise (ValueError if type(dim_size) is int else TypeError)(
-                f"Expected 'dim_size' to be a non-negative integer, got {dim_size!r}. "
-                f"Pass the number of sets"
-            )
-        return self._start(torch.empty(0, 0, device="cpu"), int(dim_size), None)
+    def _init_state(self, num_sets: int) -> _ReductionState:
+        return self._empty_state(torch.empty(0, 0, device="cpu"), num_sets, None)
 
-    def _start(self, x: Tensor, num_sets: int, dtype: torch.dtype | None) -> _Totals:
+    def _empty_state(self, x: Tensor, num_sets: int, dtype: torch.dtype | None) -> _ReductionState:
         total = widen(x.new_zeros(num_sets, x.size(1)))
         peak = torch.full_like(total, -math.inf if self.kind == "amax" else math.inf)
         count, ties = (total.new_zeros(n, dtype=torch.long) for n in (num_sets, total.shape))
         sums = count, total.new_zeros(num_sets), total
-        return _Totals(self.kind, total.new_empty(0), *sums, peak, ties, dtype)
+        return _ReductionState(self.kind, total.new_empty(0), *sums, peak, ties, dtype)
 
     def update(
         self,
-        state: _Totals,
+        state: _ReductionState,
         x: Tensor,
         index: Tensor | None = None,
         *,
         weight: Tensor | None = None,
-    ) -> _Totals:
+    ) -> _ReductionState:
         if weight is not None and self.is_extreme:
             raise ValueError(
                 "Expected chunks without 'weight', since a maximum or minimum does not depend on "
@@ -74,45 +69,51 @@ class Reduction(StreamingPool):
         if x.dim() != 2:
             raise ValueError(
                 f"Expected a chunk of shape [elements, channels], got {list(x.shape)}. "
-                f"Reshape it, and tell the sets apart with 'index'"
+                f"Reshape it, and give each element's set in 'index'"
             )
         x, sets = flatten_sets(*parse_sets(x, index, None, state.count.size(0), 0, weight))
         if state.dtype is None:
-            state = self._start(x, sets.num_sets, x.dtype)
+            state = self._empty_state(x, sets.num_sets, x.dtype)
         elif (x.size(1), x.device) != (state.total.size(1), state.total.device):
             raise ValueError(
                 f"Expected all chunks to have the first one's {state.total.size(1)} channels on "
-                f"{state.total.device}, got {x.size(1)} on {x.device}. Pool them apart"
+                f"{state.total.device}, got {x.size(1)} on {x.device}. Pool them separately"
             )
-        seen = {
+        fields = {
             "count": state.count + sets.sizes,
             "mass": state.mass + mass_of(sets),
             "dtype": torch.promote_types(state.dtype or x.dtype, x.dtype),
         }
         if x.size(0) == 0:
-            return state.replace(seen)
+            return state.replace(fields)
         if self.is_extreme:
-            return state.replace(seen | self._challenge(state, widen(x), sets))
+            return state.replace(fields | self._update_extreme(state, widen(x), sets))
         terms = widen(x) if sets.weight is None else x * sets.weight[:, None]
-        return state.replace(seen | {"total": state.total + _add_up(terms, sets)})
+        return state.replace(fields | {"total": state.total + _sum_per_set(terms, sets)})
 
-    def _challenge(self, state: _Totals, x: Tensor, sets: Segments) -> dict[str, Tensor]:
-        """The fields of an extreme, after the elements ``x``."""
+    def _update_extreme(
+        self, state: _ReductionState, x: Tensor, sets: Segments
+    ) -> dict[str, Tensor]:
+        """Returns the new ``peak``, ``total`` and ``ties`` after the elements ``x``."""
         x = x.to(torch.promote_types(x.dtype, state.peak.dtype))
         values, before = x.detach(), state.peak.to(x.dtype)
         if sets.num_sets == 1:
             extreme = getattr(torch, self.kind)
             peak = extreme(torch.cat([before, extreme(values, 0, True)]), 0, True)
-            hit = values == peak
+            is_peak = values == peak
         else:
             index = sets.locate(x.size(0))[0]
             peak = before.scatter_reduce(0, index[:, None].expand_as(x), values, self.kind)
-            hit = values == peak.index_select(0, index)
+            is_peak = values == peak.index_select(0, index)
         kept = before == peak
-        total = state.total * kept + _add_up(x * hit, sets)
-        return {"peak": peak, "total": total, "ties": state.ties * kept + _add_up(hit.int(), sets)}
+        total = state.total * kept + _sum_per_set(x * is_peak, sets)
+        return {
+            "peak": peak,
+            "total": total,
+            "ties": state.ties * kept + _sum_per_set(is_peak.int(), sets),
+        }
 
-    def finalize(self, state: _Totals) -> Tensor:
+    def finalize(self, state: _ReductionState) -> Tensor:
         if state.dtype is None:
             raise ValueError(
                 "Expected at least one chunk, since this pool has no width of its own. For sets "
@@ -122,21 +123,24 @@ class Reduction(StreamingPool):
         if self.is_extreme:
             peak = state.peak.masked_fill(state.count[:, None] == 0, 0)
             # In PyG's gradient, the zero that its output starts from counts as one more tie.
-            out = _Share.apply(out, peak, state.ties + (peak == 0))
+            out = _Extreme.apply(out, peak, state.ties + (peak == 0))
         elif self.kind == "mean":
             empty = state.mass[:, None] == 0  # a product keeps the NaN of an element of weight 0
             out = out * ~empty / state.mass[:, None].masked_fill(empty, 1)
         return out.to(state.dtype)
 
+    def __repr__(self) -> str:
+        return f"Reduction({self.kind!r})"
+
     def _summed_parameters(self) -> Iterable[Tensor]:
         return ()
 
-    def _check_state(self, state: BaseState) -> Unread:
+    def _check_state(self, state: BaseState) -> Deferred:
         return []
 
 
-class _Share(torch.autograd.Function):
-    """The extreme, whose gradient the elements that equal it share evenly."""
+class _Extreme(torch.autograd.Function):
+    """The extreme, whose gradient is divided evenly among the elements that equal it."""
 
     @staticmethod
     def forward(ctx: Any, total: Tensor, peak: Tensor, ties: Tensor) -> Tensor:
@@ -148,14 +152,14 @@ class _Share(torch.autograd.Function):
         return grad / ctx.saved_tensors[0], None, None
 
 
-def _add_up(x: Tensor, sets: Segments) -> Tensor:
+def _sum_per_set(x: Tensor, sets: Segments) -> Tensor:
     if sets.num_sets == 1:
         return x.sum(0, keepdim=True)
     return sum_sets(x, sets.locate(x.size(0))[0], sets.num_sets)
 
 
 def as_reduction(pool: object, fraction: float, group: object) -> Reduction | None:
-    """The stand-in for ``pool``, if it is one of PyG's four and the options suit it."""
+    """Returns the streaming form of PyG's sum, mean, max or min, or None for any other pool."""
     base = next((base for base in _KINDS if isinstance(pool, base)), None)
     if base is None:
         return None

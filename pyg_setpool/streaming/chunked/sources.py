@@ -13,12 +13,12 @@ from torch_geometric.data import Data
 from pyg_setpool.segments import send
 from pyg_setpool.streaming.chunks import Chunk
 
-Place = tuple[int, str]  # a chunk's place in its source, and one of its fields
+FieldKey = tuple[int, str]  # a chunk's position in its source, and the name of a field
 _BLOCK_ROWS = 4096
 
 
 def fields_of(chunk: Chunk) -> dict[str, Any]:
-    """Those that it has."""
+    """Returns the fields that are not None."""
     return {name: value for name, value in chunk._asdict().items() if value is not None}
 
 
@@ -27,18 +27,18 @@ def map_chunk(function: Callable[[Any], Any], chunk: Chunk) -> Chunk:
 
 
 def select(chunk: Chunk, rows: Tensor | None) -> Chunk:
-    """The given rows, which are on the host, or all of them."""
+    """Selects ``rows``, a tensor on the host, from each field. None selects all."""
     if rows is None:
         return chunk
     return map_chunk(lambda values: values.index_select(0, send(rows, values)), chunk)
 
 
-def learned_fields(chunk: Chunk) -> dict[str, Tensor]:
-    """Those that need a gradient."""
+def fields_requiring_grad(chunk: Chunk) -> dict[str, Tensor]:
     return {n: v for n, v in fields_of(chunk).items() if isinstance(v, Tensor) and v.requires_grad}
 
 
 def as_source(chunks: Any) -> Any:
+    """Checks the ``chunks`` argument, and returns an iterable of chunks."""
     if isinstance(chunks, Chunk) and _is_dataset(chunks.x) and chunks.x.ndim > 0:
         return _Blocks(chunks)
     if _is_dataset(chunks) and 0 < chunks.ndim < 3:
@@ -46,17 +46,17 @@ def as_source(chunks: Any) -> Any:
     matrix = isinstance(chunks, Tensor | np.ndarray) and chunks.ndim < 3
     iterable = isinstance(chunks, Iterable) or hasattr(chunks, "__getitem__")
     if matrix or isinstance(chunks, Chunk | Data) or not iterable:
-        came = "Chunk" if isinstance(chunks, Chunk) else type(chunks).__name__
+        got = "Chunk" if isinstance(chunks, Chunk) else type(chunks).__name__
         raise TypeError(
-            f"Expected a list or loader of chunks, got one {came}. "
-            f"Pass [chunk], or cut it: [x[i : i + 4096] for i in range(0, len(x), 4096)]"
+            f"Expected a list or loader of chunks, got one {got}. "
+            f"Pass [chunk], or split it: [x[i : i + 4096] for i in range(0, len(x), 4096)]"
         )
     # The caller's list may change before the backward pass.
     return list(chunks) if isinstance(chunks, list | tuple) else chunks
 
 
 class _Blocks:
-    """One h5py dataset, a few rows at a time. Unlike an array's, its slices are read when cut."""
+    """One h5py dataset, a few rows at a time. Slicing it all at once would read it all."""
 
     def __init__(self, whole: Chunk) -> None:
         for name, values in fields_of(whole).items():
@@ -74,12 +74,12 @@ def _is_dataset(value: Any) -> bool:
     return h5py is not None and isinstance(value, h5py.Dataset)
 
 
-def inputs_among(chunks: list[Any]) -> dict[Place, Tensor]:
-    """The elements and weights that need a gradient. It reads no mapped array or dataset."""
-    found: dict[Place, Tensor] = {}
+def inputs_requiring_grad(chunks: list[Any]) -> dict[FieldKey, Tensor]:
+    """Finds the elements and weights that need a gradient, without reading any array."""
+    found: dict[FieldKey, Tensor] = {}
     for step, item in enumerate(map(_unwrap, chunks)):
         chunk = item if isinstance(item, Chunk) else Chunk(getattr(item, "x", item))
-        found |= {(step, name): tensor for name, tensor in learned_fields(chunk).items()}
+        found |= {(step, name): tensor for name, tensor in fields_requiring_grad(chunk).items()}
     return found
 
 
@@ -89,7 +89,7 @@ def _unwrap(item: Any) -> Any:
 
 
 def as_chunk(item: Any) -> Chunk:
-    """Of checked tensors. Arrays and datasets are read here."""
+    """Converts an item of the source to a ``Chunk`` of tensors, reading arrays and datasets."""
     item = _unwrap(item)
     if isinstance(item, Tensor | np.ndarray) or _is_dataset(item):
         item = Chunk(item)
@@ -98,8 +98,8 @@ def as_chunk(item: Any) -> Chunk:
     elif not isinstance(item, Chunk):
         raise TypeError(
             f"Expected a chunk to be a tensor, an array, an h5py dataset, a Chunk or a PyG Data, "
-            f"got {type(item).__name__}. A loader's (x, y) would pass for (x, index), so give x "
-            f"alone, or Chunk(x, index), as a loader does with "
+            f"got {type(item).__name__}. A loader's (x, y) would be mistaken for (x, index), so "
+            f"give x alone, or Chunk(x, index), as a loader does with "
             f"collate_fn=lambda rows: Chunk(*default_collate(rows))"
         )
     x = _as_tensor("x", item.x)
@@ -113,7 +113,7 @@ def _check_column(name: str, shape: tuple[int, ...], num_rows: int) -> None:
     if shape != (num_rows,):
         raise ValueError(
             f"Expected a chunk's '{name}' to have one entry for each of its {num_rows} elements, "
-            f"got shape {list(shape)}. Cut both at the same places, and flatten a column"
+            f"got shape {list(shape)}. Split both at the same rows, and flatten a column"
         )
 
 
@@ -123,10 +123,10 @@ def _as_tensor(name: str, value: Any) -> Tensor:
     if isinstance(value, np.ndarray):  # torch cannot share memory that is mapped read-only
         value = torch.from_numpy(np.require(value, value.dtype.newbyteorder("="), ["C", "W"]))
     if not isinstance(value, Tensor) or value.dim() == 0 or value.layout != torch.strided:
-        came = f"{value.layout} {list(value.shape)}" if isinstance(value, Tensor) else repr(value)
+        got = f"{value.layout} {list(value.shape)}" if isinstance(value, Tensor) else repr(value)
         raise TypeError(
             f"Expected a chunk's '{name}' to be a dense tensor with a row for each element, got "
-            f"{came[:60]}. Convert it with torch.as_tensor or to_dense()"
+            f"{got[:60]}. Convert it with torch.as_tensor or to_dense()"
         )
     if name == "weight" and value.is_complex():
         raise TypeError(f"Expected a chunk's 'weight' to be real, got {value.dtype}. Take abs()")

@@ -169,8 +169,8 @@ def test_values_of_another_width_than_the_keys(width):
 POOLS = {
     "pma": (lambda: PMAAggregation(4, heads=2), oracles.pma),
     "pma-seeds": (lambda: PMAAggregation(4, 9, 2, readout="weighted"), oracles.pma),
-    "gated": (lambda: GatedAttentionAggregation(4, 6, 3), oracles.gated),
-    "gated-square": (lambda: GatedAttentionAggregation(4, 4), oracles.gated),
+    "gated": (lambda: GatedAttentionAggregation(4, 6, 3), oracles.gated_attention),
+    "gated-square": (lambda: GatedAttentionAggregation(4, 4), oracles.gated_attention),
     "sse": (lambda: SSEAggregation(4, 6, [3, 2]), oracles.sse),
 } | {
     # Few slots fold the keys' projection into the queries, and many do not.

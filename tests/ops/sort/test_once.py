@@ -24,7 +24,7 @@ def _taken(monkeypatch):
     assert calls
 
 
-@pytest.mark.parametrize("name", ["fspool", "quantile", "pswe"])
+@pytest.mark.parametrize("name", ["fspool", "learned_quantile", "pswe"])
 @pytest.mark.parametrize(("threads", "sizes"), [(1, SIZES), (2, [14_000]), (3, [700] * 30)])
 def test_values_and_gradients_follow_the_formula(name, threads, sizes, set_threads):
     set_threads(threads)

@@ -1,4 +1,4 @@
-"""Tells whether a second pass over the chunks repeated the first."""
+"""Detects whether the second pass over the chunks repeated the first."""
 
 import torch
 from torch import Tensor
@@ -6,44 +6,44 @@ from torch import Tensor
 from pyg_setpool.streaming.chunked.encoder import differ
 from pyg_setpool.streaming.chunks import Chunk
 
-_BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-_ODD = 0x5851F42D4C957F2D
-_GLIMPSE = 4096
+_INTEGER_OF_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_MULTIPLIER = 0x5851F42D4C957F2D  # odd, so that multiplying loses no bits
+_SAMPLE_SIZE = 4096
 
 
-class Notes:
-    """A running checksum of the chunks, and some values of the encoder's first result.
+class Checksums:
+    """A running checksum of the chunks, and a sample of the encoder's first output.
 
-    Both stay on their device, which therefore does not wait for the host between chunks.
+    Both stay on their device, so there is no host-device synchronisation between chunks.
     """
 
     def __init__(self) -> None:
-        self._checksum = torch.zeros((), dtype=torch.long, device="cpu")
+        self._chunks = torch.zeros((), dtype=torch.long, device="cpu")
         self._encoded = torch.zeros((), dtype=torch.long, device="cpu")
-        self._glimpse: Tensor | None = None
+        self._sample: Tensor | None = None
 
     def add(self, chunk: Chunk) -> None:
-        self._checksum = _mix(self._checksum, chunk)
+        self._chunks = _mix(self._chunks, chunk)
 
     def add_encoded(self, encoded: Tensor) -> None:
-        """For a pool that needs the encoder's results to repeat bit for bit."""
+        """Adds an output of the encoder, for pools that need it to repeat bit for bit."""
         self._encoded = _mix(self._encoded, Chunk(encoded))
 
-    def glance(self, encoded: Tensor, rows: Tensor | None) -> None:
-        if self._glimpse is None:
+    def add_sample(self, encoded: Tensor, rows: Tensor | None) -> None:
+        if self._sample is None:
             values = (encoded if rows is None else encoded[rows]).detach().flatten()
-            self._glimpse = values[:: values.numel() // _GLIMPSE + 1].clone()
+            self._sample = values[:: values.numel() // _SAMPLE_SIZE + 1].clone()
 
-    def check_replay(self, replay: "Notes") -> None:
-        if int(self._checksum) != int(replay._checksum):
+    def check_replay(self, replay: "Checksums") -> None:
+        if int(self._chunks) != int(replay._chunks):
             raise RuntimeError(
                 "Expected the same chunks in the same order when the backward pass reads them "
                 "again, got others. Leave them unchanged until then, also in the encoder (no "
                 "inplace=True on its input). Shuffle and augment with the default generators of "
                 "torch, NumPy or random, and without persistent_workers; or pass list(chunks)"
             )
-        first, second = self._glimpse, replay._glimpse
-        # Not exactly, since torch may choose other kernels when it builds a graph.
+        first, second = self._sample, replay._sample
+        # With a tolerance, since torch may choose other kernels when it builds a graph.
         if first is not None and second is not None and differ(first, second, tolerance=0.02):
             raise RuntimeError(
                 "Expected 'element_encoder' to give the same results when the backward pass calls "
@@ -58,7 +58,7 @@ class Notes:
 
 
 def _mix(checksum: Tensor, chunk: Chunk) -> Tensor:
-    # Row sums notice a new order of the elements, and column sums one of the channels.
+    # Row sums detect reordered elements, and column sums detect reordered channels.
     x = chunk.x.detach().reshape(chunk.x.size(0), -1)
     bits = _bits(x)
     parts = [_bits(x.sum(1)), bits.sum(0, dtype=bits.dtype)]
@@ -67,9 +67,9 @@ def _mix(checksum: Tensor, chunk: Chunk) -> Tensor:
     if chunk.weight is not None:
         parts.append(_bits(chunk.weight.detach()).to(x.device))
     words = torch.cat([part.long() for part in parts])
-    place = torch.arange(1, words.size(0) + 1, device=x.device)
-    return (checksum.to(x.device) + ((words ^ (words >> 32)) * place).sum()) * _ODD
+    position = torch.arange(1, words.size(0) + 1, device=x.device)
+    return (checksum.to(x.device) + ((words ^ (words >> 32)) * position).sum()) * _MULTIPLIER
 
 
 def _bits(x: Tensor) -> Tensor:
-    return x.view(_BITS[x.element_size()])
+    return x.view(_INTEGER_OF_SIZE[x.element_size()])

@@ -1,4 +1,4 @@
-"""The Set Transformer's attention block, in the pieces that ragged sets need."""
+"""The Set Transformer's attention block, split into the steps that ragged sets need."""
 
 import math
 
@@ -7,9 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_setpool._checks import check_heads
-from pyg_setpool.nn.layers import is_plain_linear
-from pyg_setpool.nn.norm import check_norm_width, optional_norm
-from pyg_setpool.nn.reset import reset
+from pyg_setpool.nn.utils.layers import is_plain_linear, reset
+from pyg_setpool.nn.utils.norm import check_norm_width, optional_norm
 from pyg_setpool.ops.attend import Heads, Tiles, planned_shape, set_products
 from pyg_setpool.ops.precision import widen, without_autocast
 
@@ -22,19 +21,19 @@ class Projections(torch.nn.Module):
         self.in_proj_weight = torch.nn.Parameter(torch.empty(3 * channels, channels))
         self.in_proj_bias = torch.nn.Parameter(torch.empty(3 * channels))
         self.out_proj = torch.nn.Linear(channels, channels)
-        self._reset_own_parameters()
+        self._reset_projections()
 
     def reset_parameters(self) -> None:
         reset(self.out_proj)
-        self._reset_own_parameters()
+        self._reset_projections()
 
-    def _reset_own_parameters(self) -> None:
+    def _reset_projections(self) -> None:
         torch.nn.init.xavier_uniform_(self.in_proj_weight)
         torch.nn.init.zeros_(self.in_proj_bias)
         torch.nn.init.zeros_(self.out_proj.bias)
 
     def forward(self) -> tuple[Tensor, Tensor]:
-        """The weight and bias for queries, keys and values. Pruning updates them in this call."""
+        """Returns the weight and bias. It is a call so that pruning's hook can update them."""
         return self.in_proj_weight, self.in_proj_bias
 
 
@@ -59,31 +58,33 @@ class AttentionBlock(torch.nn.Module):
             reset(child)
 
     def project(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        """Queries, keys or values of ``x`` ``[*, C]``, under rows of ``attn()``:
-        ``[*, parts, heads, D]``."""
+        """Applies rows of ``attn()`` to ``x`` ``[*, C]``.
+
+        Returns ``[*, k, heads, D]``, where ``k`` of queries, keys and values are computed.
+        """
         shape = weight.size(0) // self.channels, self.heads, self.channels // self.heads
         return F.linear(x, weight, bias).unflatten(-1, shape)
 
     def shared_heads(self, a: Tensor) -> Heads:
-        """The attention of ``a`` ``[K, C]``, which is the same for all sets."""
-        # The gradient of a slice would be as large as the whole, and these three are joined once.
+        """Returns the heads for queries ``a`` ``[K, C]`` that all sets share."""
+        # Not slices, whose gradients would each be as large as the whole weight.
         weight, bias = self.attn()
         weights, biases = weight.chunk(3), bias.chunk(3)
         query = F.linear(a, weights[0], biases[0]).view(a.size(0), self.heads, -1).transpose(0, 1)
         return Heads(query, weights[1], weights[2], biases[1], biases[2])
 
     def finish(self, a: Tensor, attended: Tensor) -> Tensor:
-        """The block's output from ``a`` ``[*, C]`` and the heads' results ``[*, heads, D]``."""
+        """Computes the output from ``a`` ``[*, C]`` and the heads' results ``[*, heads, D]``."""
         dtype = self.attn.in_proj_bias.dtype
         return self.feed_forward(a + self.attn.out_proj(attended.flatten(-2).to(dtype)))
 
     def feed_forward(self, h: Tensor) -> Tensor:
-        """The block's output from ``a + Attention(a, b)``."""
+        """Computes the output from ``a + Attention(a, b)``."""
         h = self.layer_norm1(h)
         return self.layer_norm2(h + self.lin(h).relu())
 
-    def attend_to_own(self, a: Tensor, b: Tensor, tiles: Tiles) -> Tensor:
-        """The output for rows ``a`` ``[N, C]``, each on its set's ``b`` ``[sets, K, C]``."""
+    def attend_per_set(self, a: Tensor, b: Tensor, tiles: Tiles) -> Tensor:
+        """Runs the block on each row of ``a`` ``[N, C]`` and its set's ``b`` ``[sets, K, C]``."""
         count, channels, width = b.size(1), self.channels, self.channels // self.heads
         num_rows, num_sets = planned_shape(a.size(0), b.size(0))
         weight, bias = self.attn()
@@ -98,7 +99,7 @@ class AttentionBlock(torch.nn.Module):
             weights = set_products(queries, keys, tiles).softmax(2)
             return self.finish(a, set_products(weights, values.mT, tiles))
 
-        # With few keys beside the rows, the two projections are cheaper on the keys' side.
+        # With far fewer keys than rows, it is cheaper to fold both projections into the keys.
         # That makes larger tensors for each set, hence the factor of 2 above.
         with without_autocast(a):
             query_weight = widen(weight[:channels]).view(self.heads, width, channels)

@@ -1,7 +1,8 @@
-"""Calls a pool's layers, or skips the call where nobody could tell.
+"""Helpers for the layers inside a pool.
 
-Pools save time and memory by reading a linear layer's weight instead of calling the layer. Hooks,
-pruning, parametrizations and adapters such as LoRA need the call.
+Pools save time and memory by reading a linear layer's weight instead of calling the layer. That
+is valid only for a plain layer: hooks, pruning, parametrizations and adapters such as LoRA need
+the call.
 """
 
 from collections.abc import Iterator
@@ -18,7 +19,7 @@ def is_plain_linear(layer: torch.nn.Module) -> bool:
 
 
 def has_plain_layers(pool: torch.nn.Module) -> bool:
-    """Whether it is unobservable how often the layers of ``pool`` are called."""
+    """Whether no hook or adapter would notice if calls of the layers were skipped."""
     return all(
         type(layer).__module__.startswith(("torch.nn.modules.", "pyg_setpool."))
         and not _is_intercepted(layer)
@@ -32,11 +33,21 @@ def linear_relu(layer: torch.nn.Module, x: Tensor) -> Tensor:
     return layer(x).relu_() if is_plain_linear(layer) else layer(x).relu()
 
 
-def stored_parameters(module: torch.nn.Module, start: str) -> Iterator[Tensor]:
-    """The parameters whose names have this ``start``, or those that they are now computed from."""
+def stored_parameters(module: torch.nn.Module, prefix: str) -> Iterator[Tensor]:
+    """Yields the parameters whose names start with ``prefix``, also under parametrization."""
     for name, parameter in module.named_parameters():
-        if name.removeprefix("parametrizations.").startswith(start):
+        if name.removeprefix("parametrizations.").startswith(prefix):
             yield parameter
+
+
+def reset(module: torch.nn.Module) -> None:
+    """Like PyG's ``reset``, but also resets torch's attention layers, whose method is private."""
+    if callable(reset_parameters := getattr(module, "reset_parameters", None)):
+        reset_parameters()
+        return
+    for child in module.children():
+        reset(child)
+    _compat.reset_attention(module)
 
 
 def _is_intercepted(layer: torch.nn.Module) -> bool:

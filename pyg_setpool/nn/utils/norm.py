@@ -4,7 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pyg_setpool.nn.base import SetModule, Settings
+from pyg_setpool.migrations import state_dicts
+from pyg_setpool.nn.utils.settings import ModuleWithSettings, Settings
 
 
 class LayerNorm(torch.nn.LayerNorm):
@@ -16,7 +17,7 @@ class LayerNorm(torch.nn.LayerNorm):
         return F.layer_norm(x, self.normalized_shape, weight, bias, self.eps)
 
 
-class NarrowLayerNorm(SetModule):
+class NarrowLayerNorm(ModuleWithSettings):
     """The scale and shift of a layer norm over one or two channels.
 
     Normalising one value gives a constant, and normalising two keeps only which is larger. So this
@@ -44,11 +45,12 @@ class NarrowLayerNorm(SetModule):
         self.normalize = saved.get("normalize", self.normalize)
 
     def _after_load(self, had_settings: bool) -> None:
-        self.normalize = self.normalize or not had_settings
+        if not had_settings:
+            state_dicts.restore_normalization(self)
 
 
-def optional_norm(channels: int, wanted: bool) -> torch.nn.Module:
-    if not wanted:
+def optional_norm(channels: int, enabled: bool) -> torch.nn.Module:
+    if not enabled:
         return torch.nn.Identity()
     return LayerNorm(channels) if channels > 2 else NarrowLayerNorm(channels)
 

@@ -6,14 +6,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pyg_setpool.nn.norm import optional_norm
-from pyg_setpool.nn.reset import reset
+from pyg_setpool.nn.utils.layers import reset
+from pyg_setpool.nn.utils.norm import optional_norm
 
 SLOT_TYPES = ("random", "deterministic")
 
 
 class SlotBlock(torch.nn.Module):
-    """Slots ``mu + softplus(rho) * noise``, or just ``mu``, and the projections that serve them."""
+    """Slots ``mu + softplus(rho) * noise``, or just ``mu``, with their projections."""
 
     def __init__(
         self,
@@ -43,7 +43,7 @@ class SlotBlock(torch.nn.Module):
             reset(module)
 
     def forward(self, noise: Tensor) -> Tensor:
-        """The queries, ``[slots, channels]``. Empty ``noise`` leaves the slots at their means."""
+        """Returns the queries, ``[slots, channels]``. With empty ``noise``, slots are ``mu``."""
         slots: Tensor = self.mu
         if self.rho is not None and (noise.size(0) > 0 or torch.is_grad_enabled()):
             # Without noise rho still gets a gradient, of zero: DDP waits for every parameter.
@@ -53,7 +53,7 @@ class SlotBlock(torch.nn.Module):
 
 
 class SlotBlocks(torch.nn.ModuleList):
-    """Several blocks that share out one flat draw of noise."""
+    """Several blocks, each of which takes a slice of one flat noise tensor."""
 
     def __init__(
         self,

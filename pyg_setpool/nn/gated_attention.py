@@ -4,13 +4,12 @@ import torch
 from torch import Tensor
 
 from pyg_setpool._checks import check_count
-from pyg_setpool.nn.layers import is_plain_linear
-from pyg_setpool.nn.reset import reset
-from pyg_setpool.nn.streaming import StreamingAggregation
+from pyg_setpool.nn.attention import AttentionPool
+from pyg_setpool.nn.utils.layers import is_plain_linear
 from pyg_setpool.ops.attend import Heads, gated_tanh
 
 
-class GatedAttentionAggregation(StreamingAggregation):
+class GatedAttentionAggregation(AttentionPool):
     """Gated attention (Ilse, Tomczak and Welling, ICML 2018), for multiple-instance learning.
 
     Each head takes a mean of the elements themselves, weighted by its own scores:
@@ -39,25 +38,17 @@ class GatedAttentionAggregation(StreamingAggregation):
         (torch.Size([2, 16]), torch.Size([5, 2, 1]))
     """
 
-    _WIDTH_AXIS = ("lin.weight", 1)
-
     def __init__(self, in_channels: int, hidden_channels: int = 128, heads: int = 1) -> None:
         super().__init__()
         self.hidden_channels = check_count("hidden_channels", hidden_channels)
         self.heads = check_count("heads", heads)
         self._set_width("in_channels", in_channels)
 
-    def _build_for(self, channels: int) -> None:
-        self.in_channels, self.out_channels = channels, self.heads * channels
-        self.lin = torch.nn.Linear(self.in_channels, self.hidden_channels)
-        self.gate = torch.nn.Linear(self.in_channels, self.hidden_channels)
+    def _build(self, channels: int) -> None:
+        self.out_channels = self.heads * channels
+        self.lin = torch.nn.Linear(channels, self.hidden_channels)
+        self.gate = torch.nn.Linear(channels, self.hidden_channels)
         self.score = torch.nn.Linear(self.hidden_channels, self.heads, bias=False)
-
-    def reset_parameters(self) -> None:
-        if self._has_no_values():
-            return
-        for child in self.children():
-            reset(child)
 
     def _keys(self, x: Tensor) -> Tensor:
         lin, gate = self.lin, self.gate
@@ -74,7 +65,7 @@ class GatedAttentionAggregation(StreamingAggregation):
     def _heads(self, noise: Tensor) -> Heads:
         if is_plain_linear(self.score):
             return Heads(self.score.weight[:, None])
-        # The keys are the scores already, and each head picks its own.
+        # The keys are the scores already, and each head selects one of them.
         return Heads(torch.eye(self.heads, dtype=noise.dtype, device=noise.device)[:, None])
 
     def _read_out(self, pooled: Tensor, mass: Tensor, heads: Heads, noise: Tensor) -> Tensor:
@@ -89,8 +80,5 @@ class GatedAttentionAggregation(StreamingAggregation):
             f"heads={self.heads})"
         )
 
-    def __repr__(self) -> str:
-        return (
-            f"{type(self).__name__}({self.in_channels}, hidden_channels={self.hidden_channels}, "
-            f"heads={self.heads})"
-        )
+    def extra_repr(self) -> str:
+        return f"hidden_channels={self.hidden_channels}, heads={self.heads}"
