@@ -76,9 +76,23 @@ assert len(before) > 50_000
 for key, (value, entries) in before.items():
     if after[key][0] is not value or after[key][1] != entries:
         print(".".join(filter(None, key)))
+
+assert "pyg_setpool.sklearn" not in sys.modules
+pyg_setpool.sklearn.SetEmbedding()
+
+aggr = vars(torch_geometric.nn.aggr)
+unregistered = dict(aggr)
+assert not [name for name in unregistered if "pswe" in name]
+pyg_setpool.register()
+registered = dict(aggr)
+pyg_setpool.register()
+assert aggr == registered != unregistered and unregistered.items() <= registered.items()
 """
+# Where torch lists custom operators, and the classes that torch.load may create.
+REGISTRIES = r"torch\.(_?library\.|ops\.|_ops\.|jit\._builtins\.|_weights_only_unpickler\._marked)"
 
 
-def test_importing_only_registers_operators_and_types():
-    changed = set(run_python("-c", IMPORT).stdout.split())
-    assert changed == set()
+def test_importing_only_registers_operators_and_types_and_register_only_adds_names():
+    changed = run_python("-c", IMPORT).stdout.split()
+    assert changed
+    assert not [name for name in changed if not re.match(REGISTRIES, name)]

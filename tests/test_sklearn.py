@@ -143,8 +143,3 @@ def test_bad_parameters_are_named_by_fit(sets, options):
     embedding = SetEmbedding(**options)
     with pytest.raises((ValueError, TypeError), match=next(iter(options))):
         embedding.fit(sets)
-
-
-def test_it_is_imported_when_first_named():
-    code = "import sys, pyg_setpool as s; assert 'pyg_setpool.sklearn' not in sys.modules"
-    run_python("-c", f"{code}; s.sklearn.SetEmbedding()")

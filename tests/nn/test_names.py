@@ -34,7 +34,7 @@ def _registered():
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_each_layer_gets_a_pool_of_its_own_that_trains_and_loads(name):
+def test_each_layer_gets_a_separate_pool_that_trains_and_loads(name):
     model = gnn.GraphSAGE(5, 16, 3, aggr=name)
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
     model(X, EDGES).square().sum().backward()
@@ -75,22 +75,5 @@ def test_other_layers_and_spellings(layer):
     assert layer()(X, EDGES).shape == (7, 6)
 
 
-def test_importing_changes_nothing_and_registering_only_adds():
-    run_python(
-        "-c",
-        """
-import pytest, torch_geometric.nn.aggr as aggr
-from torch_geometric.nn import SAGEConv
-before = dict(vars(aggr))
-import pyg_setpool
-assert vars(aggr) == before
-with pytest.raises(ValueError, match="Could not resolve"):
-    SAGEConv(1, 1, aggr="pswe")
-pyg_setpool.register()
-once = dict(vars(aggr))
-pyg_setpool.register()
-assert vars(aggr) == once != before and before.items() <= once.items()
-conv = SAGEConv(1, 1, aggr="quantile", aggr_kwargs={"q": 0.5})
-assert type(conv.aggr_module) is aggr.QuantileAggregation
-""",
-    )
+def test_pygs_names_keep_their_meaning():
+    assert type(aggregation_resolver("quantile", q=0.5)) is gnn.QuantileAggregation

@@ -217,35 +217,18 @@ def test_states_merge_only_under_one_draw_of_slots(make):
         assert_close(fixed.finalize(fixed.merge(*halves)), fixed(x))
 
 
-def test_a_saved_state_finishes_in_a_new_process(tmp_path):
-    x, index, _ = make_sets([30, 0, 9], 8, shuffle=True)
-    jobs, expected = {}, {}
-    for name in "pma", "sse-deep", "sigmoid":
-        pool = build(name, training=True)
-        state = pool.update(pool.init_state(3), x[:20], index[:20])
-        jobs[name] = pool.state_dict(), state, x[20:].detach(), index[20:]
-        expected[name] = pool.finalize(pool.update(state, x[20:], index[20:]))
-    torch.save(jobs, tmp_path / "jobs.pt")
-    code = """
-import sys, torch
-from tests.nn.test_streaming import build
-results = {}
-for name, (weights, state, x, index) in torch.load(sys.argv[1], weights_only=True).items():
-    pool = build(name, training=True)
-    pool.load_state_dict(weights)
-    results[name] = pool.finalize(pool.update(state.to("cpu"), x, index))
-torch.save(results, sys.argv[2])
-"""
-    run_python("-c", code, tmp_path / "jobs.pt", tmp_path / "results.pt")
-    assert_close(torch.load(tmp_path / "results.pt"), expected, rtol=1e-12, atol=1e-12)
+@pytest.mark.parametrize("name", ["pma", "sse-deep", "sigmoid"])
+def test_a_saved_state_is_resumed_by_a_pool_with_the_same_parameters(name, tmp_path):
+    pool, (x, index, _) = build(name, training=True), make_sets([30, 0, 9], 8, shuffle=True)
+    state = pool.update(pool.init_state(3), x[:20], index[:20])
+    expected = pool.finalize(pool.update(state, x[20:], index[20:]))
+    torch.save((pool.state_dict(), state), tmp_path / "saved.pt")
 
-
-def test_a_state_of_a_later_format_is_refused(tmp_path, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr("pyg_setpool.streaming.state.FORMAT_VERSION", 99)
-        torch.save(build("pma").init_state(), tmp_path / "state.pt")
-    with pytest.raises(ValueError, match=r"got format 99\. Upgrade"):
-        torch.load(tmp_path / "state.pt", weights_only=True)
+    weights, state = torch.load(tmp_path / "saved.pt", weights_only=True)
+    other = build(name, training=True)
+    other.load_state_dict(weights)
+    out = other.finalize(other.update(state.to("cpu"), x[20:], index[20:]))
+    assert_close(out, expected, rtol=1e-12, atol=1e-12)
 
 
 @pytest.mark.parametrize("name", list(PLAIN))

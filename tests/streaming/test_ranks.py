@@ -49,7 +49,7 @@ def _train(rank, name, way):
     wrapped, outs = DistributedDataParallel(model, bucket_cap_mb=1e-3), []
     for step, shares in enumerate(STEPS):
         torch.manual_seed(step)
-        outs.append(wrapped(*cut(x, index, shares)[rank], way))
+        outs.append(wrapped(*cut(x, index, shares)[rank][:2], way))
         loss(outs[-1]).backward()
     return [torch.stack(outs).detach(), *(p.grad for p in model.parameters())]
 
@@ -62,7 +62,7 @@ def _forces(model, out, x):
 def _without_ddp(rank):
     """Rank 0 never calls update. Ranks 1 and 2 draw other slots than it, and form a group."""
     model, x, index = _problem("sse")
-    pool, (x, index) = model.pool, cut(x, index, STEPS[0])[rank]
+    pool, (x, index, _) = model.pool, cut(x, index, STEPS[0])[rank]
     group, found = dist.new_group([1, 2]), {}
 
     def run(group):
@@ -86,7 +86,7 @@ def _weighted(rank, name):
     """Rank 0 has nothing, and only rank 1 has weights."""
     model, x, index = _problem(name)
     weight = WEIGHT[:30].clone().requires_grad_()
-    chunk = Chunk(*cut(x, index, STEPS[0])[rank], weight=weight if rank == 1 else None)
+    chunk = cut(x, index, STEPS[0])[rank]._replace(weight=weight if rank == 1 else None)
     chunks, inputs = [chunk] if rank else [], [weight] if rank == 1 else []
     return results(model, lambda: Model.forward(model, chunks, 3, group=dist.group.WORLD), *inputs)
 

@@ -141,7 +141,7 @@ class Changing:
 
 
 def _last(change):
-    return lambda chunks: [*chunks[:-1], Chunk(*change(*chunks[-1]))]
+    return lambda chunks: [*chunks[:-1], Chunk(*change(*chunks[-1][:2]))]
 
 
 CHANGES = {

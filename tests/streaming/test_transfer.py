@@ -28,7 +28,7 @@ class Reusing:
 
     def __iter__(self):
         for chunk in self.chunks:
-            yield Chunk(*(b.copy_(t) for b, t in zip(self.buffers, chunk, strict=True)))
+            yield Chunk(*(b.copy_(t) for b, t in zip(self.buffers, chunk[:2], strict=True)))
 
 
 @pytest.fixture
@@ -77,13 +77,13 @@ def log(monkeypatch):
     monkeypatch.setattr(torch.Tensor, "to", copy)
     monkeypatch.setattr(torch.Tensor, "record_stream", lambda _, s: log.append(f"used on {s.name}"))
     monkeypatch.setattr(
-        "pyg_setpool.streaming.chunked.passes.Transfer", lambda _: transfer.Transfer(CUDA)
+        "pyg_setpool.streaming.chunked.passes.Transfer", lambda _: transfer.DeviceTransfer(CUDA)
     )
     return log
 
 
 def test_a_copy_waits_for_the_work_on_the_chunk_before_the_last(log):
-    move, copy = transfer.Transfer(CUDA), ["copy on side", "work waits for side", "used on work"]
+    move, copy = transfer.DeviceTransfer(CUDA), ["copy on side", "work waits for side", "used on work"]
     for chunk in X.split(14):
         assert move(Chunk(chunk)).x.equal(chunk)
         log.append("work")
@@ -113,11 +113,11 @@ def test_chunks_that_need_a_gradient_get_it(log):
 
 def test_the_layout_of_images_is_kept(log):
     images = torch.randn(2, 3, 4, 4).contiguous(memory_format=torch.channels_last)
-    assert transfer.Transfer(CUDA)(Chunk(images)).x.stride() == images.stride()
+    assert transfer.DeviceTransfer(CUDA)(Chunk(images)).x.stride() == images.stride()
 
 
 def test_the_cpu_copies_nothing():
-    x, index = transfer.Transfer(torch.device("cpu"))(Chunk(X, INDEX))
+    x, index, _ = transfer.DeviceTransfer(torch.device("cpu"))(Chunk(X, INDEX))
     assert x is X
     assert index is INDEX
 

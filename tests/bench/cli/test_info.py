@@ -6,6 +6,7 @@ import torch
 from rich.text import Text
 from typer.testing import CliRunner
 
+from pyg_setpool.bench.models.pools import POOLS
 from pyg_setpool.ops import backend
 from pyg_setpool_cli.commands import app
 
@@ -65,3 +66,7 @@ def test_help(command, word):
     result = CliRunner().invoke(app, [*command, "--help"], catch_exceptions=False)
     assert result.exit_code == 0
     assert word in Text.from_ansi(result.stdout).plain
+
+
+def test_it_lists_the_pools_that_the_help_refers_to():
+    assert POOLS.keys() <= set(info().replace(",", "").split())
