@@ -15,7 +15,6 @@ from sklearn.pipeline import Pipeline, make_pipeline
 
 from pyg_setpool import sklearn as ours
 from pyg_setpool.sklearn import SetEmbedding
-from tests.helpers import run_python
 
 
 @pytest.fixture

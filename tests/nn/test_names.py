@@ -10,7 +10,7 @@ from torch.testing import assert_close
 from torch_geometric.nn.resolver import aggregation_resolver
 
 import pyg_setpool as sp
-from tests.helpers import run_python, scramble
+from tests.helpers import scramble
 
 NAMES = {
     "learned_quantile": sp.LearnedQuantileAggregation,

@@ -20,7 +20,7 @@ from pyg_setpool import (
 )
 from pyg_setpool.ops.attend import ACTIVATIONS
 from tests import oracles
-from tests.helpers import assert_near, make_sets, run_python, scramble, with_gradients
+from tests.helpers import assert_near, make_sets, scramble, with_gradients
 
 
 def umbc(**options):

@@ -11,7 +11,6 @@ import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
 from pyg_setpool import (
-    Chunk,
     FSPoolAggregation,
     PMAAggregation,
     merge_across_ranks,

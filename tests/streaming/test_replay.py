@@ -230,7 +230,7 @@ ENCODERS = {
     "attention": (lambda: SAB(3), "rest of its chunk.*slot_encoder"),
     "looks back": (lambda: Call(lambda x: x.cummax(0).values), "rest of its chunk"),
     "looks ahead": (lambda: Call(lambda x: x.flip(0).cummax(0).values.flip(0)), "rest of its"),
-    "position": (lambda: Call(lambda x: x + torch.arange(len(x))[:, None]), "place.*as a feature"),
+    "position": (lambda: Call(lambda x: x + torch.arange(len(x))[:, None]), "as a feature"),
     "own generator": (_own_noise, "call to call.*default generator"),
     "spectral norm": (lambda: nn.utils.spectral_norm(nn.Linear(3, 3)), r"buffer 'weight_u'.*eval"),
     "pooling": (lambda: Call(lambda x: x.sum(0)), "one row for each"),

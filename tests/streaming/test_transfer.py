@@ -24,7 +24,7 @@ class Reusing:
 
     def __init__(self, x, index, size, pinned=False):
         self.chunks = cut(x, index, size)
-        self.buffers = [torch.empty_like(t, pin_memory=pinned) for t in self.chunks[0]]
+        self.buffers = [torch.empty_like(t, pin_memory=pinned) for t in self.chunks[0][:2]]
 
     def __iter__(self):
         for chunk in self.chunks:
@@ -77,13 +77,17 @@ def log(monkeypatch):
     monkeypatch.setattr(torch.Tensor, "to", copy)
     monkeypatch.setattr(torch.Tensor, "record_stream", lambda _, s: log.append(f"used on {s.name}"))
     monkeypatch.setattr(
-        "pyg_setpool.streaming.chunked.passes.Transfer", lambda _: transfer.DeviceTransfer(CUDA)
+        "pyg_setpool.streaming.chunked.passes.DeviceTransfer",
+        lambda _: transfer.DeviceTransfer(CUDA),
     )
     return log
 
 
 def test_a_copy_waits_for_the_work_on_the_chunk_before_the_last(log):
-    move, copy = transfer.DeviceTransfer(CUDA), ["copy on side", "work waits for side", "used on work"]
+    move, copy = (
+        transfer.DeviceTransfer(CUDA),
+        ["copy on side", "work waits for side", "used on work"],
+    )
     for chunk in X.split(14):
         assert move(Chunk(chunk)).x.equal(chunk)
         log.append("work")

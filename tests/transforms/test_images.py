@@ -38,7 +38,7 @@ def test_a_map_pools_the_same_beside_other_sizes_and_gets_gradients():
         (torch.ones(4, 4), 2, r"image\[None\]"),
         (torch.ones(1, 4, 4).numpy(), 2, "got ndarray"),
         (torch.ones(1, 4, 4), 0, "patch_size"),
-        ([torch.ones(1, 4, 4), torch.ones(1, 4, 1)], 2, "number 1 has 4 x 1"),
+        ([torch.ones(1, 4, 4), torch.ones(1, 4, 1)], 2, "image 1 has 4 x 1"),
         ([torch.ones(1, 4, 4), torch.ones(3, 4, 4)], 2, "1 channels .* 3 channels"),
         ([torch.ones(1, 4, 4), torch.ones(1, 4, 4).byte()], 2, "float32.*uint8"),
     ],
