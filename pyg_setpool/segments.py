@@ -1,4 +1,4 @@
-"""Turns ``index``, ``ptr``, ``dim`` and ``weight`` into one checked description of the sets."""
+"""Validates ``index``, ``ptr``, ``dim`` and ``weight``, and turns them into ``Segments``."""
 
 import math
 from collections.abc import Callable
@@ -25,7 +25,8 @@ class Segments:
     weight: Tensor | None = None  # [N], in input order and at least float32; None is all ones
 
     @classmethod
-    def even(cls, num_sets: int, size: int, device: torch.device) -> "Segments":
+    def uniform(cls, num_sets: int, size: int, device: torch.device) -> "Segments":
+        """Returns ``num_sets`` consecutive sets of ``size`` rows each."""
         return cls(torch.arange(num_sets + 1, device=device) * size, None)
 
     @property
@@ -47,36 +48,39 @@ class Segments:
         return bool(np.count_nonzero(bounds[1:] == bounds[:-1]))
 
     def group(self, x: Tensor) -> Tensor:
-        """The rows of ``x``, set after set."""
+        """Reorders the rows of ``x`` so that each set's rows are consecutive."""
         return x if self.order is None else x.index_select(0, self.order)
 
     def ungroup(self, x: Tensor) -> Tensor:
-        """The inverse of ``group``."""
+        """Restores the input order: the inverse of ``group``."""
         return x if self.order is None else torch.empty_like(x).index_copy(0, self.order, x)
 
     def locate(self, num_rows: int) -> tuple[Tensor, Tensor]:
-        """For each grouped row, its set and its place in that set."""
+        """Returns each grouped row's set, and its position within that set."""
         row = torch.arange(num_rows, device=self.ptr.device)
         index = _onnx.owners(self.ptr, row)
         return index, row - self.ptr[index]
 
 
 def per_row(values: Tensor, like: Tensor) -> Tensor:
-    """Views one value per row so that it broadcasts against ``like``."""
+    """Reshapes one value per row so that it broadcasts against ``like``."""
     return values.view(values.size(0), *[1] * (like.dim() - 1))
 
 
 def zero_empty(out: Tensor, mass: Tensor) -> Tensor:
-    """``out`` ``[sets, *]`` with zeros in the rows of the sets of size or total weight 0.
+    """Zeroes the rows of ``out`` ``[sets, *]`` whose set has size or total weight 0.
 
-    Elements of weight 0 may have put a NaN there, and it stays.
+    A NaN from an element of weight 0 is kept.
     """
     empty = per_row(mass == 0, out)
     return out.masked_fill(empty & ~out.isnan() if mass.is_floating_point() else empty, 0)
 
 
 def flatten_sets(x: Tensor, segments: Segments) -> tuple[Tensor, Segments]:
-    """``x`` ``[N, *, C]`` as rows that are grouped by set. Further axes make further sets."""
+    """Returns ``x`` ``[N, *, C]`` as a matrix that is grouped by set, and its sets.
+
+    Each entry of the middle axes becomes a separate set.
+    """
     x, ptr = segments.group(x), segments.ptr
     weight = None if segments.weight is None else segments.group(segments.weight)
     if x.dim() > 2:
@@ -88,7 +92,7 @@ def flatten_sets(x: Tensor, segments: Segments) -> tuple[Tensor, Segments]:
 
 
 def unflatten_sets(out: Tensor, x: Tensor, segments: Segments) -> Tensor:
-    """One row for each set of ``flatten_sets(x, segments)`` as ``[sets, *, C]``."""
+    """Reshapes the pooled rows of ``flatten_sets(x, segments)`` to ``[sets, *, C]``."""
     if x.dim() == 2:
         return out
     return out.unflatten(0, (*x.shape[1:-1], segments.num_sets)).movedim(-2, 0)
@@ -123,21 +127,21 @@ def parse_sets(
             f"{dim_size}. Number the sets from 0"
         )
     if ptr is not None:
-        ptr = check_ptr(_as_positions("ptr", ptr, x), num_rows, dim_size)
+        ptr = check_ptr(_as_integer_vector("ptr", ptr, x), num_rows, dim_size)
         if index is None:
             return x, Segments(ptr, None)
         return x, _from_both(_as_index(index, x), ptr)
     if index is None:
         if dim_size == 1:
-            return x, Segments.even(1, num_rows, x.device)
+            return x, Segments.uniform(1, num_rows, x.device)
         index = x.new_zeros(num_rows, dtype=torch.long)
     return x, _from_index(_as_index(index, x), num_rows, dim_size)
 
 
 def restore_layout(out: Tensor, x: Tensor, dim: int) -> Tensor:
-    """``out`` ``[sets, *]`` in the dtype of ``x``, with its sets where ``dim`` was.
+    """Casts ``out`` ``[sets, *]`` to the dtype of ``x``, and moves the set axis to ``dim``.
 
-    It is contiguous, since PyG's layers call ``view`` on it.
+    The result is contiguous, since PyG's layers call ``view`` on it.
     """
     if out.dtype != x.dtype:  # on small batches, calls that do nothing cost several percent
         out = out.to(x.dtype)
@@ -147,12 +151,15 @@ def restore_layout(out: Tensor, x: Tensor, dim: int) -> Tensor:
 
 
 def values_are_readable(tensor: Tensor) -> bool:
-    """Whether Python may branch on the values: it stalls a GPU, and a compiler has none."""
+    """Returns whether Python can read the values without stalling a GPU or breaking a trace."""
     return is_plain(tensor) and tensor.is_cpu
 
 
 def is_plain(tensor: Tensor) -> bool:
-    """Whether a kernel may take the tensor's memory, with no compiler or transform watching."""
+    """Returns whether this is an ordinary tensor, outside compilers, transforms and modes.
+
+    Only then may a kernel access its memory directly.
+    """
     return (
         not torch.compiler.is_compiling()
         and type(tensor) in (Tensor, torch.nn.Parameter)
@@ -162,25 +169,29 @@ def is_plain(tensor: Tensor) -> bool:
     )
 
 
-def send(host: Tensor, like: Tensor) -> Tensor:
-    """Copies to the device of ``like`` without waiting, except on MPS, where that is not safe."""
+def to_device_async(host: Tensor, like: Tensor) -> Tensor:
+    """Copies ``host`` to the device of ``like`` without blocking. On MPS that is unsafe, so it
+    blocks."""
     return host.to(like.device, non_blocking=not like.is_mps)
 
 
-def _for_checking(tensor: Tensor) -> Any:
+def _numpy_if_readable(tensor: Tensor) -> Any:
     """The values in NumPy, whose calls cost a fraction of torch's, or else the tensor itself."""
     return tensor.numpy() if values_are_readable(tensor) else tensor
 
 
 def require(condition: Any, expected: str, details: Callable[[], str]) -> None:
-    """Raises ``ValueError`` unless ``condition`` holds, or else asserts it on its device."""
+    """Raises ``ValueError`` unless ``condition`` holds.
+
+    If its value cannot be read, as on a GPU or in a compiler, this is a device-side assertion.
+    """
     if (
         isinstance(condition, Tensor)
         and not values_are_readable(condition)
         and (_compat.MPS_ASSERTS or not condition.is_mps)
     ):
         if not torch.compiler.is_compiling() and _compat.transforms_active():
-            condition = torch.func.debug_unwrap(condition).all()  # vmap has one for each item
+            condition = torch.func.debug_unwrap(condition).all()  # under vmap there is one per item
         _compat.assert_async(condition, expected)
     elif not condition:
         raise ValueError(f"{expected}. {details()}")
@@ -188,9 +199,9 @@ def require(condition: Any, expected: str, details: Callable[[], str]) -> None:
 
 def _check_features(x: Tensor, dim: int) -> None:
     if not isinstance(x, Tensor) or x.layout != torch.strided:
-        came = x.layout if isinstance(x, Tensor) else type(x).__name__
+        got = x.layout if isinstance(x, Tensor) else type(x).__name__
         raise TypeError(
-            f"Expected 'x' to be a dense tensor, got {came}. "
+            f"Expected 'x' to be a dense tensor, got {got}. "
             f"Convert it with torch.as_tensor(x) or x.to_dense()"
         )
     if not x.is_floating_point():
@@ -202,46 +213,46 @@ def _check_features(x: Tensor, dim: int) -> None:
         )
 
 
-def _as_positions(name: str, positions: Tensor, x: Tensor) -> Tensor:
-    if not isinstance(positions, Tensor):
+def _as_integer_vector(name: str, tensor: Tensor, x: Tensor) -> Tensor:
+    if not isinstance(tensor, Tensor):
         raise TypeError(
-            f"Expected '{name}' to be a tensor, got {type(positions).__name__}. "
+            f"Expected '{name}' to be a tensor, got {type(tensor).__name__}. "
             f"Convert it with torch.as_tensor({name})"
         )
-    if isinstance(positions, Index):
-        positions = positions.as_tensor()  # its is_sorted is only a claim
-    if positions.dim() == 2 and name == "index":  # before the dtype, which a mask also gets wrong
+    if isinstance(tensor, Index):
+        tensor = tensor.as_tensor()  # its is_sorted is only a claim
+    if tensor.dim() == 2 and name == "index":  # before the dtype, which a mask also gets wrong
         raise ValueError(
-            f"Expected one-dimensional 'index', got shape {list(positions.shape)}. Flatten a "
+            f"Expected one-dimensional 'index', got shape {list(tensor.shape)}. Flatten a "
             f"column with index.view(-1). For a padded batch and its mask, call "
             f"pyg_setpool.pool_dense(pool, x, mask)"
         )
-    if positions.dtype not in _INTEGERS:
+    if tensor.dtype not in _INTEGERS:
         raise TypeError(
-            f"Expected integer '{name}', got {positions.dtype}. Convert it with {name}.long()"
+            f"Expected integer '{name}', got {tensor.dtype}. Convert it with {name}.long()"
         )
-    if positions.dim() != 1:
+    if tensor.dim() != 1:
         raise ValueError(
-            f"Expected one-dimensional '{name}', got shape {list(positions.shape)}. "
+            f"Expected one-dimensional '{name}', got shape {list(tensor.shape)}. "
             f"Flatten it with {name}.view(-1)"
         )
-    if positions.device != x.device:
+    if tensor.device != x.device:
         raise ValueError(
-            f"Expected '{name}' on the device of 'x', {x.device}, got {positions.device}. "
+            f"Expected '{name}' on the device of 'x', {x.device}, got {tensor.device}. "
             f"Move it with {name}.to(x.device)"
         )
-    return (positions if positions.dtype == torch.long else positions.long()).contiguous()
+    return (tensor if tensor.dtype == torch.long else tensor.long()).contiguous()
 
 
 def _as_weight(weight: Tensor, x: Tensor) -> Tensor:
     if not isinstance(weight, Tensor) or weight.layout != torch.strided or weight.is_complex():
-        came = (
+        got = (
             f"{weight.layout} {weight.dtype}"
             if isinstance(weight, Tensor)
             else type(weight).__name__
         )
         raise TypeError(
-            f"Expected 'weight' to be a dense tensor of real numbers, got {came}. "
+            f"Expected 'weight' to be a dense tensor of real numbers, got {got}. "
             f"Convert it with torch.as_tensor(weight) or weight.to_dense()"
         )
     if weight.dim() != 1 or weight.size(0) != x.size(0):
@@ -256,19 +267,20 @@ def _as_weight(weight: Tensor, x: Tensor) -> Tensor:
             f"Move it with weight.to(x.device)"
         )
     weight = weight.to(torch.promote_types(x.dtype, torch.float32))
-    values = _for_checking(weight.detach())
+    values = _numpy_if_readable(weight.detach())
     require(
-        sound := ((values >= 0) & (values < math.inf)).all(),
+        valid := ((values >= 0) & (values < math.inf)).all(),
         "Expected every 'weight' to be finite and at least 0",
         lambda: (
             f"Got values from {values.min():g} to {values.max():g}. Give an element the weight 0 "
             f"to leave it out, and pass learned weights through softplus or sigmoid"
         ),
     )
-    return _onnx.guarded(weight, sound)
+    return _onnx.guarded(weight, valid)
 
 
 def check_ptr(ptr: Tensor, num_rows: int, dim_size: int | None) -> Tensor:
+    """Validates ``ptr``, and returns the tensor to use in its place."""
     if ptr.size(0) == 0 or (dim_size is not None and dim_size != ptr.size(0) - 1):
         raise ValueError(
             f"Expected 'ptr' to have one entry more than there are sets, got {ptr.size(0)} entries "
@@ -277,7 +289,7 @@ def check_ptr(ptr: Tensor, num_rows: int, dim_size: int | None) -> Tensor:
     return _require_bounds(
         ptr,
         num_rows,
-        _rises_to(ptr, num_rows),
+        _is_valid_ptr(ptr, num_rows),
         "Expected 'ptr' to rise from 0 to the number of elements in 'x' and never fall",
         lambda: (
             f"Got {ptr} for {num_rows} elements. "
@@ -286,8 +298,8 @@ def check_ptr(ptr: Tensor, num_rows: int, dim_size: int | None) -> Tensor:
     )
 
 
-def _rises_to(ptr: Tensor, num_rows: int) -> Any:
-    bounds = _for_checking(ptr)
+def _is_valid_ptr(ptr: Tensor, num_rows: int) -> Any:
+    bounds = _numpy_if_readable(ptr)
     if bounds is not ptr or torch.compiler.is_compiling():
         return (bounds[0] == 0) & (bounds[-1] == num_rows) & (bounds[1:] >= bounds[:-1]).all()
     # In fewer launches on a GPU: ptr[0] <= 0 <= ptr[0] <= ... <= ptr[-1] <= num_rows <= ptr[-1].
@@ -297,19 +309,19 @@ def _rises_to(ptr: Tensor, num_rows: int) -> Any:
 
 
 def _require_bounds(
-    ptr: Tensor, num_rows: int, sound: Any, expected: str, details: Callable[[], str]
+    ptr: Tensor, num_rows: int, valid: Any, expected: str, details: Callable[[], str]
 ) -> Tensor:
-    require(sound, expected, details)
+    require(valid, expected, details)
     if _onnx.exporting():
-        return _onnx.guarded(ptr, sound)
+        return _onnx.guarded(ptr, valid)
     if torch.compiler.is_compiling():
         # A compiler may move the assertion behind code that indexes with ptr.
-        return ptr.where(sound, (torch.arange(ptr.size(0), device=ptr.device) > 0) * num_rows)
+        return ptr.where(valid, (torch.arange(ptr.size(0), device=ptr.device) > 0) * num_rows)
     return ptr
 
 
 def _as_index(index: Tensor, x: Tensor) -> Tensor:
-    index = _as_positions("index", index, x)
+    index = _as_integer_vector("index", index, x)
     if index.size(0) != x.size(0):
         raise ValueError(
             f"Expected 'index' to have one entry for each of the {x.size(0)} elements in 'x', got "
@@ -319,7 +331,7 @@ def _as_index(index: Tensor, x: Tensor) -> Tensor:
 
 
 def _from_both(index: Tensor, ptr: Tensor) -> Segments:
-    """An unsorted ``index`` is taken only where that can be seen without sorting it."""
+    """Checks that ``index`` and ``ptr`` agree. Only eager CPU calls accept an unsorted index."""
     if values_are_readable(index) and values_are_readable(ptr):
         segments = _from_index(index, index.size(0), ptr.size(0) - 1)
         require(
@@ -341,21 +353,21 @@ def _from_index(index: Tensor, num_rows: int, dim_size: int | None) -> Segments:
     if dim_size is None:
         dim_size = max(int(index.max()) + 1, 0) if num_rows > 0 else 0
 
-    order, sets = None, _for_checking(index)
+    order, sets = None, _numpy_if_readable(index)
     if isinstance(sets, np.ndarray) and dim_size == 1 and not np.count_nonzero(sets):
         return Segments(torch.from_numpy(np.array([0, num_rows], np.int64)), None)
     if isinstance(sets, np.ndarray) and not np.count_nonzero(sets[1:] < sets[:-1]):
         bounds = sets.searchsorted(np.arange(dim_size + 1))
         ptr = torch.from_numpy(bounds)
-    elif _onnx.exporting():  # bad values fall in two further sets, and so fail the check below
+    elif _onnx.exporting():  # bad values go to two extra sets, and fail the check below
         order, shifted = _onnx.argsort(index), index.clamp(min=-1).clamp(max=dim_size) + 1
         counts = index.new_zeros(dim_size + 2).scatter_add(0, shifted, torch.ones_like(index))
         ptr = counts.cumsum(0)[:-1]
-        bounds = _for_checking(ptr)
+        bounds = _numpy_if_readable(ptr)
     else:
         index, order = index.sort(stable=True)
         ptr = torch.searchsorted(index, torch.arange(dim_size + 1, device=index.device))
-        bounds = _for_checking(ptr)
+        bounds = _numpy_if_readable(ptr)
     ptr = _require_bounds(
         ptr,
         num_rows,

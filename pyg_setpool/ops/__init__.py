@@ -1,1 +1,1 @@
-"""The primitives on ragged sets, and the choice of the backend that runs them."""
+"""The three primitives on variable-size sets (sort, attend and sketch), and their backends."""

@@ -1,4 +1,4 @@
-"""Chooses between the plain-torch reference and a kernel."""
+"""Chooses between the plain-torch reference and the Numba or Triton kernels."""
 
 import functools
 import importlib
@@ -12,14 +12,11 @@ import torch
 from torch.torch_version import TorchVersion
 
 from pyg_setpool import _compat, _onnx
-from pyg_setpool.ops.precision import takes_tf32
-from pyg_setpool.ops.trial import find_fault
+from pyg_setpool.ops.gpu.selftest import run_self_test
+from pyg_setpool.ops.precision import uses_tf32
 
 BACKENDS = ("auto", "torch", "numba", "triton")
-# The tags of a custom operator that copies set sizes to the host, which a CUDA graph cannot hold.
-READS_SIZES = (torch.Tag.cudagraph_unsafe,)
-_CPU = torch.device("cpu")
-KERNELS = {"cpu": "numba", "cuda": "triton"}  # that "auto" takes
+KERNELS = {"cpu": "numba", "cuda": "triton"}  # what "auto" chooses on each device type
 VARIABLE = "PYG_SETPOOL_BACKEND"
 _DEFAULT = os.environ.get(VARIABLE, "").strip().lower() or "auto"
 
@@ -30,9 +27,9 @@ class _Request(threading.local):
 
 
 _request = _Request()
-# For each trial that has run: why the Triton kernels failed it, or "" if they passed.
-_trials: dict[tuple[str, torch.device, torch.dtype, bool], str] = {}
-_trial_lock = threading.Lock()
+# The result of each self-test that has run: why the Triton kernels failed, or "" if they passed.
+_self_tests: dict[tuple[str, torch.device, torch.dtype, bool], str] = {}
+_self_test_lock = threading.Lock()
 
 
 @contextmanager
@@ -44,9 +41,9 @@ def use_backend(name: str) -> Iterator[None]:
 
     Args:
         name: ``"torch"`` is the reference, for any device. ``"numba"`` is the CPU kernels and
-            ``"triton"`` the CUDA kernels; each raises where it cannot run. ``"auto"`` takes Numba
+            ``"triton"`` the CUDA kernels; each raises where it cannot run. ``"auto"`` uses Numba
             on the CPU, Triton on CUDA and the reference elsewhere; if a kernel is unusable, it
-            warns once and takes the reference. Unless ``"torch"`` is named, attention sends large
+            warns once and uses the reference. Unless ``"torch"`` is named, attention sends large
             sets on the CPU to BLAS, set by set. Outside of any block, the environment variable
             ``PYG_SETPOOL_BACKEND`` chooses, and without it ``"auto"``.
     """
@@ -60,7 +57,7 @@ def use_backend(name: str) -> Iterator[None]:
 
 
 def requested_backend() -> str:
-    """What ``use_backend``, or else the environment variable, asks for in this thread."""
+    """Returns the backend that ``use_backend`` or the environment selects for this thread."""
     if _request.name not in BACKENDS:
         raise ValueError(
             f"Unknown backend {_request.name!r} in the environment variable {VARIABLE}. "
@@ -70,53 +67,54 @@ def requested_backend() -> str:
 
 
 def reference_is_requested() -> bool:
+    """Returns whether only plain torch operators may be used, by request or for ONNX."""
     return _request.name == "torch" or _onnx.exporting()
 
 
 def choose_backend(
     device: torch.device, primitive: str = "", dtype: torch.dtype = torch.float32
 ) -> str:
-    """The backend that serves tensors on ``device``: ``"numba"``, ``"triton"`` or ``"torch"``.
+    """Returns the backend for tensors on ``device``: ``"numba"``, ``"triton"`` or ``"torch"``.
 
-    Given a ``primitive``, its Triton kernels must first pass their trial in ``dtype``. A failure
-    turns off that primitive in that dtype on that device, and nothing else.
+    If a ``primitive`` is given, its Triton kernels must first pass their self-test in ``dtype``. A
+    failure disables only that primitive, in that dtype and on that device.
     """
-    auto, on_cpu = _request.name == "auto", device == _CPU  # quicker than device.type
-    kernel = KERNELS.get("cpu" if on_cpu else device.type, "torch") if auto else requested_backend()
+    auto = _request.name == "auto"
+    kernel = KERNELS.get(device.type, "torch") if auto else requested_backend()
     if kernel == "torch":
         return kernel
-    if kernel == "numba" and on_cpu and not _transform(kernel) and _numba_is_available():
-        return kernel  # a short cut, for the sake of small calls
     if not (reason := unavailable_reason(kernel, device, primitive, dtype, auto)):
         return kernel
     if auto:
         return "torch"
-    raise _refusal(kernel, reason)
+    raise _unavailable_error(kernel, reason)
 
 
-def takes_triton(x: torch.Tensor, primitive: str, dtype: torch.dtype | None = None) -> bool:
-    """For an operation whose only other form is plain torch, which also serves every transform.
+def uses_triton(x: torch.Tensor, primitive: str, dtype: torch.dtype | None = None) -> bool:
+    """Returns whether an operation without a Numba kernel runs on Triton.
 
-    The kernels compute in ``dtype``, by default that of ``x``.
+    Under a ``torch.func`` transform this is False even if ``"triton"`` was requested. ``dtype`` is
+    what the kernels would compute in, by default the dtype of ``x``.
     """
     name = requested_backend()
-    kernel = KERNELS.get(_type_of(x.device)) if name == "auto" else name
-    if kernel != "triton" or _transform(kernel):
+    kernel = KERNELS.get(x.device.type) if name == "auto" else name
+    if kernel != "triton" or _transform_conflict(kernel):
         return False
     return choose_backend(x.device, primitive, dtype or x.dtype) == kernel
 
 
-def any_trial_failed(device: torch.device) -> bool:
-    """Whether the reference stands in for some of the Triton kernels on ``device``."""
+def any_self_test_failed(device: torch.device) -> bool:
+    """Returns whether the reference has replaced any Triton kernels on ``device``."""
     return any(
-        fault and place.type == device.type and device.index in (None, place.index)
-        for (_, place, *_), fault in list(_trials.items())
+        failure and tested.type == device.type and device.index in (None, tested.index)
+        for (_, tested, *_), failure in list(_self_tests.items())
     )
 
 
 def require_backend(kernel: str, device: torch.device) -> None:
+    """Raises ``RuntimeError`` if the backend ``kernel`` cannot run on ``device``."""
     if reason := unavailable_reason(kernel, device):
-        raise _refusal(kernel, reason)
+        raise _unavailable_error(kernel, reason)
 
 
 def unavailable_reason(
@@ -126,22 +124,20 @@ def unavailable_reason(
     dtype: torch.dtype = torch.float32,
     auto: bool = False,
 ) -> str:
-    """Why the backend ``kernel`` cannot serve tensors on ``device``; empty if it can.
+    """Returns why the backend ``kernel`` cannot run on ``device``, or "" if it can.
 
-    With ``auto``, the reference will serve instead, so a lasting reason gives a warning.
+    ``auto`` means that the caller falls back on the reference. A permanent reason then warns once.
     """
-    return _transform(kernel) or _kernel_unavailable_reason(kernel, device, primitive, dtype, auto)
+    return _transform_conflict(kernel) or _kernel_unavailable_reason(
+        kernel, device, primitive, dtype, auto
+    )
 
 
-def _type_of(device: torch.device) -> str:
-    return "cpu" if device == _CPU else device.type  # the comparison is quicker
-
-
-def _refusal(kernel: str, reason: str) -> RuntimeError:
+def _unavailable_error(kernel: str, reason: str) -> RuntimeError:
     return RuntimeError(f'The "{kernel}" backend cannot run: {reason}. Use "auto" or "torch"')
 
 
-def _transform(kernel: str) -> str:
+def _transform_conflict(kernel: str) -> str:
     if _compat.transforms_active():
         return "torch.func transforms cannot see into its kernels"
     if _onnx.exporting():
@@ -151,40 +147,35 @@ def _transform(kernel: str) -> str:
     return ""
 
 
-@torch.compiler.assume_constant_result  # the compiler could follow neither imports nor a trial
+@torch.compiler.assume_constant_result  # the compiler can trace neither imports nor a self-test
 def _kernel_unavailable_reason(
     kernel: str, device: torch.device, primitive: str, dtype: torch.dtype, auto: bool
 ) -> str:
-    kind = _type_of(device)
+    # The early returns concern only this call, so they do not warn.
     if kernel == "numba":
-        on_cpu = kind == "cpu"
-        reason = _numba_unavailable_reason() if on_cpu else _wrong_device("the CPU", kind)
+        reason = _numba_unavailable_reason(device.type)
     elif auto and torch.compiler.is_exporting():
         return "an exported program should run without this package and Triton"
-    elif not (reason := _triton_unavailable_reason(kind)):
-        if kind == "cuda" and not torch.cuda.is_available():  # fake tensors launch nothing
+    elif not (reason := _triton_unavailable_reason(device.type)):
+        on_cuda = device.type == "cuda"
+        if on_cuda and not torch.cuda.is_available():  # fake tensors launch nothing
             return "torch sees no GPU" if auto else ""
         if not primitive:
             return ""
-        if kind == "cuda" and device.index is None:
-            device = torch.device(kind, torch.cuda.current_device())
-        trial = primitive, device, dtype, primitive == "attend" and takes_tf32(dtype)
-        if trial not in _trials:
-            if kind == "cuda" and torch.cuda.is_current_stream_capturing():
-                # A trial would break the capture. It waits for the next call outside of one.
-                return "a CUDA graph is being captured before the first trial" if auto else ""
-            with _trial_lock:
-                if trial not in _trials:  # unless another thread was quicker
-                    _trials[trial] = find_fault(primitive, device, dtype)
-        reason = _trials[trial]
+        if on_cuda and device.index is None:
+            device = torch.device("cuda", torch.cuda.current_device())
+        key = primitive, device, dtype, primitive == "attend" and uses_tf32(dtype)
+        if key not in _self_tests:
+            if on_cuda and torch.cuda.is_current_stream_capturing():
+                # A self-test would break the capture, so it is left to a later call.
+                return "a CUDA graph is being captured before the first self-test" if auto else ""
+            with _self_test_lock:
+                if key not in _self_tests:  # another thread may have run it meanwhile
+                    _self_tests[key] = run_self_test(primitive, device, dtype)
+        reason = _self_tests[key]
     if reason and auto:
         _warn_once(reason)
     return reason
-
-
-@torch.compiler.assume_constant_result
-def _numba_is_available() -> bool:
-    return not _numba_unavailable_reason()
 
 
 @functools.cache
@@ -192,12 +183,10 @@ def _warn_once(reason: str) -> None:
     warnings.warn(f"pyg_setpool uses its slower torch backend: {reason}", stacklevel=2)
 
 
-def _wrong_device(expected: str, device_type: str) -> str:
-    return f"it runs on {expected}, and the input is on {device_type}"
-
-
 @functools.cache
-def _numba_unavailable_reason() -> str:
+def _numba_unavailable_reason(device_type: str) -> str:
+    if device_type != "cpu":
+        return f"it runs on the CPU, and the input is on {device_type}"
     try:
         numba = importlib.import_module("numba")
     except Exception as error:  # a broken install also raises OSError, SystemError and others
@@ -206,12 +195,12 @@ def _numba_unavailable_reason() -> str:
 
 
 def _triton_unavailable_reason(device_type: str) -> str:
-    """Whatever else Triton needs, such as a C compiler, it reports itself in the trial."""
+    """Checks the install and the device. The self-test finds the rest, such as no C compiler."""
     if reason := _triton_install_problem():
         return reason
     if device_type == "cuda" or (device_type == "cpu" and _triton_accepts_cpu_tensors()):
         return ""
-    return _wrong_device("CUDA", device_type)
+    return f"it runs on CUDA, and the input is on {device_type}"
 
 
 @functools.cache
@@ -226,7 +215,7 @@ def _triton_install_problem() -> str:
 
 
 def _triton_accepts_cpu_tensors() -> bool:
-    """Whether Triton's interpreter is on, or an emulator has replaced its driver.
+    """Returns whether Triton's interpreter is on, or an emulator has replaced its driver.
 
     An emulator calls ``triton.runtime.driver.set_active``, and launches the kernels itself. So its
     driver has no launcher, unlike that of a GPU.

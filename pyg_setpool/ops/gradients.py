@@ -1,4 +1,4 @@
-"""Lets a fast backward pass hand over to plain torch when its result must be differentiable."""
+"""Helpers for hand-written backward passes, which fall back on autograd over the reference."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,13 +7,11 @@ import torch
 from torch import Tensor
 
 from pyg_setpool import _compat
+from pyg_setpool.segments import values_are_readable
 
 
-def is_ordinary_autograd() -> bool:
-    """Whether gradients are on, and no compiler, transform or forward mode needs plain operators.
-
-    Then a backward pass may be written by hand.
-    """
+def allows_custom_backward() -> bool:
+    """Returns whether autograd is recording, outside compilers, transforms and forward mode."""
     return (
         not torch.compiler.is_compiling()
         and torch.is_grad_enabled()
@@ -22,18 +20,35 @@ def is_ordinary_autograd() -> bool:
     )
 
 
-def pull_back(
-    function: Callable[..., Any], inputs: Sequence[Tensor], grads: Sequence[Tensor]
-) -> tuple[Tensor, ...]:
-    """The gradients of ``function`` at ``inputs``, given those of its outputs.
+def needs_reference(*grads: Tensor) -> bool:
+    """Returns whether a backward pass on the CPU must use the reference instead of a kernel.
 
-    ``torch.func.vjp`` does the same, but not under checkpointing or other saved-tensor hooks.
+    Only the reference supports ``create_graph=True`` and batched gradients.
     """
+    return torch.is_grad_enabled() or not all(map(values_are_readable, grads))
+
+
+def vjp(
+    function: Callable[..., Any], inputs: Sequence[Tensor | None], grads: Sequence[Tensor]
+) -> tuple[Any, ...]:
+    """Returns the gradients of ``function`` at ``inputs``, given the gradients of its outputs.
+
+    An input that is None has the gradient None. Unlike ``torch.func.vjp``, this works under
+    checkpointing and other saved-tensor hooks.
+    """
+
+    def new_node(x: Tensor) -> Tensor:
+        # Without it, an input that was computed from another input would be counted twice.
+        return x.view_as(x) if x.requires_grad else x.detach().requires_grad_()
+
     create_graph = torch.is_grad_enabled()
     with torch.enable_grad(), _compat.autograd_dispatch():
-        # Fresh nodes, so that an input that was computed from another counts only once.
-        nodes = [x.view_as(x) if x.requires_grad else x.detach().requires_grad_() for x in inputs]
-        return torch.autograd.grad(function(*nodes), nodes, grads, create_graph=create_graph)
+        nodes = [None if x is None else new_node(x) for x in inputs]
+        tensors = [node for node in nodes if node is not None]
+        results = iter(
+            torch.autograd.grad(function(*nodes), tensors, grads, create_graph=create_graph)
+        )
+    return tuple(None if node is None else next(results) for node in nodes)
 
 
 def save_inputs(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:

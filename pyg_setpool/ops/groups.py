@@ -14,14 +14,14 @@ from torch import Tensor
 
 from pyg_setpool import _compat
 from pyg_setpool.ops.backend import reference_is_requested
-from pyg_setpool.ops.native.buffers import FRESH_BYTES, empty_like
+from pyg_setpool.ops.cpu.buffers import MMAP_BYTES, empty_like
 from pyg_setpool.segments import Segments, values_are_readable
 
-_GROUP_BYTES = FRESH_BYTES // 8  # of the input, since temporaries may be several times as wide
+_GROUP_BYTES = MMAP_BYTES // 8  # of the input, since temporaries may be several times as wide
 
 
 def is_large(x: Tensor) -> bool:
-    return values_are_readable(x) and x.nbytes > FRESH_BYTES
+    return values_are_readable(x) and x.nbytes > MMAP_BYTES
 
 
 def in_groups(pool: Callable[[Tensor, Segments], Tensor], x: Tensor, sets: Segments) -> Tensor:

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_setpool.ops.gradients import is_ordinary_autograd, pull_back
+from pyg_setpool.ops.gradients import allows_custom_backward, vjp
 from pyg_setpool.ops.operators import quick_apply
 
 
@@ -15,7 +15,7 @@ def row_lengths(matrix: Tensor) -> Tensor:
 
 
 def normalize_rows(matrix: Tensor) -> Tensor:
-    return _normalize(matrix) if is_ordinary_autograd() else _plain(matrix)
+    return _normalize(matrix) if allows_custom_backward() else _plain(matrix)
 
 
 def _plain(matrix: Tensor) -> Tensor:
@@ -35,7 +35,7 @@ class _Normalize(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> Tensor:
         matrix, scale, unit = ctx.saved_tensors
         if torch.is_grad_enabled():
-            return pull_back(_plain, [matrix], [grad])[0]
+            return vjp(_plain, [matrix], [grad])[0]
         along = (grad * unit).sum(1, keepdim=True)
         return grad.addcmul(unit, along, value=-1) * scale
 

@@ -1,7 +1,6 @@
-"""Makes kernels torch operators, which compilers can hold in a graph.
+"""Registers kernels as torch custom operators, so that compilers can put them in a graph.
 
-Exported programs name these operators, so their schemas may only gain optional arguments. Eager
-calls on plain tensors go round the dispatcher, whose cost shows on small batches.
+Exported programs refer to these operators, so their schemas may only gain optional arguments.
 """
 
 import functools
@@ -12,16 +11,25 @@ from typing import Any
 import torch
 
 from pyg_setpool import _compat
-from pyg_setpool.segments import is_plain
+from pyg_setpool.ops.backend import require_backend
+from pyg_setpool.segments import check_ptr, is_plain
 
 Function = Callable[..., Any]
+# The tags of an operator that copies set sizes to the host, which a CUDA graph cannot capture.
+CUDAGRAPH_UNSAFE = (torch.Tag.cudagraph_unsafe,)
 
 
 @functools.cache
 def launcher(primitive: str, backend: str, module: str = "launch") -> Any:
-    """The module that starts a primitive's kernels. Importing it loads their compiler."""
+    """Imports a module from a primitive's ``cpu/`` or ``gpu/``, which loads Numba or Triton."""
     package = {"numba": "cpu", "triton": "gpu"}[backend]
     return importlib.import_module(f"pyg_setpool.ops.{primitive}.{package}.{module}")
+
+
+def check_triton_call(x: torch.Tensor, ptr: torch.Tensor, *_: Any) -> None:
+    """The ``check`` of a Triton operator, whose kernels trust ``ptr``."""
+    require_backend("triton", x.device)
+    check_ptr(ptr, x.size(0), None)
 
 
 def define(
@@ -33,12 +41,13 @@ def define(
     autograd: tuple[Function, Function] | None = None,
     tags: tuple[torch.Tag, ...] = (),
 ) -> Function:
-    """Gives a function that calls the operator ``schema``, whose first argument is a tensor.
+    """Registers the operator ``schema``, and returns a function that calls it.
 
     Args:
+        schema: The operator's name and signature. Its first argument must be a tensor.
         launch: Computes the result.
-        shapes: Gives an empty result, for compilers.
-        check: Sees the arguments first when the call comes from a graph. An exported program may
+        shapes: Returns an empty result of the right shape, for compilers.
+        check: Validates the arguments when the call comes from a graph. An exported program may
             run where its backend cannot, and on sets that no pool has checked.
         autograd: The ``setup_context`` and ``backward`` of a differentiable operator.
     """
@@ -68,11 +77,11 @@ def define(
 
 
 def _differentiable(
-    name: str, launch: Function, remember: Function, backward: Function
+    name: str, launch: Function, setup_context: Function, backward: Function
 ) -> Function:
     def forward(ctx: Any, *inputs: Any) -> Any:
         output = launch(*inputs)
-        remember(ctx, inputs, output)
+        setup_context(ctx, inputs, output)
         return output
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}

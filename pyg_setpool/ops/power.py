@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from pyg_setpool.ops.backend import choose_backend
-from pyg_setpool.ops.gradients import pull_back
-from pyg_setpool.ops.native.buffers import borrow
+from pyg_setpool.ops.cpu.buffers import as_numpy
+from pyg_setpool.ops.gradients import vjp
 from pyg_setpool.ops.operators import quick_apply
-from pyg_setpool.ops.precision import magnitude, mass_of
+from pyg_setpool.ops.precision import magnitude, segment_mass
 from pyg_setpool.segments import Segments, per_row, values_are_readable
 
 _LOG2_E = math.log2(math.e)
@@ -26,9 +26,9 @@ def scale_by_power(x: Tensor, segments: Segments, exponent: Tensor) -> Tensor:
     if exponent.dtype != x.dtype:
         exponent = exponent.to(x.dtype)
     if x.dim() > 2 or not values_are_readable(x) or choose_backend(x.device) != "numba":
-        return _plain(x, mass_of(segments), exponent)
+        return _plain(x, segment_mass(segments), exponent)
     if segments.weight is not None:
-        return _power(x, mass_of(segments), exponent)
+        return _power(x, segment_mass(segments), exponent)
     bounds = segments.ptr.numpy()
     return _power(x, torch.from_numpy(bounds[1:] - bounds[:-1]), exponent)
 
@@ -45,7 +45,7 @@ class _Power(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, size: Tensor, exponent: Tensor) -> Tensor:
-        raw = borrow(exponent)
+        raw = as_numpy(exponent)
         signed = raw - 2 * np.round(raw / 2)
         ctx.power, ctx.slope = np.abs(signed), np.where(signed < 0, -1, 1).astype(raw.dtype)
         ctx.logarithm = np.log(np.maximum(size.numpy(), 1), dtype=ctx.power.dtype)
@@ -58,7 +58,7 @@ class _Power(torch.autograd.Function):
         x, size, exponent, scale = ctx.saved_tensors
         if torch.is_grad_enabled() or not values_are_readable(grad):
             mass = size if size.is_floating_point() else size.to(x.dtype)
-            grads = pull_back(_plain, (x, mass, exponent), [grad])
+            grads = vjp(_plain, (x, mass, exponent), [grad])
             return grads[0], grads[1] if mass is size else None, grads[2]
         grad_x, grad_size = grad * scale, None
         operands = grad_x.numpy(), x.numpy()

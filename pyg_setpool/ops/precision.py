@@ -1,4 +1,4 @@
-"""Keeps sums accurate."""
+"""Dtypes, autocast and numerically careful helpers."""
 
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -10,37 +10,40 @@ from pyg_setpool import _onnx
 from pyg_setpool.segments import Segments, is_plain
 
 _TILE_BITS = 8
-# The inputs that the CPU's sort kernels read as they are.
-COMPUTED_IN = {
-    torch.bfloat16: torch.float32,
-    torch.float32: torch.float32,
-    torch.float64: torch.float64,
-}
+
+
+def compute_dtype(dtype: torch.dtype) -> torch.dtype:
+    """Returns the dtype in which inputs of ``dtype`` are pooled."""
+    return torch.float64 if dtype == torch.float64 else torch.float32
 
 
 def widen(x: Tensor) -> Tensor:
+    """Converts half precision to float32, and returns float32 and float64 unchanged."""
     return x if x.dtype in (torch.float32, torch.float64) else x.float()
 
 
-def computing_with(parameter: Tensor, x: Tensor) -> Tensor:
-    """``parameter`` in the dtype of ``widen(x)``."""
-    dtype = COMPUTED_IN.get(x.dtype, torch.float32)
+def to_compute_dtype(parameter: Tensor, x: Tensor) -> Tensor:
+    """Returns ``parameter`` in the dtype of ``widen(x)``."""
+    dtype = compute_dtype(x.dtype)
     return parameter if parameter.dtype == dtype else parameter.to(dtype)
 
 
+def as_divisor(mass: Tensor) -> Tensor:
+    """Replaces 0 by 1 in counts or total weights, so that an empty set or bin can be divided by."""
+    return mass.masked_fill(mass == 0, 1) if mass.is_floating_point() else mass.clamp(min=1)
+
+
 def magnitude(x: Tensor) -> Tensor:
-    """``abs``, but with a slope of 1 at 0, so that a parameter can leave it."""
+    """Like ``abs``, but with a gradient of 1 at 0, so that a parameter does not get stuck there."""
     return torch.where(x < 0, -x, x)
 
 
 def nan_where(condition: Tensor, x: Tensor) -> Tensor:
-    """Without a literal NaN, which torch 2.8 cannot save in an exported program."""
+    """Returns ``x`` with NaN where ``condition`` holds. torch 2.8 cannot export a literal NaN."""
     return torch.where(condition, x.new_zeros(()) / 0, x)
 
 
 def autocast_is_on(x: Tensor) -> bool:
-    if x.is_cpu:  # a short cut, for the sake of small calls
-        return torch.is_autocast_enabled("cpu")
     device = x.device.type
     return _has_autocast(device) and torch.is_autocast_enabled(device)
 
@@ -54,8 +57,8 @@ def without_autocast(x: Tensor) -> AbstractContextManager:
     return torch.autocast(x.device.type, enabled=False) if autocast_is_on(x) else nullcontext()
 
 
-def takes_tf32(dtype: torch.dtype) -> bool:
-    """Whether torch's matrix products on CUDA do. Its older switches also set this one."""
+def uses_tf32(dtype: torch.dtype) -> bool:
+    """Returns whether matrix products on CUDA use TF32. torch's older flags also set this one."""
     matmul = torch.backends.cuda.matmul
     if not hasattr(matmul, "fp32_precision"):  # torch 2.8
         return dtype == torch.float32 and matmul.allow_tf32
@@ -63,14 +66,15 @@ def takes_tf32(dtype: torch.dtype) -> bool:
 
 
 def sum_sets(x: Tensor, index: Tensor, num_sets: int) -> Tensor:
-    """Adds up rows that are grouped by set.
+    """Returns the sum of each set's rows. ``x`` must be grouped by set.
 
-    It takes two stages, since a running float32 sum drifts by 1e-4 over a million terms.
+    It sums tiles first and then sets, since a running float32 sum drifts by 1e-4 over a million
+    terms.
     """
     if num_sets == 0:  # and so there are no rows
         return x.clone()
-    # No two sets share a tile. Given a division for the shift, torch 2.14's compiler splits the
-    # loop over the rows and loses those after the last whole tile.
+    # No two sets share a tile. With a division in place of the shift, torch 2.14's compiler splits
+    # the loop over the rows and loses those after the last whole tile.
     row = torch.arange(x.size(0), device=x.device)
     tile = index + (row // 2**_TILE_BITS if _onnx.exporting() else row >> _TILE_BITS)
     num_tiles = num_sets + x.size(0) // 2**_TILE_BITS + 1  # a size of 1 is special to compilers
@@ -79,8 +83,8 @@ def sum_sets(x: Tensor, index: Tensor, num_sets: int) -> Tensor:
     return _onnx.add_rows(x.new_zeros(num_sets, *x.shape[1:]), owner, parts)
 
 
-def mass_of(segments: Segments) -> Tensor:
-    """Each set's total weight, or without weights its size as an integer: ``[sets]``."""
+def segment_mass(segments: Segments) -> Tensor:
+    """Returns each set's total weight, or without weights its size as an integer: ``[sets]``."""
     if segments.weight is None:
         return segments.sizes
     weight = segments.group(segments.weight)
@@ -90,7 +94,7 @@ def mass_of(segments: Segments) -> Tensor:
 
 
 class _Mass(torch.autograd.Function):
-    """``segment_reduce`` uses no atomics, but by itself does not differentiate twice."""
+    """Makes ``segment_reduce``, which uses no atomics, twice differentiable."""
 
     @staticmethod
     def forward(ctx: Any, weight: Tensor, ptr: Tensor) -> Tensor:

@@ -77,8 +77,8 @@ def gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: gpu.capturing)
     monkeypatch.setattr(backend, "_triton_unavailable_reason", lambda _: "")
-    monkeypatch.setattr(backend, "find_fault", lambda *trial: gpu.trials.append(trial) or "")
-    monkeypatch.setattr(backend, "_trials", {})
+    monkeypatch.setattr(backend, "run_self_test", lambda *trial: gpu.trials.append(trial) or "")
+    monkeypatch.setattr(backend, "_self_tests", {})
     return gpu
 
 
@@ -103,7 +103,7 @@ def test_tf32_is_other_code_and_has_its_own_trial(gpu, set_precision):
 
 def test_a_failed_trial_turns_off_one_primitive_in_one_dtype_on_one_device(gpu, monkeypatch):
     failing = "attend", gpu.device, torch.float64
-    monkeypatch.setattr(backend, "find_fault", lambda *trial: "it differs" * (trial == failing))
+    monkeypatch.setattr(backend, "run_self_test", lambda *trial: "it differs" * (trial == failing))
     with pytest.warns(UserWarning, match="slower torch backend: it differs"):
         assert choose_backend(gpu.device, "attend", torch.float64) == "torch"
     assert choose_backend(gpu.device, "attend", torch.float32) == "triton"
@@ -121,14 +121,14 @@ def test_without_triton_auto_warns_once(gpu, monkeypatch):
 def test_the_environment_chooses_outside_of_blocks_and_in_every_thread():
     program = """
 import concurrent.futures, torch, pyg_setpool
-from pyg_setpool.ops.precision import takes_tf32
+from pyg_setpool.ops.precision import uses_tf32
 def kernel():
     return "Kernel" in type(pyg_setpool.FSPoolAggregation(2)(torch.ones(3, 2)).grad_fn).__name__
 assert not kernel() and not concurrent.futures.ThreadPoolExecutor().submit(kernel).result()
 assert pyg_setpool.use_backend("auto")(kernel)()
-assert not takes_tf32(torch.float32)
+assert not uses_tf32(torch.float32)
 torch.set_float32_matmul_precision("high")  # torch's older switch, which cannot be undone
-assert takes_tf32(torch.float32) and not takes_tf32(torch.float64)
+assert uses_tf32(torch.float32) and not uses_tf32(torch.float64)
 """
     run_python("-c", program, PYG_SETPOOL_BACKEND="torch")
 

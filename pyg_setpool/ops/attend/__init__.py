@@ -1,6 +1,7 @@
-"""The attend primitive: per set, weighted sums of rows and their normalisers.
+"""The attend primitive: per set, attention-weighted sums of rows and their normalisers.
 
-All functions take rows that are grouped by set. The sets' weights multiply those of attention.
+All functions take rows that are grouped by set. The elements' weights multiply the attention
+weights.
 """
 
 import math
@@ -14,16 +15,16 @@ from torch import Tensor
 from pyg_setpool.ops.attend import autograd, reference
 from pyg_setpool.ops.attend.cpu.blocks import BlockSoftmax
 from pyg_setpool.ops.attend.cpu.fused import FusedSoftmax, can_fuse
-from pyg_setpool.ops.attend.cpu.launch import attend_few, can_take
+from pyg_setpool.ops.attend.cpu.launch import attend_few, supports
 from pyg_setpool.ops.attend.gate import gated_tanh
+from pyg_setpool.ops.attend.pma import attend_seeds, can_attend_seeds
 from pyg_setpool.ops.attend.products import set_products, weighted_sums
-from pyg_setpool.ops.attend.seeds import attend_seeds, can_attend_seeds
+from pyg_setpool.ops.attend.self_attention import attend_within
 from pyg_setpool.ops.attend.sums import ACTIVATIONS, Sums, finite_peak
-from pyg_setpool.ops.attend.tiles import Tiles, goes_set_by_set, planned_shape
-from pyg_setpool.ops.attend.weights import as_divisor, weighted_exp, with_finite_gradient
-from pyg_setpool.ops.attend.within import attend_within
-from pyg_setpool.ops.backend import choose_backend, requested_backend, takes_triton
-from pyg_setpool.ops.precision import autocast_is_on, widen, without_autocast
+from pyg_setpool.ops.attend.tiles import Tiles, has_large_sets, planned_shape
+from pyg_setpool.ops.attend.weights import weighted_exp, with_finite_gradient
+from pyg_setpool.ops.backend import choose_backend, requested_backend, uses_triton
+from pyg_setpool.ops.precision import as_divisor, autocast_is_on, widen, without_autocast
 from pyg_setpool.segments import Segments
 
 __all__ = [
@@ -33,13 +34,13 @@ __all__ = [
     "Tiles",
     "as_divisor",
     "attend",
-    "attend_in_part",
+    "attend_partial",
     "attend_seeds",
     "attend_within",
     "can_attend_seeds",
-    "complete",
+    "finalize_sums",
     "finite_peak",
-    "fold",
+    "fold_keys",
     "gated_tanh",
     "log_weights",
     "planned_shape",
@@ -56,8 +57,8 @@ _FEW_RESULTS, _FEW_LOGITS = 8, 2**11  # beyond which matrix products beat a kern
 class Heads(NamedTuple):
     """Queries that all sets share, and the projections of elements to keys and values.
 
-    Without projections, the elements are the values of every head and bring their own ``keys``
-    ``[N, head width]``, whose products with the queries go to softmax unscaled.
+    Without projections, every head uses the elements as values, and the caller passes ``keys``
+    ``[N, head width]``. Their products with the queries go to softmax unscaled.
     """
 
     query: Tensor  # [heads, slots, head width]
@@ -66,8 +67,8 @@ class Heads(NamedTuple):
     key_bias: Tensor | None = None  # [heads * head width]
     value_bias: Tensor | None = None
     activation: str = "softmax"
-    folded: Tensor | None = None  # fold(self), for heads that serve many calls
-    # In place of the weights and biases: gives the keys and values, [N, heads * head width] each.
+    folded: Tensor | None = None  # a cached fold_keys(self), for heads that are used many times
+    # Replaces the weights and biases. Returns the keys and values, [N, heads * head width] each.
     project: Callable[[Tensor], Sequence[Tensor]] | None = None
 
     @property
@@ -76,9 +77,10 @@ class Heads(NamedTuple):
 
 
 def attend(x: Tensor, segments: Segments, heads: Heads, keys: Tensor | None = None) -> Tensor:
-    """Each slot's attention over each set of ``x`` ``[N, C]``, in at least float32.
+    """Computes each slot's attention over each set of ``x`` ``[N, C]``, in at least float32.
 
-    Gives ``[sets, heads, slots, value width]``. Empty sets' rows are finite, and mean nothing.
+    Returns ``[sets, heads, slots, value width]``. The rows of empty sets are finite but
+    meaningless.
     """
     if _is_small_inference(x, segments, heads):
         projections: Any = heads.key_weight, heads.value_weight, heads.value_bias
@@ -86,19 +88,19 @@ def attend(x: Tensor, segments: Segments, heads: Heads, keys: Tensor | None = No
     return _attend(x, segments, heads, keys, ACTIVATIONS[heads.activation].divided).total
 
 
-def attend_in_part(x: Tensor, segments: Segments, heads: Heads, keys: Tensor | None = None) -> Sums:
-    """The same before any division, so that further parts of the sets can be merged in."""
+def attend_partial(x: Tensor, segments: Segments, heads: Heads, keys: Tensor | None = None) -> Sums:
+    """Like ``attend``, but returns undivided ``Sums``, which can be merged with further chunks."""
     return _attend(x, segments, heads, keys, divide=False)
 
 
-def complete(sums: Sums, heads: Heads) -> Tensor:
-    """The result of ``attend`` from merged parts."""
+def finalize_sums(sums: Sums, heads: Heads) -> Tensor:
+    """Returns the result of ``attend`` from merged ``Sums``."""
     return sums.mean() if ACTIVATIONS[heads.activation].divided else sums.total
 
 
 def _is_small_inference(x: Tensor, segments: Segments, heads: Heads) -> bool:
     """Then the operators of ``_attend`` would cost several times their arithmetic."""
-    if torch.is_grad_enabled() or heads.value_weight is None or not can_take(x, heads.query):
+    if torch.is_grad_enabled() or heads.value_weight is None or not supports(x, heads.query):
         return False
     count, slots, _ = heads.query.shape
     return (
@@ -106,7 +108,7 @@ def _is_small_inference(x: Tensor, segments: Segments, heads: Heads) -> bool:
         and segments.weight is None
         and segments.num_sets * slots <= _FEW_RESULTS
         and x.size(0) * count * slots <= _FEW_LOGITS
-        and can_take(x, heads.value_weight)
+        and supports(x, heads.value_weight)
         and not autocast_is_on(x)
         and requested_backend() in ("auto", "numba")
         and choose_backend(x.device) == "numba"
@@ -125,7 +127,7 @@ def _attend(x: Tensor, segments: Segments, heads: Heads, keys: Tensor | None, di
         return _attend_by_keys(x if keys is None else keys, x, segments, heads, divide)
 
     # The queries are the same for all sets. So the key projection can be folded into them, and the
-    # values projected after pooling. These are the multiplications a head, either way:
+    # values projected after pooling. Choose the way with fewer multiplications per head:
     direct = 2 * num_rows * width * (channels + slots)
     folded = slots * channels * (2 * num_rows + (num_sets + 1) * width)
     if direct <= folded:
@@ -135,7 +137,7 @@ def _attend(x: Tensor, segments: Segments, heads: Heads, keys: Tensor | None, di
             return _sums(keys, values, query, segments, heads, divide)
 
     with without_autocast(x):
-        query = fold(heads) if heads.folded is None else heads.folded
+        query = fold_keys(heads) if heads.folded is None else heads.folded
         pooled, norm, peak = _sums(widen(x)[:, None], None, query, segments, heads, divide)
         total = (
             pooled.transpose(0, 1).flatten(1, 2)
@@ -150,7 +152,7 @@ def _attend(x: Tensor, segments: Segments, heads: Heads, keys: Tensor | None, di
 def _attend_by_keys(
     keys: Tensor, x: Tensor, segments: Segments, heads: Heads, divide: bool
 ) -> Sums:
-    keys, x, query = widen(keys), widen(x), fold(heads)
+    keys, x, query = widen(keys), widen(x), fold_keys(heads)
     with without_autocast(x):
         if not can_fuse(keys, x, segments):
             return _sums(keys[:, None], x[:, None], query, segments, heads, divide)
@@ -158,8 +160,8 @@ def _attend_by_keys(
     return Sums(*(part.view(len(part), *heads.query.shape[:2], *part.shape[2:]) for part in sums))
 
 
-def fold(heads: Heads) -> Tensor:
-    """The queries times the key projection, ``[1, heads * slots, C]``."""
+def fold_keys(heads: Heads) -> Tensor:
+    """Returns the queries times the key projection, ``[1, heads * slots, C]``."""
     count, _, width = heads.query.shape
     with without_autocast(heads.query):
         if heads.key_weight is None:
@@ -169,20 +171,23 @@ def fold(heads: Heads) -> Tensor:
 
 
 def log_weights(x: Tensor, heads: Heads, keys: Tensor | None = None) -> Tensor:
-    """``[N, heads, slots]``, on the scale of ``Sums.peak``, before the elements' own weights."""
+    """Returns the log attention weights ``[N, heads, slots]``, without the elements' weights.
+
+    They are on the scale of ``Sums.peak``.
+    """
     with without_autocast(x):
         logits = _logits(*_keys_and_query(x, heads, keys), heads)
     return ACTIVATIONS[heads.activation].log_weight(logits)
 
 
 def _keys_and_query(x: Tensor, heads: Heads, keys: Tensor | None) -> tuple[Tensor, Tensor]:
-    """Never in half precision, or the logits would depend on whether the keys were folded."""
+    """Returns both in at least float32, so that folding the keys does not change the logits."""
     if heads.project is not None:
         keys = widen(heads.project(x)[0])
     elif heads.key_weight is not None:
         keys = F.linear(widen(x), widen(heads.key_weight))
     else:
-        return widen(x if keys is None else keys)[:, None], fold(heads)
+        return widen(x if keys is None else keys)[:, None], fold_keys(heads)
     count, _, width = heads.query.shape
     return keys.unflatten(1, (count, width)), _scaled_query(heads)
 
@@ -192,13 +197,13 @@ def _scaled_query(heads: Heads) -> Tensor:
 
 
 def _logits(keys: Tensor, query: Tensor, heads: Heads) -> Tensor:
-    logits = reference.logits_of(keys, query).reshape(keys.size(0), *heads.query.shape[:2])
+    logits = reference.compute_logits(keys, query).reshape(keys.size(0), *heads.query.shape[:2])
     offset = _offset(heads)
     return logits if offset is None else logits + offset
 
 
 def _offset(heads: Heads) -> Tensor | None:
-    """What the keys' bias adds to each slot's logits, ``[heads, slots]``. Softmax cancels it."""
+    """Returns what the key bias adds to the logits, ``[heads, slots]``. Softmax cancels it."""
     count, _, width = heads.query.shape
     if heads.key_bias is None or heads.activation == "softmax":
         return None
@@ -213,19 +218,20 @@ def _sums(
     heads: Heads,
     divide: bool,
 ) -> Sums:
+    """Computes the ``Sums`` with the backend that suits the input."""
     shape, weight = (segments.num_sets, *heads.query.shape[:2]), segments.weight
-    if takes_triton(keys, "attend"):
+    if uses_triton(keys, "attend"):
         offset = _offset(heads)
         offset = None if offset is None else offset.reshape(query.shape[:2])
         settings = shape[2], heads.activation, divide
         sums = autograd.attention_sums(keys, values, query, offset, weight, segments.ptr, *settings)
-    elif heads.activation == "softmax" and goes_set_by_set(segments, keys.size(0)):
+    elif heads.activation == "softmax" and has_large_sets(segments, keys.size(0)):
         keep = torch.is_grad_enabled()
         sums = Sums(*BlockSoftmax.apply(keys, values, query, weight, segments.ptr, keep, divide))
     else:
         tiles, activation = Tiles(segments, keys.size(0)), ACTIVATIONS[heads.activation]
         logits, source = _logits(keys, query, heads), keys if values is None else values
-        sums = reference.attention_sums(logits, source, weight, tiles, activation)
+        sums = reference.sums_from_logits(logits, source, weight, tiles, activation)
         return Sums(sums.mean(), sums.norm, sums.peak) if divide else sums
     total, norm, peak = sums
     return Sums(total.view(*shape, total.size(3)), norm.view(shape), peak.view(shape))

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from pyg_setpool import _compat
 from pyg_setpool.ops.backend import reference_is_requested
-from pyg_setpool.ops.gradients import pull_back
-from pyg_setpool.ops.native.buffers import empty_like
+from pyg_setpool.ops.cpu.buffers import empty_like
+from pyg_setpool.ops.gradients import needs_reference, vjp
 from pyg_setpool.ops.precision import autocast_is_on, without_autocast
 from pyg_setpool.segments import values_are_readable
 
@@ -59,22 +59,22 @@ class _InBlocks(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         *inputs, tanh, sigmoid = ctx.saved_tensors
         with without_autocast(grad):
-            if torch.is_grad_enabled() or not values_are_readable(grad):
-                return pull_back(_reference, inputs, [grad])
+            if needs_reference(grad):
+                return vjp(_reference, inputs, [grad])
 
-            (x, v, _, u, _), (of_x, *needed) = inputs, ctx.needs_input_grad
-            grad_x = empty_like(x if of_x else x[:, :0])
+            (x, v, _, u, _), (needs_grad_x, *needed) = inputs, ctx.needs_input_grad
+            grad_x = empty_like(x if needs_grad_x else x[:, :0])
             grad_v, grad_b, grad_u, grad_c = map(torch.zeros_like, inputs[1:])
             for g, t, s, rows, grad_rows in _blocks(grad, tanh, sigmoid, x, grad_x):
                 of_t = g * s
                 of_s = of_t * t
                 of_t.addcmul_(of_s, t, value=-1)  # g s (1 - t^2)
                 of_s.addcmul_(of_s, s, value=-1)  # g t s (1 - s)
-                if of_x:
+                if needs_grad_x:
                     torch.mm(of_t, v, out=grad_rows).addmm_(of_s, u)
                 if any(needed):
                     grad_v.addmm_(of_t.T, rows)
                     grad_u.addmm_(of_s.T, rows)
                     grad_b += of_t.sum(0)
                     grad_c += of_s.sum(0)
-        return grad_x if of_x else None, grad_v, grad_b, grad_u, grad_c
+        return grad_x if needs_grad_x else None, grad_v, grad_b, grad_u, grad_c

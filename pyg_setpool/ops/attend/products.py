@@ -1,7 +1,7 @@
-"""Two matrix products on ragged sets.
+"""Two matrix products on variable-size sets.
 
-They are each other's derivatives, so they can be differentiated any number of times, and they store
-their inputs only. Exported programs name their operators, so those schemas must stay as they are.
+Each is the other's derivative, so both can be differentiated any number of times, and save only
+their inputs. Exported programs refer to their operators, so the schemas must not change.
 """
 
 from typing import Any
@@ -18,33 +18,33 @@ from pyg_setpool.segments import Segments, values_are_readable
 
 
 def weighted_sums(weights: Tensor, values: Tensor, tiles: Tiles) -> Tensor:
-    """``out[s, g, k] = sum over the rows i of set s of weights[i, g, k] * values[i, g]``."""
+    """Returns ``out[s, g, k] = sum of weights[i, g, k] * values[i, g]`` over the rows of set s."""
     if tiles.deferred:
         return _weighted_sums_operator(weights, values, tiles.ptr)
-    return (_WeightedSums.apply if _records() else _weighted_sums)(weights, values, tiles)
+    return (_WeightedSums.apply if _is_recording() else _weighted_sums)(weights, values, tiles)
 
 
 def set_products(x: Tensor, matrices: Tensor, tiles: Tiles) -> Tensor:
-    """``out[i, g] = matrices[s, g] @ x[i, g]``, where ``s`` is the set of row ``i``."""
+    """Returns ``out[i, g] = matrices[s, g] @ x[i, g]``, where ``s`` is the set of row ``i``."""
     if tiles.deferred:
         return _set_products_operator(x, matrices, tiles.ptr)
-    return (_SetProducts.apply if _records() else _set_products)(x, matrices, tiles)
+    return (_SetProducts.apply if _is_recording() else _set_products)(x, matrices, tiles)
 
 
-def _records() -> bool:
-    """Whether plain autograd is recording. torch.func and compilers see through the products."""
+def _is_recording() -> bool:
+    """Returns whether eager autograd is recording. torch.func and compilers trace the products."""
     return torch.is_grad_enabled() and not (
         torch.compiler.is_compiling() or _compat.transforms_active()
     )
 
 
 def _rows(x: Tensor, dim: int, rows: slice) -> Tensor:
-    """A slice of all rows would be an alias, which the vmap behind batched gradients lacks."""
+    """Slices rows. Indexing all of them would call ``alias``, which batched gradients lack."""
     return x.narrow(dim, rows.start, rows.stop - rows.start)
 
 
 def _weighted_sums(weights: Tensor, values: Tensor, tiles: Tiles) -> Tensor:
-    if tiles.by_kernel and launch.can_take(weights, values):
+    if tiles.use_kernel and launch.supports(weights, values):
         return launch.weighted_sums(weights, values, tiles.ptr)
     with without_autocast(values):
         if tiles.spans is not None:
@@ -53,19 +53,19 @@ def _weighted_sums(weights: Tensor, values: Tensor, tiles: Tiles) -> Tensor:
                 [_rows(left, 2, rows) @ _rows(right, 1, rows) for rows in tiles.spans]
             )
         left = tiles.cut(weights)
-        if tiles.even:
+        if tiles.uniform:
             return left.mT @ tiles.cut(values)
-        parts = left.masked_fill_(tiles.spare[:, None, :, None], 0).mT @ tiles.cut(values)
+        parts = left.masked_fill_(tiles.padding[:, None, :, None], 0).mT @ tiles.cut(values)
     out = parts.new_zeros(tiles.num_sets + 1, *parts.shape[1:])
     return _onnx.add_rows(out, tiles.owner, parts)[:-1]
 
 
 def _set_products(x: Tensor, matrices: Tensor, tiles: Tiles) -> Tensor:
-    if tiles.by_kernel and launch.can_take(x, matrices):
+    if tiles.use_kernel and launch.supports(x, matrices):
         return launch.set_products(x, matrices, tiles.ptr)
     with without_autocast(x):
         if tiles.spans is None:
-            if not tiles.even:
+            if not tiles.uniform:
                 matrices = matrices.index_select(0, tiles.owner.clamp(max=tiles.num_sets - 1))
             return tiles.join(tiles.cut(x) @ matrices.mT)
         left, right = x.transpose(0, 1), matrices.mT

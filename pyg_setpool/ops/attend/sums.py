@@ -1,4 +1,4 @@
-"""What attention keeps of a set, and how two parts of a set combine."""
+"""The sufficient statistics of attention over a set, and how those of two chunks merge."""
 
 import math
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from pyg_setpool import _compat
 
 class Activation(NamedTuple):
     log_weight: Callable[[Tensor], Tensor]  # from logits [N, heads, slots]
-    divided: bool  # by the sum of a slot's weights over the set
+    divided: bool  # whether a slot's weights are divided by their sum over the set
 
 
 ACTIVATIONS = {
@@ -37,28 +37,32 @@ class Sums(NamedTuple):
     peak: Tensor  # [sets, heads, slots]; -inf if no element has any weight
 
     def mean(self) -> Tensor:
-        """The weighted mean of the values; zeros for an empty set."""
+        """Returns the weighted mean of the values, or zeros for an empty set."""
         return self.total * self.norm.masked_fill(self.norm == 0, 1).reciprocal()[..., None]
 
     def merge(self, other: "Sums") -> "Sums":
+        """Returns the sums of the union of two chunks."""
         peak = torch.maximum(self.peak, other.peak)
-        # Only a part without a peak is scaled up. The bound leaves room for its gradients.
+        # Only a chunk without a peak is scaled up. The bound keeps its gradients finite.
         top, bound = finite_peak(peak), 0.8 * math.log(torch.finfo(peak.dtype).max)
         a, b = ((finite_peak(p) - top).clamp_max_(bound).exp_() for p in (self.peak, other.peak))
-        # Under vmap, the other part alone may be a batch.
+        # Under vmap, `other` may be batched while `self` is not, which rules out in-place addition.
         add = Tensor.addcmul if _compat.transforms_active() else Tensor.addcmul_
         total = add(self.total * a[..., None], other.total, b[..., None])
         return Sums(total, add(self.norm * a, other.norm, b), peak)
 
 
 def has_few_queries(count: int, widths: tuple[int, ...], dtype: torch.dtype) -> bool:
-    """Whether a GPU kernel can keep all queries, and rows of these widths, in its registers."""
+    """Returns whether a GPU kernel can keep all queries and rows of these widths in registers."""
     row_bytes = max(widths) * dtype.itemsize
     padded = 2 if count <= 2 else 4 if count <= 4 else 8
     return 0 < count <= 8 and min(widths) > 0 and padded * row_bytes <= 32_768
 
 
 def finite_peak(peak: Tensor) -> Tensor:
-    """What is subtracted from the log weights. Elements of weight 0 or logit -inf set no peak, but
-    their sums have a derivative, which stays unscaled."""
+    """Returns the peak to subtract from the log weights, with 0 in place of -inf.
+
+    Elements of weight 0 or logit -inf set no peak. Their sums still have a derivative, which stays
+    unscaled.
+    """
     return peak.masked_fill(peak == -math.inf, 0)

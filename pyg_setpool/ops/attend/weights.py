@@ -1,7 +1,8 @@
-"""The elements' own weights, which multiply ``exp(log weight - peak)``.
+"""Multiplies ``exp(log weight - peak)`` by the elements' weights without overflow.
 
-The peak is that of the products, so an element of weight 0 does not set it. Its exponential may
-then be of any size. So each row's largest exponent is taken out, and joins the row's weight.
+The peak is the maximum of the weighted terms, so an element of weight 0 does not affect it, and its
+exponential can be arbitrarily large. Each row's largest exponent is therefore factored out and
+applied to the row's weight.
 """
 
 import math
@@ -11,31 +12,26 @@ import torch
 from torch import Tensor
 
 
-def as_divisor(mass: Tensor) -> Tensor:
-    """The sets' sizes or total weights, with 1 for an empty set."""
-    return mass.masked_fill(mass == 0, 1) if mass.is_floating_point() else mass.clamp(min=1)
-
-
 def weighted_exp(exponent: Tensor, weight: Tensor) -> Tensor:
-    """``weight * exp(exponent)`` for ``weight`` ``[N]`` and ``exponent`` ``[N, heads, slots]``."""
+    """Returns ``weight * exp(exponent)``, for shapes ``[N]`` and ``[N, heads, slots]``."""
     top = exponent.detach().amax((1, 2), keepdim=True).clamp(min=torch.finfo(weight.dtype).min)
     return (exponent - top).exp_() * times_exp(with_finite_gradient(weight)[:, None, None], top)
 
 
-def pull_weight(weight: Tensor, exponent: Tensor, grad: Tensor) -> Tensor:
-    """The gradient of that ``weight``, from ``[slots, N]`` each. It overwrites ``exponent``."""
+def weighted_exp_backward(weight: Tensor, exponent: Tensor, grad: Tensor) -> Tensor:
+    """Returns the gradient of ``weight``, from ``[slots, N]`` each. Overwrites ``exponent``."""
     top = exponent.amax(0)
     return saturate(times_exp(exponent.sub_(top).exp_().mul_(grad).sum(0), top), weight)
 
 
 def times_exp(x: Tensor, exponent: Tensor) -> Tensor:
-    """``x * exp(exponent)``, which overflows only if the product does."""
+    """Returns ``x * exp(exponent)``, and overflows only if the product does."""
     root = (exponent / 2).clamp(max=math.floor(math.log(torch.finfo(x.dtype).max))).exp()
     return x * root * root
 
 
 def saturate(grad: Tensor, weight: Tensor) -> Tensor:
-    """Where ``weight`` is 0, replaces an overflow by a number of its sign that can be squared.
+    """Where ``weight`` is 0, replaces an infinite gradient by a large one whose square is finite.
 
     Elsewhere an overflow must show, or a ``GradScaler`` would not lower its scale.
     """
@@ -44,13 +40,15 @@ def saturate(grad: Tensor, weight: Tensor) -> Tensor:
 
 
 def with_finite_gradient(weight: Tensor) -> Tensor:
-    """``weight``, whose gradient passes through ``saturate``."""
+    """Returns ``weight``, and passes its gradient through ``saturate``."""
     if not torch.is_grad_enabled() or torch.compiler.is_exporting():
         return weight
-    return (_Saturated if torch.compiler.is_compiling() else _SaturatedInEager).apply(weight)
+    return (_SaturateGradient if torch.compiler.is_compiling() else _SaturateGradientEager).apply(
+        weight
+    )
 
 
-class _Saturated(torch.autograd.Function):
+class _SaturateGradient(torch.autograd.Function):
     generate_vmap_rule = True
 
     @staticmethod
@@ -66,8 +64,8 @@ class _Saturated(torch.autograd.Function):
         return saturate(grad, *ctx.saved_tensors)
 
 
-class _SaturatedInEager(_Saturated):
-    """torch cannot compile a function that has a forward-mode derivative."""
+class _SaturateGradientEager(_SaturateGradient):
+    """Adds the forward-mode derivative, which ``torch.compile`` does not support."""
 
     @staticmethod
     def jvp(ctx: Any, tangent: Tensor) -> Tensor:

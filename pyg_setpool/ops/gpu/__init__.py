@@ -1,6 +1,6 @@
-"""What the Triton kernels of all primitives share.
+"""Shared code of the Triton kernels.
 
-No kernel has a race, by construction: in a launch, each output cell is written by one program, and
-no program reads what another writes. There are no atomics; partial sums go to a buffer that the
-next launch adds up. Grids follow from shapes alone, so the host never reads a set's size.
+The kernels are free of races by construction: within a launch, each output cell is written by one
+program, and no program reads what another writes. There are no atomics; partial sums go to a buffer
+that the next launch adds up. Grids depend only on shapes, so the host never reads a set's size.
 """

@@ -1,4 +1,4 @@
-"""Compiles and starts Triton kernels."""
+"""Compiles and launches Triton kernels."""
 
 import inspect
 from collections.abc import Callable
@@ -10,7 +10,7 @@ import triton.language as tl
 
 
 def kernel(function: Callable[..., None]) -> Any:
-    """A kernel that has one binary for each dtype and each value of its constants.
+    """Decorates a kernel that is compiled only once per dtype and value of its constants.
 
     Triton would otherwise compile again whenever a size is 1, or a size or an address is a multiple
     of 16.
@@ -25,9 +25,8 @@ def count_blocks(size: int, block: int) -> int:
 
 
 def start(function: Any, programs: int, *arguments: Any, **constants: Any) -> None:
-    """Launches on the device of the first argument. Triton itself would take the current one."""
+    """Launches a kernel on the device of its first argument, not on the current device."""
     if programs > 0:
-        with torch.cuda.device(
-            arguments[0].get_device()
-        ):  # -1, the interpreter's CPU, is no change
+        # A CPU tensor, as in the emulator, has the device -1, which changes nothing.
+        with torch.cuda.device(arguments[0].get_device()):
             function[(programs,)](*arguments, **constants)

@@ -1,7 +1,9 @@
-"""Shares ragged sets out among programs, with no plan made beforehand.
+"""Assigns the rows of variable-size sets to programs, without a plan from the host.
 
-A tile is up to ``ROWS`` consecutive rows of one set. Set ``s`` owns the tiles from number
-``ptr[s] // ROWS + s`` on, which leaves it enough, and at most one to spare.
+A tile is up to ``ROWS`` consecutive rows of one set. The tiles of set ``s`` are numbered from
+``ptr[s]
+
+ROWS + s``, which leaves at most one unused number per set.
 """
 
 import triton
@@ -17,34 +19,34 @@ def count_tiles(num_rows: int, num_sets: int, rows: int) -> int:
 def find_tile(
     ptr: tensor, num_sets: tensor, tile: tensor, ROWS: tl.constexpr
 ) -> tuple[tensor, tensor, tensor, tensor]:
-    """The tile's set, that set's first row and size, and the tile's first place in the set.
+    """Returns the tile's set, that set's first row and size, and the tile's offset in the set.
 
-    For a spare tile, the place is not below the size.
+    For an unused tile, the offset is at least the size.
     """
-    own, count = num_sets * 0, num_sets
+    set_id, count = num_sets * 0, num_sets
     while count > 1:  # a search that looks at 32 sets at a time
         stride = (count + 31) // 32
         ahead = tl.arange(0, 32) * stride
-        first_tile = tl.load(ptr + own + ahead, ahead < count, 0) // ROWS + own + ahead
+        first_tile = tl.load(ptr + set_id + ahead, ahead < count, 0) // ROWS + set_id + ahead
         passed = (tl.sum(((ahead < count) & (first_tile <= tile)).to(tl.int32)) - 1) * stride
-        own += passed
+        set_id += passed
         count = tl.minimum(stride, count - passed)
-    start = tl.load(ptr + own)
-    size = tl.load(ptr + own + 1) - start
-    return own.to(tl.int64), start, size, (tile - start // ROWS - own) * ROWS
+    start = tl.load(ptr + set_id)
+    size = tl.load(ptr + set_id + 1) - start
+    return set_id.to(tl.int64), start, size, (tile - start // ROWS - set_id) * ROWS
 
 
 @triton.jit
-def tiles_of(ptr: tensor, own: tensor, ROWS: tl.constexpr) -> tuple[tensor, tensor]:
-    """The range of the tiles that hold the rows of set ``own``."""
-    start = tl.load(ptr + own)
-    first = start // ROWS + own
-    return first, first + (tl.load(ptr + own + 1) - start + ROWS - 1) // ROWS
+def tile_range(ptr: tensor, set_id: tensor, ROWS: tl.constexpr) -> tuple[tensor, tensor]:
+    """Returns the range of the tiles that hold the rows of set ``set_id``."""
+    start = tl.load(ptr + set_id)
+    first = start // ROWS + set_id
+    return first, first + (tl.load(ptr + set_id + 1) - start + ROWS - 1) // ROWS
 
 
 @triton.jit
-def take_block(program: tensor, size: tensor, BLOCK: tl.constexpr) -> tuple[tensor, tensor]:
-    """Splits an axis of ``size`` off a program's number. Gives the rest, and a block of the axis.
+def split_program_id(program: tensor, size: tensor, BLOCK: tl.constexpr) -> tuple[tensor, tensor]:
+    """Splits a blocked axis of ``size`` off a program id. Returns the rest and the block's indices.
 
     Grids have one dimension, since CUDA limits the others to 65,535.
     """

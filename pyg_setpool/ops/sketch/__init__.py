@@ -1,6 +1,7 @@
 """The sketch primitive: per set and channel, the count and the sum of the values in each bin.
 
-With weights, a bin's mass stands in for its count. A floating-point ``count`` is such a mass.
+With weights, a bin's mass (its total weight) replaces its count: a floating-point ``count`` is a
+mass. All functions take ``z`` ``[N, C]`` grouped by set.
 """
 
 from types import ModuleType
@@ -11,9 +12,8 @@ from torch import Tensor
 from pyg_setpool import _onnx
 from pyg_setpool.ops.backend import choose_backend
 from pyg_setpool.ops.sketch import autograd, grid, reference
-from pyg_setpool.ops.sketch.bins import bin_edges, gain_of
-from pyg_setpool.ops.sketch.error import error_bound
-from pyg_setpool.ops.sketch.reference import quantiles
+from pyg_setpool.ops.sketch.bins import bin_edges, gain_for_scale
+from pyg_setpool.ops.sketch.reference import error_bound, quantiles
 from pyg_setpool.segments import Segments, values_are_readable
 
 __all__ = [
@@ -22,38 +22,35 @@ __all__ = [
     "empty_range",
     "error_bound",
     "fixed_bins",
-    "gain_of",
+    "gain_for_scale",
     "grid",
+    "pool_quantiles",
     "quantiles",
     "sketch",
     "value_range",
-    "weigh",
     "weighted_sketch",
 ]
 
 
 def empty_range(like: Tensor, *shape: int) -> tuple[Tensor, Tensor]:
-    """The least and the greatest of no values."""
+    """Returns the minimum and maximum of an empty set, which any value replaces."""
     largest = torch.finfo(like.dtype).max
     return like.new_full(shape, largest), like.new_full(shape, -largest)
 
 
 def value_range(z: Tensor, segments: Segments) -> tuple[Tensor, Tensor]:
-    """The least and the greatest finite values of positive weight, ``[sets, C]`` each.
-
-    Here and below, ``z`` is ``[N, C]`` and grouped by set.
-    """
+    """Returns the range of the finite values of positive weight, as two ``[sets, C]``."""
     start = empty_range(z, segments.num_sets, z.size(1))
     return _backend(z).value_range(z.detach(), segments, *start)
 
 
 def adaptive_bins(z: Tensor, segments: Segments, layout: grid.Grid) -> Tensor:
-    """The bin of each value, under its own set's grid."""
+    """Returns the bin of each value, in its set's grid."""
     return _backend(z).adaptive_bins(z.detach(), segments, layout)
 
 
 def fixed_bins(z: Tensor, centre: Tensor, gain: Tensor, num_bins: int) -> Tensor:
-    """The bin of each value, under bins that all sets share."""
+    """Returns the bin of each value, in bins that all sets share."""
     if not centre.shape == gain.shape == z.shape[1:]:
         raise ValueError(
             f"Expected a centre and a scale for each of {z.size(1)} slices, got shapes "
@@ -63,22 +60,24 @@ def fixed_bins(z: Tensor, centre: Tensor, gain: Tensor, num_bins: int) -> Tensor
 
 
 def sketch(z: Tensor, bins: Tensor, segments: Segments, num_bins: int) -> tuple[Tensor, Tensor]:
-    """The bins' totals and counts, ``[sets, C, bins]``."""
+    """Returns the bins' totals and counts, ``[sets, C, bins]`` each."""
     return _backend(z).sketch(z, bins, segments.ptr, num_bins)
 
 
 def weighted_sketch(
-    z: Tensor, bins: Tensor, segments: Segments, num_bins: int, counted: bool
+    z: Tensor, bins: Tensor, segments: Segments, num_bins: int, with_counts: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """``sketch`` under ``segments.weight``. Gives weighted totals, masses, and the counts of the
-    elements of positive weight, which have no bins unless ``counted``."""
+    """Like ``sketch``, with ``segments.weight``. Returns weighted totals, masses and counts.
+
+    The counts are of the elements of positive weight. They are empty unless ``with_counts``.
+    """
     assert segments.weight is not None
     weight = segments.weight.to(z.dtype)
-    return _backend(z).weighted_sketch(z, weight, bins, segments.ptr, num_bins, counted)
+    return _backend(z).weighted_sketch(z, weight, bins, segments.ptr, num_bins, with_counts)
 
 
-def weigh(total: Tensor, count: Tensor, weight: Tensor) -> Tensor:
-    """The sum of a sketch's ``quantiles`` under ``weight`` ``[C, knots]``: ``[sets, C]``."""
+def pool_quantiles(total: Tensor, count: Tensor, weight: Tensor) -> Tensor:
+    """Returns the sum of the ``quantiles`` times ``weight`` ``[C, knots]``: ``[sets, C]``."""
     return _backend(total).weigh(total, count, weight)
 
 

@@ -1,20 +1,15 @@
-"""Joins the Numba kernels to autograd. Only eager calls get here; compilers see the reference."""
+"""Connects the Numba kernels to autograd. Compilers trace the reference instead."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from pyg_setpool.ops.gradients import pull_back
-from pyg_setpool.ops.native.buffers import empty_like
+from pyg_setpool.ops.cpu.buffers import empty_like
+from pyg_setpool.ops.gradients import needs_reference, vjp
 from pyg_setpool.ops.sketch import grid, reference
 from pyg_setpool.ops.sketch.cpu.launch import launch
-from pyg_setpool.segments import Segments, values_are_readable
-
-
-def _needs_reference(grad: Tensor) -> bool:
-    """Only the reference differentiates twice, or takes a batch of gradients."""
-    return torch.is_grad_enabled() or not values_are_readable(grad)
+from pyg_setpool.segments import Segments
 
 
 class _Sketch(torch.autograd.Function):
@@ -34,7 +29,7 @@ class _Sketch(torch.autograd.Function):
         bins, ptr = ctx.saved_tensors
         if grad is None:
             grad_z = None
-        elif _needs_reference(grad):
+        elif needs_reference(grad):
             grad_z = grad.reshape(-1)[reference.find_cells(bins, ptr, grad.size(2))]
         else:
             grad_z = empty_like(bins, grad.dtype)
@@ -51,10 +46,13 @@ class _WeightedSketch(torch.autograd.Function):
         bins: Tensor,
         ptr: Tensor,
         num_bins: int,
-        counted: bool,
+        with_counts: bool,
     ) -> tuple[Tensor, Tensor, Tensor]:
         total = z.new_empty(ptr.size(0) - 1, z.size(1), num_bins)
-        mass, count = torch.empty_like(total), ptr.new_empty(*total.shape[:2], num_bins * counted)
+        mass, count = (
+            torch.empty_like(total),
+            ptr.new_empty(*total.shape[:2], num_bins if with_counts else 0),
+        )
         launch("sketch", (z, weight, bins, ptr), total, mass, count, module="weighted")
         ctx.save_for_backward(z, weight, bins, ptr)
         ctx.set_materialize_grads(False)
@@ -68,29 +66,32 @@ class _WeightedSketch(torch.autograd.Function):
         ctx: Any, grad_total: Tensor | None, grad_mass: Tensor | None, _: None
     ) -> tuple[Tensor | None, ...]:
         z, weight, bins, ptr = inputs = ctx.saved_tensors
-        learned, grad_weight = ctx.needs_input_grad[1], None
+        needs_grad_weight, grad_weight = ctx.needs_input_grad[1], None
         grad_total = z.new_zeros(ctx.shape) if grad_total is None else grad_total
         if grad_mass is None:
-            grad_mass = z.new_zeros(ctx.shape if learned else (*ctx.shape[:2], 0))
-        if _needs_reference(grad_total) or _needs_reference(grad_mass):
+            grad_mass = z.new_zeros(ctx.shape if needs_grad_weight else (*ctx.shape[:2], 0))
+        if needs_reference(grad_total, grad_mass):
             cells = reference.find_cells(bins, ptr, ctx.shape[2])
-            by_total = grad_total.reshape(-1)[cells]
-            grad_z = by_total * weight[:, None]
-            if learned:
-                grad_weight = (by_total * z + grad_mass.reshape(-1)[cells]).sum(1)
+            total_grads = grad_total.reshape(-1)[cells]
+            grad_z = total_grads * weight[:, None]
+            if needs_grad_weight:
+                grad_weight = (total_grads * z + grad_mass.reshape(-1)[cells]).sum(1)
         else:
-            grad_z, grad_weight = z.new_empty(z.shape), z.new_empty(z.size(0) * learned)
+            grad_z, grad_weight = (
+                z.new_empty(z.shape),
+                z.new_empty(z.size(0) if needs_grad_weight else 0),
+            )
             inputs = (*inputs, grad_total, grad_mass)
             launch("sketch_backward", inputs, grad_z, grad_weight, module="weighted", axis=0)
-        return grad_z, grad_weight if learned else None, None, None, None, None
+        return grad_z, grad_weight if needs_grad_weight else None, None, None, None, None
 
 
-class _Weigh(torch.autograd.Function):
+class _PoolQuantiles(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, total: Tensor, count: Tensor, weight: Tensor) -> Tensor:
         out = total.new_empty(total.shape[:2])
         module = "weighted" if count.is_floating_point() else "kernels"
-        launch("weigh", (total, count, weight), out, module=module)
+        launch("pool_quantiles", (total, count, weight), out, module=module)
         ctx.save_for_backward(total, count, weight)
         return out
 
@@ -98,25 +99,25 @@ class _Weigh(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         total, count, weight = ctx.saved_tensors
         if count.is_floating_point():
-            return _weigh_masses_backward(total, count, weight, grad, ctx.needs_input_grad[1])
-        if _needs_reference(grad):
-            grads = pull_back(lambda t, w: reference.weigh(t, count, w), (total, weight), [grad])
+            return _pool_masses_backward(total, count, weight, grad, ctx.needs_input_grad[1])
+        if needs_reference(grad):
+            grads = vjp(lambda t, w: reference.pool_quantiles(t, count, w), (total, weight), [grad])
         else:
             grads = total.new_empty(total.shape), weight.new_empty(weight.shape)
-            launch("weigh_backward", (total, count, weight, grad), *grads)
+            launch("pool_quantiles_backward", (total, count, weight, grad), *grads)
         return grads[0], None, grads[1]
 
 
-def _weigh_masses_backward(
-    total: Tensor, mass: Tensor, weight: Tensor, grad: Tensor, learned: bool
+def _pool_masses_backward(
+    total: Tensor, mass: Tensor, weight: Tensor, grad: Tensor, needs_grad_weight: bool
 ) -> tuple[Tensor | None, ...]:
-    if _needs_reference(grad):
-        return pull_back(reference.weigh, (total, mass, weight), [grad])
+    if needs_reference(grad):
+        return vjp(reference.pool_quantiles, (total, mass, weight), [grad])
     grad_total, grad_weight = total.new_empty(total.shape), weight.new_empty(weight.shape)
-    grad_mass = mass.new_empty(*mass.shape[:2], mass.size(2) * learned)
+    grad_mass = mass.new_empty(*mass.shape[:2], mass.size(2) if needs_grad_weight else 0)
     inputs = total, mass, weight, grad
-    launch("weigh_backward", inputs, grad_total, grad_mass, grad_weight, module="weighted")
-    return grad_total, grad_mass if learned else None, grad_weight
+    launch("pool_quantiles_backward", inputs, grad_total, grad_mass, grad_weight, module="weighted")
+    return grad_total, grad_mass if needs_grad_weight else None, grad_weight
 
 
 def value_range(z: Tensor, segments: Segments, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
@@ -140,15 +141,15 @@ def fixed_bins(z: Tensor, centre: Tensor, gain: Tensor, num_bins: int) -> Tensor
     return bins
 
 
-sketch, weighted_sketch = _Sketch.apply, _WeightedSketch.apply  # with sums in float64
+sketch, weighted_sketch = _Sketch.apply, _WeightedSketch.apply  # both sum in float64
 
 
-def weigh(total: Tensor, count: Tensor, weight: Tensor) -> Tensor:
-    """``reference.weigh``, without building the quantiles."""
+def pool_quantiles(total: Tensor, count: Tensor, weight: Tensor) -> Tensor:
+    """Computes ``reference.pool_quantiles`` without materialising the quantiles."""
     if total.shape != count.shape or total.size(1) != weight.size(0) or weight.size(1) == 0:
         raise ValueError(
             f"Expected totals and counts [sets, C, bins] and weights [C, knots], got "
             f"{list(total.shape)}, {list(count.shape)} and {list(weight.shape)}. "
             f"Check the shapes of the parameters"
         )
-    return _Weigh.apply(total, count, weight)
+    return _PoolQuantiles.apply(total, count, weight)

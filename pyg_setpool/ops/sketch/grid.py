@@ -25,12 +25,13 @@ class Grid(NamedTuple):
 
 
 def subdivision(num_bins: int) -> tuple[int, int]:
-    """The cells per octave near zero, a power of two, and the number of such octaves."""
+    """Returns the cells per octave near zero, a power of two, and the number of such octaves."""
     return (1 << ((num_bins // 32).bit_length() - 1), _OCTAVES) if num_bins >= 32 else (1, 0)
 
 
 def fit_grid(low: Tensor, high: Tensor, num_bins: int) -> Grid:
-    """For values from ``low`` to ``high``, ``[sets, C]`` each. If there are none, low > high."""
+    """Returns the grid for values from ``low`` to ``high``, ``[sets, C]``. Empty sets have low >
+    high."""
     low, limits = low.minimum(high), torch.finfo(low.dtype)
     per_octave, octaves = subdivision(num_bins)
     spare = int(num_bins >= 8)  # at either end, for values of weight 0 outside the range
@@ -41,19 +42,19 @@ def fit_grid(low: Tensor, high: Tensor, num_bins: int) -> Grid:
     widths = max(num_bins - 2 * spare - 1, 1) - sides * per_octave * octaves
     needed = half / widths * 2.002
     representable = 2 * limits.eps * torch.maximum(-low, high)
-    least = torch.maximum(needed, representable).clamp(2.0**-100, limits.max / 4)
-    width = least / least.frexp()[0]
+    min_width = torch.maximum(needed, representable).clamp(2.0**-100, limits.max / 4)
+    width = min_width / min_width.frexp()[0]
     return Grid(width, _find_cells(low, width, num_bins) - spare, num_bins)
 
 
 def find_bins(z: Tensor, index: Tensor, grid: Grid) -> Tensor:
-    """The bin of each value of ``z`` ``[N, C]``, whose rows are in the sets ``index``."""
+    """Returns the bin of each value of ``z`` ``[N, C]``, whose rows are in the sets ``index``."""
     cells = _find_cells(z, grid.width.index_select(0, index), grid.num_bins)
     return _as_bins(cells - grid.first.index_select(0, index), grid.num_bins)
 
 
 def edges(grid: Grid) -> Tensor:
-    """``[sets, C, num_bins + 1]``."""
+    """Returns the bins' edges, ``[sets, C, num_bins + 1]``."""
     per_octave, octaves = subdivision(grid.num_bins)
     cell = grid.first[..., None] + torch.arange(grid.num_bins + 1, device=grid.first.device)
     octave = ((cell.abs() / per_octave).floor() - 1).clamp(0, octaves)
@@ -62,7 +63,7 @@ def edges(grid: Grid) -> Tensor:
 
 
 def containing_bins(fine: Grid, coarse: Grid) -> Tensor:
-    """For each bin of ``fine``, the bin of ``coarse`` that contains it: ``[sets, C, num_bins]``."""
+    """Returns the bin of ``coarse`` that contains each bin of ``fine``: ``[sets, C, num_bins]``."""
     halves = edges(fine) / 2
     cells = _find_cells(halves[..., :-1] + halves[..., 1:], coarse.width[..., None], fine.num_bins)
     return _as_bins(cells - coarse.first[..., None], fine.num_bins)
@@ -79,5 +80,5 @@ def _find_cells(z: Tensor, width: Tensor, num_bins: int) -> Tensor:
 
 
 def _as_bins(position: Tensor, num_bins: int) -> Tensor:
-    """A NaN goes to the last bin."""
+    """Clamps positions to bin numbers. A NaN goes to the last bin."""
     return position.nan_to_num(num_bins).clamp(0, num_bins - 1).long()

@@ -5,10 +5,11 @@ import math
 import torch
 from torch import Tensor
 
-from pyg_setpool.ops.backend import choose_backend, takes_triton
-from pyg_setpool.ops.precision import COMPUTED_IN, widen
-from pyg_setpool.ops.sort import autograd, once, reference
-from pyg_setpool.ops.sort.readout import sorting_order, split_readout
+from pyg_setpool.ops.backend import choose_backend, uses_triton
+from pyg_setpool.ops.precision import compute_dtype, widen
+from pyg_setpool.ops.sort import autograd, reference
+from pyg_setpool.ops.sort.cpu import CPU_INPUT_DTYPES, jacobian
+from pyg_setpool.ops.sort.pswe import sorting_order, split_readout
 from pyg_setpool.ops.sort.rules import Rule
 from pyg_setpool.ops.sort.weighted import autograd as weighted_autograd
 from pyg_setpool.ops.sort.weighted import reference as weighted_reference
@@ -26,20 +27,20 @@ def sort_pool(
     offset: Tensor | None = None,
     exponent: Tensor | None = None,
 ) -> Tensor:
-    """``(resample(x) * weight).sum(-1)``, without building the resampled values.
+    """Computes ``(resample(x) * weight).sum(-1)`` without materialising the resampled values.
 
     Takes ``x`` ``[N, *, C]`` and ``weight`` ``[C, knots]``. Returns ``[sets, *, C]`` in at least
     float32. Equal values rank in input order on every backend, so the gradients agree too.
 
-    The result is then subtracted from ``offset`` ``[C]``, except that empty sets keep their zeros,
-    and goes through ``scale_by_power`` with ``exponent`` ``[C]``. Without weights, the GPU kernels
-    do both as they go.
+    With ``offset`` ``[C]``, the result is subtracted from it, except that empty sets keep their
+    zeros. With ``exponent`` ``[C]``, it is then passed to ``scale_by_power``. For unweighted sets,
+    the GPU kernels fuse both steps.
     """
-    rows, dtype = x if x.dim() == 2 else x.flatten(1), COMPUTED_IN.get(x.dtype, torch.float32)
+    rows, dtype = x if x.dim() == 2 else x.flatten(1), compute_dtype(x.dtype)
     weight = _for_columns(weight, x, dtype)
     weighted = segments.weight is not None or rule == Rule.FOURIER
     backend = choose_backend(x.device, "weighted sort" if weighted else "sort", dtype)
-    if backend != "numba" or x.dtype not in COMPUTED_IN:
+    if backend != "numba" or x.dtype not in CPU_INPUT_DTYPES:
         rows = widen(rows)
     if weighted:
         out = _weighted_pool(rows, segments, weight, rule, backend)
@@ -49,25 +50,25 @@ def sort_pool(
         offset = exponent = None
     elif backend == "torch":
         out = reference.sort_pool(rows, segments, weight, rule)
-    elif once.pays(rows, segments, weight):
-        out = once.sort_pool(rows, weight, segments.ptr, rule)
+    elif jacobian.is_faster(rows, segments, weight):
+        out = jacobian.sort_pool(rows, weight, segments.ptr, rule)
     else:
         out = autograd.sort_pool(rows, segments, weight, rule)
     out = out if x.dim() == 2 else out.unflatten(1, x.shape[1:])
-    return reference.finish(out, segments, offset, exponent)
+    return reference.apply_offset_and_exponent(out, segments, offset, exponent)
 
 
 def resample(x: Tensor, segments: Segments, num_knots: int, rule: Rule) -> Tensor:
-    """Spreads the sorted values of ``x`` ``[N, *, C]`` over knots: ``[sets, *, C, knots]``.
+    """Resamples the sorted values of ``x`` ``[N, *, C]`` at the knots: ``[sets, *, C, knots]``.
 
-    Weighted sets take the barycentric rule, and the kernels only sort them.
+    Weighted sets always use the barycentric rule, and only their sort runs in a kernel.
     """
     rows = widen(x.flatten(1))
     if segments.weight is not None:
         sets = _with_weights(segments, rows, rows.dtype)
         out = weighted_reference.resample(rows, _sorted_rows(rows, sets), sets, num_knots)
     else:
-        module = autograd if takes_triton(rows, "sort") else reference
+        module = autograd if uses_triton(rows, "sort") else reference
         out = module.resample(rows, segments, num_knots, rule)
     return out.unflatten(1, x.shape[1:])
 
@@ -100,7 +101,7 @@ def sort_sets(
     if isinstance(x, Tensor) and x.dim() != 2:
         raise ValueError(
             f"Expected 'x' of shape [elements, channels], got {list(x.shape)}. Channels are sorted "
-            f"apart, so pass x.reshape(len(x), -1)"
+            f"independently, so pass x.reshape(len(x), -1)"
         )
     if index is None and ptr is None and dim_size is None:
         dim_size = 1
@@ -110,7 +111,7 @@ def sort_sets(
 
 
 def _for_columns(parameter: Tensor, x: Tensor, dtype: torch.dtype) -> Tensor:
-    """Channels are sorted independently, so further axes of ``x`` are just more channels."""
+    """Repeats a per-channel parameter for the middle axes of ``x``, which act as more channels."""
     if parameter.dtype != dtype:
         parameter = parameter.to(dtype)
     if x.dim() == 2:
@@ -119,8 +120,8 @@ def _for_columns(parameter: Tensor, x: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def _sorted_rows(x: Tensor, segments: Segments) -> Tensor:
-    backend = choose_backend(x.device, "sort", COMPUTED_IN.get(x.dtype, torch.float32))
-    if backend != "numba" or x.dtype not in COMPUTED_IN:
+    backend = choose_backend(x.device, "sort", compute_dtype(x.dtype))
+    if backend != "numba" or x.dtype not in CPU_INPUT_DTYPES:
         x = widen(x)
     if backend == "torch":
         return reference.sorted_rows(x, segments)

@@ -8,14 +8,14 @@ from torch import Tensor
 
 from pyg_setpool import _onnx
 from pyg_setpool.ops.power import scale_by_power
-from pyg_setpool.ops.precision import mass_of, nan_where, sum_sets
+from pyg_setpool.ops.precision import nan_where, segment_mass, sum_sets
 from pyg_setpool.ops.sort.rules import Rule, make_taps
 from pyg_setpool.segments import Segments, zero_empty
 
 
 def sort_pool(x: Tensor, segments: Segments, weight: Tensor, rule: Rule) -> Tensor:
-    """``x`` ``[N, C]`` and ``weight`` ``[C, knots]`` give ``[sets, C]``."""
-    if x.size(0) == 0:  # zeros that both inputs get a gradient from
+    """Pools ``x`` ``[N, C]`` with ``weight`` ``[C, knots]`` to ``[sets, C]``."""
+    if x.size(0) == 0:  # zeros, but connected to both inputs for autograd
         return x.new_zeros(segments.num_sets, x.size(1)) + x.sum() + weight[:0].sum()
     index, rank = segments.locate(x.size(0))
     values = _sort_sets(segments.group(x), index, descending=rule == Rule.FSPOOL)
@@ -29,19 +29,19 @@ def sort_pool(x: Tensor, segments: Segments, weight: Tensor, rule: Rule) -> Tens
     return sum_sets(values * by_rank, index, segments.num_sets)
 
 
-def finish(
+def apply_offset_and_exponent(
     out: Tensor, segments: Segments, offset: Tensor | None = None, exponent: Tensor | None = None
 ) -> Tensor:
     """Applies the ``offset`` and ``exponent`` of ``sort_pool`` to ``out`` ``[sets, *, C]``."""
     if offset is not None:
         out = offset - out
         if segments.may_have_empty:
-            out = zero_empty(out, mass_of(segments))
+            out = zero_empty(out, segment_mass(segments))
     return out if exponent is None else scale_by_power(out, segments, exponent)
 
 
 def resample(x: Tensor, segments: Segments, knots: int, rule: Rule) -> Tensor:
-    """``x`` ``[N, C]`` gives ``[sets, C, knots]``."""
+    """Resamples ``x`` ``[N, C]`` to ``[sets, C, knots]``."""
     out = x.new_zeros(segments.num_sets * knots, x.size(1))
     if x.size(0) == 0:
         return (out + x.sum()).unflatten(0, (segments.num_sets, knots)).mT
@@ -62,7 +62,8 @@ def resample(x: Tensor, segments: Segments, knots: int, rule: Rule) -> Tensor:
 
 
 def sorted_rows(x: Tensor, segments: Segments) -> Tensor:
-    """For each set and channel of ``x`` ``[N, C]``, its rows in ascending order: ``[N, C]``."""
+    """Returns the argsort of each set and channel of ``x`` ``[N, C]``, as rows of ``x``:
+    ``[N, C]``."""
     rows = _sorting_rows(segments.group(x.detach()), segments.locate(x.size(0))[0], False)
     return (rows if segments.order is None else segments.order[rows]).contiguous()
 
@@ -79,22 +80,22 @@ def _sorting_rows(x: Tensor, index: Tensor, descending: bool) -> Tensor:
 
 
 def _distinct_sizes(segments: Segments, num_rows: int) -> tuple[Segments, Tensor]:
-    """One stand-in set of each size, and each set's stand-in.
+    """Returns one representative set per distinct size, and the representative of each set.
 
-    Unlike ``torch.unique`` this has a shape that is known beforehand: N rows make at most
-    sqrt(2 N) + 1 sizes. Spare stand-ins are empty, and the last takes the rows left over.
+    Unlike that of ``torch.unique``, the shape is known in advance: N rows have at most sqrt(2 N) +
+    1 distinct sizes. Unused representatives are empty, and the last holds the remaining rows.
     """
-    if _onnx.exporting():  # every set stands for itself, which takes fewer kinds of operator
+    if _onnx.exporting():  # each set represents itself, which needs fewer ONNX operators
         return segments, torch.arange(segments.num_sets, device=segments.ptr.device)
     sizes, by_size = segments.sizes.sort()
-    stand_in = (sizes.diff(prepend=sizes[:1]) != 0).cumsum(0)
+    size_id = (sizes.diff(prepend=sizes[:1]) != 0).cumsum(0)
     if torch.compiler.is_compiling() or isinstance(num_rows, torch.SymInt):
         # A looser bound, since a saved program cannot hold a square root. Dynamo makes min
         # symbolic by itself, and in torch 2.10 refuses sym_min of plain integers.
-        least = min if torch.compiler.is_dynamo_compiling() else torch.sym_min
-        most = least(segments.num_sets, 128 + num_rows // 128)
+        minimum = min if torch.compiler.is_dynamo_compiling() else torch.sym_min
+        bound = minimum(segments.num_sets, 128 + num_rows // 128)
     else:
-        most = min(segments.num_sets, math.isqrt(2 * num_rows) + 1)
-    ends = sizes.new_zeros(most).scatter(0, stand_in, sizes).cumsum(0)
+        bound = min(segments.num_sets, math.isqrt(2 * num_rows) + 1)
+    ends = sizes.new_zeros(bound).scatter(0, size_id, sizes).cumsum(0)
     ptr = torch.cat([segments.ptr[:1], ends, segments.ptr[-1:]])
-    return Segments(ptr, None), torch.empty_like(stand_in).scatter(0, by_size, stand_in)
+    return Segments(ptr, None), torch.empty_like(size_id).scatter(0, by_size, size_id)

@@ -1,7 +1,7 @@
-"""How the n sorted values of a set map to a fixed number of knots.
+"""The rules that map the n sorted values of a set to a fixed number of knots.
 
-A rule is a sparse ``[n, knots]`` matrix, which depends on n alone. Its entries are called taps.
-Positions are compared in integers, so that ranks are exact at any size and in any dtype.
+A rule is a sparse ``[n, knots]`` matrix that depends only on n. Its entries are called taps, as in
+a filter. Positions are compared as integers, so ranks are exact at any size and in any dtype.
 """
 
 from enum import IntEnum
@@ -14,19 +14,20 @@ from pyg_setpool.segments import Segments
 
 
 class Rule(IntEnum):
-    FSPOOL = 0  # sorts downwards; each rank is shared between the two knots around it
-    LINEAR = 1  # each knot reads the line through the two ranks around it
-    BARYCENTRIC = 2  # each knot averages its share of the step quantile function
-    EXTREMES = 3  # barycentric, between a first knot for the minimum and a last for the maximum
-    FOURIER = 4  # the one knot is a frequency; it has no taps, and always takes weighted/
+    FSPOOL = 0  # sorts descending; each rank is split between the two knots around it
+    LINEAR = 1  # each knot interpolates linearly between the two ranks around it
+    BARYCENTRIC = 2  # each knot is the mean of one band of the quantile function
+    EXTREMES = 3  # barycentric, plus a first knot for the minimum and a last for the maximum
+    FOURIER = 4  # the only knot is a frequency; has no taps, and always runs in weighted/
 
     @property
-    def least_knots(self) -> int:
+    def min_knots(self) -> int:
         return {Rule.FSPOOL: 2, Rule.EXTREMES: 3}.get(self, 1)
 
 
 class Taps(NamedTuple):
-    """Knot ``knot[t]`` of set ``index[t]`` takes ``coef[t]`` times the sorted row ``row[t]``."""
+    """Tap ``t`` adds ``coef[t]`` times sorted row ``row[t]`` to knot ``knot[t]`` of set
+    ``index[t]``."""
 
     index: Tensor  # type: ignore[assignment]  # hides tuple.index
     row: Tensor
@@ -35,9 +36,9 @@ class Taps(NamedTuple):
 
 
 def make_taps(rule: Rule, segments: Segments, num_rows: int, knots: int, like: Tensor) -> Taps:
-    """The taps of all sets. Their number depends on shapes alone, so some have coefficient 0.
+    """Returns the taps of all sets. Their number depends only on shapes, so some are 0.
 
-    Those of an empty set may name the row ``num_rows``.
+    The taps of an empty set may refer to row ``num_rows``.
     """
     index, rank, knot, numerator, denominator = (
         torch.cat(parts) for parts in zip(*_RULES[rule](segments, num_rows, knots), strict=True)
@@ -47,10 +48,10 @@ def make_taps(rule: Rule, segments: Segments, num_rows: int, knots: int, like: T
 
 
 # The set, rank, knot, numerator and denominator of some taps.
-_Part = tuple[Tensor, Tensor, Tensor, Tensor, Tensor]
+_TapGroup = tuple[Tensor, Tensor, Tensor, Tensor, Tensor]
 
 
-def _fspool(segments: Segments, num_rows: int, knots: int) -> list[_Part]:
+def _fspool(segments: Segments, num_rows: int, knots: int) -> list[_TapGroup]:
     index, rank = segments.locate(num_rows)
     span = (segments.sizes[index] - 1).clamp(min=1)
     position = rank * (knots - 1)  # in knots, times span
@@ -59,7 +60,7 @@ def _fspool(segments: Segments, num_rows: int, knots: int) -> list[_Part]:
     return [(index, rank, left, span - past, span), (index, rank, left + 1, past, span)]
 
 
-def _linear(segments: Segments, num_rows: int, knots: int) -> list[_Part]:
+def _linear(segments: Segments, num_rows: int, knots: int) -> list[_TapGroup]:
     index, knot, n = _every_knot(segments, knots)
     span = torch.full_like(n, knots + 1)
     position = (knot + 1) * (n + 1) - span  # in ranks, times span
@@ -69,7 +70,7 @@ def _linear(segments: Segments, num_rows: int, knots: int) -> list[_Part]:
     return [(index, left, knot, span - past, span), (index, right, knot, past, span)]
 
 
-def _barycentric(segments: Segments, num_rows: int, knots: int) -> list[_Part]:
+def _barycentric(segments: Segments, num_rows: int, knots: int) -> list[_TapGroup]:
     # On a line of length n * knots, rank j covers [j, j + 1] * knots and knot k covers
     # [k, k + 1] * n. Every overlap starts at the left end of a rank, or else of a knot.
     index, rank = segments.locate(num_rows)
@@ -82,7 +83,7 @@ def _barycentric(segments: Segments, num_rows: int, knots: int) -> list[_Part]:
     return [by_rank, by_knot]
 
 
-def _extremes(segments: Segments, num_rows: int, knots: int) -> list[_Part]:
+def _extremes(segments: Segments, num_rows: int, knots: int) -> list[_TapGroup]:
     inner = _barycentric(segments, num_rows, knots - 2)
     parts = [(index, rank, knot + 1, *share) for index, rank, knot, *share in inner]
     index, zero, n = _every_knot(segments, 1)

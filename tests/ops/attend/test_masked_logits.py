@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from pyg_setpool.ops.attend import Heads, attend, attend_in_part
+from pyg_setpool.ops.attend import Heads, attend, attend_partial
 from pyg_setpool.segments import Segments
 from tests.nn.test_weighted_attention import path  # noqa: F401
 
@@ -31,7 +31,7 @@ def test_values_and_gradients():
 def test_such_a_chunk_does_not_spoil_its_stream():
     x, keys, heads = make_case()
     first, second = (
-        attend_in_part(x[rows], Segments(torch.tensor([0, 3]), None), heads, keys[rows])
+        attend_partial(x[rows], Segments(torch.tensor([0, 3]), None), heads, keys[rows])
         for rows in (slice(3, 6), slice(6, 9))
     )
     assert_close(first.merge(second).mean().flatten(), keys[6:].sum(1).softmax(0) @ x[6:])

@@ -9,9 +9,8 @@ import torch
 import triton
 
 from pyg_setpool.ops.attend.gpu import launch as attend
-from pyg_setpool.ops.attend.gpu import seeds
+from pyg_setpool.ops.attend.gpu import pma
 from pyg_setpool.ops.sort.gpu import launch as sort
-from pyg_setpool.ops.sort.gpu import launch_weighted as weighted
 from tests.emulator.driver import compile_for
 
 
@@ -35,17 +34,17 @@ def launch_sort(dtype, sizes=(40_000, 56), channels=8, knots=32, rule=1):
     sort.rank(x.float(), ptr, torch.arange(len(x)) if rule else None, rule == 0)
     values, rows, owner = blank_ranks(x)
     weight, vector = x.new_zeros(channels, knots), x.new_zeros(channels) if rule else None
-    out = sort.weigh(weight, ptr, values, owner, rule, vector, vector)
-    sort.weigh_backward(out, weight, ptr, values, rows if rule else None, owner, rule, vector, None)
+    out = sort.pool(weight, ptr, values, owner, rule, vector, vector)
+    sort.pool_backward(out, weight, ptr, values, rows if rule else None, owner, rule, vector, None)
     sort.resample_backward(sort.resample(ptr, values, owner, knots, rule), ptr, rows, owner, rule)
 
 
 def launch_weighted(dtype, sizes=(40_000, 56), channels=8, knots=10, rule=3):
     x, ptr = rows_of(sizes, channels, dtype=dtype)
     inputs = x.new_zeros(channels, knots), x.new_ones(len(x)), ptr, *blank_ranks(x)
-    out, totals = weighted.integrate(*inputs, rule)
-    for of_weight in False, True:
-        weighted.integrate_backward(out, *inputs, totals, rule, of_weight)
+    out, totals = sort.integrate(*inputs, rule)
+    for needs_grad_weight in False, True:
+        sort.integrate_backward(out, *inputs, totals, rule, needs_grad_weight)
 
 
 def blank_ranks(x):
@@ -64,8 +63,8 @@ def launch_few_queries(dtype, sizes=(200, 56), channels=256, heads=4):
     """As PMA and gated attention do."""
     x, ptr = torch.zeros(sum(sizes), channels, dtype=dtype), torch.tensor([0, *sizes]).cumsum(0)
     inputs = x, x.new_zeros(1, channels), x.new_zeros(3 * channels, channels)
-    out, *kept = seeds.forward(*inputs, x.new_zeros(3 * channels), ptr, heads)
-    seeds.backward(out, *inputs, ptr, *kept, heads)
+    out, *kept = pma.forward(*inputs, x.new_zeros(3 * channels), ptr, heads)
+    pma.backward(out, *inputs, ptr, *kept, heads)
     inputs = x.new_zeros(len(x), 1, 128), x[:, None], x.new_zeros(1, 1, 128)
     outs = attend.forward(*inputs, None, None, ptr, 1, "softmax", True)
     attend.backward(*outs[:2], *inputs, None, ptr, *outs, 1, "softmax", True, False)

@@ -15,8 +15,8 @@ from pyg_setpool import (
     pool_chunks,
     use_backend,
 )
-from pyg_setpool.ops.attend import ACTIVATIONS
-from pyg_setpool.ops.attend.autograd import attention_sums, by_reference
+from pyg_setpool.ops.attend import ACTIVATIONS, reference
+from pyg_setpool.ops.attend.autograd import attention_sums
 from pyg_setpool.ops.attend.gpu import launch
 from tests import oracles
 from tests.helpers import assert_near, make_sets, scramble, with_gradients
@@ -54,7 +54,7 @@ def both(inputs, ptr, activation, divide, head_slots=None):
     count, mixes = 1 if divide else 2, None
     inputs = [*inputs[:3], None if activation == "softmax" else inputs[3], inputs[4]]
     leaves = [t for t in inputs if t is not None and t.requires_grad]
-    for function in attention_sums, use_backend("torch")(by_reference):
+    for function in attention_sums, use_backend("torch")(reference.attention_sums):
         sums = function(*inputs, ptr, head_slots or inputs[2].size(1), activation, divide)
         mixes = mixes or [torch.randn_like(out) for out in sums[:count]]
         grads = torch.autograd.grad(sums[:count], leaves, mixes)

@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 from pyg_setpool import FSPoolAggregation, PSWEAggregation, sort_sets, use_backend
 from pyg_setpool.ops.sort import Rule, resample, sort_pool
-from pyg_setpool.ops.sort.gpu import parts, sorting
+from pyg_setpool.ops.sort.gpu import sorting, tiling
 from pyg_setpool.segments import parse_sets
 from tests import oracles
 from tests.helpers import assert_near, make_sets, with_gradients
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.usefixtures("on_kernels")
 
 DTYPES = {torch.float32: 2e-5, torch.float64: 1e-12}
 RULES = [rule for rule in Rule if rule != Rule.FOURIER]  # which is for weighted sets
-SMALL, RUN, PART = sorting.SMALL.value, sorting.RUN.value, parts.FEWEST_PART_ROWS
+SMALL, RUN, PART = sorting.SMALL.value, sorting.RUN.value, tiling.MIN_TILE_ROWS
 
 
 def around(*lengths):
@@ -110,7 +110,7 @@ def test_a_merged_set_beside_small_ones(rule):
 @pytest.mark.parametrize("rule", RULES)
 def test_more_and_fewer_knots_than_values(rule, knots):
     x, index, _ = make_sets([1, 2, 3, 4, 0, 8, 13, 29, 30, 140], 1)
-    assert_follows_formula(x, index, 10, knots + rule.least_knots - 1, rule)
+    assert_follows_formula(x, index, 10, knots + rule.min_knots - 1, rule)
 
 
 @pytest.mark.parametrize("rule", RULES)
@@ -138,12 +138,12 @@ def test_a_part_may_end_at_any_rank(rule):
 
 def test_more_knots_than_a_part_has_rows():
     x, index, _ = make_sets([7, 600], 1)
-    assert_follows_formula(x, index, 2, parts.MOST_PART_ROWS + 3, Rule.BARYCENTRIC)
+    assert_follows_formula(x, index, 2, tiling.MAX_TILE_ROWS + 3, Rule.BARYCENTRIC)
 
 
 @pytest.mark.parametrize("group_bits", [1, 2])
-def test_the_pieces_of_large_sets_are_added_in_groups(group_bits, monkeypatch):
-    monkeypatch.setattr(parts, "GROUP_BITS", group_bits)
+def test_the_spans_of_large_sets_are_added_in_groups(group_bits, monkeypatch):
+    monkeypatch.setattr(tiling, "GROUP_BITS", group_bits)
     sizes = [4 * PART, 9 * PART + 1, 0, 3, 3 * PART - 5, 1, 17 * PART + 7, 5]
     x, index, _ = make_sets(sizes, 2)
     assert_follows_formula(x, index, len(sizes), 3, Rule.BARYCENTRIC)
@@ -293,7 +293,7 @@ def test_embed_follows_the_formula_and_differentiates_twice(quantiles, launches)
     x, index, _ = make_sets([5, 2], 2, shuffle=True)
     expected = torch.stack([oracles.pswe_embedding(pool, x[index == s]) for s in range(2)])
     assert_close(pool.embed(x, index), expected)
-    assert launches is None or launches[-2].name == "resample_pieces"
+    assert launches is None or launches[-2].name == "resample_spans"
     for function in pool, pool.embed:
         assert gradcheck(function, (x, index), fast_mode=True, check_batched_grad=True)
         assert gradgradcheck(function, (x, index), fast_mode=True)

@@ -34,5 +34,5 @@ def test_one_large_set_is_shared_among_many_programs():
     x, _, ptr = make_sets([9000], 8, torch.float32)
     launches = count_pass(FSPoolAggregation(8), x, ptr=ptr).launches
     busy = [launch for launch in launches if launch.bytes > x.nbytes]
-    assert {launch.name for launch in busy} >= {"sort_large", "merge_runs", "weigh_backward"}
+    assert {launch.name for launch in busy} >= {"sort_large", "merge_runs", "pool_backward"}
     assert all(launch.programs >= x.numel() / 16_384 for launch in busy)

@@ -16,10 +16,10 @@ from tests.ops.gpu.binaries import (
     resources,
 )
 
-SORT = {"find_owners", "sort_small", "sort_large", "merge_runs", "add_pieces", "fold_groups"}
-SORT |= {"weigh_pieces", "weigh_backward", "resample_pieces", "resample_backward"}
-WEIGHTED = {"sum_weights", "scan_pieces", "integrate_pieces", "add_pieces"}
-WEIGHTED |= {"integrate_backward", "finish_terms", "fold_groups", "spread_groups"}
+SORT = {"find_owners", "sort_small", "sort_large", "merge_runs", "sum_spans", "reduce_groups"}
+SORT |= {"pool_spans", "pool_backward", "resample_spans", "resample_backward"}
+WEIGHTED = {"sum_weights", "scan_spans", "integrate_spans", "sum_spans"}
+WEIGHTED |= {"integrate_backward", "finish_weight_gradient", "reduce_groups", "broadcast_groups"}
 ATTEND = {"sum_tiles", "merge_tiles", "weights_backward", "rows_backward"}
 FEW = {"softmax_tiles", "merge_tiles", "softmax_tiles_backward", "projections_backward"}
 
@@ -71,7 +71,7 @@ def test_one_binary_serves_all_sizes_settings_and_addresses():
                 )
                 activation = ["softmax", "slot-exp", "slot-sigmoid"][rule]
                 launch_attend(torch.float32, sizes, (min(count, 2), count, count), activation)
-    # fold_groups also adds up the weights, which are in float64.
+    # reduce_groups also adds up the weights, which are in float64.
     assert len({binary.hash for binary in built}) == len(SORT | WEIGHTED | ATTEND) + 1
 
 

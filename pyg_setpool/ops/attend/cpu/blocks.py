@@ -1,7 +1,7 @@
-"""Softmax attention sums for large sets on the CPU: BLAS, one cached block of one set at a time.
+"""Softmax attention for large sets on the CPU: BLAS on one cache-sized block of rows at a time.
 
-Where the weights of all rows would be larger than the input, they never exist together: the
-backward pass computes each block's again.
+If the attention weights of all rows would be larger than the input, they are not saved, and the
+backward pass recomputes them block by block.
 """
 
 import math
@@ -13,14 +13,12 @@ import torch
 from torch import Tensor
 
 from pyg_setpool.ops.attend import reference
-from pyg_setpool.ops.attend.sums import ACTIVATIONS, finite_peak
-from pyg_setpool.ops.attend.tiles import Tiles
-from pyg_setpool.ops.attend.weights import as_divisor, pull_weight
-from pyg_setpool.ops.gradients import pull_back
-from pyg_setpool.ops.precision import without_autocast
-from pyg_setpool.segments import Segments, values_are_readable
+from pyg_setpool.ops.attend.sums import finite_peak
+from pyg_setpool.ops.attend.weights import weighted_exp_backward
+from pyg_setpool.ops.gradients import needs_reference
+from pyg_setpool.ops.precision import as_divisor, without_autocast
 
-_LOGITS = 2**18  # in a block
+_LOGITS = 2**18  # per block
 
 
 def _exp_(x: Tensor) -> Tensor:
@@ -36,14 +34,14 @@ class _Scratch:
     """Room for one block. Allocating each anew can mean faulting in fresh pages every time."""
 
     def __init__(self, query: Tensor) -> None:
-        self.room = query.new_empty(query.size(1) * _block_length(query))
+        self.scratch = query.new_empty(query.size(1) * _block_length(query))
 
     def mm(self, a: Tensor, b: Tensor) -> Tensor:
-        return torch.mm(a, b, out=self.room[: a.size(0) * b.size(1)].view(a.size(0), b.size(1)))
+        return torch.mm(a, b, out=self.scratch[: a.size(0) * b.size(1)].view(a.size(0), b.size(1)))
 
 
 def _blocks(ptr: Tensor, query: Tensor) -> Iterator[tuple[int, int, slice, bool]]:
-    """Each block's set, group and rows, and whether they are the set's first."""
+    """Yields each block's set, group and rows, and whether it is the set's first block."""
     length = _block_length(query)
     for s, (start, end) in enumerate(pairwise(ptr.tolist())):
         for g in range(query.size(0)):
@@ -52,10 +50,8 @@ def _blocks(ptr: Tensor, query: Tensor) -> Iterator[tuple[int, int, slice, bool]
 
 
 class BlockSoftmax(torch.autograd.Function):
-    """Takes ``keys`` ``[N, G, D]``, ``values`` ``[N, G, *]`` and ``query`` ``[G, K, D]``, and gives
-    the parts of ``Sums``. ``values=None`` means that the keys are the values. ``weight`` ``[N]`` is
-    the elements' own. ``keep`` says that a backward pass may follow. With ``divide`` the total is
-    the mean, and the other parts have no gradient."""
+    """Computes ``reference.attention_sums`` for softmax. ``keep`` says that a backward pass may
+    follow."""
 
     @staticmethod
     def forward(
@@ -70,10 +66,10 @@ class BlockSoftmax(torch.autograd.Function):
     ) -> Any:
         source, log = keys if values is None else values, None if weight is None else weight.log()
         (groups, slots, _), width = query.shape, source.size(2)
-        # Slots before groups in memory, which is how they are read out.
+        # In memory, slots come before groups, which is the order that the pools read.
         total = query.new_zeros(ptr.size(0) - 1, slots, groups, width).transpose(1, 2)
         norm, peak = query.new_zeros(total.shape[:3]), query.new_full(total.shape[:3], -math.inf)
-        keep, kept, scratch = keep and slots <= width, [], _Scratch(query)
+        keep, saved, scratch = keep and slots <= width, [], _Scratch(query)
         for s, g, rows, first in _blocks(ptr, query):
             logits = (torch.mm if keep else scratch.mm)(query[g], keys[rows, g].T)
             logits = logits if log is None else logits.add_(log[rows])
@@ -88,22 +84,25 @@ class BlockSoftmax(torch.autograd.Function):
             norm[s, g].add_(shares.sum(1))
             total[s, g].addmm_(shares, source[rows, g])
             if keep:
-                kept += [shares, top]
+                saved += [shares, top]
         peak.masked_fill_(norm == 0, -math.inf)
         mean = total.div_(norm.clamp(min=1)[..., None]) if divide else None  # 0 if empty, else >= 1
-        ctx.save_for_backward(keys, values, query, weight, ptr, peak, norm, mean, *kept)
+        ctx.save_for_backward(keys, values, query, weight, ptr, peak, norm, mean, *saved)
         ctx.mark_non_differentiable(*(peak, norm) if divide else (peak,))
         return total, norm, peak
 
     @staticmethod
     def backward(ctx: Any, grad_total: Tensor, grad_norm: Tensor, _: Tensor) -> Any:
-        keys, values, query, weight, ptr, peak, norm, mean, *kept = ctx.saved_tensors
-        with without_autocast(keys):
-            if torch.is_grad_enabled() or not values_are_readable(grad_total):
-                given = [grad_total, grad_norm] if mean is None else [grad_total]
-                pulled = reference_backward(keys, values, query, weight, ptr, given)
-                return *pulled, None, None, None
+        keys, values, query, weight, ptr, peak, norm, mean, *saved = ctx.saved_tensors
+        if needs_reference(grad_total):
+            inputs = keys, values, query, None, weight
+            settings = query.size(1), "softmax", mean is not None
+            *input_grads, _grad_offset, grad_weight = reference.attention_sums_backward(
+                (grad_total, grad_norm), inputs, ptr, *settings
+            )
+            return *input_grads, grad_weight, None, None, None
 
+        with without_autocast(keys):
             source = keys if values is None else values
             grad_keys, grad_query = keys.new_empty(keys.shape), query.new_zeros(query.shape)
             grad_source = grad_keys if values is None else values.new_empty(values.shape)
@@ -121,44 +120,20 @@ class BlockSoftmax(torch.autograd.Function):
                 grad_shares = grads.mm(grad, source[rows, g].T).add_(shift)
                 if grad_weight is not None:
                     exponent = scratch.mm(query[g], k.T).sub_(peak[s, g, :, None])
-                    grad_weight[rows].add_(pull_weight(weight[rows], exponent, grad_shares))
-                if not kept:
+                    grad_weight[rows].add_(
+                        weighted_exp_backward(weight[rows], exponent, grad_shares)
+                    )
+                if not saved:
                     logits = scratch.mm(query[g], k.T)
                     logits = logits if log is None else logits.add_(log[rows])
                     shares = _exp_(logits.sub_(peak[s, g, :, None]))
                 elif rows.stop < ptr[s + 1]:  # a later block may have raised the peak
-                    shares = kept[2 * i] * (kept[2 * i + 1] - peak[s, g]).exp_()[:, None]
+                    shares = saved[2 * i] * (saved[2 * i + 1] - peak[s, g]).exp_()[:, None]
                 else:
-                    shares = kept[2 * i]
+                    shares = saved[2 * i]
                 grad_logits = grad_shares.mul_(shares)
                 grad_query[g].addmm_(grad_logits, k)
                 grad_source[rows, g].addmm_(shares.T, grad, beta=0)
                 grad_keys[rows, g].addmm_(grad_logits.T, query[g], beta=int(values is None))
         grad_values = None if values is None else grad_source
         return grad_keys, grad_values, grad_query, grad_weight, None, None, None
-
-
-def reference_backward(
-    keys: Tensor,
-    values: Tensor | None,
-    query: Tensor,
-    weight: Tensor | None,
-    ptr: Tensor,
-    grads: list[Tensor],
-) -> tuple[Any, ...]:
-    """The same gradients, in a form that can be differentiated again or batched."""
-    tiles = Tiles(Segments(ptr, None), keys.size(0))
-
-    def outputs(
-        keys: Tensor, values: Tensor, query: Tensor, weight: Tensor | None = None
-    ) -> tuple[Tensor, ...]:
-        logits = reference.logits_of(keys, query)
-        sums = reference.attention_sums(logits, values, weight, tiles, ACTIVATIONS["softmax"])
-        return (sums.mean(),) if len(grads) == 1 else sums[:2]
-
-    inputs = keys, keys if values is None else values, query, *([] if weight is None else [weight])
-    grad_keys, grad_values, grad_query, *rest = pull_back(outputs, inputs, grads)
-    grad_weight = rest[0] if rest else None
-    if values is None:
-        return grad_keys + grad_values, None, grad_query, grad_weight
-    return grad_keys, grad_values, grad_query, grad_weight

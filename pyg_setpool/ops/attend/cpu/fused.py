@@ -6,22 +6,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pyg_setpool.ops.attend import reference
 from pyg_setpool.ops.attend.cpu import launch
-from pyg_setpool.ops.attend.cpu.blocks import reference_backward
 from pyg_setpool.ops.attend.sums import finite_peak
-from pyg_setpool.ops.attend.tiles import goes_set_by_set, may_read_sizes
-from pyg_setpool.ops.attend.weights import pull_weight
+from pyg_setpool.ops.attend.tiles import has_large_sets, may_read_sizes
+from pyg_setpool.ops.attend.weights import weighted_exp_backward
 from pyg_setpool.ops.backend import choose_backend
+from pyg_setpool.ops.gradients import needs_reference
 from pyg_setpool.ops.precision import without_autocast
-from pyg_setpool.segments import Segments, values_are_readable
+from pyg_setpool.segments import Segments
 
 
 def can_fuse(keys: Tensor, values: Tensor, segments: Segments) -> bool:
     return (
         may_read_sizes(segments)
         and len(keys) > 0
-        and not goes_set_by_set(segments, len(keys))
-        and launch.can_take(keys, values)
+        and not has_large_sets(segments, len(keys))
+        and launch.supports(keys, values)
         and choose_backend(keys.device) == "numba"
     )
 
@@ -53,30 +54,34 @@ class FusedSoftmax(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad_total: Tensor, grad_norm: Tensor, _: Tensor) -> Any:
         keys, values, query, weight, ptr, shares, peak, mean, divisor = ctx.saved_tensors
-        with without_autocast(keys):
-            if torch.is_grad_enabled() or not values_are_readable(grad_total):
-                given = [grad_total, grad_norm] if mean is None else [grad_total]
-                inputs = keys[:, None], values[:, None], query[None], weight
-                *grads, grad_weight = reference_backward(*inputs, ptr, [g[:, None] for g in given])
-                return (
-                    grads[0].squeeze(1),
-                    grads[1].squeeze(1),
-                    grads[2].squeeze(0),
-                    grad_weight,
-                    None,
-                    None,
-                )
+        if needs_reference(grad_total):
+            inputs = keys[:, None], values[:, None], query[None], None, weight
+            settings = len(query), "softmax", mean is not None
+            grads = reference.attention_sums_backward(
+                (grad_total[:, None], grad_norm[:, None]), inputs, ptr, *settings
+            )
+            return (
+                grads[0].squeeze(1),
+                grads[1].squeeze(1),
+                grads[2].squeeze(0),
+                grads[4],
+                None,
+                None,
+            )
 
+        with without_autocast(keys):
             if mean is not None:
                 grad_total = grad_total / divisor
                 grad_norm = (grad_total * mean).sum(2).neg_()
-            grad_shares, grad_values = launch.pull_softmax_sums(
+            grad_shares, grad_values = launch.softmax_sums_backward(
                 shares, values, grad_total, grad_norm, ptr
             )
             grad_weight = None
             if ctx.needs_input_grad[3]:
                 tops = finite_peak(peak).repeat_interleave(ptr.diff(), 0)
-                grad_weight = pull_weight(weight, (keys @ query.T).sub_(tops).T, grad_shares.T)
+                grad_weight = weighted_exp_backward(
+                    weight, (keys @ query.T).sub_(tops).T, grad_shares.T
+                )
             grad_logits = grad_shares.mul_(shares)
             grad_keys = grad_logits * query if len(query) == 1 else grad_logits @ query
             return grad_keys, grad_values, grad_logits.T @ keys, grad_weight, None, None

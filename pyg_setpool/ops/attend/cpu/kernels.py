@@ -1,81 +1,83 @@
-"""The Numba kernels: the two products, and softmax around them. They spare small sets the copies
-into tiles and back, and a small call its many operators."""
+"""The Numba kernels for small sets, which avoid the reference's copies to and from tiles."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from pyg_setpool.ops.native.jit import helper, inline, kernel
-from pyg_setpool.ops.native.lanes import add_lanes
-from pyg_setpool.ops.native.simd import (
+from pyg_setpool.ops.cpu.jit import helper, inline, kernel
+from pyg_setpool.ops.cpu.num_lanes import reduce_add
+from pyg_setpool.ops.cpu.simd import (
     add,
-    add_product,
+    advance,
+    fma,
     keep_alive,
-    lanes,
     load,
-    load_part,
+    load_masked,
     mul,
+    num_lanes,
     pointer,
-    shift,
-    store_part,
+    store_masked,
     zeros,
 )
 
-_DEPTH = 256  # terms that are summed at a time, which bounds both rounding and the cache in use
+_DEPTH = 256  # terms per partial sum, which limits rounding and cache use
 
 
 @inline
-def _put(c: Any, offset: int, width: int, value: Any, more: bool) -> None:
-    store_part(c, offset, width, add(value, load_part(c, offset, width)) if more else value)
+def _store(c: Any, offset: int, width: int, value: Any, accumulate: bool) -> None:
+    store_masked(
+        c, offset, width, add(value, load_masked(c, offset, width)) if accumulate else value
+    )
 
 
 @helper
-def _block(a: Any, b: Any, c: Any, shape: Any, steps: Any, more: bool) -> None:
-    """Up to four rows of the product, two vectors at a time. Missing rows repeat the last."""
-    (rows, depth, columns), (a_row, a_term, b_term, c_row), width = shape, steps, lanes(c)
+def _block(a: Any, b: Any, c: Any, shape: Any, steps: Any, accumulate: bool) -> None:
+    """Computes up to four rows of the product, two vectors at a time."""
+    (rows, depth, columns), (a_row, a_term, b_term, c_row), width = shape, steps, num_lanes(c)
     i1, i2, i3 = min(1, rows - 1), min(2, rows - 1), rows - 1
-    a1, a2, a3 = shift(a, i1 * a_row), shift(a, i2 * a_row), shift(a, i3 * a_row)
+    a1, a2, a3 = advance(a, i1 * a_row), advance(a, i2 * a_row), advance(a, i3 * a_row)
     j = 0
     while j < columns:
         s0 = s1 = s2 = s3 = t0 = t1 = t2 = t3 = zeros(c)
         pair, part = columns - j >= 2 * width, min(width, columns - j)
         if pair:
             for k in range(depth):
-                u, v, at = load(b, k * b_term + j), load(b, k * b_term + j + width), k * a_term
-                s0, t0 = add_product(s0, u, a[at]), add_product(t0, v, a[at])
-                s1, t1 = add_product(s1, u, a1[at]), add_product(t1, v, a1[at])
-                s2, t2 = add_product(s2, u, a2[at]), add_product(t2, v, a2[at])
-                s3, t3 = add_product(s3, u, a3[at]), add_product(t3, v, a3[at])
+                u, v, pos = load(b, k * b_term + j), load(b, k * b_term + j + width), k * a_term
+                s0, t0 = fma(s0, u, a[pos]), fma(t0, v, a[pos])
+                s1, t1 = fma(s1, u, a1[pos]), fma(t1, v, a1[pos])
+                s2, t2 = fma(s2, u, a2[pos]), fma(t2, v, a2[pos])
+                s3, t3 = fma(s3, u, a3[pos]), fma(t3, v, a3[pos])
         else:
             for k in range(depth):
-                u, at = load_part(b, k * b_term + j, part), k * a_term
-                s0, s1 = add_product(s0, u, a[at]), add_product(s1, u, a1[at])
-                s2, s3 = add_product(s2, u, a2[at]), add_product(s3, u, a3[at])
+                u, pos = load_masked(b, k * b_term + j, part), k * a_term
+                s0, s1 = fma(s0, u, a[pos]), fma(s1, u, a1[pos])
+                s2, s3 = fma(s2, u, a2[pos]), fma(s3, u, a3[pos])
         for _ in range(1 + pair):
-            _put(c, j, part, s0, more)
+            _store(c, j, part, s0, accumulate)
             if rows > 1:
-                _put(c, c_row + j, part, s1, more)
+                _store(c, c_row + j, part, s1, accumulate)
             if rows > 2:
-                _put(c, 2 * c_row + j, part, s2, more)
+                _store(c, 2 * c_row + j, part, s2, accumulate)
             if rows > 3:
-                _put(c, 3 * c_row + j, part, s3, more)
+                _store(c, 3 * c_row + j, part, s3, accumulate)
             s0, s1, s2, s3, j = t0, t1, t2, t3, j + width
 
 
 @helper
-def _multiply(a: Any, b: Any, c: Any, shape: Any, steps: Any, b_column: int, room: Any) -> None:
-    """``c = a @ b``. The columns of ``c`` are adjacent; those of ``b`` are made so, in ``room``."""
+def _multiply(a: Any, b: Any, c: Any, shape: Any, steps: Any, b_column: int, scratch: Any) -> None:
+    """Computes ``c = a @ b``. ``c`` has contiguous rows; if ``b`` has not, it is copied to
+    ``scratch``."""
     (rows, depth, columns), (a_row, a_term, b_term, c_row) = shape, steps
     for start in range(0, max(depth, 1), _DEPTH):
-        terms, right, step = min(_DEPTH, depth - start), shift(b, start * b_term), b_term
+        terms, right, step = min(_DEPTH, depth - start), advance(b, start * b_term), b_term
         if b_column != 1:
             for j in range(columns):
                 for k in range(terms):
-                    room[k * columns + j] = right[k * b_term + j * b_column]
-            right, step = room, columns
+                    scratch[k * columns + j] = right[k * b_term + j * b_column]
+            right, step = scratch, columns
         for i in range(0, rows, 4):
-            left, out = shift(a, i * a_row + start * a_term), shift(c, i * c_row)
+            left, out = advance(a, i * a_row + start * a_term), advance(c, i * c_row)
             block = min(4, rows - i), terms, columns
             _block(left, right, out, block, (a_row, a_term, step, c_row), start > 0)
 
@@ -84,27 +86,27 @@ def _multiply(a: Any, b: Any, c: Any, shape: Any, steps: Any, b_column: int, roo
 def multiply_sets(
     a: Any, b: Any, c: Any, steps: Any, sizes: Any, ptr: Any, sums: bool, first: int, last: int
 ) -> None:
-    """A product for each group of the sets from ``first`` up to ``last``.
+    """Computes one matrix product per group for the sets from ``first`` up to ``last``.
 
-    The arrays give only their addresses, and ``steps`` their strides. With ``sums``, the operands
-    are those of ``weighted_sums``, and otherwise those of ``set_products``.
+    The arrays only supply addresses, and ``steps`` their strides. With ``sums`` this computes
+    ``weighted_sums``, and otherwise ``set_products``.
     """
     (p, q, r), (groups, slots, width) = steps, sizes
-    room = np.empty(_DEPTH * max(slots, width), c.dtype)
+    scratch = np.empty(_DEPTH * max(slots, width), c.dtype)
     for s in range(first, last):
         start, rows = ptr[s], ptr[s + 1] - ptr[s]
         if sums:
-            at_b, at_c, shape = start, s, (slots, rows, width)
+            b_index, c_index, shape = start, s, (slots, rows, width)
             strides = p[2], p[0], q[0], r[2]
         else:
-            at_b, at_c, shape = s, start, (rows, width, slots)
+            b_index, c_index, shape = s, start, (rows, width, slots)
             strides = p[0], p[2], q[3], r[0]
         for g in range(groups if sums or rows else 0):
-            left = shift(pointer(a), start * p[0] + g * p[1])
-            right = shift(pointer(b), at_b * q[0] + g * q[1])
-            out = shift(pointer(c), at_c * r[0] + g * r[1])
-            _multiply(left, right, out, shape, strides, q[2], pointer(room))
-    keep_alive(room)
+            left = advance(pointer(a), start * p[0] + g * p[1])
+            right = advance(pointer(b), b_index * q[0] + g * q[1])
+            out = advance(pointer(c), c_index * r[0] + g * r[1])
+            _multiply(left, right, out, shape, strides, q[2], pointer(scratch))
+    keep_alive(scratch)
 
 
 @kernel
@@ -126,13 +128,16 @@ def softmax_sums(
                 shares[i, k] = np.exp(shares[i, k] - (0.0 if top == -np.inf else top))
                 mass += shares[i, k]
             peak[s, k], norm[s, k] = top, mass
-        left, right = shift(pointer(shares), start * slots), shift(pointer(values), start * width)
-        out, shape = shift(pointer(total), s * slots * width), (slots, end - start, width)
+        left, right = (
+            advance(pointer(shares), start * slots),
+            advance(pointer(values), start * width),
+        )
+        out, shape = advance(pointer(total), s * slots * width), (slots, end - start, width)
         _multiply(left, right, out, shape, (1, slots, width, width), 1, out)
 
 
 @kernel
-def pull_softmax_sums(
+def softmax_sums_backward(
     shares: Any,
     values: Any,
     grad_total: Any,
@@ -145,43 +150,43 @@ def pull_softmax_sums(
 ) -> None:
     """The gradients of the shares and of the values in ``softmax_sums``."""
     slots, width = grad_total.shape[1:]
-    room = np.empty(_DEPTH * slots, values.dtype)
+    scratch = np.empty(_DEPTH * slots, values.dtype)
     for s in range(first, last):
         start, rows = ptr[s], ptr[s + 1] - ptr[s]
-        grad, spare = shift(pointer(grad_total), s * slots * width), pointer(room)
+        grad, padding = advance(pointer(grad_total), s * slots * width), pointer(scratch)
         left, out = (
-            shift(pointer(values), start * width),
-            shift(pointer(grad_shares), start * slots),
+            advance(pointer(values), start * width),
+            advance(pointer(grad_shares), start * slots),
         )
-        _multiply(left, grad, out, (rows, width, slots), (width, 1, 1, slots), width, spare)
+        _multiply(left, grad, out, (rows, width, slots), (width, 1, 1, slots), width, padding)
         left, out = (
-            shift(pointer(shares), start * slots),
-            shift(pointer(grad_values), start * width),
+            advance(pointer(shares), start * slots),
+            advance(pointer(grad_values), start * width),
         )
-        _multiply(left, grad, out, (rows, slots, width), (slots, 1, width, width), 1, spare)
+        _multiply(left, grad, out, (rows, slots, width), (slots, 1, width, width), 1, padding)
         for i in range(start, start + rows):
             for k in range(slots):
                 grad_shares[i, k] += grad_norm[s, k]
-    keep_alive(room)
+    keep_alive(scratch)
 
 
 @kernel
 def attend_few(
-    x: Any, ptr: Any, query: Any, key_weight: Any, value_weight: Any, room: Any, out: Any
+    x: Any, ptr: Any, query: Any, key_weight: Any, value_weight: Any, scratch: Any, out: Any
 ) -> None:
     """Adds softmax attention to ``out``, slot by slot, with the keys' projection folded in."""
     (heads, slots, width), channels = query.shape, x.shape[1]
-    folded, scale = pointer(room), 1 / math.sqrt(width)
-    pooled, shares = shift(folded, channels), shift(folded, 2 * channels)
+    folded, scale = pointer(scratch), 1 / math.sqrt(width)
+    pooled, shares = advance(folded, channels), advance(folded, 2 * channels)
     for i in range(heads * slots):
         first = i // slots * width * channels  # of this head's projections
-        keys, values = shift(pointer(key_weight), first), shift(pointer(value_weight), first)
-        _mix(shift(pointer(query), i * width), keys, width, channels, folded)
+        keys, values = advance(pointer(key_weight), first), advance(pointer(value_weight), first)
+        _mix(advance(pointer(query), i * width), keys, width, channels, folded)
         for s in range(len(ptr) - 1):
-            n, rows = ptr[s + 1] - ptr[s], shift(pointer(x), ptr[s] * channels)
+            n, rows = ptr[s + 1] - ptr[s], advance(pointer(x), ptr[s] * channels)
             top, mass = -math.inf, 0.0
             for j in range(n):
-                shares[j] = _dot(shift(rows, j * channels), folded, channels) * scale
+                shares[j] = _dot(advance(rows, j * channels), folded, channels) * scale
                 top = shares[j] if shares[j] > top else top
             for j in range(n):
                 shares[j] = math.exp(shares[j] - (0.0 if top == -math.inf else top))
@@ -189,9 +194,9 @@ def attend_few(
             for j in range(n):
                 shares[j] /= 1.0 if mass == 0 else mass
             _mix(shares, rows, n, channels, pooled)
-            result = shift(pointer(out), (s * heads * slots + i) * width)
+            result = advance(pointer(out), (s * heads * slots + i) * width)
             for d in range(width):
-                result[d] += _dot(shift(values, d * channels), pooled, channels)
+                result[d] += _dot(advance(values, d * channels), pooled, channels)
 
 
 @helper
@@ -200,20 +205,20 @@ def _mix(factors: Any, rows: Any, count: int, channels: int, out: Any) -> None:
     for c in range(channels):
         out[c] = 0
     for j in range(count):
-        factor, row = factors[j], shift(rows, j * channels)
+        factor, row = factors[j], advance(rows, j * channels)
         for c in range(channels):
             out[c] += factor * row[c]
 
 
 @helper
 def _dot(a: Any, b: Any, channels: int) -> float:
-    step = lanes(a)
-    even = odd = zeros(a)
+    step = num_lanes(a)
+    uniform = odd = zeros(a)
     whole = channels & -2 * step
     for c in range(0, whole, 2 * step):
-        even = add(even, mul(load(a, c), load(b, c)))
+        uniform = add(uniform, mul(load(a, c), load(b, c)))
         odd = add(odd, mul(load(a, c + step), load(b, c + step)))
-    total = add_lanes(add(even, odd))
+    total = reduce_add(add(uniform, odd))
     for c in range(whole, channels):
         total += a[c] * b[c]
     return total

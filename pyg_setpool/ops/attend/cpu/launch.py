@@ -1,8 +1,7 @@
-"""Checks tensors, allocates the results and starts the Numba kernels."""
+"""Checks tensors, allocates the results and launches the Numba kernels."""
 
-import importlib
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,13 +9,14 @@ import torch
 from torch import Tensor
 
 from pyg_setpool import _compat
-from pyg_setpool.ops.native.buffers import borrow, empty_like
-from pyg_setpool.ops.native.threads import count_threads, run_tasks
+from pyg_setpool.ops.cpu.buffers import as_numpy, empty_like
+from pyg_setpool.ops.cpu.threads import count_threads, run_tasks
+from pyg_setpool.ops.operators import launcher
 from pyg_setpool.segments import values_are_readable
 
 
-def can_take(a: Tensor, b: Tensor) -> bool:
-    """Not a batch of gradients, for one, nor the tangents of forward-mode differentiation."""
+def supports(a: Tensor, b: Tensor) -> bool:
+    """Returns whether the kernels can read both tensors, unlike batched gradients or tangents."""
     return (
         a.dtype == b.dtype
         and a.dtype in (torch.float32, torch.float64)
@@ -28,7 +28,7 @@ def can_take(a: Tensor, b: Tensor) -> bool:
 
 def weighted_sums(weights: Tensor, values: Tensor, ptr: Tensor) -> Tensor:
     (rows, groups, slots), width = weights.shape, values.size(2)
-    # Slots before groups in memory, which is how they are read out.
+    # In memory, slots come before groups, which is the order that the pools read.
     out = values.new_empty_strided(
         (len(ptr) - 1, groups, slots, width), (slots * groups * width, width, groups * width, 1)
     )
@@ -56,7 +56,7 @@ def softmax_sums(shares: Tensor, values: Tensor, ptr: Tensor) -> tuple[Tensor, T
     return sums
 
 
-def pull_softmax_sums(
+def softmax_sums_backward(
     shares: Tensor, values: Tensor, grad_total: Tensor, grad_norm: Tensor, ptr: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The gradients of the shares that ``softmax_sums`` left, and of the values."""
@@ -75,7 +75,7 @@ def attend_few(
 ) -> Tensor:
     """``attend`` under softmax, with a checked ``ptr`` and without gradients."""
     rows, bounds, queries = x.contiguous().numpy(), ptr.numpy(), query.contiguous().numpy()
-    keys, values = borrow(key_weight), borrow(value_weight)
+    keys, values = as_numpy(key_weight), as_numpy(value_weight)
     (heads, slots, width), channels = queries.shape, rows.shape[1]
     if not (keys.shape == values.shape == (heads * width, channels) and keys.dtype == rows.dtype):
         raise ValueError(
@@ -84,22 +84,22 @@ def attend_few(
         )
     out = np.zeros((len(bounds) - 1, heads, slots, width), rows.dtype)
     if value_bias is not None:
-        out[...] = borrow(value_bias).reshape(heads, 1, width)
-    room = np.empty(2 * channels + len(rows), rows.dtype)
-    _kernels().attend_few(rows, bounds, queries, keys, values, room, out)
+        out[...] = as_numpy(value_bias).reshape(heads, 1, width)
+    scratch = np.empty(2 * channels + len(rows), rows.dtype)
+    _kernels().attend_few(rows, bounds, queries, keys, values, scratch, out)
     return torch.from_numpy(out)
 
 
 def _start(kernel: Any, *tensors: Tensor) -> None:
     """The second tensor holds the values, and the last is ``ptr``."""
     arrays = [tensor.contiguous().numpy(force=True) for tensor in tensors]
-    _share_out(partial(kernel, *arrays), arrays[-1], arrays[1].size)
+    _run_on_threads(partial(kernel, *arrays), arrays[-1], arrays[1].size)
 
 
 def _launch(
     a: Tensor, b: Tensor, shape: tuple[int, ...], out: Tensor, sizes: tuple[int, ...], ptr: Tensor
 ) -> Tensor:
-    """``shape`` is what that of ``b`` must be."""
+    """Runs ``multiply_sets``. ``shape`` is the expected shape of ``b``."""
     bounds = np.ascontiguousarray(ptr.numpy(), np.int64)
     if b.shape != shape or bounds[0] != 0 or bounds[-1] != len(a) or (np.diff(bounds) < 0).any():
         raise ValueError(
@@ -112,12 +112,12 @@ def _launch(
     starts = [tensor.detach().as_strided((1,), (1,)).numpy() for tensor in (a, b, out)]
     steps = tuple((*tensor.stride(), 0)[:4] for tensor in (a, b, out))
     kernel = partial(_kernels().multiply_sets, *starts, steps, sizes, bounds, b.dim() == 3)
-    _share_out(kernel, bounds, a.numel() + b.numel() + out.numel())
+    _run_on_threads(kernel, bounds, a.numel() + b.numel() + out.numel())
     return out
 
 
-def _share_out(kernel: Callable[[int, int], None], bounds: np.ndarray, work: int) -> None:
-    """Gives each thread a range of sets, with about as many rows as the others."""
+def _run_on_threads(kernel: Callable[[int, int], None], bounds: np.ndarray, work: int) -> None:
+    """Gives each thread a range of sets, with about the same number of rows."""
     threads = min(count_threads(work), len(bounds) - 1)
     inner = (
         bounds.searchsorted(np.arange(1, threads) * bounds[-1] // threads) if threads > 1 else []
@@ -126,6 +126,5 @@ def _share_out(kernel: Callable[[int, int], None], bounds: np.ndarray, work: int
     run_tasks(lambda i: kernel(cuts[i], cuts[i + 1]), threads)
 
 
-@cache
 def _kernels() -> Any:
-    return importlib.import_module("pyg_setpool.ops.attend.cpu.kernels")  # loads Numba
+    return launcher("attend", "numba", "kernels")

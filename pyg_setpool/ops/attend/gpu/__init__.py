@@ -1,1 +1,1 @@
-"""The attend primitive on CUDA, in Triton."""
+"""The attend primitive on CUDA, in Triton. Start at ``launch.py``."""

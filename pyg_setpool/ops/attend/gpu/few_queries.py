@@ -47,9 +47,9 @@ def softmax_tiles(
     KEY_BLOCK: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """The logits, and the ``Sums`` of each tile. A set of one tile is complete after this."""
+    """Writes the logits and each tile's ``Sums``. This completes the sets that have one tile."""
     tile = tl.program_id(0).to(tl.int64)
-    own, start, size, first = find_tile(ptr, num_sets, tl.program_id(0), TILE)
+    set_id, start, size, first = find_tile(ptr, num_sets, tl.program_id(0), TILE)
     if first >= size:
         return
     begin, length = start + first, tl.minimum(size - first, TILE).to(tl.int32)
@@ -76,12 +76,12 @@ def softmax_tiles(
         sums = scale * sums + tl.sum(share * value, 1, keep_dims=True)
 
     if size <= TILE:
-        at, sums = own * SLOTS, sums * (1 / divisor(mass, divide))
+        base, sums = set_id * SLOTS, sums * (1 / divisor(mass, divide))
     else:
-        at, total, norm, peak = tile * SLOTS, tile_total, tile_norm, tile_peak
-    _store(total + at * WIDTH, sums, slot, SLOTS, column, WIDTH)
-    tl.store(norm + at + slot, mass, slot < SLOTS)
-    tl.store(peak + at + slot, top, slot < SLOTS)
+        base, total, norm, peak = tile * SLOTS, tile_total, tile_norm, tile_peak
+    _store(total + base * WIDTH, sums, slot, SLOTS, column, WIDTH)
+    tl.store(norm + base + slot, mass, slot < SLOTS)
+    tl.store(peak + base + slot, top, slot < SLOTS)
 
 
 @_kernel
@@ -112,29 +112,29 @@ def softmax_tiles_backward(
     KEY_BLOCK: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """The gradients of the rows, and each tile's part of that of the queries.
+    """Writes the gradients of the rows, and each tile's term of the queries' gradient.
 
     ``grad_norm`` is None if ``total`` was divided by the norm. ``grad_logits`` may be None.
     """
     tile = tl.program_id(0).to(tl.int64)
-    own, start, size, first = find_tile(ptr, num_sets, tl.program_id(0), TILE)
-    begin, length, at = start + first, tl.minimum(size - first, TILE).to(tl.int32), own * SLOTS
+    set_id, start, size, first = find_tile(ptr, num_sets, tl.program_id(0), TILE)
+    begin, length, base = start + first, tl.minimum(size - first, TILE).to(tl.int32), set_id * SLOTS
     slot = tl.arange(0, SLOT_BLOCK)[:, None, None]
     key_column, column = tl.arange(0, KEY_BLOCK)[None, None, :], tl.arange(0, BLOCK)[None, None, :]
     queries = _load(query, slot, SLOTS, key_column, KEY_WIDTH)
 
     # The gradient of an element's share is its value times `grad`, plus `shift`.
-    grad = _load(grad_total + at * WIDTH, slot, SLOTS, column, WIDTH)
-    top = finite_peak(tl.load(peak + at + slot, slot < SLOTS, 0))
+    grad = _load(grad_total + base * WIDTH, slot, SLOTS, column, WIDTH)
+    top = finite_peak(tl.load(peak + base + slot, slot < SLOTS, 0))
     if grad_norm is None:
-        grad *= 1 / divisor(tl.load(norm + at + slot, slot < SLOTS, 1), 1)
-        mean = _load(total + at * WIDTH, slot, SLOTS, column, WIDTH)
+        grad *= 1 / divisor(tl.load(norm + base + slot, slot < SLOTS, 1), 1)
+        mean = _load(total + base * WIDTH, slot, SLOTS, column, WIDTH)
         shift = -_row_products(grad, mean)
     else:
-        shift = tl.load(grad_norm + at + slot, slot < SLOTS, 0)
+        shift = tl.load(grad_norm + base + slot, slot < SLOTS, 0)
 
     grad_query = tl.zeros_like(queries)
-    for offset in range(0, length, ROWS):  # not once for a spare tile
+    for offset in range(0, length, ROWS):  # no iterations for an unused tile
         row = offset + tl.arange(0, ROWS)[None, :, None]
         # This load comes first, or Triton lays out the whole loop to suit it, at twice the cost.
         logit = _load(logits + begin * SLOTS, row, length, slot, SLOTS)
@@ -185,7 +185,7 @@ def _row_products(a: tensor, b: tensor) -> tensor:
 def _with_weight(
     logit: tensor, log_weight: tensor, begin: tensor, row: tensor, rows: tensor
 ) -> tensor:
-    """Adds the logarithm of each element's own weight, and gives -inf beyond the last row."""
+    """Adds the logarithm of each element's weight, and returns -inf beyond the last row."""
     if log_weight is not None:
         logit += tl.load(log_weight + begin + row, row < rows, 0)
     return tl.where(row < rows, logit, float("-inf"))

@@ -1,4 +1,4 @@
-"""Checks shapes, allocates the results and starts the kernels. It reads no value.
+"""Checks shapes, allocates the results and launches the Triton kernels, without reading a value.
 
 Softmax attention of a few queries runs in ``few_queries.py`` alone. Otherwise torch computes the
 logits and their activation, which do not depend on the sets, and ``many_queries.py`` the rest.
@@ -15,11 +15,11 @@ from pyg_setpool.ops.attend.sums import ACTIVATIONS, Sums, finite_peak, has_few_
 from pyg_setpool.ops.attend.weights import saturate, times_exp
 from pyg_setpool.ops.gpu.jit import count_blocks, start
 from pyg_setpool.ops.gpu.tiles import count_tiles
-from pyg_setpool.ops.gradients import pull_back
-from pyg_setpool.ops.precision import takes_tf32, without_autocast
+from pyg_setpool.ops.gradients import vjp
+from pyg_setpool.ops.precision import uses_tf32, without_autocast
 from pyg_setpool.segments import Segments
 
-TILE = 128  # rows whose sums one program takes
+TILE = 128  # rows that one program sums
 SUM = {"TILE": TILE, "ROWS": 16, "SLOTS": 16, "WIDTH": 64, "num_warps": 4, "num_stages": 1}
 MERGE = {"TILE": TILE, "PARTS": 16, "WIDTH": 32, "num_warps": 1}
 WEIGHTS = {"ROWS": 32, "SLOTS": 16, "WIDTH": 32, "num_warps": 4, "num_stages": 1}
@@ -37,7 +37,7 @@ def forward(
     activation: str,
     divide: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The parts of ``Sums`` as ``[sets, G, K, *]``, and the logits ``[G, N, K]``."""
+    """Returns the fields of ``Sums`` as ``[sets, G, K, *]``, and the logits ``[G, N, K]``."""
     source = keys if values is None else values
     check_operands(keys, source, query, weight, len(ptr) - 1)
     (num_rows, groups, width), slots, num_sets = source.shape, query.size(1), len(ptr) - 1
@@ -52,16 +52,16 @@ def forward(
     tiles, ptr = count_tiles(num_rows, num_sets, TILE), ptr.contiguous()
     if weight is not None:
         log_weight = log_weight + weight.log()[:, None]
-    of_tiles, of_sets = _empty_sums(tiles, query, width), _empty_sums(num_sets, query, width)
+    tile_sums, set_sums = _empty_sums(tiles, query, width), _empty_sums(num_sets, query, width)
     modes = int(ACTIVATIONS[activation].divided), int(divide)
 
-    tensors = log_weight, source.contiguous(), ptr, *of_tiles, *of_sets
+    tensors = log_weight, source.contiguous(), ptr, *tile_sums, *set_sums
     sizes = num_rows, num_sets, groups, slots, width
     blocks = groups * count_blocks(slots, SUM["SLOTS"]) * count_blocks(width, SUM["WIDTH"])
     constants = SUM | _precision(keys)
     start(many_queries.sum_tiles, tiles * blocks, *tensors, *sizes, *modes, **constants)
-    _merge(of_tiles, of_sets, ptr, *modes)
-    return *of_sets, logits
+    _merge(tile_sums, set_sums, ptr, *modes)
+    return *set_sums, logits
 
 
 def backward(
@@ -79,20 +79,22 @@ def backward(
     head_slots: int,
     activation: str,
     divide: bool,
-    of_weight: bool,
+    needs_grad_weight: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
-    """The gradients of the keys, values, queries, logits and, if ``of_weight``, of the weights.
-    Those that do not exist are empty."""
+    """Returns the gradients of the keys, values, queries, logits and weights.
+
+    Those that do not exist or are not needed are empty.
+    """
     if (grad_total.shape, grad_norm.shape) != (total.shape, norm.shape) or not (
         grad_total.dtype == grad_norm.dtype == total.dtype
     ):
         raise ValueError(f"Expected gradients like the sums, got {grad_total.shape}")
     source = keys if values is None else values
-    if _are_few(query, source, activation) and not of_weight:
-        grads, kept = logits.new_empty(logits.shape), (total, norm, peak, logits)
+    if _are_few(query, source, activation) and not needs_grad_weight:
+        grads, saved = logits.new_empty(logits.shape), (total, norm, peak, logits)
         given = grad_total, None if divide else grad_norm
-        of_inputs = few_backward(*given, keys, values, query, weight, ptr, kept, grads)
-        return *of_inputs, grads, keys.new_empty(0)
+        input_grads = few_backward(*given, keys, values, query, weight, ptr, saved, grads)
+        return *input_grads, grads, keys.new_empty(0)
 
     source, ptr = source.contiguous(), ptr.contiguous()
     (num_rows, groups, width), slots, num_sets = source.shape, query.size(1), len(ptr) - 1
@@ -117,7 +119,9 @@ def backward(
 
     with without_autocast(keys):
         log_weight, grad_weight = _activate(logits, head_slots, activation), keys.new_empty(0)
-        if of_weight and weight is not None:  # not through log, which has no derivative at 0
+        if (
+            needs_grad_weight and weight is not None
+        ):  # not via log(weight), which has no derivative at 0
             sets = Segments(ptr, None).locate(num_rows)[0]
             exponent = log_weight - finite_peak(peak).transpose(0, 1).index_select(1, sets)
             top = exponent.amax((0, 2))
@@ -127,24 +131,24 @@ def backward(
             log_weight = log_weight + weight.log()[:, None]
         grads = weights_backward(log_weight, peak)
         if activation != "softmax":
-            (grads,) = pull_back(
+            (grads,) = vjp(
                 lambda z: _activate(z, head_slots, activation), [logits.detach()], [grads]
             )
             grads = grads.detach().contiguous()
 
         # The kernel gives the keys' gradient only if they are as wide as the values.
-        keyed = keys.size(2) == width
-        grad_keys = keys.new_empty(keys.shape if keyed else 0)
+        with_keys = keys.size(2) == width
+        grad_keys = keys.new_empty(keys.shape if with_keys else 0)
         grad_values = keys.new_empty(0 if values is None else values.shape)
-        outputs = grad_keys if keyed else grad_values, grad_values
+        outputs = grad_keys if with_keys else grad_values, grad_values
         operands = log_weight, query.contiguous(), ptr, norm, peak, grad_total, grads, *outputs
         programs = count_tiles(num_rows, num_sets, ROWS["ROWS"]) * groups
         programs *= count_blocks(width, ROWS["WIDTH"])
-        modes = int(values is None or not keyed), int(keyed)
+        modes = int(values is None or not with_keys), int(with_keys)
         start(
             many_queries.rows_backward, programs, *operands, *settings, *modes, **ROWS, **precision
         )
-        if not keyed:
+        if not with_keys:
             grad_keys = torch.bmm(grads, query).transpose(0, 1).contiguous().view(keys.shape)
         return grad_keys, grad_values, torch.bmm(grads.mT, keys.transpose(0, 1)), grads, grad_weight
 
@@ -158,16 +162,16 @@ def few_forward(
     divide: bool,
     relu: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """``forward`` for a few queries."""
+    """Like ``forward``, for a few queries."""
     inputs, constants = _few_inputs(keys, values, query, weight, ptr, relu)
     num_sets, width = len(ptr) - 1, constants["WIDTH"]
     tiles = count_tiles(len(keys), num_sets, TILE)
-    of_tiles, of_sets = _empty_sums(tiles, query, width), _empty_sums(num_sets, query, width)
+    tile_sums, set_sums = _empty_sums(tiles, query, width), _empty_sums(num_sets, query, width)
     logits = keys.new_empty(1, len(keys), query.size(1))
-    outputs = *of_tiles, *of_sets, logits
+    outputs = *tile_sums, *set_sums, logits
     start(few_queries.softmax_tiles, tiles, *inputs, *outputs, num_sets, int(divide), **constants)
-    _merge(of_tiles, of_sets, ptr.contiguous(), 1, int(divide))
-    return *of_sets, logits
+    _merge(tile_sums, set_sums, ptr.contiguous(), 1, int(divide))
+    return *set_sums, logits
 
 
 def few_backward(
@@ -182,7 +186,7 @@ def few_backward(
     grad_logits: Tensor | None = None,
     relu: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The gradients of the keys, values and queries, given the ``outputs`` of ``few_forward``.
+    """Returns the gradients of the keys, values and queries, given ``few_forward``'s ``outputs``.
 
     ``grad_norm`` is None for divided sums. Fills in ``grad_logits``, if any.
     """
@@ -211,7 +215,7 @@ def _few_inputs(
     ptr: Tensor,
     relu: bool,
 ) -> tuple[list[Tensor | None], dict[str, Any]]:
-    """The first arguments of both kernels of ``few_queries``, and their constants."""
+    """Returns the leading arguments and the constants of both kernels in ``few_queries.py``."""
     sizes = query.size(1), keys.size(2), (keys if values is None else values).size(2)
     slot_block, *blocks = (1 << (size - 1).bit_length() for size in sizes)
     row_bytes = max(blocks) * keys.element_size()
@@ -236,11 +240,11 @@ def _contiguous(*tensors: Tensor | None) -> list[Tensor | None]:
     return [None if tensor is None else tensor.contiguous() for tensor in tensors]
 
 
-def _merge(of_tiles: Sums, of_sets: Sums, ptr: Tensor, divided: int, divide: int) -> None:
-    num_sets, groups, slots, width = of_sets.total.shape
+def _merge(tile_sums: Sums, set_sums: Sums, ptr: Tensor, divided: int, divide: int) -> None:
+    num_sets, groups, slots, width = set_sums.total.shape
     programs = num_sets * groups * slots * count_blocks(width, MERGE["WIDTH"])
     settings = groups * slots, width, divided, divide
-    start(merge.merge_tiles, programs, *of_tiles, *of_sets, ptr, *settings, **MERGE)
+    start(merge.merge_tiles, programs, *tile_sums, *set_sums, ptr, *settings, **MERGE)
 
 
 def _activate(logits: Tensor, head_slots: int, activation: str) -> Tensor:
@@ -254,7 +258,7 @@ def _empty_sums(count: int, query: Tensor, width: int) -> Sums:
 
 
 def _precision(x: Tensor) -> dict[str, str]:
-    return {"PRECISION": "tf32" if takes_tf32(x.dtype) else "ieee"}
+    return {"PRECISION": "tf32" if uses_tf32(x.dtype) else "ieee"}
 
 
 def check_operands(

@@ -11,7 +11,7 @@ from triton.language import tensor
 
 from pyg_setpool.ops.attend.gpu.merge import divisor, finite_peak
 from pyg_setpool.ops.gpu.jit import kernel
-from pyg_setpool.ops.gpu.tiles import find_tile, take_block
+from pyg_setpool.ops.gpu.tiles import find_tile, split_program_id
 
 
 @kernel
@@ -38,14 +38,14 @@ def sum_tiles(
     WIDTH: tl.constexpr,
     PRECISION: tl.constexpr,
 ) -> None:
-    """The ``Sums`` of each tile. Unless they are ``divided``, their peak is 0.
+    """Writes each tile's ``Sums``, whose peak is 0 unless the activation is ``divided``.
 
-    A set of one tile is complete after this.
+    This completes the sets that have one tile.
     """
-    rest, column = take_block(tl.program_id(0), width, WIDTH)
-    rest, slot = take_block(rest, slots, SLOTS)
+    rest, column = split_program_id(tl.program_id(0), width, WIDTH)
+    rest, slot = split_program_id(rest, slots, SLOTS)
     tile, group = rest // groups, (rest % groups).to(tl.int64)
-    own, start, size, first = find_tile(ptr, num_sets, tile, TILE)
+    set_id, start, size, first = find_tile(ptr, num_sets, tile, TILE)
     if first >= size:
         return
     begin, length = start + first, tl.minimum(size - first, TILE).to(tl.int32)
@@ -68,13 +68,13 @@ def sum_tiles(
         mass += tl.sum(weight, 1)
 
     if size <= TILE:
-        at, sums = (own * groups + group) * slots, sums / divisor(mass, divide)[:, None]
+        base, sums = (set_id * groups + group) * slots, sums / divisor(mass, divide)[:, None]
     else:
-        at, total, norm, peak = rest.to(tl.int64) * slots, tile_total, tile_norm, tile_peak
-    _store(total + at * width, sums, slot, slots, width, column, width)
+        base, total, norm, peak = rest.to(tl.int64) * slots, tile_total, tile_norm, tile_peak
+    _store(total + base * width, sums, slot, slots, width, column, width)
     if tl.min(column) == 0:
-        tl.store(norm + at + slot, mass, slot < slots)
-        tl.store(peak + at + slot, top, slot < slots)
+        tl.store(norm + base + slot, mass, slot < slots)
+        tl.store(peak + base + slot, top, slot < slots)
 
 
 @kernel
@@ -99,31 +99,33 @@ def weights_backward(
     WIDTH: tl.constexpr,
     PRECISION: tl.constexpr,
 ) -> None:
-    """The gradient of ``log_weight``. It reads ``total`` with ``divide``, else ``grad_norm``."""
-    rest, slot = take_block(tl.program_id(0), slots, SLOTS)
+    """Writes the gradient of ``log_weight``. Reads ``total`` if ``divide``, else ``grad_norm``."""
+    rest, slot = split_program_id(tl.program_id(0), slots, SLOTS)
     tile, group = rest // groups, (rest % groups).to(tl.int64)
-    own, start, size, first = find_tile(ptr, num_sets, tile, ROWS)
+    set_id, start, size, first = find_tile(ptr, num_sets, tile, ROWS)
     if first >= size:
         return
     begin, length = start + first, tl.minimum(size - first, ROWS).to(tl.int32)
-    at, here = (own * groups + group) * slots, (group * num_rows + begin) * slots
+    base, logit_base = (set_id * groups + group) * slots, (group * num_rows + begin) * slots
     values += (begin * groups + group) * width
     row = tl.arange(0, ROWS)
     dtype: tl.constexpr = total.dtype.element_ty
 
     products = tl.zeros((ROWS, SLOTS), dtype)
-    shift = tl.load(grad_norm + at + slot, (slot < slots) & (divide == 0), 0)
+    shift = tl.load(grad_norm + base + slot, (slot < slots) & (divide == 0), 0)
     for offset in range(0, width, WIDTH):
         column = offset + tl.arange(0, WIDTH)
         value = _load(values, row, length, groups * width, column, width)
-        grad = _load(grad_total + at * width, slot, slots, width, column, width)
+        grad = _load(grad_total + base * width, slot, slots, width, column, width)
         products = tl.dot(value, grad.T, products, input_precision=PRECISION, out_dtype=dtype)
-        mean = _load(total + at * width, slot, slots * divide, width, column, width)
+        mean = _load(total + base * width, slot, slots * divide, width, column, width)
         shift -= tl.sum(grad * mean, 1)
 
-    weight = _weights(log_weight + here, norm + at, peak + at, row, length, slot, slots, divide)
+    weight = _weights(
+        log_weight + logit_base, norm + base, peak + base, row, length, slot, slots, divide
+    )
     grads = weight * (products + shift[None, :])
-    _store(grad_log_weight + here, grads, row, length, slots, slot, slots)
+    _store(grad_log_weight + logit_base, grads, row, length, slots, slot, slots)
 
 
 @kernel
@@ -143,52 +145,56 @@ def rows_backward(
     slots: tensor,
     width: tensor,
     divide: tensor,
-    same: tensor,
-    keyed: tensor,
+    summed: tensor,
+    with_keys: tensor,
     ROWS: tl.constexpr,
     SLOTS: tl.constexpr,
     WIDTH: tl.constexpr,
     PRECISION: tl.constexpr,
 ) -> None:
-    """The gradients of the keys and of the values, or if they are the ``same``, their sum.
+    """Writes the gradients of the keys and the values, or with ``summed`` their sum to the first.
 
-    Unless ``keyed``, that of the keys counts as 0.
+    Without ``with_keys``, the gradient of the keys is taken to be 0.
     """
-    rest, column = take_block(tl.program_id(0), width, WIDTH)
+    rest, column = split_program_id(tl.program_id(0), width, WIDTH)
     tile, group = rest // groups, (rest % groups).to(tl.int64)
-    own, start, size, first = find_tile(ptr, num_sets, tile, ROWS)
+    set_id, start, size, first = find_tile(ptr, num_sets, tile, ROWS)
     if first >= size:
         return
     begin, length = start + first, tl.minimum(size - first, ROWS).to(tl.int32)
-    at, here = (own * groups + group) * slots, (group * num_rows + begin) * slots
+    base, logit_base = (set_id * groups + group) * slots, (group * num_rows + begin) * slots
     row = tl.arange(0, ROWS)
     dtype: tl.constexpr = query.dtype.element_ty
 
-    of_keys, of_values = tl.zeros((ROWS, WIDTH), dtype), tl.zeros((ROWS, WIDTH), dtype)
+    key_grads, value_grads = tl.zeros((ROWS, WIDTH), dtype), tl.zeros((ROWS, WIDTH), dtype)
     for offset in range(0, slots, SLOTS):
         slot = offset + tl.arange(0, SLOTS)
-        weight = _weights(log_weight + here, norm + at, peak + at, row, length, slot, slots, divide)
-        grad = _load(grad_total + at * width, slot, slots, width, column, width)
-        of_values = tl.dot(weight, grad, of_values, input_precision=PRECISION, out_dtype=dtype)
-        grads = _load(grad_logits + here, row, length * keyed, slots, slot, slots)
-        queries = _load(query + group * slots * width, slot, slots * keyed, width, column, width)
-        of_keys = tl.dot(grads, queries, of_keys, input_precision=PRECISION, out_dtype=dtype)
+        weight = _weights(
+            log_weight + logit_base, norm + base, peak + base, row, length, slot, slots, divide
+        )
+        grad = _load(grad_total + base * width, slot, slots, width, column, width)
+        value_grads = tl.dot(weight, grad, value_grads, input_precision=PRECISION, out_dtype=dtype)
+        grads = _load(grad_logits + logit_base, row, length * with_keys, slots, slot, slots)
+        queries = _load(
+            query + group * slots * width, slot, slots * with_keys, width, column, width
+        )
+        key_grads = tl.dot(grads, queries, key_grads, input_precision=PRECISION, out_dtype=dtype)
 
     target, pitch = (begin * groups + group) * width, groups * width
-    if same != 0:
-        of_keys += of_values
+    if summed != 0:
+        key_grads += value_grads
     else:
-        _store(grad_values + target, of_values, row, length, pitch, column, width)
-    _store(grad_keys + target, of_keys, row, length, pitch, column, width)
+        _store(grad_values + target, value_grads, row, length, pitch, column, width)
+    _store(grad_keys + target, key_grads, row, length, pitch, column, width)
 
 
 @triton.jit
 def _load(
     matrix: tensor, row: tensor, rows: tensor, pitch: tensor, column: tensor, columns: tensor
 ) -> tensor:
-    """A block of a matrix, with zeros beyond its edges."""
-    real = (row[:, None] < rows) & (column[None, :] < columns)
-    return tl.load(matrix + (row[:, None] * pitch + column[None, :]), real, 0)
+    """Loads a block of a matrix, with zeros beyond its edges."""
+    mask = (row[:, None] < rows) & (column[None, :] < columns)
+    return tl.load(matrix + (row[:, None] * pitch + column[None, :]), mask, 0)
 
 
 @triton.jit
@@ -201,15 +207,15 @@ def _store(
     column: tensor,
     columns: tensor,
 ) -> None:
-    real = (row[:, None] < rows) & (column[None, :] < columns)
-    tl.store(matrix + (row[:, None] * pitch + column[None, :]), block, real)
+    mask = (row[:, None] < rows) & (column[None, :] < columns)
+    tl.store(matrix + (row[:, None] * pitch + column[None, :]), block, mask)
 
 
 @triton.jit
 def _by_slot(log_weight: tensor, row: tensor, rows: tensor, slot: tensor, slots: tensor) -> tensor:
-    """A block of log weights as ``[slots, rows]``, with -inf beyond the edges."""
-    real = (row[None, :] < rows) & (slot[:, None] < slots)
-    return tl.load(log_weight + (row[None, :] * slots + slot[:, None]), real, float("-inf"))
+    """Loads a block of log weights as ``[slots, rows]``, with -inf beyond the edges."""
+    mask = (row[None, :] < rows) & (slot[:, None] < slots)
+    return tl.load(log_weight + (row[None, :] * slots + slot[:, None]), mask, float("-inf"))
 
 
 @triton.jit
@@ -223,7 +229,7 @@ def _weights(
     slots: tensor,
     divide: tensor,
 ) -> tensor:
-    """The weights that went into a set's total, ``[rows, slots]``, with zeros beyond the edges."""
+    """Recomputes the attention weights ``[rows, slots]``, with zeros beyond the edges."""
     top, mass = tl.load(peak + slot, slot < slots, 0), tl.load(norm + slot, slot < slots, 1)
     logs = _by_slot(log_weight, row, rows, slot, slots).T
     return tl.exp(logs - finite_peak(top)[None, :]) / divisor(mass, divide)[None, :]

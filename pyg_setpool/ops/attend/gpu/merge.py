@@ -5,7 +5,7 @@ import triton.language as tl
 from triton.language import tensor
 
 from pyg_setpool.ops.gpu.jit import kernel
-from pyg_setpool.ops.gpu.tiles import take_block, tiles_of
+from pyg_setpool.ops.gpu.tiles import split_program_id, tile_range
 
 
 @kernel
@@ -29,9 +29,9 @@ def merge_tiles(
 
     A total is ``[sets or tiles, slots, width]``, where ``slots`` counts those of all groups.
     """
-    rest, column = take_block(tl.program_id(0), width, WIDTH)
-    own, slot = (rest // slots).to(tl.int64), rest % slots
-    first, end = tiles_of(ptr, own, TILE)
+    rest, column = split_program_id(tl.program_id(0), width, WIDTH)
+    set_id, slot = (rest // slots).to(tl.int64), rest % slots
+    first, end = tile_range(ptr, set_id, TILE)
     count = (end - first).to(tl.int32)
     if count == 1:
         return
@@ -47,22 +47,24 @@ def merge_tiles(
     sums, masses = tl.zeros((PARTS, WIDTH), dtype), tl.zeros((PARTS, 1), dtype)
     for offset in range(0, count, PARTS):
         tile = offset + tl.arange(0, PARTS)[:, None]
-        at, exists = (first + tile) * slots + slot, tile < count
-        scale = tl.exp(tl.load(tile_peak + at, exists, float("-inf")) - finite_peak(top))
-        masses += scale * tl.load(tile_norm + at, exists, 0)
-        real = exists & (column[None, :] < width)
-        sums += scale * tl.load(tile_total + at * width + column[None, :], real, 0)
+        base, exists = (first + tile) * slots + slot, tile < count
+        scale = tl.exp(tl.load(tile_peak + base, exists, float("-inf")) - finite_peak(top))
+        masses += scale * tl.load(tile_norm + base, exists, 0)
+        mask = exists & (column[None, :] < width)
+        sums += scale * tl.load(tile_total + base * width + column[None, :], mask, 0)
 
-    mass, here = tl.sum(masses), own * slots + slot
-    tl.store(total + here * width + column, tl.sum(sums, 0) / divisor(mass, divide), column < width)
+    mass, logit_base = tl.sum(masses), set_id * slots + slot
+    tl.store(
+        total + logit_base * width + column, tl.sum(sums, 0) / divisor(mass, divide), column < width
+    )
     if tl.min(column) == 0:
-        tl.store(norm + here, mass)
-        tl.store(peak + here, top)
+        tl.store(norm + logit_base, mass)
+        tl.store(peak + logit_base, top)
 
 
 @triton.jit
 def finite_peak(peak: tensor) -> tensor:
-    """Where there is no weight at all, subtracting the peak would make a NaN."""
+    """Replaces a peak of -inf, which would give NaN when subtracted, by 0."""
     return tl.where(peak == float("-inf"), 0, peak)
 
 

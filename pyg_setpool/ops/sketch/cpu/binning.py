@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pyg_setpool.ops.native.jit import kernel
+from pyg_setpool.ops.cpu.jit import kernel
 from pyg_setpool.ops.sketch.bins import OCTAVE, OCTAVES, ONE
 
 
@@ -13,7 +13,7 @@ from pyg_setpool.ops.sketch.bins import OCTAVE, OCTAVES, ONE
 def fixed_bins(
     z: Any, centre: Any, gain: Any, layout: Any, bins: Any, first: int, last: int
 ) -> None:
-    """``bins.find_bins``. ``layout`` holds the number of bins."""
+    """Computes ``bins.find_bins``. ``layout`` holds the number of bins."""
     num_bins, centre, gain = layout[0], centre[first:last], gain[first:last]
     for i in range(len(z)):
         row, out = z[i, first:last], bins[i, first:last]
@@ -30,23 +30,25 @@ def fixed_bins(
 def value_range(z: Any, weight: Any, ptr: Any, low: Any, high: Any, first: int, last: int) -> None:
     """Widens ``low`` and ``high`` to each set's finite values. ``weight`` may be empty."""
     for s in range(len(ptr) - 1):
-        least, most = low[s, first:last], high[s, first:last]
+        lows, highs = low[s, first:last], high[s, first:last]
         for i in range(ptr[s], ptr[s + 1]):
             if len(weight) > 0 and weight[i] == 0:
                 continue
             row = z[i, first:last]
             for c in range(last - first):
                 value = row[c]
-                least[c] = value if (value < least[c]) & (value > -np.inf) else least[c]
-                most[c] = value if (value > most[c]) & (value < np.inf) else most[c]
+                lows[c] = value if (value < lows[c]) & (value > -np.inf) else lows[c]
+                highs[c] = value if (value > highs[c]) & (value < np.inf) else highs[c]
 
 
 @kernel
 def adaptive_bins(
     z: Any, ptr: Any, gain: Any, first_cell: Any, layout: Any, bins: Any, first: int, last: int
 ) -> None:
-    """``grid.find_bins``. ``gain`` is 1 / width, and ``layout`` holds the number of bins and their
-    ``subdivision``."""
+    """Computes ``grid.find_bins``.
+
+    ``gain`` is 1 / width, and ``layout`` holds the number of bins and their ``subdivision``.
+    """
     last_bin, per_octave, octaves = np.float64(layout[0] - 1), layout[1], layout[2]
     bias = 1023 + int(math.log2(per_octave))
     for s in range(len(ptr) - 1):

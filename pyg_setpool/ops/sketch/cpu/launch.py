@@ -1,20 +1,18 @@
-"""Starts the Numba kernels. The first call loads Numba."""
+"""Launches the Numba kernels. The first call loads Numba."""
 
-import importlib
+from functools import partial
 
 from torch import Tensor
 
-from pyg_setpool.ops.native.buffers import borrow
-from pyg_setpool.ops.native.threads import count_threads, run_tasks
+from pyg_setpool.ops.cpu.buffers import as_numpy
+from pyg_setpool.ops.cpu.threads import run_ranges
+from pyg_setpool.ops.operators import launcher
 
 
 def launch(
     name: str, inputs: tuple[Tensor, ...], *outputs: Tensor, module: str = "kernels", axis: int = 1
 ) -> None:
-    """Shares an axis of the first input, by default the channels, among the threads."""
-    kernel = getattr(importlib.import_module(f"{__package__}.{module}"), name)
-    arrays = [borrow(tensor) for tensor in (*inputs, *outputs)]
-    length = inputs[0].size(axis)
-    threads = min(count_threads(max(array.size for array in arrays)), max(length, 1))
-    cuts = [length * i // threads for i in range(threads + 1)]
-    run_tasks(lambda i: kernel(*arrays, cuts[i], cuts[i + 1]), threads)
+    """Runs a kernel, splitting an axis of the first input (the channels) among the threads."""
+    kernel = getattr(launcher("sketch", "numba", module), name)
+    arrays = [as_numpy(tensor) for tensor in (*inputs, *outputs)]
+    run_ranges(partial(kernel, *arrays), inputs[0].size(axis), max(array.size for array in arrays))

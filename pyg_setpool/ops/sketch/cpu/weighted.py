@@ -1,10 +1,10 @@
-"""Numba kernels for the sketch of weighted elements. Outputs that are empty are not wanted."""
+"""Numba kernels for the sketch of weighted elements. An empty output is not computed."""
 
 from typing import Any
 
 import numpy as np
 
-from pyg_setpool.ops.native.jit import inline, kernel
+from pyg_setpool.ops.cpu.jit import inline, kernel
 from pyg_setpool.ops.sketch.cpu.kernels import BLOCK
 
 
@@ -20,22 +20,22 @@ def sketch(
     first: int,
     last: int,
 ) -> None:
-    """Of the channels from ``first`` up to ``last``, laid out as in ``kernels.sketch``."""
-    num_bins, counted = total.shape[2], count.shape[2] > 0
-    cells = np.zeros((min(BLOCK, last - first), num_bins + 1, 3 if counted else 2))
+    """Like ``kernels.sketch``, with weights."""
+    num_bins, with_counts = total.shape[2], count.shape[2] > 0
+    cells = np.zeros((min(BLOCK, last - first), num_bins + 1, 3 if with_counts else 2))
     for s in range(len(ptr) - 1):
         for a in range(first, last, BLOCK):
             b = min(a + BLOCK, last)
             for i in range(ptr[s], ptr[s + 1]):
-                row, at, w = z[i, a:b], bins[i, a:b], np.float64(weight[i])
+                row, row_bins, w = z[i, a:b], bins[i, a:b], np.float64(weight[i])
                 for c in range(b - a):
-                    cells[c, np.uint32(at[c]), 0] += w * row[c]
-                    cells[c, np.uint32(at[c]), 1] += w
-                    if counted and w > 0:
-                        cells[c, np.uint32(at[c]), 2] += 1
+                    cells[c, np.uint32(row_bins[c]), 0] += w * row[c]
+                    cells[c, np.uint32(row_bins[c]), 1] += w
+                    if with_counts and w > 0:
+                        cells[c, np.uint32(row_bins[c]), 2] += 1
             for c in range(b - a):
                 sums, masses, line = total[s, a + c], mass[s, a + c], cells[c].ravel()
-                if counted:
+                if with_counts:
                     counts = count[s, a + c]
                     for k in range(num_bins):
                         sums[k], masses[k] = line[3 * k], line[3 * k + 1]
@@ -59,25 +59,25 @@ def sketch_backward(
     first: int,
     last: int,
 ) -> None:
-    """Of the rows from ``first`` up to ``last``, since a weight's gradient sums over channels."""
+    """Works on a range of rows, not channels, since a weight's gradient sums over channels."""
     for s in range(len(ptr) - 1):
-        by_total, by_mass = grad_total[s], grad_mass[s]
+        total_grads, mass_grads = grad_total[s], grad_mass[s]
         for i in range(max(ptr[s], first), min(ptr[s + 1], last)):
-            row, at, out, w = z[i], bins[i], grad_z[i], weight[i]
+            row, row_bins, out, w = z[i], bins[i], grad_z[i], weight[i]
             if len(grad_weight) == 0:
                 for c in range(len(row)):
-                    out[c] = w * by_total[c, np.uint32(at[c])]
+                    out[c] = w * total_grads[c, np.uint32(row_bins[c])]
             else:
                 slope = 0.0
                 for c in range(len(row)):
-                    grad = by_total[c, np.uint32(at[c])]
+                    grad = total_grads[c, np.uint32(row_bins[c])]
                     out[c] = w * grad
-                    slope += np.float64(grad) * row[c] + by_mass[c, np.uint32(at[c])]
+                    slope += np.float64(grad) * row[c] + mass_grads[c, np.uint32(row_bins[c])]
                 grad_weight[i] = slope
 
 
 @inline
-def _walk(
+def _pool_channel(
     total: Any,
     mass: Any,
     weight: Any,
@@ -86,11 +86,11 @@ def _walk(
     grad_weight: Any,
     moves: Any,
 ) -> tuple[float, float]:
-    """``kernels._walk`` for masses. The gradient of a bin's mass is its entry of ``moves`` plus the
-    second result.
+    """Like ``kernels._pool_channel``, for masses. Also returns a term of the masses' gradient.
 
-    More mass in a bin lengthens all bands, and pushes what follows along the line. At each cut,
-    that moves some of the mean of the cut's bin from one band to the other.
+    The gradient of a bin's mass is that term plus its entry of ``moves``. More mass in a bin
+    lengthens all bands, and shifts the later bins. At each cut, that moves some of the mean of the
+    cut's bin from one band to the other.
     """
     size, knots, backward = 0.0, len(weight), len(grad_total) > 0
     for k in range(len(mass)):
@@ -107,21 +107,21 @@ def _walk(
             if backward:
                 grad_weight[knot] += grad * knots * total[k]
         else:
-            at, held = start * knots, np.float64(mass[k])
-            slope, mean = np.float64(0), total[k] / held
+            row_bins, cut_count = start * knots, np.float64(mass[k])
+            slope, mean = np.float64(0), total[k] / cut_count
             while end * knots > cut:
-                slope += (cut - at) / held * weight[knot]
+                slope += (cut - row_bins) / cut_count * weight[knot]
                 if backward:
-                    grad_weight[knot] += grad * (cut - at) * mean
+                    grad_weight[knot] += grad * (cut - row_bins) * mean
                     jump = (np.float64(weight[knot]) - weight[knot + 1]) * mean
-                    moved += jump * ((end * knots - cut) / held)
+                    moved += jump * ((end * knots - cut) / cut_count)
                     passed += jump * knots
                     stretch += jump * (knot + 1)
-                knot, at = knot + 1, cut
+                knot, row_bins = knot + 1, cut
                 cut = (knot + 1) * size if knot + 1 < knots else np.inf
-            slope += (end * knots - at) / held * weight[knot]
+            slope += (end * knots - row_bins) / cut_count * weight[knot]
             if backward:
-                grad_weight[knot] += grad * (end * knots - at) * mean
+                grad_weight[knot] += grad * (end * knots - row_bins) * mean
         out += slope * total[k]
         if backward:
             grad_total[k], moves[k] = grad * slope, grad * moved
@@ -129,16 +129,18 @@ def _walk(
 
 
 @kernel
-def weigh(total: Any, mass: Any, weight: Any, out: Any, first: int, last: int) -> None:
+def pool_quantiles(total: Any, mass: Any, weight: Any, out: Any, first: int, last: int) -> None:
     """Of the channels from ``first`` up to ``last``."""
-    nothing = np.empty(0, total.dtype)
+    empty = np.empty(0, total.dtype)
     for s in range(len(total)):
         for c in range(first, last):
-            out[s, c] = _walk(total[s, c], mass[s, c], weight[c], 0.0, nothing, nothing, nothing)[0]
+            out[s, c] = _pool_channel(total[s, c], mass[s, c], weight[c], 0.0, empty, empty, empty)[
+                0
+            ]
 
 
 @kernel
-def weigh_backward(
+def pool_quantiles_backward(
     total: Any,
     mass: Any,
     weight: Any,
@@ -153,7 +155,7 @@ def weigh_backward(
     for c in range(first, last):
         sums[:] = 0
         for s in range(len(total)):
-            common = _walk(
+            common = _pool_channel(
                 total[s, c], mass[s, c], weight[c], grad[s, c], grad_total[s, c], sums, moves
             )[1]
             out = grad_mass[s, c]

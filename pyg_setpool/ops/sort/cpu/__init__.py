@@ -1,1 +1,9 @@
-"""The sort primitive on the CPU, in Numba. Vector lanes are channels."""
+"""The sort primitive on the CPU, in Numba. Vector lanes are channels.
+
+Start at ``launch.py``. It divides the work with ``plan.py``, and calls ``kernels.py`` or
+``weighted.py``. These sort with ``bitonic.py``, or with ``ranking.py`` if they need the ranks.
+"""
+
+import torch
+
+CPU_INPUT_DTYPES = torch.bfloat16, torch.float32, torch.float64  # read without a conversion

@@ -1,8 +1,8 @@
 """Sorting networks, as sequences of pairs of rows to compare.
 
-Every comparator sends the smaller key to the earlier row. So rows of minus infinity before the
-real ones, and of infinity after them, would never move: a network for any count of rows is one for
-a power of two, less the comparators that touch such rows.
+Every comparator moves the smaller key to the earlier row. Padding of minus infinity before the
+rows, or of infinity after them, would therefore never move. So the network for any number of rows
+is that for a power of two, without the comparators that touch the padding.
 """
 
 from collections.abc import Iterator
@@ -11,6 +11,7 @@ Network = Iterator[tuple[int, int]]
 
 
 def sort_network(count: int, start: int = 0) -> Network:
+    """Sorts ``count`` rows from ``start``, with Batcher's odd-even merge sort."""
     if count > 1:
         half = count // 2
         yield from sort_network(half, start)
@@ -29,8 +30,8 @@ def clean_network(count: int) -> Network:
     return _within(count, _halve(_power_of_two(count), 0))
 
 
-def _power_of_two(least: int) -> int:
-    return 1 << (least - 1).bit_length()
+def _power_of_two(minimum: int) -> int:
+    return 1 << (minimum - 1).bit_length()
 
 
 def _within(count: int, network: Network) -> Network:
@@ -38,7 +39,7 @@ def _within(count: int, network: Network) -> Network:
 
 
 def _odd_even_merge(size: int, start: int, step: int) -> Network:
-    """Batcher's merge of two sorted halves."""
+    """Merges two sorted halves with Batcher's odd-even merge."""
     if size == 2:
         yield start, start + step
         return

@@ -1,49 +1,50 @@
-"""The kernels for sets without weights. Each call does one thread's share of the work.
+"""The kernels for unweighted sets. Each call processes one thread's range of items.
 
-The sets of a run share a table of one weight per rank. Scratch space is a few planes, each with one
-line for every row of a set, and one line for every knot of each block that the thread keeps.
+The sets of a bucket share a ``table`` of one weight per rank. Scratch space holds a few planes,
+each with one line per row of a set, and one line per knot for each of the ``slots`` blocks that the
+thread caches. ``sort`` and ``rank`` are the addresses of ``sort_keys`` and ``ranking.rank``.
 """
 
 from typing import Any
 
-from pyg_setpool.ops.native.jit import as_written, call, helper, inline, kernel
-from pyg_setpool.ops.native.lanes import put
-from pyg_setpool.ops.native.simd import (
+from pyg_setpool.ops.cpu.jit import call_shared, helper, inline, kernel, optimize_for_size
+from pyg_setpool.ops.cpu.lanes import scatter
+from pyg_setpool.ops.cpu.simd import (
     LANES,
     add,
+    advance,
     align,
-    as_integers,
+    as_int32,
     bit_width,
-    least,
+    imin,
     line_pointer,
     load,
-    load_part,
+    load_masked,
     mul,
     narrow,
     prefetch,
-    shift,
     store,
-    store_part,
+    store_masked,
     widen,
     zeros,
 )
-from pyg_setpool.ops.native.transpose import transpose
-from pyg_setpool.ops.sort.cpu.bitonic import place
-from pyg_setpool.ops.sort.cpu.keys import key_of, value_of
-from pyg_setpool.ops.sort.cpu.plan import parts_of
-from pyg_setpool.ops.sort.cpu.taps import (
+from pyg_setpool.ops.cpu.transpose import transpose
+from pyg_setpool.ops.sort.cpu.bitonic import padded_row
+from pyg_setpool.ops.sort.cpu.keys import decode, encode
+from pyg_setpool.ops.sort.cpu.plan import unpack_plan
+from pyg_setpool.ops.sort.cpu.rules import (
     FSPOOL,
     clear,
     fill_taps,
     knots_to_ranks,
     ranks_to_knots,
-    taps_room,
+    taps_size,
 )
 
 _SHORT_SUM = 32  # this many terms are added in the input's precision, and their sums in float64
-# The rows of a run are prefetched while the item before is sorted. Those of a larger set would not
-# stay cached, so they are prefetched a few rows before their turn.
-_CACHED, _NEAR = 1024, 32
+# A bucket's rows are prefetched while the previous item is sorted. Those of a larger set would not
+# stay cached, so they are prefetched only a few rows ahead.
+_MAX_CACHED_ROWS, _PREFETCH_ROWS = 1024, 32
 
 
 @kernel
@@ -61,57 +62,59 @@ def forward(
     rank: int,
     out: Any,
 ) -> None:
-    """float32 values are their own keys, so they need no ``rank``."""
-    as_written()
+    """Writes the pooled values to ``out``. float32 is sorted directly, without ``rank``."""
+    optimize_for_size()
     channels, knots = weight.shape
     blocks, sign = (channels + LANES - 1) // LANES, -1.0 if rule == FSPOOL else 1.0
-    runs, sets, all_rows, num_sets, num_rows = parts_of(plan)
+    buckets, sets, all_rows, num_sets, num_rows = unpack_plan(plan)
     taps = align(line_pointer(scratch))
-    weights = shift(taps, taps_room(pitch, knots))
-    table = shift(weights, slots * knots * LANES)
-    planes = shift(table, pitch)
-    keys, direct, filled = as_integers(planes), bit_width(planes) == 32, 0
+    weights = advance(taps, taps_size(pitch, knots))
+    table = advance(weights, slots * knots * LANES)
+    planes = advance(table, pitch)
+    keys, direct, taps_rows = as_int32(planes), bit_width(planes) == 32, 0
 
     for item in range(begin, end):
-        run, column = shift(runs, item // blocks * 4), item % blocks * LANES
-        n, count, width = run[0], run[1], least(LANES, channels - column)
-        if n != filled:
+        bucket, column = advance(buckets, item // blocks * 4), item % blocks * LANES
+        n, count, width = bucket[0], bucket[1], imin(LANES, channels - column)
+        if n != taps_rows:
             fill_taps(taps, rule, n, knots)
-        slot, filled = shift(weights, (item - begin) % slots * knots * LANES), n
+        slot, taps_rows = advance(weights, (item - begin) % slots * knots * LANES), n
         if item < begin + blocks:
-            load_columns(shift(line_pointer(weight), column * knots), knots, width, slot)
+            load_columns(advance(line_pointer(weight), column * knots), knots, width, slot)
         knots_to_ranks(taps, rule, n, knots, slot, table)
-        source, last = shift(line_pointer(x), column), column + LANES >= channels
-        onward, skip, hop = ahead(run, column, last, num_sets, num_rows)
+        source, last = advance(line_pointer(x), column), column + LANES >= channels
+        channel_step, row_step, set_step = prefetch_offsets(
+            bucket, column, last, num_sets, num_rows
+        )
 
-        for member in range(run[2], run[2] + count):
-            rows = shift(all_rows, run[3] + (member - run[2]) * n)
-            prefetch(line_pointer(out), sets[member + hop] * channels + column + onward)
+        for member in range(bucket[2], bucket[2] + count):
+            rows = advance(all_rows, bucket[3] + (member - bucket[2]) * n)
+            prefetch(line_pointer(out), sets[member + set_step] * channels + column + channel_step)
             for j in range(n):
-                prefetch(source, rows[j + skip] * channels + onward)
-                value = mul(load_part(source, rows[j] * channels, width), sign)
+                prefetch(source, rows[j + row_step] * channels + channel_step)
+                value = mul(load_masked(source, rows[j] * channels, width), sign)
                 if direct:
-                    store(keys, place(j) * LANES, key_of(value))
+                    store(keys, padded_row(j) * LANES, encode(value))
                 else:
                     store(planes, j * LANES, value)
             if direct:
-                call(sort, (keys, width, n))
+                call_shared(sort, (keys, width, n))
             else:
-                call(rank, (planes, pitch, sort, width, n, 0))
+                call_shared(rank, (planes, pitch, sort, width, n, 0))
 
             # Every rank is multiplied, if only by zero, so a NaN always shows.
             total = widen(zeros(table))
             for start in range(0, n, _SHORT_SUM):
                 part = zeros(table)
-                for j in range(start, least(start + _SHORT_SUM, n)):
+                for j in range(start, imin(start + _SHORT_SUM, n)):
                     if direct:
-                        value = narrow(value_of(load(keys, place(j) * LANES)), table)
+                        value = narrow(decode(load(keys, padded_row(j) * LANES)), table)
                     else:
                         value = load(planes, pitch + j * LANES)
                     part = add(part, mul(value, load(table, j * LANES)))
                 total = add(total, widen(part))
-            at = sets[member] * channels + column
-            store_part(line_pointer(out), at, width, mul(narrow(total, table), sign))
+            pos = sets[member] * channels + column
+            store_masked(line_pointer(out), pos, width, mul(narrow(total, table), sign))
 
 
 @kernel
@@ -130,78 +133,81 @@ def backward(
     grad: Any,
     grad_x: Any,
     grad_weight: Any,
-    early: bool,
+    jacobian: bool,
 ) -> None:
-    """With ``early``, it runs in place of ``forward``, on runs of one set.
+    """Writes ``grad_x`` and ``grad_weight``.
 
-    Then it writes the result to ``grad``, the gradients are those for a ``grad`` of ones, and each
-    set has a ``grad_weight`` of its own.
+    With ``jacobian``, this replaces ``forward``, and each bucket must hold one set. It then writes
+    the pooled values to ``grad``, computes the gradients for a ``grad`` of ones, and writes a
+    separate ``grad_weight`` for each set.
     """
-    as_written()
+    optimize_for_size()
     channels, knots = weight.shape
     blocks, sign = (channels + LANES - 1) // LANES, -1.0 if rule == FSPOOL else 1.0
-    runs, sets, all_rows, num_sets, num_rows = parts_of(plan)
+    buckets, sets, all_rows, num_sets, num_rows = unpack_plan(plan)
     taps = align(line_pointer(scratch))
-    weights, kept = shift(taps, taps_room(pitch, knots)), slots * knots * LANES
-    table = shift(weights, 2 * kept)
-    grad_table, planes = shift(table, pitch), shift(table, 2 * pitch)
-    origins, filled = as_integers(shift(planes, 2 * pitch)), 0
+    weights, kept = advance(taps, taps_size(pitch, knots)), slots * knots * LANES
+    table = advance(weights, 2 * kept)
+    grad_table, planes = advance(table, pitch), advance(table, 2 * pitch)
+    origins, taps_rows = as_int32(advance(planes, 2 * pitch)), 0
 
     for item in range(begin, end):
-        run, column = shift(runs, item // blocks * 4), item % blocks * LANES
-        n, count, width = run[0], run[1], least(LANES, channels - column)
-        if n != filled:
+        bucket, column = advance(buckets, item // blocks * 4), item % blocks * LANES
+        n, count, width = bucket[0], bucket[1], imin(LANES, channels - column)
+        if n != taps_rows:
             fill_taps(taps, rule, n, knots)
-        slot, filled = shift(weights, (item - begin) % slots * knots * LANES), n
+        slot, taps_rows = advance(weights, (item - begin) % slots * knots * LANES), n
         if item < begin + blocks:
-            load_columns(shift(line_pointer(weight), column * knots), knots, width, slot)
-        if early or item < begin + blocks:
-            clear(shift(slot, kept), knots)
+            load_columns(advance(line_pointer(weight), column * knots), knots, width, slot)
+        if jacobian or item < begin + blocks:
+            clear(advance(slot, kept), knots)
         knots_to_ranks(taps, rule, n, knots, slot, table)
-        source, target = shift(line_pointer(x), column), shift(line_pointer(grad_x), column)
-        onward, skip, hop = ahead(run, column, column + LANES >= channels, num_sets, num_rows)
+        source, target = advance(line_pointer(x), column), advance(line_pointer(grad_x), column)
+        channel_step, row_step, set_step = prefetch_offsets(
+            bucket, column, column + LANES >= channels, num_sets, num_rows
+        )
 
-        for member in range(run[2], run[2] + count):
-            rows = shift(all_rows, run[3] + (member - run[2]) * n)
-            prefetch(line_pointer(grad), sets[member + hop] * channels + column + onward)
-            upstream = load_part(line_pointer(grad), sets[member] * channels + column, width)
-            if early:
+        for member in range(bucket[2], bucket[2] + count):
+            rows = advance(all_rows, bucket[3] + (member - bucket[2]) * n)
+            prefetch(line_pointer(grad), sets[member + set_step] * channels + column + channel_step)
+            upstream = load_masked(line_pointer(grad), sets[member] * channels + column, width)
+            if jacobian:
                 upstream = add(zeros(table), 1.0)
             for j in range(n):
-                if n > _CACHED:
-                    prefetch(source, rows[j + skip] * channels)
-                store(planes, j * LANES, mul(load_part(source, rows[j] * channels, width), sign))
-            call(rank, (planes, pitch, sort, width, n, 1 if rule == FSPOOL else 0))
+                if n > _MAX_CACHED_ROWS:
+                    prefetch(source, rows[j + row_step] * channels)
+                store(planes, j * LANES, mul(load_masked(source, rows[j] * channels, width), sign))
+            call_shared(rank, (planes, pitch, sort, width, n, 1 if rule == FSPOOL else 0))
 
             # Undo the sort in scratch space, where scattered writes hit the cache.
             factor = mul(upstream, sign)
             for j in range(n):
-                if n <= _CACHED:
-                    prefetch(source, rows[j + skip] * channels + onward)
-                    prefetch(target, rows[j + skip] * channels + onward)
-                at = j * LANES
-                earlier = load(grad_table, at) if member > run[2] else zeros(table)
-                store(grad_table, at, add(earlier, mul(load(planes, pitch + at), factor)))
-                put(planes, shift(origins, at), load(table, at))
+                if n <= _MAX_CACHED_ROWS:
+                    prefetch(source, rows[j + row_step] * channels + channel_step)
+                    prefetch(target, rows[j + row_step] * channels + channel_step)
+                pos = j * LANES
+                earlier = load(grad_table, pos) if member > bucket[2] else zeros(table)
+                store(grad_table, pos, add(earlier, mul(load(planes, pitch + pos), factor)))
+                scatter(planes, advance(origins, pos), load(table, pos))
             for j in range(n):
-                if n > _CACHED:
-                    prefetch(target, rows[j + skip] * channels)
-                store_part(
+                if n > _MAX_CACHED_ROWS:
+                    prefetch(target, rows[j + row_step] * channels)
+                store_masked(
                     target, rows[j] * channels, width, mul(load(planes, j * LANES), upstream)
                 )
-        ranks_to_knots(taps, rule, n, knots, grad_table, shift(slot, kept))
-        first = sets[run[2]] * channels + column if early else column
-        if early:
+        ranks_to_knots(taps, rule, n, knots, grad_table, advance(slot, kept))
+        first = sets[bucket[2]] * channels + column if jacobian else column
+        if jacobian:
             total = widen(zeros(table))
             for start in range(0, n * LANES, _SHORT_SUM * LANES):
                 part = zeros(table)
-                for at in range(start, least(start + _SHORT_SUM * LANES, n * LANES), LANES):
-                    part = add(part, mul(load(grad_table, at), load(table, at)))
+                for pos in range(start, imin(start + _SHORT_SUM * LANES, n * LANES), LANES):
+                    part = add(part, mul(load(grad_table, pos), load(table, pos)))
                 total = add(total, widen(part))
-            store_part(line_pointer(grad), first, width, narrow(total, table))
-        if early or item + blocks >= end:
-            gradients = shift(line_pointer(grad_weight), first * knots)
-            transpose(shift(slot, kept), LANES, gradients, knots, knots, width)
+            store_masked(line_pointer(grad), first, width, narrow(total, table))
+        if jacobian or item + blocks >= end:
+            gradients = advance(line_pointer(grad_weight), first * knots)
+            transpose(advance(slot, kept), LANES, gradients, knots, knots, width)
 
 
 @kernel
@@ -217,21 +223,22 @@ def sorted_rows(
     rank: int,
     out: Any,
 ) -> None:
-    as_written()
+    """Writes the argsort of each set and channel to ``out``."""
+    optimize_for_size()
     channels, planes = x.shape[1], align(line_pointer(scratch))
-    blocks, origins = (channels + LANES - 1) // LANES, as_integers(shift(planes, 2 * pitch))
-    runs, sets, all_rows, _, _ = parts_of(plan)
+    blocks, origins = (channels + LANES - 1) // LANES, as_int32(advance(planes, 2 * pitch))
+    buckets, sets, all_rows, _, _ = unpack_plan(plan)
 
     for item in range(begin, end):
-        run, column = shift(runs, item // blocks * 4), item % blocks * LANES
-        n, width = run[0], least(LANES, channels - column)
-        for member in range(run[1]):
-            rows = shift(all_rows, run[3] + member * n)
-            target = shift(line_pointer(out), ptr[sets[run[2] + member]] * channels + column)
+        bucket, column = advance(buckets, item // blocks * 4), item % blocks * LANES
+        n, width = bucket[0], imin(LANES, channels - column)
+        for member in range(bucket[1]):
+            rows = advance(all_rows, bucket[3] + member * n)
+            target = advance(line_pointer(out), ptr[sets[bucket[2] + member]] * channels + column)
             for j in range(n):
-                value = load_part(line_pointer(x), rows[j] * channels + column, width)
+                value = load_masked(line_pointer(x), rows[j] * channels + column, width)
                 store(planes, j * LANES, value)
-            call(rank, (planes, pitch, sort, width, n, 0))
+            call_shared(rank, (planes, pitch, sort, width, n, 0))
             for j in range(n):
                 for lane in range(width):
                     target[j * channels + lane] = rows[origins[j * LANES + lane] // LANES]
@@ -239,18 +246,22 @@ def sorted_rows(
 
 @inline
 def load_columns(source: Any, knots: int, width: int, block: Any) -> None:
-    """Turns ``width`` rows of ``knots`` values into lanes."""
+    """Transposes ``width`` rows of ``knots`` values into the lanes of ``block``."""
     if width < LANES:  # stray subnormal numbers in unused lanes would be slow
         clear(block, knots)
     transpose(source, knots, block, LANES, width, knots)
 
 
 @helper
-def ahead(run: Any, column: int, last: bool, num_sets: int, num_rows: int) -> Any:
-    """What to prefetch: how many channels, rows and sets on from those in use."""
-    if run[0] > _CACHED:
-        return 0, _NEAR, 0
+def prefetch_offsets(bucket: Any, column: int, last: bool, num_sets: int, num_rows: int) -> Any:
+    """Returns how many channels, rows and sets ahead of the current ones to prefetch."""
+    if bucket[0] > _MAX_CACHED_ROWS:
+        return 0, _PREFETCH_ROWS, 0
     if not last:
         return LANES, 0, 0
-    rows = run[0] * run[1]
-    return -column, least(rows, num_rows - run[3] - rows), least(run[1], num_sets - run[2] - run[1])
+    rows = bucket[0] * bucket[1]
+    return (
+        -column,
+        imin(rows, num_rows - bucket[3] - rows),
+        imin(bucket[1], num_sets - bucket[2] - bucket[1]),
+    )

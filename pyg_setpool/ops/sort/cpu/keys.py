@@ -1,7 +1,8 @@
 """The int32 keys that the networks sort.
 
-A float32 is its own key, if only the values are wanted. To tell where a value came from, a key has
-its row in the low ``bits`` bits, which also makes the sort stable, and a coarse code above them.
+If only the sorted values are needed, a key is a float32's bits in sortable order. If the ranks are
+needed too, a key has the row in its low ``bits`` bits, which also makes the sort stable, and a
+coarse code of the value above them.
 """
 
 import math
@@ -11,28 +12,28 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from pyg_setpool.ops.native.simd import I16, I32, I64, LANES, Vector, splat
+from pyg_setpool.ops.cpu.simd import I16, I32, I64, LANES, Vector, splat
 
 _KEYS, _BITS = Vector(types.int32, LANES), ir.VectorType(I32, LANES)
 
 
-def _all(kind: Any, value: Any) -> Any:
-    return kind([value] * LANES)
+def _constant(type_: Any, value: Any) -> Any:
+    return type_([value] * LANES)
 
 
-def _spread(builder: Any, scalar: Any) -> Any:
+def _splat_int32(builder: Any, scalar: Any) -> Any:
     return splat(builder, builder.trunc(scalar, I32), LANES)
 
 
 def _flip_magnitude(builder: Any, bits: Any) -> Any:
     """Maps a float's bits to a signed integer of the same order, and back."""
-    signs = builder.ashr(bits, _all(_BITS, 31))
-    return builder.xor(bits, builder.lshr(signs, _all(_BITS, 1)))
+    signs = builder.ashr(bits, _constant(_BITS, 31))
+    return builder.xor(bits, builder.lshr(signs, _constant(_BITS, 1)))
 
 
 @intrinsic
-def key_of(_: Any, value: Any) -> Any:
-    """Of the value as float32. A NaN goes to the end that its sign says."""
+def encode(_: Any, value: Any) -> Any:
+    """Returns the keys of values, as float32. A NaN sorts first or last according to its sign."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         single = builder.fptrunc(args[0], ir.VectorType(ir.FloatType(), LANES))
@@ -42,8 +43,8 @@ def key_of(_: Any, value: Any) -> Any:
 
 
 @intrinsic
-def value_of(_: Any, key: Any) -> Any:
-    """The inverse of ``key_of``."""
+def decode(_: Any, key: Any) -> Any:
+    """Returns the values of keys: the inverse of ``encode``."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         floats = context.get_value_type(signature.return_type)
@@ -53,25 +54,25 @@ def value_of(_: Any, key: Any) -> Any:
 
 
 @intrinsic
-def coarse_code(_: Any, place: Any, limit: Any) -> Any:
-    """``place``, which is not negative, rounded down. Beyond ``limit``, and for NaN, that."""
+def coarse_code(_: Any, position: Any, limit: Any) -> Any:
+    """Rounds a non-negative ``position`` down. Larger values and NaN become ``limit``."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        place, limit = args[0], splat(builder, args[1], LANES)
-        place = builder.select(builder.fcmp_ordered("<", place, limit), place, limit)
-        return builder.fptosi(place, _BITS)
+        position, limit = args[0], splat(builder, args[1], LANES)
+        position = builder.select(builder.fcmp_ordered("<", position, limit), position, limit)
+        return builder.fptosi(position, _BITS)
 
-    return _KEYS(place, place.dtype), emit
+    return _KEYS(position, position.dtype), emit
 
 
 @intrinsic
 def with_row(_: Any, code: Any, bits: Any, row: Any) -> Any:
-    """The key of a coarse code, which is unsigned."""
+    """Packs an unsigned coarse code and a row into a key."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         row = builder.xor(builder.trunc(args[2], I32), I32(-(2**31)))
         return builder.xor(
-            builder.shl(args[0], _spread(builder, args[1])), splat(builder, row, LANES)
+            builder.shl(args[0], _splat_int32(builder, args[1])), splat(builder, row, LANES)
         )
 
     return _KEYS(_KEYS, types.int64, types.int64), emit
@@ -79,10 +80,10 @@ def with_row(_: Any, code: Any, bits: Any, row: Any) -> Any:
 
 @intrinsic
 def exact_code(_: Any, value: Any, negated: Any) -> Any:
-    """Of one value: an unsigned integer of its size, in its order.
+    """Maps a scalar to an unsigned integer of the same width and order.
 
-    As in ``torch.sort``, -0.0 equals 0.0 and every NaN is the largest value, or once ``negated``
-    the smallest.
+    As in ``torch.sort``, -0.0 equals 0.0 and every NaN is the largest value. If the values were
+    ``negated``, NaN is the smallest.
     """
     integer = ir.IntType(value.bitwidth)
 
@@ -98,32 +99,32 @@ def exact_code(_: Any, value: Any, negated: Any) -> Any:
 
 
 @intrinsic
-def origin_of(_: Any, key: Any, bits: Any) -> Any:
-    """``row * LANES + lane``, from a key that has a row."""
+def key_origin(_: Any, key: Any, bits: Any) -> Any:
+    """Returns ``row * LANES + lane`` from a key made by ``with_row``."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         mask = builder.sub(builder.shl(args[1].type(1), args[1]), args[1].type(1))
-        row = builder.and_(args[0], _spread(builder, mask))
-        return builder.or_(builder.mul(row, _all(_BITS, LANES)), _BITS(list(range(LANES))))
+        row = builder.and_(args[0], _splat_int32(builder, mask))
+        return builder.or_(builder.mul(row, _constant(_BITS, LANES)), _BITS(list(range(LANES))))
 
     return _KEYS(_KEYS, types.int64), emit
 
 
 @intrinsic
-def no_bounds(_: Any, like: Any) -> Any:
-    """What ``widen_bounds`` starts from."""
-    kind = types.UniTuple(like, 2)
+def empty_bounds(_: Any, like: Any) -> Any:
+    """Returns the initial value for ``update_bounds``."""
+    type_ = types.UniTuple(like, 2)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        ends = [_all(args[0].type, end) for end in (math.inf, -math.inf)]
-        return context.make_tuple(builder, kind, ends)
+        ends = [_constant(args[0].type, end) for end in (math.inf, -math.inf)]
+        return context.make_tuple(builder, type_, ends)
 
-    return kind(like), emit
+    return type_(like), emit
 
 
 @intrinsic
-def widen_bounds(_: Any, bounds: Any, value: Any) -> Any:
-    """Each lane's minimum and maximum so far. A NaN changes neither."""
+def update_bounds(_: Any, bounds: Any, value: Any) -> Any:
+    """Updates each lane's minimum and maximum with ``value``. A NaN changes neither."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         ends = []
@@ -137,7 +138,7 @@ def widen_bounds(_: Any, bounds: Any, value: Any) -> Any:
 
 @intrinsic
 def out_of_order(_: Any, earlier: Any, later: Any) -> Any:
-    """A bit for each lane in which ``earlier <= later`` does not hold."""
+    """Returns a bit mask of the lanes in which ``earlier <= later`` does not hold."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         lanes = builder.bitcast(builder.fcmp_unordered(">", *args), I16)

@@ -1,7 +1,7 @@
 """Emits small sorting networks that run in registers.
 
-A row is a line of int32 keys, which a network takes one register's width at a time. There is a
-network for each count of rows, so nothing is padded.
+A row is a line of int32 keys, which a network processes one register's width at a time. There is a
+network for each number of rows, so nothing is padded.
 """
 
 from collections.abc import Callable, Iterator
@@ -12,7 +12,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from pyg_setpool.ops.native.simd import (
+from pyg_setpool.ops.cpu.simd import (
     I32,
     I64,
     LANES,
@@ -25,10 +25,10 @@ from pyg_setpool.ops.native.simd import (
 )
 from pyg_setpool.ops.sort.cpu.comparators import Network, clean_network, merge_network, sort_network
 
-# A network holds its rows in registers, and needs one more. Each row far from the others also takes
-# a register for its address.
+# A network holds its rows in registers, and needs one spare. Non-adjacent rows also need a register
+# each for their addresses.
 LEAF = 16  # the most rows in a network on adjacent rows
-WAYS = NUM_REGISTERS // 2  # and in one on rows far apart
+WAYS = NUM_REGISTERS // 2  # the most rows in a network on non-adjacent rows
 _REGISTER = ir.VectorType(I32, VECTOR_BYTES // 4)
 
 
@@ -39,7 +39,7 @@ class _Emitter:
         self.builder, self.base, self.width = builder, base, width
 
     def cases(self, selector: Any, values: Any) -> Iterator[int]:
-        """A switch: the code emitted while a value is yielded runs when ``selector`` equals it."""
+        """Emits a switch. Code emitted while a value is yielded runs if ``selector`` equals it."""
         builder = self.builder
         end = builder.append_basic_block()
         switch = builder.switch(selector, end)
@@ -87,11 +87,11 @@ class _Emitter:
 
 
 def _out_of_line(keys: Any, arity: int, body: Callable[..., None]) -> tuple[Any, Any]:
-    """An intrinsic that calls ``body``'s code, which is emitted once however often it is used."""
+    """Returns an intrinsic that calls the code of ``body``, which is emitted only once."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        kind = ir.FunctionType(ir.VoidType(), [arg.type for arg in args])
-        function = cgutils.get_or_insert_function(builder.module, kind, body.__name__)
+        type_ = ir.FunctionType(ir.VoidType(), [arg.type for arg in args])
+        function = cgutils.get_or_insert_function(builder.module, type_, body.__name__)
         if function.is_declaration:
             function.linkage = "internal"
             function.attributes.add("noinline")
@@ -173,7 +173,8 @@ def merge_columns(
 ) -> Any:
     """Merges the sorted column at ``low - i`` with that at ``high + i``, for each ``i < repeats``.
 
-    Of their ``total`` rows, the first column has the largest power of two that leaves some over.
+    The two have ``total`` rows. The length of the first is the largest power of two below
+    ``total``.
     """
 
     def merge_columns(

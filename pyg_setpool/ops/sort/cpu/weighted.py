@@ -1,50 +1,50 @@
-"""The kernel for weighted sets. One function makes both passes.
+"""The kernel for weighted sets. One function runs both passes.
 
-Each lane is a channel with an order of its own, so weights and bands are looked up lane by lane.
-What follows the sort runs in float64.
+Each lane is a channel with its own order, so weights and bands are gathered lane by lane.
+Everything after the sort runs in float64.
 """
 
 import math
 from typing import Any
 
-from pyg_setpool.ops.native.jit import as_written, call, helper, kernel
-from pyg_setpool.ops.native.lanes import (
-    add_lanes,
-    add_pairs,
-    div,
+from pyg_setpool.ops.cpu.jit import call_shared, helper, kernel, optimize_for_size
+from pyg_setpool.ops.cpu.lanes import (
     gather,
     make_sine,
-    pairs_at,
-    put,
-    rows_of,
-    sub,
+    offsets_to_rows,
+    pair_offsets,
+    reduce_add,
+    scatter,
+    scatter_add_pairs,
     where_positive,
 )
-from pyg_setpool.ops.native.simd import (
+from pyg_setpool.ops.cpu.simd import (
     LANES,
     add,
+    advance,
     align,
-    as_integers,
-    least,
+    as_int32,
+    div,
+    imin,
     line_pointer,
     load,
-    load_part,
+    load_masked,
     mul,
     narrow,
     prefetch,
-    shift,
     store,
-    store_part,
+    store_masked,
+    sub,
     widen,
     zeros,
 )
-from pyg_setpool.ops.sort.cpu.kernels import ahead
-from pyg_setpool.ops.sort.cpu.plan import parts_of
+from pyg_setpool.ops.sort.cpu.kernels import prefetch_offsets
+from pyg_setpool.ops.sort.cpu.plan import unpack_plan
 from pyg_setpool.ops.sort.rules import Rule
-from pyg_setpool.ops.sort.weighted.curves import NUDGE, SINE
+from pyg_setpool.ops.sort.weighted.curves import EDGE_FACTOR, SINE
 
 EXTREMES, FOURIER = Rule.EXTREMES.value, Rule.FOURIER.value
-FORWARD, BACKWARD, WITH_WEIGHTS = range(3)  # the passes
+FORWARD, BACKWARD, WITH_WEIGHTS = range(3)  # the modes; the last also gives the weights' gradient
 _sine = make_sine(SINE)
 
 
@@ -56,7 +56,7 @@ def integrate(
     weight: Any,
     plan: Any,
     rule: int,
-    which: int,
+    mode: int,
     begin: int,
     end: int,
     scratch: Any,
@@ -72,141 +72,143 @@ def integrate(
 ) -> None:
     """Writes the result to ``pooled``, or in a backward pass reads its gradient from there.
 
-    ``curves`` is ``curves_of`` the table, and ``ends`` ``[C, 2]`` weighs the minimum and the
-    maximum. Both go on to a whole number of vectors. Their gradients and the weights' are added to.
+    ``curves`` comes from ``make_curves``, and ``ends`` ``[C, 2]`` holds the coefficients of the
+    minimum and the maximum. Both are padded to a multiple of ``LANES`` channels. Their gradients
+    and that of ``weight`` are accumulated.
     """
-    as_written()
+    optimize_for_size()
     channels, bands, planes = x.shape[1], curves.shape[1], align(line_pointer(scratch))
-    blocks, (runs, sets, all_rows, num_sets, num_rows) = (
-        (channels + LANES - 1) // LANES,
-        parts_of(plan),
-    )
-    values, origins = shift(planes, pitch), as_integers(shift(planes, 2 * pitch))
-    shares, of_weights = shift(planes, 3 * pitch), shift(planes, 4 * pitch)
-    cells, lines = as_integers(shift(planes, 5 * pitch)), line_pointer(doubles)
-    local = shift(lines, LANES)
+    blocks = (channels + LANES - 1) // LANES
+    buckets, sets, all_rows, num_sets, num_rows = unpack_plan(plan)
+    values, origins = advance(planes, pitch), as_int32(advance(planes, 2 * pitch))
+    shares, weight_terms = advance(planes, 3 * pitch), advance(planes, 4 * pitch)
+    cells, lines = as_int32(advance(planes, 5 * pitch)), line_pointer(doubles)
+    set_weights = advance(lines, LANES)
 
     for item in range(begin, end):
-        run, column = shift(runs, item // blocks * 4), item % blocks * LANES
-        n, width, members = run[0], least(LANES, channels - column), shift(sets, run[2])
-        source, target = shift(line_pointer(x), column), shift(line_pointer(grad_x), column)
-        curve = shift(line_pointer(curves), 2 * column * bands)
-        grad_curve = shift(line_pointer(grad_curves), 2 * column * bands)
-        onward, skip, _ = ahead(run, column, column + LANES >= channels, num_sets, num_rows)
+        bucket, column = advance(buckets, item // blocks * 4), item % blocks * LANES
+        n, width, members = bucket[0], imin(LANES, channels - column), advance(sets, bucket[2])
+        source, target = advance(line_pointer(x), column), advance(line_pointer(grad_x), column)
+        curve = advance(line_pointer(curves), 2 * column * bands)
+        grad_curve = advance(line_pointer(grad_curves), 2 * column * bands)
+        channel_step, row_step, _ = prefetch_offsets(
+            bucket, column, column + LANES >= channels, num_sets, num_rows
+        )
 
-        for member in range(run[1]):
-            rows, mass, size = shift(all_rows, run[3] + member * n), 0.0, n
+        for member in range(bucket[1]):
+            rows, mass, size = advance(all_rows, bucket[3] + member * n), 0.0, n
             for j in range(n):
-                prefetch(source, rows[j + skip] * channels + onward)
-                store(planes, j * LANES, load_part(source, rows[j] * channels, width))
-                local[j] = weight[rows[j]]
-                mass += local[j]
+                prefetch(source, rows[j + row_step] * channels + channel_step)
+                store(planes, j * LANES, load_masked(source, rows[j] * channels, width))
+                set_weights[j] = weight[rows[j]]
+                mass += set_weights[j]
             if rule == FOURIER and mass < 1:
                 store(planes, n * LANES, zeros(planes))
-                local[n], mass, size = 1 - mass, 1.0, n + 1
-            call(rank, (planes, pitch, sort, width, size, 0))
+                set_weights[n], mass, size = 1 - mass, 1.0, n + 1
+            call_shared(rank, (planes, pitch, sort, width, size, 0))
 
             cell, scale = members[member] * channels + column, bands / mass if mass > 0 else 0.0
-            ranked = values, origins, local, size
-            if which == FORWARD:
-                total = _add_up(ranked, curve, bands, rule, scale)
+            ranked = values, origins, set_weights, size
+            if mode == FORWARD:
+                total = _forward(ranked, curve, bands, rule, scale)
                 store(lines, 0, total)
                 for lane in range(width if rule == EXTREMES and mass > 0 else 0):
                     for side in range(2):
-                        at_end = _extreme(ranked, lane, side)
-                        lines[lane] += ends[column + lane, side] * values[at_end]
-                store_part(line_pointer(pooled), cell, width, narrow(load(lines, 0), values))
+                        end_pos = _extreme(ranked, lane, side)
+                        lines[lane] += ends[column + lane, side] * values[end_pos]
+                store_masked(line_pointer(pooled), cell, width, narrow(load(lines, 0), values))
                 continue
 
-            upstream = load_part(line_pointer(pooled), cell, width)
-            spare = cells, shares, of_weights, grad_curve
-            common = _pull(ranked, curve, bands, rule, scale, widen(upstream), which, spare)
+            upstream = load_masked(line_pointer(pooled), cell, width)
+            spare = cells, shares, weight_terms, grad_curve
+            common = _backward(ranked, curve, bands, rule, scale, widen(upstream), mode, spare)
             for lane in range(width if rule == EXTREMES and mass > 0 else 0):
                 for side in range(2):
-                    at_end = _extreme(ranked, lane, side)
-                    shares[at_end] += ends[column + lane, side]
+                    end_pos = _extreme(ranked, lane, side)
+                    shares[end_pos] += ends[column + lane, side]
                     grad_ends[column + lane, side] += (
-                        line_pointer(pooled)[cell + lane] * values[at_end]
+                        line_pointer(pooled)[cell + lane] * values[end_pos]
                     )
 
             for j in range(size):
-                put(planes, shift(origins, j * LANES), load(shares, j * LANES))
+                scatter(planes, advance(origins, j * LANES), load(shares, j * LANES))
             for j in range(n):
-                prefetch(target, rows[j + skip] * channels + onward)
-                store_part(
+                prefetch(target, rows[j + row_step] * channels + channel_step)
+                store_masked(
                     target, rows[j] * channels, width, mul(load(planes, j * LANES), upstream)
                 )
-            if which == WITH_WEIGHTS:
+            if mode == WITH_WEIGHTS:
                 for j in range(size):
-                    put(planes, shift(origins, j * LANES), load(of_weights, j * LANES))
-                if size > n:  # what fills the set up makes way
-                    common = -add_lanes(load(planes, n * LANES))
+                    scatter(planes, advance(origins, j * LANES), load(weight_terms, j * LANES))
+                if size > n:  # more weight shrinks the value that tops up the set
+                    common = -reduce_add(load(planes, n * LANES))
                 for j in range(n):
-                    grad_weight[rows[j]] += (add_lanes(load(planes, j * LANES)) + common) * scale
+                    grad_weight[rows[j]] += (reduce_add(load(planes, j * LANES)) + common) * scale
 
 
 @helper
 def _weights(ranked: Any, j: int) -> Any:
-    """Those of the values of rank ``j``."""
-    _, origins, local, _ = ranked
-    return gather(local, rows_of(load(origins, j * LANES)))
+    """Returns the weights of the values of rank ``j``."""
+    _, origins, set_weights, _ = ranked
+    return gather(set_weights, offsets_to_rows(load(origins, j * LANES)))
 
 
 @helper
-def _add_up(ranked: Any, curve: Any, bands: int, rule: int, scale: float) -> Any:
+def _forward(ranked: Any, curve: Any, bands: int, rule: int, scale: float) -> Any:
+    """Returns the integral, without the terms for the extremes."""
     values = ranked[0]
     total = running = height = widen(zeros(values))
-    frequency = gather(curve, pairs_at(total, bands))  # unused if there are bands
+    frequency = gather(curve, pair_offsets(total, bands))  # unused if there are bands
     for j in range(ranked[3]):
         running = add(running, _weights(ranked, j))
         t, before = mul(running, scale), height
         if rule == FOURIER:
             height = _sine(mul(t, frequency))
         else:
-            band = pairs_at(t, bands)
-            height = add(gather(curve, band), mul(gather(shift(curve, 1), band), t))
+            band = pair_offsets(t, bands)
+            height = add(gather(curve, band), mul(gather(advance(curve, 1), band), t))
         # Every value is multiplied, if only by zero, so a NaN always shows.
         total = add(total, mul(widen(load(values, j * LANES)), sub(height, before)))
     return div(total, mul(frequency, math.pi)) if rule == FOURIER else total
 
 
 @helper
-def _pull(
+def _backward(
     ranked: Any,
     curve: Any,
     bands: int,
     rule: int,
     scale: float,
     upstream: Any,
-    which: int,
+    mode: int,
     scratch: Any,
 ) -> float:
-    """Writes each value's share of the result, and adds to the gradient of the curves.
+    """Writes each value's coefficient to ``shares``, and accumulates the gradient of the curves.
 
-    Moving the end of a value by dt moves the result by value * slope * dt, and moving its start by
-    minus that. A weight moves its own end, and all that follows; through the total weight it also
-    moves everything back. What holds for some weights only goes to ``of_weights``, and what
-    holds for all is returned. Both lack the factor ``scale``.
+    Moving the end of a value's interval by dt changes the result by value * slope * dt, and moving
+    its start by minus that. A weight moves its own end and all later intervals. Through the total
+    weight, it also rescales all intervals. The terms that differ between weights go to
+    ``weight_terms``, and the common term is returned. Both still need the factor ``scale``.
     """
-    (values, _, _, size), (cells, shares, of_weights, grad_curve) = ranked, scratch
-    blank = widen(zeros(values))
-    t = running = height = moved = stretched = of_frequency = blank
-    band = pairs_at(blank, bands)
-    frequency, slope = gather(curve, band), gather(shift(curve, 1), band)
-    amplitude = div(add(blank, 1 / math.pi), frequency)
+    (values, _, _, size), (cells, shares, weight_terms, grad_curve) = ranked, scratch
+    zero = widen(zeros(values))
+    t = running = height = moved = stretched = grad_frequency = zero
+    band = pair_offsets(zero, bands)
+    frequency, slope = gather(curve, band), gather(advance(curve, 1), band)
+    amplitude = div(add(zero, 1 / math.pi), frequency)
     if rule == FOURIER:
-        slope = add(blank, 2.0)
-    pending = blank  # the term whose end is at t
+        slope = add(zero, 2.0)
+    pending = zero  # the term whose end is at t
 
     for j in range(size + 1):
-        term = present = weight = blank
+        term = present = weight = zero
         if j < size:
             term, weight = mul(widen(load(values, j * LANES)), upstream), _weights(ranked, j)
             present = where_positive(weight, term)  # a value of weight 0 must not round the others
         if rule != FOURIER:  # F(t) counts for the value that ends at t, and against the next
             change, pending = sub(pending, present), present
             store(cells, 0, band)
-            add_pairs(grad_curve, cells, change, mul(change, t))
+            scatter_add_pairs(grad_curve, cells, change, mul(change, t))
         if j == size:
             break
 
@@ -216,31 +218,31 @@ def _pull(
             turns = mul(t, frequency)
             height, slope = mul(_sine(turns), amplitude), mul(_sine(add(turns, 0.25)), 2.0)
         else:
-            band = pairs_at(mul(t, NUDGE), bands)
-            slope = gather(shift(curve, 1), band)
+            band = pair_offsets(mul(t, EDGE_FACTOR), bands)
+            slope = gather(advance(curve, 1), band)
             height = add(gather(curve, band), mul(slope, t))
         share = sub(height, start_height)
         store(shares, j * LANES, narrow(share, values))
         stretch = sub(mul(slope, t), mul(start_slope, start))
-        of_frequency = add(of_frequency, mul(term, sub(stretch, share)))
-        if which == WITH_WEIGHTS:
+        grad_frequency = add(grad_frequency, mul(term, sub(stretch, share)))
+        if mode == WITH_WEIGHTS:
             moved = add(moved, mul(term, sub(slope, start_slope)))
             stretched = add(stretched, mul(term, stretch))
-            store(of_weights, j * LANES, narrow(sub(mul(term, slope), moved), values))
+            store(weight_terms, j * LANES, narrow(sub(mul(term, slope), moved), values))
 
     if rule == FOURIER:  # the gradient times the frequency
         store(cells, 0, band)
-        add_pairs(grad_curve, cells, of_frequency, blank)
-    return add_lanes(sub(moved, mul(stretched, 1 / bands)))
+        scatter_add_pairs(grad_curve, cells, grad_frequency, zero)
+    return reduce_add(sub(moved, mul(stretched, 1 / bands)))
 
 
 @helper
 def _extreme(ranked: Any, lane: int, side: int) -> int:
-    """Where a lane's lowest value of positive weight lies, or for ``side`` 1 its highest."""
-    _, origins, local, size = ranked
-    at = side * (size - 1) * LANES + lane
+    """Returns the offset of a lane's lowest (``side`` 0) or highest value of positive weight."""
+    _, origins, set_weights, size = ranked
+    pos = side * (size - 1) * LANES + lane
     for _ in range(size - 1):
-        if local[origins[at] // LANES] > 0:
+        if set_weights[origins[pos] // LANES] > 0:
             break
-        at += (1 - 2 * side) * LANES
-    return at
+        pos += (1 - 2 * side) * LANES
+    return pos

@@ -1,4 +1,5 @@
 """The sort primitive on CUDA, in Triton.
 
-Start at ``launch.py``. It sorts with ``sorting.py``, and weighs the result with ``readout.py``.
+Start at ``launch.py``. It sorts with ``sorting.py``, and pools the result with ``kernels.py`` or
+``weighted.py``.
 """

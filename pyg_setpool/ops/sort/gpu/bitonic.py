@@ -1,9 +1,9 @@
 """Bitonic networks on a flat block of keys.
 
-Triton deals a flat block out to the threads in turn: key ``i`` is with thread ``i % THREADS``. So
-keys whose indices differ in a high bit are compared within a thread, which is cheapest, in one of
-the five lowest bits by a shuffle within a warp, and otherwise through shared memory. Only the cost
-depends on that, not the result.
+Triton distributes a flat block round-robin: key ``i`` belongs to thread ``i % THREADS``. Keys whose
+indices differ in a high bit are therefore compared within a thread, which is cheapest. If they
+differ in one of the five lowest bits it takes a warp shuffle, and otherwise shared memory. Only the
+cost depends on this layout, not the result.
 """
 
 import triton
@@ -15,10 +15,10 @@ from triton.language import tensor
 def locate(
     column_bits: tensor, DEPTH: tl.constexpr, THREADS: tl.constexpr
 ) -> tuple[tensor, tensor, tensor]:
-    """Lays ``2**column_bits`` columns out in a block of ``DEPTH`` keys per thread.
+    """Lays out ``2**column_bits`` columns in a block of ``DEPTH`` keys per thread.
 
-    Neighbouring threads have neighbouring columns, and each has consecutive places. For each key,
-    this gives its column, its thread's first place in that column, and how far below that it is.
+    Neighbouring threads have neighbouring columns, and each thread has consecutive rows. Returns
+    each key's column, its thread's first row in that column, and its offset from that row.
     """
     index = tl.arange(0, DEPTH * THREADS)
     thread, columns = index % THREADS, 1 << column_bits
@@ -62,7 +62,7 @@ def merge(keys: tensor, SIZE: tl.constexpr) -> tensor:
 
 @triton.jit
 def _exchange(keys: tensor, BIT: tl.constexpr) -> tensor:
-    """Puts in order each two keys whose indices differ only in ``BIT``."""
+    """Compares and swaps each pair of keys whose indices differ only in ``BIT``."""
     pairs = keys.reshape(keys.numel >> (BIT + 1), 2, 1 << BIT)
     other = tl.sum(pairs, 1, keep_dims=True) - pairs  # which compiles to a move or a shuffle
     is_second = tl.arange(0, 2)[None, :, None] == 1

@@ -20,7 +20,7 @@ def encode(value: tensor, sign: tensor) -> tensor:
 
 @triton.jit
 def decode(code: tensor, sign: tensor) -> tensor:
-    """The bits of the value."""
+    """Returns the bits of the value: the inverse of ``encode``."""
     code *= sign
     return tl.where(code < 0, _SIGN_BIT - code, code)
 

@@ -1,16 +1,22 @@
-"""Checks shapes, allocates the results and starts the kernels. It reads no value.
+"""Checks shapes, allocates the results and launches the Triton kernels, without reading a value.
 
 The sets must have passed ``parse_sets``, and ``values``, ``rows`` and ``owner`` come from ``rank``.
-The first two have the shape ``[C, N]``, which exported programs expect, but lie in memory as
-``[N, C]``, which the kernels do.
+The first two have the shape ``[C, N]``, which exported programs expect, but the memory layout
+``[N, C]``, which the kernels expect.
 """
 
 import torch
 from torch import Tensor
 
 from pyg_setpool.ops.gpu.jit import count_blocks, start
-from pyg_setpool.ops.sort.gpu import readout, sorting
-from pyg_setpool.ops.sort.gpu.parts import Parts, channels_last, check_shape, with_flags
+from pyg_setpool.ops.sort.gpu import kernels, sorting, weighted
+from pyg_setpool.ops.sort.gpu.tiling import Tiling, channels_last, check_shape, with_flags
+from pyg_setpool.ops.sort.rules import Rule
+from pyg_setpool.ops.sort.weighted.curves import (
+    check_operands,
+    frequency_backward,
+    weight_sums_shape,
+)
 
 WARP = sorting.WARP.value
 _DIGIT_BITS = 22  # which a float32 holds exactly
@@ -19,7 +25,7 @@ _DIGIT_BITS = 22  # which a float32 holds exactly
 def rank(
     x: Tensor, ptr: Tensor, order: Tensor | None, descending: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The sorted values ``[C, N]``, the row of ``x`` that each is from, and each place's set."""
+    """Returns the sorted values ``[C, N]``, their rows in ``x``, and the set of each sorted row."""
     if (
         x.dim() != 2
         or x.dtype not in (torch.float32, torch.float64)
@@ -78,7 +84,7 @@ def _sort_float64(
     return x.gather(0, rows), rows.int()
 
 
-def weigh(
+def pool(
     weight: Tensor,
     ptr: Tensor,
     values: Tensor,
@@ -87,15 +93,15 @@ def weigh(
     offset: Tensor | None = None,
     exponent: Tensor | None = None,
 ) -> Tensor:
-    """``sort_pool`` of sorted values."""
+    """Computes ``sort_pool`` from sorted values."""
     _check_parameters(values, weight, offset, exponent)
-    parts = Parts(values, ptr, owner, weight.size(1), rule, sums_knots=False)
-    sums = values.new_empty(parts.num_pieces, parts.channels)
-    parts.start(readout.weigh_pieces, channels_last(values), channels_last(weight), sums)
-    return parts.add_pieces(sums, offset, exponent)
+    tiling = Tiling(values, ptr, owner, weight.size(1), rule, sums_knots=False)
+    sums = values.new_empty(tiling.num_spans, tiling.channels)
+    tiling.start(kernels.pool_spans, channels_last(values), channels_last(weight), sums)
+    return tiling.sum_spans(sums, offset, exponent)
 
 
-def weigh_backward(
+def pool_backward(
     grad: Tensor,
     weight: Tensor,
     ptr: Tensor,
@@ -106,40 +112,111 @@ def weigh_backward(
     offset: Tensor | None,
     exponent: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
-    """The gradient of ``x``, and as the columns of ``[C, knots + 2]`` those of the parameters.
+    """Returns the gradient of ``x``, and ``[C, knots + 2]`` for the weight, offset and exponent.
 
-    Without ``rows``, the first is empty.
+    If ``rows`` is None, the gradient of ``x`` is not computed, and is empty.
     """
     _check_parameters(values, weight, offset, exponent)
     (channels, num_rows), knots = values.shape, weight.size(1)
-    parts = Parts(values, ptr, owner, knots, rule, sums_knots=True)
-    check_shape(grad, (parts.num_sets, channels), values, "a gradient")
-    of_x = rows is not None
-    grad_x = grad.new_empty(num_rows if of_x else 0, channels)
-    sums = grad.new_empty(parts.count, knots + 2, channels)
+    tiling = Tiling(values, ptr, owner, knots, rule, sums_knots=True)
+    check_shape(grad, (tiling.num_sets, channels), values, "a gradient")
+    needs_grad_x = rows is not None
+    grad_x = grad.new_empty(num_rows if needs_grad_x else 0, channels)
+    sums = grad.new_empty(tiling.count, knots + 2, channels)
     rows = owner if rows is None else channels_last(rows)
     vectors, flags = with_flags(sums, offset, exponent)
     inputs = grad.contiguous(), channels_last(values), rows, channels_last(weight)
-    parts.start(readout.weigh_backward, *inputs, *vectors, grad_x, sums, *flags, int(of_x))
+    tiling.start(kernels.pool_backward, *inputs, *vectors, grad_x, sums, *flags, int(needs_grad_x))
     return grad_x, sums.mT.sum(0)
 
 
 def resample(ptr: Tensor, values: Tensor, owner: Tensor, knots: int, rule: int) -> Tensor:
-    """``[sets, C, knots]`` from sorted values."""
-    parts = Parts(values, ptr, owner, knots, rule, sums_knots=True)
-    sums = values.new_empty(parts.num_pieces, knots, parts.channels)
-    parts.start(readout.resample_pieces, channels_last(values), sums)
-    return parts.add_pieces(sums).mT.contiguous()
+    """Resamples sorted values to ``[sets, C, knots]``."""
+    tiling = Tiling(values, ptr, owner, knots, rule, sums_knots=True)
+    sums = values.new_empty(tiling.num_spans, knots, tiling.channels)
+    tiling.start(kernels.resample_spans, channels_last(values), sums)
+    return tiling.sum_spans(sums).mT.contiguous()
 
 
 def resample_backward(grad: Tensor, ptr: Tensor, rows: Tensor, owner: Tensor, rule: int) -> Tensor:
-    """The gradient of ``x``."""
+    """Returns the gradient of ``x``."""
     (channels, num_rows), knots = rows.shape, grad.size(-1)
-    parts = Parts(rows, ptr, owner, knots, rule, sums_knots=False)
-    check_shape(grad, (parts.num_sets, channels, knots), grad, "a gradient")
+    tiling = Tiling(rows, ptr, owner, knots, rule, sums_knots=False)
+    check_shape(grad, (tiling.num_sets, channels, knots), grad, "a gradient")
     grad_x = grad.new_empty(num_rows, channels)
-    parts.start(readout.resample_backward, channels_last(grad), channels_last(rows), grad_x)
+    tiling.start(kernels.resample_backward, channels_last(grad), channels_last(rows), grad_x)
     return grad_x
+
+
+def integrate(
+    table: Tensor,
+    weight: Tensor,
+    ptr: Tensor,
+    values: Tensor,
+    rows: Tensor,
+    owner: Tensor,
+    rule: int,
+) -> tuple[Tensor, Tensor]:
+    """Pools weighted sets. Also returns the weight sums that the backward pass needs."""
+    check_operands(values.T, table, weight, rule, (torch.float32, torch.float64))
+    tiling = Tiling(values, ptr, owner, table.size(1), rule, sums_knots=True)  # as in backward
+    inputs = channels_last(values), channels_last(rows), weight.contiguous(), channels_last(table)
+    shape = weight_sums_shape(values.size(1), values.size(0), ptr)
+    weight_sums = weight.new_zeros(shape, dtype=torch.float64)
+    totals, starts = weight_sums[: tiling.num_sets], weight_sums[tiling.num_sets :]
+    tiling.start(weighted.sum_weights, *inputs[1:3], starts, with_rule=False)
+    tiling.scan_spans(starts, totals)
+    sums = values.new_empty(tiling.num_spans, tiling.channels)
+    tiling.start(weighted.integrate_spans, *inputs, starts, totals, sums)
+    return tiling.sum_spans(sums), weight_sums
+
+
+def integrate_backward(
+    grad: Tensor,
+    table: Tensor,
+    weight: Tensor,
+    ptr: Tensor,
+    values: Tensor,
+    rows: Tensor,
+    owner: Tensor,
+    weight_sums: Tensor,
+    rule: int,
+    needs_grad_weight: bool,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Returns the gradients of ``x``, the table and, if they need one, the weights."""
+    (channels, num_rows), knots = values.shape, table.size(1)
+    tiling = Tiling(values, ptr, owner, knots, rule, sums_knots=True)
+    check_shape(grad, (tiling.num_sets, channels), values, "a gradient")
+    rows, weight_sums = channels_last(rows), weight_sums.contiguous()
+    inputs = (
+        grad.contiguous(),
+        channels_last(values),
+        rows,
+        weight.contiguous(),
+        channels_last(table),
+    )
+    totals, starts = weight_sums[: tiling.num_sets], weight_sums[tiling.num_sets :]
+    grad_x = grad.new_empty(num_rows, channels)
+    sums = weight_sums.new_empty(tiling.count, knots, channels)
+    terms = weight_sums.new_empty(num_rows if needs_grad_weight else 0, channels)
+    moves = weight_sums.new_empty(tiling.num_spans if needs_grad_weight else 0, 2, channels)
+    outputs = grad_x, sums, terms, moves
+    tiling.start(
+        weighted.integrate_backward, *inputs, starts, totals, *outputs, int(needs_grad_weight)
+    )
+
+    grad_table = sums.mT.sum(0)
+    if rule == Rule.FOURIER:
+        grad_table = frequency_backward(grad_table, table)
+    grad_weight = grad.new_empty(0)
+    if needs_grad_weight:
+        totals, by_channel = torch.empty_like(totals), torch.empty_like(grad_x)
+        tiling.scan_spans(moves, totals)
+        tiling.start(
+            weighted.finish_weight_gradient, terms, rows, moves, totals, by_channel, with_rule=False
+        )
+        grad_weight = by_channel.sum(1)
+    return grad_x, grad_table.to(grad.dtype), grad_weight
 
 
 def _check_parameters(values: Tensor, weight: Tensor, *vectors: Tensor | None) -> None:

@@ -1,15 +1,15 @@
 """Sorts each channel of each set of a float32 ``x`` ``[N, C]``.
 
 The results are the bits of the sorted ``values``, and the ``rows`` of ``x`` that they came from.
-Both are int32 ``[N, C]``, set after set. The host does not know the sets' sizes, so it starts every
-kernel that a set of ``N`` rows would need, and a program returns if its set is not for it:
+Both are int32 ``[N, C]``, set after set. The host does not know the sets' sizes, so it launches
+every kernel that a set of ``N`` rows would need. A program returns if its set has another size:
 
 - ``sort_small`` sorts a set of up to ``SMALL`` rows in one warp.
 - ``sort_large`` sorts a set of up to ``RUN`` rows, and cuts a longer one into sorted runs.
 - Each launch of ``merge_runs`` merges those runs in pairs.
 
-Until its last merge, a set lies in its part of the buffers as ``[C, n]``, with codes for values. It
-moves between the results and a spare pair of buffers, and starts so as to end in the results.
+Until its last merge, a set is stored as ``[C, n]``, with codes in place of values. Merges alternate
+between the results and a spare pair of buffers, such that the last one writes to the results.
 """
 
 from typing import NamedTuple
@@ -49,7 +49,7 @@ class Block(NamedTuple):
 def find_owners(
     ptr: tensor, owner: tensor, num_rows: tensor, num_sets: tensor, ROWS: tl.constexpr
 ) -> None:
-    """Writes each row's set, which it finds by binary search."""
+    """Writes the set of each row, found by binary search."""
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     found, count = tl.zeros((ROWS,), tl.int32), num_sets
     while count > 1:
@@ -70,11 +70,11 @@ def sort_small(
     ordered: tensor,
     sign: tensor,
 ) -> None:
-    """A program takes a set and a strip. The longer the set, the fewer channels fit in a block."""
+    """Sorts one set and strip per program. The longer the set, the fewer channels per block."""
     strips = tl.cdiv(channels, WARP)
-    own, channel = tl.program_id(0) // strips, tl.program_id(0) % strips * WARP
-    start = tl.load(ptr + own)
-    n = (tl.load(ptr + own + 1) - start).to(tl.int32)
+    set_id, channel = tl.program_id(0) // strips, tl.program_id(0) % strips * WARP
+    start = tl.load(ptr + set_id)
+    n = (tl.load(ptr + set_id + 1) - start).to(tl.int32)
     if (n == 0) | (n > SMALL):
         return
     if n <= TINY:
@@ -103,9 +103,9 @@ def sort_large(
     ordered: tensor,
     sign: tensor,
 ) -> None:
-    """A program takes one run, in as many channels of a strip as make ``RUN`` keys."""
+    """Sorts one run per program, in as many channels of a strip as make ``RUN`` keys."""
     strips = tl.cdiv(channels, WARP)
-    start, n, job = _find_job(ptr, owner, tl.program_id(0) // strips, SORT_SPACING)
+    start, n, job = _program_job(ptr, owner, tl.program_id(0) // strips, SORT_SPACING)
     if n <= SMALL:
         return
     # A set's jobs go through the strip's channels in its first run, then in its second, and so on.
@@ -120,13 +120,13 @@ def sort_large(
     if n <= RUN:
         _store_block(values, rows, keys, sign, block, DEPTH, LARGE_THREADS)
     else:
-        # The block is one channel. In the order of its places, neighbours store side by side.
+        # The block is one channel. Transposed into sorted order, its stores are coalesced.
         code, row = unpack(keys.reshape(DEPTH, LARGE_THREADS).T.reshape(RUN))
-        place = tl.arange(0, RUN)
-        cell = start * channels + channel.to(tl.int64) * n + run * RUN + place
+        position = tl.arange(0, RUN)
+        cell = start * channels + channel.to(tl.int64) * n + run * RUN + position
         to_spare = _count_halvings(n, RUN) % 2 == 1
-        tl.store(tl.where(to_spare, spare_values, values) + cell, code, place < length)
-        tl.store(tl.where(to_spare, spare_rows, rows) + cell, row, place < length)
+        tl.store(tl.where(to_spare, spare_values, values) + cell, code, position < length)
+        tl.store(tl.where(to_spare, spare_rows, rows) + cell, row, position < length)
 
 
 @kernel
@@ -141,17 +141,19 @@ def merge_runs(
     run: tensor,
     sign: tensor,
 ) -> None:
-    """Merges runs of ``run`` rows. A program writes ``MERGED`` consecutive keys, in each of
-    ``MERGE_CHANNELS`` channels in turn."""
+    """Merges pairs of sorted runs of ``run`` rows.
+
+    A program writes ``MERGED`` consecutive keys in each of ``MERGE_CHANNELS`` channels.
+    """
     groups = tl.cdiv(channels, MERGE_CHANNELS)
-    start, n, job = _find_job(ptr, owner, tl.program_id(0) // groups, MERGE_SPACING)
+    start, n, job = _program_job(ptr, owner, tl.program_id(0) // groups, MERGE_SPACING)
     if (n <= run) | (job > (n - 1) // MERGED):
         return
-    merges = _count_halvings(n, run)  # that remain, with this one
+    merges = _count_halvings(n, run)  # the merges that remain, including this one
     old_values, old_rows, new_values, new_rows = values, rows, spare_values, spare_rows
     if merges % 2 == 1:
         old_values, old_rows, new_values, new_rows = spare_values, spare_rows, values, rows
-    first, place = job * MERGED, tl.arange(0, MERGED)
+    first, position = job * MERGED, tl.arange(0, MERGED)
     count = tl.minimum(MERGED, n - first)
     lowest = tl.program_id(0) % groups * MERGE_CHANNELS
     for channel in range(lowest, tl.minimum(lowest + MERGE_CHANNELS, channels)):
@@ -160,16 +162,16 @@ def merge_runs(
         cell, stride = line + first, 1
         if merges == 1:
             code, cell, stride = decode(code, sign), (start + first) * channels + channel, channels
-        tl.store(new_values + cell + place.to(tl.int64) * stride, code, place < count)
-        tl.store(new_rows + cell + place.to(tl.int64) * stride, row, place < count)
+        tl.store(new_values + cell + position.to(tl.int64) * stride, code, position < count)
+        tl.store(new_rows + cell + position.to(tl.int64) * stride, row, position < count)
 
 
 @triton.jit
 def _merge_block(
     codes: tensor, rows: tensor, n: tensor, run: tensor, first: tensor, count: tensor
 ) -> tensor:
-    """The ``count`` keys that come from place ``first`` on, once a channel's runs are merged."""
-    # The two runs are the places from left to right, and from right to end.
+    """Returns the ``count`` keys from position ``first`` of one channel's merged runs."""
+    # The two runs are the positions from left to right, and from right to end.
     left = first // run // 2 * 2 * run
     right = left + tl.minimum(run, n - left)
     end = right + tl.minimum(run, n - right)
@@ -178,11 +180,11 @@ def _merge_block(
     right_first = right + (first - left_first)
 
     # The block holds the keys of the left run, then padding, then those of the right in reverse.
-    place = tl.arange(0, MERGED)
-    back = MERGED - 1 - place
-    at = tl.where(place < left_count, left_first + place, right_first + back)
-    real = (place < left_count) | (back < count - left_count)
-    keys = pack(tl.load(codes + at, real, PADDING), tl.load(rows + at, real, 0))
+    position = tl.arange(0, MERGED)
+    back = MERGED - 1 - position
+    pos = tl.where(position < left_count, left_first + position, right_first + back)
+    mask = (position < left_count) | (back < count - left_count)
+    keys = pack(tl.load(codes + pos, mask, PADDING), tl.load(rows + pos, mask, 0))
     return bitonic.merge(keys, MERGED)
 
 
@@ -196,15 +198,15 @@ def _sort_block(
     DEPTH: tl.constexpr,
     THREADS: tl.constexpr,
 ) -> tensor:
-    """The block's sorted keys. ``order`` is read only if ``ordered``."""
+    """Loads a block and returns its sorted keys. ``order`` is read only if ``ordered``."""
     start, length, channel, channel_bits, channels = block
     column, first, depth = bitonic.locate(channel_bits, DEPTH, THREADS)
-    real = depth < tl.where(channel + column < channels, length - first, 0)
+    mask = depth < tl.where(channel + column < channels, length - first, 0)
     row = start.to(tl.int32) + first + depth
     if ordered:
-        row = tl.load(order + start + first + depth, real, 0).to(tl.int32)
-    value = tl.load(x + (channel + column) + row.to(tl.int64) * channels, real)
-    keys = pack(tl.where(real, encode(value, sign), PADDING), row)
+        row = tl.load(order + start + first + depth, mask, 0).to(tl.int32)
+    value = tl.load(x + (channel + column) + row.to(tl.int64) * channels, mask)
+    keys = pack(tl.where(mask, encode(value, sign), PADDING), row)
     return bitonic.sort_columns(keys, channel_bits, DEPTH, THREADS)
 
 
@@ -220,28 +222,27 @@ def _store_block(
 ) -> None:
     start, length, channel, channel_bits, channels = block
     column, first, depth = bitonic.locate(channel_bits, DEPTH, THREADS)
-    real = depth < tl.where(channel + column < channels, length - first, 0)
+    mask = depth < tl.where(channel + column < channels, length - first, 0)
     top, below = (start + first) * channels + (channel + column), depth.to(tl.int64) * channels
     code, row = unpack(keys)
-    tl.store(values + top + below, decode(code, sign), real)
-    tl.store(rows + top + below, row, real)
+    tl.store(values + top + below, decode(code, sign), mask)
+    tl.store(rows + top + below, row, mask)
 
 
 @triton.jit
-def _find_job(
+def _program_job(
     ptr: tensor, owner: tensor, program: tensor, SPACING: tl.constexpr
 ) -> tuple[tensor, tensor, tensor]:
-    """The start and size of the set at row ``program * SPACING``, and the program's number among
-    those of that set."""
-    own = tl.load(owner + program * SPACING)
-    start = tl.load(ptr + own)
-    n = (tl.load(ptr + own + 1) - start).to(tl.int32)
+    """Returns the start and size of this program's set, and the program's number within it."""
+    set_id = tl.load(owner + program * SPACING)
+    start = tl.load(ptr + set_id)
+    n = (tl.load(ptr + set_id + 1) - start).to(tl.int32)
     return start, n, (program * SPACING - start.to(tl.int32)) // SPACING
 
 
 @triton.jit
 def _count_halvings(n: tensor, size: tensor) -> tensor:
-    """How often ``n`` rows must be halved to leave at most ``size``."""
+    """Returns how often ``n`` must be halved to be at most ``size``."""
     count = 0
     while n > size:
         n, count = n - n // 2, count + 1
@@ -250,7 +251,7 @@ def _count_halvings(n: tensor, size: tensor) -> tensor:
 
 @triton.jit
 def _split(codes: tensor, left: tensor, right: tensor, end: tensor, count: tensor) -> tensor:
-    """Where the ``count`` smallest keys of two runs end in the left one, which wins ties.
+    """Returns where the ``count`` smallest keys of two runs end in the left run, which wins ties.
 
     This is the binary search of the merge path algorithm.
     """

@@ -1,8 +1,8 @@
-"""The kernels for weighted sets, piece by piece. They compute in float64.
+"""The kernels that pool the sorted values of weighted sets, span by span, in float64.
 
-A value's place is the total weight before it. So ``sum_weights`` and ``scan_pieces`` first find,
-in each channel, the ``starts`` ``[pieces, 2, C]`` and the ``totals`` ``[sets, 2, C]``: the weight
-and the number of positive weights, before each piece and in each set.
+A value's position is the total weight before it. So ``sum_weights`` and ``scan_spans`` first
+compute each channel's ``starts`` ``[spans, 2, C]`` and ``totals`` ``[sets, 2, C]``: the weight and
+the number of positive weights, before each span and in each set.
 """
 
 import triton
@@ -10,10 +10,16 @@ import triton.language as tl
 from triton.language import tensor
 
 from pyg_setpool.ops.gpu.jit import kernel
-from pyg_setpool.ops.sort.gpu.cover import EXTREMES, FOURIER, Tally, add_to_bands, cover_of
-from pyg_setpool.ops.sort.gpu.pieces import cell_of, next_piece, take_part
-from pyg_setpool.ops.sort.gpu.readout import fill_knots
+from pyg_setpool.ops.sort.gpu.integrals import (
+    EXTREMES,
+    FOURIER,
+    WeightSum,
+    add_to_bands,
+    value_interval,
+)
+from pyg_setpool.ops.sort.gpu.kernels import fill_knots
 from pyg_setpool.ops.sort.gpu.sorting import WARP
+from pyg_setpool.ops.sort.gpu.spans import next_span, program_tile, row_offset
 
 
 @kernel
@@ -24,23 +30,25 @@ def sum_weights(
     ptr: tensor,
     owner: tensor,
     num_rows: tensor,
-    part_bits: tensor,
+    tile_bits: tensor,
     channels: tensor,
 ) -> None:
-    """Each piece's weight and number of positive weights: ``sums`` ``[pieces, 2, C]``."""
-    part, channel, at, stop = take_part(num_rows, part_bits, channels)
-    real, zero = channel < channels, tl.zeros((WARP,), tl.float64)
-    while at < stop:
-        piece, at = next_piece(ptr, owner, at, stop)
-        tally = Tally(zero, zero)
-        for rank in range(piece.first, piece.end):
-            row = tl.load(rows + cell_of(piece, rank, channels) + channel, real, 0)
-            tally = _count_in(tally, tl.load(weight + row, real, 0))
-        _store_pair(sums, piece.own + part, channel, channels, tally.mass, tally.positive)
+    """Writes each span's weight and number of positive weights to ``sums`` ``[spans, 2, C]``."""
+    tile, channel, pos, stop = program_tile(num_rows, tile_bits, channels)
+    mask, zero = channel < channels, tl.zeros((WARP,), tl.float64)
+    while pos < stop:
+        span, pos = next_span(ptr, owner, pos, stop)
+        weight_sum = WeightSum(zero, zero)
+        for rank in range(span.first, span.end):
+            row = tl.load(rows + row_offset(span, rank, channels) + channel, mask, 0)
+            weight_sum = _add_weight(weight_sum, tl.load(weight + row, mask, 0))
+        _store_pair(
+            sums, span.set_id + tile, channel, channels, weight_sum.mass, weight_sum.positive
+        )
 
 
 @kernel
-def integrate_pieces(
+def integrate_spans(
     values: tensor,
     rows: tensor,
     weight: tensor,
@@ -51,27 +59,29 @@ def integrate_pieces(
     ptr: tensor,
     owner: tensor,
     num_rows: tensor,
-    part_bits: tensor,
+    tile_bits: tensor,
     channels: tensor,
     knots: tensor,
     rule: tensor,
 ) -> None:
-    """Each piece's sum of its values times their factors: ``sums`` ``[pieces, C]``."""
-    part, channel, at, stop = take_part(num_rows, part_bits, channels)
-    real, table = channel < channels, table + channel
-    while at < stop:
-        piece, at = next_piece(ptr, owner, at, stop)
-        before = _load_tally(starts, piece.own + part, channel, channels)
-        whole = _load_tally(totals, piece.own, channel, channels)
+    """Writes each span's sum of values times their factors to ``sums`` ``[spans, C]``."""
+    tile, channel, pos, stop = program_tile(num_rows, tile_bits, channels)
+    mask, table = channel < channels, table + channel
+    while pos < stop:
+        span, pos = next_span(ptr, owner, pos, stop)
+        before = _load_weight_sum(starts, span.set_id + tile, channel, channels)
+        set_total = _load_weight_sum(totals, span.set_id, channel, channels)
         total = tl.zeros((WARP,), tl.float64)
-        for rank in range(piece.first, piece.end):
-            cell = cell_of(piece, rank, channels) + channel
-            value, row = tl.load(values + cell, real, 0), tl.load(rows + cell, real, 0)
-            after = _count_in(before, tl.load(weight + row, real, 0))
-            cover = cover_of(value, before, after, whole, table, real, channels, knots, rule)
-            total += cover.factor * value  # also where the factor is 0, so that a NaN shows
+        for rank in range(span.first, span.end):
+            cell = row_offset(span, rank, channels) + channel
+            value, row = tl.load(values + cell, mask, 0), tl.load(rows + cell, mask, 0)
+            after = _add_weight(before, tl.load(weight + row, mask, 0))
+            interval = value_interval(
+                value, before, after, set_total, table, mask, channels, knots, rule
+            )
+            total += interval.factor * value  # also where the factor is 0, so that a NaN shows
             before = after
-        tl.store(sums + (piece.own + part) * channels + channel, total, real)
+        tl.store(sums + (span.set_id + tile) * channels + channel, total, mask)
 
 
 @kernel
@@ -87,57 +97,61 @@ def integrate_backward(
     sums: tensor,
     terms: tensor,
     moves: tensor,
-    of_weight: tensor,
+    needs_grad_weight: tensor,
     ptr: tensor,
     owner: tensor,
     num_rows: tensor,
-    part_bits: tensor,
+    tile_bits: tensor,
     channels: tensor,
     knots: tensor,
     rule: tensor,
 ) -> None:
-    """Writes ``grad_x``, and each part's term of the table's gradient to ``sums``
-    ``[parts, knots, C]``.
+    """Writes ``grad_x``, and each tile's term of the table's gradient to ``sums``.
 
-    A weight moves the end of its own value, both ends of the later values, and the set's mass. If
-    ``of_weight``, ``moves`` ``[pieces, 2, C]`` gets each piece's sums for the last two effects, and
-    ``terms`` ``[N, C]`` the first, less the second's sum so far. ``finish_terms`` adds the rest.
+    ``sums`` is ``[tiles, knots, C]``. A weight moves the end of its own interval, both ends of the
+    later ones, and the set's mass. If the weights need a gradient, ``moves`` ``[spans, 2, C]``
+    receives each span's sums of the last two effects, and ``terms`` ``[N, C]`` the first effect
+    minus the running sum of the second. ``finish_weight_gradient`` adds the rest.
     """
-    part, channel, at, stop = take_part(num_rows, part_bits, channels)
-    real, zero, table = channel < channels, tl.zeros((WARP,), tl.float64), table + channel
-    sums += part * knots * channels + channel
-    fill_knots(sums, knots, channels, real, zero)
+    tile, channel, pos, stop = program_tile(num_rows, tile_bits, channels)
+    mask, zero, table = channel < channels, tl.zeros((WARP,), tl.float64), table + channel
+    sums += tile * knots * channels + channel
+    fill_knots(sums, knots, channels, mask, zero)
     grad_first, grad_last = zero, zero  # of the frequency, or of the extremes
-    while at < stop:
-        piece, at = next_piece(ptr, owner, at, stop)
-        before = _load_tally(starts, piece.own + part, channel, channels)
-        whole = _load_tally(totals, piece.own, channel, channels)
-        upstream = tl.load(grad + piece.own * channels + channel, real, 0).to(tl.float64)
-        by_shift, by_mass = zero, zero
-        for rank in range(piece.first, piece.end):
-            cell = cell_of(piece, rank, channels) + channel
-            value, row = tl.load(values + cell, real, 0), tl.load(rows + cell, real, 0)
-            after = _count_in(before, tl.load(weight + row, real, 0))
-            cover = cover_of(value, before, after, whole, table, real, channels, knots, rule)
-            tl.store(grad_x + row.to(tl.int64) * channels + channel, upstream * cover.factor, real)
+    while pos < stop:
+        span, pos = next_span(ptr, owner, pos, stop)
+        before = _load_weight_sum(starts, span.set_id + tile, channel, channels)
+        set_total = _load_weight_sum(totals, span.set_id, channel, channels)
+        upstream = tl.load(grad + span.set_id * channels + channel, mask, 0).to(tl.float64)
+        d_shift, d_mass = zero, zero
+        for rank in range(span.first, span.end):
+            cell = row_offset(span, rank, channels) + channel
+            value, row = tl.load(values + cell, mask, 0), tl.load(rows + cell, mask, 0)
+            after = _add_weight(before, tl.load(weight + row, mask, 0))
+            interval = value_interval(
+                value, before, after, set_total, table, mask, channels, knots, rule
+            )
+            tl.store(
+                grad_x + row.to(tl.int64) * channels + channel, upstream * interval.factor, mask
+            )
             before, term = after, upstream * value
             if rule == FOURIER:
-                grad_first += term * cover.by_frequency
+                grad_first += term * interval.d_frequency
             else:
-                add_to_bands(sums, cover, term, real, channels, knots, rule)
-                grad_first += tl.where(cover.is_lowest, term, 0)
-                grad_last += tl.where(cover.is_highest, term, 0)
-            if of_weight == 1:
-                by_shift, by_mass = by_shift + term * cover.by_shift, by_mass + term * cover.by_mass
-                tl.store(terms + cell, term * cover.by_end - by_shift, real)
-        if of_weight == 1:
-            _store_pair(moves, piece.own + part, channel, channels, by_shift, by_mass)
-    tl.store(sums, grad_first, real & ((rule == FOURIER) | (rule == EXTREMES)))
-    tl.store(sums + (knots - 1) * channels, grad_last, real & (rule == EXTREMES))
+                add_to_bands(sums, interval, term, mask, channels, knots, rule)
+                grad_first += tl.where(interval.is_lowest, term, 0)
+                grad_last += tl.where(interval.is_highest, term, 0)
+            if needs_grad_weight == 1:
+                d_shift, d_mass = d_shift + term * interval.d_shift, d_mass + term * interval.d_mass
+                tl.store(terms + cell, term * interval.d_end - d_shift, mask)
+        if needs_grad_weight == 1:
+            _store_pair(moves, span.set_id + tile, channel, channels, d_shift, d_mass)
+    tl.store(sums, grad_first, mask & ((rule == FOURIER) | (rule == EXTREMES)))
+    tl.store(sums + (knots - 1) * channels, grad_last, mask & (rule == EXTREMES))
 
 
 @kernel
-def finish_terms(
+def finish_weight_gradient(
     terms: tensor,
     rows: tensor,
     earlier: tensor,
@@ -146,49 +160,49 @@ def finish_terms(
     ptr: tensor,
     owner: tensor,
     num_rows: tensor,
-    part_bits: tensor,
+    tile_bits: tensor,
     channels: tensor,
 ) -> None:
-    """Each channel's term of each weight's gradient, in the rows of ``x``: ``out`` ``[N, C]``.
+    """Writes each channel's term of each weight's gradient to ``out`` ``[N, C]``, in input order.
 
     ``earlier`` and ``totals`` are the scan of ``moves``.
     """
-    part, channel, at, stop = take_part(num_rows, part_bits, channels)
-    real = channel < channels
-    while at < stop:
-        piece, at = next_piece(ptr, owner, at, stop)
-        earlier_shift, _ = _load_pair(earlier, piece.own + part, channel, channels)
-        by_shift, by_mass = _load_pair(totals, piece.own, channel, channels)
-        for rank in range(piece.first, piece.end):
-            cell = cell_of(piece, rank, channels) + channel
-            term = tl.load(terms + cell, real, 0) + (by_shift - earlier_shift + by_mass)
-            row = tl.load(rows + cell, real, 0)
-            tl.store(out + row.to(tl.int64) * channels + channel, term, real)
+    tile, channel, pos, stop = program_tile(num_rows, tile_bits, channels)
+    mask = channel < channels
+    while pos < stop:
+        span, pos = next_span(ptr, owner, pos, stop)
+        earlier_shift, _ = _load_pair(earlier, span.set_id + tile, channel, channels)
+        d_shift, d_mass = _load_pair(totals, span.set_id, channel, channels)
+        for rank in range(span.first, span.end):
+            cell = row_offset(span, rank, channels) + channel
+            term = tl.load(terms + cell, mask, 0) + (d_shift - earlier_shift + d_mass)
+            row = tl.load(rows + cell, mask, 0)
+            tl.store(out + row.to(tl.int64) * channels + channel, term, mask)
 
 
 @triton.jit
-def _count_in(tally: Tally, weight: tensor) -> Tally:
-    return Tally(tally.mass + weight, tally.positive + tl.where(weight > 0, 1.0, 0.0))
+def _add_weight(weight_sum: WeightSum, weight: tensor) -> WeightSum:
+    return WeightSum(weight_sum.mass + weight, weight_sum.positive + tl.where(weight > 0, 1.0, 0.0))
 
 
 @triton.jit
-def _load_tally(pairs: tensor, number: tensor, channel: tensor, channels: tensor) -> Tally:
+def _load_weight_sum(pairs: tensor, number: tensor, channel: tensor, channels: tensor) -> WeightSum:
     mass, count = _load_pair(pairs, number, channel, channels)
-    return Tally(mass, count)
+    return WeightSum(mass, count)
 
 
 @triton.jit
 def _load_pair(
     pairs: tensor, number: tensor, channel: tensor, channels: tensor
 ) -> tuple[tensor, tensor]:
-    cell, real = pairs + number * 2 * channels + channel, channel < channels
-    return tl.load(cell, real, 0), tl.load(cell + channels, real, 0)
+    cell, mask = pairs + number * 2 * channels + channel, channel < channels
+    return tl.load(cell, mask, 0), tl.load(cell + channels, mask, 0)
 
 
 @triton.jit
 def _store_pair(
     pairs: tensor, number: tensor, channel: tensor, channels: tensor, first: tensor, second: tensor
 ) -> None:
-    cell, real = pairs + number * 2 * channels + channel, channel < channels
-    tl.store(cell, first, real)
-    tl.store(cell + channels, second, real)
+    cell, mask = pairs + number * 2 * channels + channel, channel < channels
+    tl.store(cell, first, mask)
+    tl.store(cell + channels, second, mask)

@@ -1,9 +1,10 @@
-"""Sorting for weighted sets, where a value's place depends on the weights before it.
+"""Sort pooling of weighted sets, where a value's position is the total weight before it.
 
-Sorted value ``j`` covers ``[u[j], u[j + 1]]`` of its set's quantile function, as much as its share
-of the total weight. Pooling integrates a function ``f`` against that quantile function:
+Sorted value ``j`` covers the interval ``[u[j], u[j + 1]]`` of its set's quantile function, whose
+length is its share of the total weight. Pooling integrates a function ``f`` against the quantile
+function:
 
     y = sum_j sorted[j] (F(u[j + 1]) - F(u[j])),  F' = f
 
-The rule says what ``f`` is. The kernels lie beside those for plain sets, in ``cpu/`` and ``gpu/``.
+The rule determines ``f``. The kernels are in ``sort/cpu/weighted.py`` and ``sort/gpu/weighted.py``.
 """

@@ -1,24 +1,24 @@
-"""Joins the kernels for weighted sets to autograd and to torch's compilers."""
+"""Connects the kernels for weighted sets to autograd and to torch's compilers."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from pyg_setpool.ops.backend import READS_SIZES, require_backend
-from pyg_setpool.ops.gradients import pull_back
-from pyg_setpool.ops.operators import define, launcher
+from pyg_setpool.ops.backend import require_backend
+from pyg_setpool.ops.gradients import vjp
+from pyg_setpool.ops.operators import CUDAGRAPH_UNSAFE, define, launcher
 from pyg_setpool.ops.precision import widen
 from pyg_setpool.ops.sort.autograd import RANKS, rank_sets
 from pyg_setpool.ops.sort.reference import sorted_rows
 from pyg_setpool.ops.sort.rules import Rule
 from pyg_setpool.ops.sort.weighted import reference
-from pyg_setpool.ops.sort.weighted.curves import tallies_shape
+from pyg_setpool.ops.sort.weighted.curves import weight_sums_shape
 from pyg_setpool.segments import Segments
 
 
 def sort_pool(x: Tensor, segments: Segments, table: Tensor, rule: Rule, backend: str) -> Tensor:
-    """``reference.sort_pool`` on the kernels."""
+    """Computes ``reference.sort_pool`` with the kernels of ``backend``."""
     inputs = x, table, segments.weight, segments.ptr, segments.order
     if backend == "numba":
         return _integrate(*inputs, int(rule))
@@ -27,7 +27,7 @@ def sort_pool(x: Tensor, segments: Segments, table: Tensor, rule: Rule, backend:
 
 
 def _gpu() -> Any:
-    return launcher("sort", "triton", "launch_weighted")
+    return launcher("sort", "triton")
 
 
 def _pooled_shape(x: Tensor, table: Tensor, weight: Tensor, ptr: Tensor, *_: Any) -> Tensor:
@@ -37,12 +37,12 @@ def _pooled_shape(x: Tensor, table: Tensor, weight: Tensor, ptr: Tensor, *_: Any
 def _gradients_shapes(
     grad: Tensor, table: Tensor, weight: Tensor, *rest: Any
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The last argument says whether the weights need one."""
+    """Returns empty gradients. The last argument says whether the weights need one."""
     grad_x = grad.new_empty(weight.size(0), table.size(0))
     return grad_x, grad.new_empty(table.shape), grad.new_empty(weight.shape if rest[-1] else 0)
 
 
-def _remember(ctx: Any, inputs: tuple, output: Tensor | tuple[Tensor, Tensor]) -> None:
+def _setup_context(ctx: Any, inputs: tuple, output: Tensor | tuple[Tensor, Tensor]) -> None:
     totals = output[1:] if isinstance(output, tuple) else ()
     ctx.save_for_backward(*inputs[:-1], *totals)
     ctx.mark_non_differentiable(*totals)
@@ -50,8 +50,8 @@ def _remember(ctx: Any, inputs: tuple, output: Tensor | tuple[Tensor, Tensor]) -
     ctx.rule, ctx.num_inputs = inputs[-1], len(inputs)
 
 
-def _pull(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
-    x, table, weight, ptr, order, *kept = ctx.saved_tensors
+def _backward(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
+    x, table, weight, ptr, order, *saved = ctx.saved_tensors
     settings = ctx.rule, ctx.needs_input_grad[2]
 
     def plain(x: Tensor, table: Tensor, weight: Tensor) -> Tensor:
@@ -61,9 +61,9 @@ def _pull(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
     if grad is None:
         return (None,) * ctx.num_inputs
     if torch.is_grad_enabled():  # create_graph=True: only the reference differentiates twice
-        grads = pull_back(plain, (x, table, weight), [grad])
-    elif kept:
-        grads = _integrate_ranks_backward(grad, table, weight, ptr, *kept, *settings)
+        grads = vjp(plain, (x, table, weight), [grad])
+    elif saved:
+        grads = _integrate_ranks_backward(grad, table, weight, ptr, *saved, *settings)
     else:
         grads = _integrate_backward(grad, table, weight, x, ptr, order, *settings)
     return *grads[:2], grads[2] if settings[1] else None, *[None] * (ctx.num_inputs - 3)
@@ -79,8 +79,8 @@ _integrate = define(
     lambda *arguments: launcher("sort", "numba").integrate(*arguments),
     _pooled_shape,
     check=lambda x, *_: require_backend("numba", x.device),
-    autograd=(_remember, _pull),
-    tags=READS_SIZES,
+    autograd=(_setup_context, _backward),
+    tags=CUDAGRAPH_UNSAFE,
 )
 _integrate_backward = define(
     f"integrate_backward({_GRADIENTS}, Tensor x, Tensor ptr, Tensor? order, {_SETTINGS}",
@@ -89,16 +89,16 @@ _integrate_backward = define(
         x.new_empty(x.shape),
         *_gradients_shapes(grad, table, weight, *rest)[1:],
     ),
-    tags=READS_SIZES,
+    tags=CUDAGRAPH_UNSAFE,
 )
 _integrate_ranks = define(
     f"integrate_ranks({_INPUTS}, {RANKS}, int rule) -> (Tensor, Tensor)",
     lambda x, table, weight, ptr, order, *rest: _gpu().integrate(table, weight, ptr, *rest),
     lambda x, table, weight, ptr, *rest: (
         _pooled_shape(x, table, weight, ptr),
-        x.new_empty(tallies_shape(x.size(0), x.size(1), ptr), dtype=torch.float64),
+        x.new_empty(weight_sums_shape(x.size(0), x.size(1), ptr), dtype=torch.float64),
     ),
-    autograd=(_remember, _pull),
+    autograd=(_setup_context, _backward),
 )
 _integrate_ranks_backward = define(
     f"integrate_ranks_backward({_GRADIENTS}, Tensor ptr, Tensor values, Tensor rows, Tensor owner, "

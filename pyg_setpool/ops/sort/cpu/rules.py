@@ -1,22 +1,22 @@
-"""The rules of ``rules.py`` for one set size at a time, and their products with rows of vectors.
+"""The rules of ``sort/rules.py`` for one set size, and their products with rows of vectors.
 
-Under every rule either each rank touches two neighbouring knots, or each knot two neighbouring
-ranks. So entry ``i`` of the one side touches entries ``left`` and ``left + 1`` of the other, with
-the coefficients ``low`` and ``high``. ``taps`` holds these three for each ``i``, the first as an
-int32. The two knots for the extremes have no taps.
+Under every rule, either each rank touches two neighbouring knots, or each knot touches two
+neighbouring ranks. So entry ``i`` of one side touches entries ``left`` and ``left + 1`` of the
+other, with the coefficients ``low`` and ``high``. ``taps`` holds these three numbers for each
+``i``, the first as an int32. The two knots for the extremes have no taps.
 """
 
 from typing import Any
 
-from pyg_setpool.ops.native.jit import as_written, helper, inline
-from pyg_setpool.ops.native.simd import (
+from pyg_setpool.ops.cpu.jit import helper, inline, optimize_for_size
+from pyg_setpool.ops.cpu.simd import (
     LANES,
     add,
-    as_integers,
-    least,
+    advance,
+    as_int32,
+    imin,
     load,
     mul,
-    shift,
     store,
     zeros,
 )
@@ -26,20 +26,21 @@ FSPOOL, LINEAR, EXTREMES = Rule.FSPOOL.value, Rule.LINEAR.value, Rule.EXTREMES.v
 
 
 @inline
-def taps_room(pitch: int, knots: int) -> int:
-    """Whole lines that hold the taps of sets that fit a plane."""
+def taps_size(pitch: int, knots: int) -> int:
+    """Returns the size, in whole lines, of the taps of any set that fits a plane."""
     return (pitch // LANES + knots) * 3 + LANES & -LANES
 
 
 @helper
 def fill_taps(taps: Any, rule: int, n: int, knots: int) -> None:
-    as_written()
+    """Writes the taps of a set of ``n`` elements."""
+    optimize_for_size()
     knots -= 2 * (rule == EXTREMES)
     count, other = (n, knots) if _by_rank(rule, n, knots) else (knots, n)
     for i in range(count):
         if rule == FSPOOL:
             whole = span = n - 1 if n > 1 else 1
-            left = least(i * (knots - 1) // span, knots - 2)
+            left = imin(i * (knots - 1) // span, knots - 2)
             past = i * (knots - 1) - left * span
         elif rule == LINEAR:
             whole = span = knots + 1
@@ -50,15 +51,15 @@ def fill_taps(taps: Any, rule: int, n: int, knots: int) -> None:
             whole, span = other, n
             left = _clip(i * other // count, other - 2)
             past = _clip((i + 1) * other - (left + 1) * count, other)
-        tap = shift(taps, 3 * i)
-        as_integers(tap)[0], tap[1], tap[2] = left, (whole - past) / span, past / span
+        tap = advance(taps, 3 * i)
+        as_int32(tap)[0], tap[1], tap[2] = left, (whole - past) / span, past / span
 
 
 @helper
 def knots_to_ranks(taps: Any, rule: int, n: int, knots: int, weight: Any, table: Any) -> None:
     """Sets ``table`` to one weight per rank."""
     outer = 1 if rule == EXTREMES else 0
-    inner, count = shift(weight, outer * LANES), knots - 2 * outer
+    inner, count = advance(weight, outer * LANES), knots - 2 * outer
     if _by_rank(rule, n, count):
         _interpolate(taps, inner, count, table, n, False)
     else:
@@ -70,9 +71,9 @@ def knots_to_ranks(taps: Any, rule: int, n: int, knots: int, weight: Any, table:
 
 @helper
 def ranks_to_knots(taps: Any, rule: int, n: int, knots: int, table: Any, weight: Any) -> None:
-    """The transpose of ``knots_to_ranks``, added to ``weight``."""
+    """Applies the transpose of ``knots_to_ranks`` to ``table``, and adds it to ``weight``."""
     outer = 1 if rule == EXTREMES else 0
-    inner, count = shift(weight, outer * LANES), knots - 2 * outer
+    inner, count = advance(weight, outer * LANES), knots - 2 * outer
     if _by_rank(rule, n, count):
         _spread(taps, table, n, inner, count)
     else:
@@ -85,8 +86,8 @@ def ranks_to_knots(taps: Any, rule: int, n: int, knots: int, table: Any, weight:
 def _add_ends(source: Any, sources: int, target: Any, targets: int) -> None:
     """Adds the first and the last row of ``source`` to those of ``target``."""
     for side in range(2):
-        at, onto = side * (sources - 1) * LANES, side * (targets - 1) * LANES
-        store(target, onto, add(load(target, onto), load(source, at)))
+        pos, target_pos = side * (sources - 1) * LANES, side * (targets - 1) * LANES
+        store(target, target_pos, add(load(target, target_pos), load(source, pos)))
 
 
 @helper
@@ -96,40 +97,41 @@ def clear(target: Any, rows: int) -> None:
 
 
 @inline
-def _clip(value: int, most: int) -> int:
-    return -least(-least(value, most), 0)
+def _clip(value: int, high: int) -> int:
+    return -imin(-imin(value, high), 0)
 
 
 @inline
 def _by_rank(rule: int, n: int, knots: int) -> bool:
+    """Returns whether there is one tap per rank, as opposed to one per knot."""
     return rule == FSPOOL or (rule != LINEAR and n >= knots)
 
 
 @helper
 def _interpolate(
-    taps: Any, source: Any, sources: int, target: Any, targets: int, onto: bool
+    taps: Any, source: Any, sources: int, target: Any, targets: int, accumulate: bool
 ) -> None:
-    """Each row of ``target`` reads two rows of ``source``, and with ``onto`` keeps what it held."""
+    """Sets or increments each row of ``target`` by a mix of two rows of ``source``."""
     right = LANES if sources > 1 else 0
     for i in range(targets):
-        tap = shift(taps, 3 * i)
-        at = as_integers(tap)[0] * LANES
-        value = add(mul(load(source, at), tap[1]), mul(load(source, at + right), tap[2]))
-        store(target, i * LANES, add(value, load(target, i * LANES)) if onto else value)
+        tap = advance(taps, 3 * i)
+        pos = as_int32(tap)[0] * LANES
+        value = add(mul(load(source, pos), tap[1]), mul(load(source, pos + right), tap[2]))
+        store(target, i * LANES, add(value, load(target, i * LANES)) if accumulate else value)
 
 
 @helper
 def _spread(taps: Any, source: Any, sources: int, target: Any, targets: int) -> None:
-    """Each row of ``source`` adds to two rows of ``target``."""
+    """Adds each row of ``source`` to two rows of ``target``."""
     right = LANES if targets > 1 else 0
     first = second = zeros(source)
     for i in range(sources):
-        value, tap = load(source, i * LANES), shift(taps, 3 * i)
+        value, tap = load(source, i * LANES), advance(taps, 3 * i)
         first, second = add(first, mul(value, tap[1])), add(second, mul(value, tap[2]))
-        left = as_integers(tap)[0]
-        # Short sums round less.
-        if i + 1 == sources or as_integers(shift(tap, 3))[0] != left or i & 255 == 255:
-            at = left * LANES
-            store(target, at, add(load(target, at), first))
-            store(target, at + right, add(load(target, at + right), second))
+        left = as_int32(tap)[0]
+        # Flushing at least every 256 terms limits the rounding error.
+        if i + 1 == sources or as_int32(advance(tap, 3))[0] != left or i & 255 == 255:
+            pos = left * LANES
+            store(target, pos, add(load(target, pos), first))
+            store(target, pos + right, add(load(target, pos + right), second))
             first = second = zeros(source)

@@ -1,4 +1,4 @@
-"""Operations on SIMD vectors in which each lane goes its own way: look-ups, choices and sines."""
+"""SIMD operations with a different address or branch per lane: gather, scatter, select, sine."""
 
 import sys
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from pyg_setpool.ops.native.simd import (
+from pyg_setpool.ops.cpu.simd import (
     I32,
     I64,
     LANES,
@@ -23,7 +23,7 @@ from pyg_setpool.ops.native.simd import (
 
 
 def _call(builder: Any, name: str, *args: Any) -> Any:
-    """One of LLVM's functions on vectors of floats."""
+    """Emits a call of an LLVM intrinsic on vectors of floats."""
     return emit_call(builder, f"llvm.{name}.{suffix(args[0].type)}", args[0].type, *args)
 
 
@@ -33,23 +33,25 @@ def _integers(count: int, value: int | list[int]) -> Any:
 
 @intrinsic
 def gather(_: Any, base: Any, offsets: Any) -> Any:
+    """Returns the vector ``base[offsets[lane]]``, for a vector of offsets."""
     vector = Vector(base.dtype, offsets.count)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind, count = context.get_value_type(vector), offsets.count
+        type_, count = context.get_value_type(vector), offsets.count
         wide = builder.sext(args[1], ir.VectorType(I64, count))
         steps = builder.mul(wide, wide.type([base.dtype.bitwidth // 8] * count))
         addresses = builder.add(splat(builder, builder.ptrtoint(args[0], I64), count), steps)
         pointers = builder.inttoptr(addresses, ir.VectorType(args[0].type, count))
-        operands = [pointers, I32(4), ir.VectorType(ir.IntType(1), count)([1] * count), kind(None)]
-        return emit_call(builder, f"llvm.masked.gather.{suffix(kind)}.v{count}p0", kind, *operands)
+        operands = [pointers, I32(4), ir.VectorType(ir.IntType(1), count)([1] * count), type_(None)]
+        return emit_call(
+            builder, f"llvm.masked.gather.{suffix(type_)}.v{count}p0", type_, *operands
+        )
 
     return vector(base, offsets), emit
 
 
-def _each(builder: Any, offsets: Any) -> Iterator[tuple[int, Any]]:
-    """Each lane and its offset. Integers come quicker from memory, two at a time, than out of a
-    vector."""
+def _lane_offsets(builder: Any, offsets: Any) -> Iterator[tuple[int, Any]]:
+    """Yields each lane and its offset. Loading them in pairs beats extracting vector lanes."""
     for lane in range(0, LANES, 2):
         address = builder.bitcast(builder.gep(offsets, [I64(lane)]), I64.as_pointer())
         both = builder.load(address, align=4)
@@ -58,13 +60,13 @@ def _each(builder: Any, offsets: Any) -> Iterator[tuple[int, Any]]:
 
 
 @intrinsic
-def pick(_: Any, source: Any, offsets: Any) -> Any:
-    """The line ``source[offsets[lane]]``. On most CPUs scalar loads beat a ``gather``."""
+def gather_scalars(_: Any, source: Any, offsets: Any) -> Any:
+    """Like ``gather``, for offsets in memory. Its scalar loads are faster on most CPUs."""
     vector = vector_of(source)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         line = context.get_value_type(vector)(None)
-        for lane, offset in _each(builder, args[1]):
+        for lane, offset in _lane_offsets(builder, args[1]):
             value = builder.load(builder.gep(args[0], [offset]))
             line = builder.insert_element(line, value, I32(lane))
         return line
@@ -73,11 +75,11 @@ def pick(_: Any, source: Any, offsets: Any) -> Any:
 
 
 @intrinsic
-def put(_: Any, target: Any, offsets: Any, line: Any) -> Any:
-    """``target[offsets[lane]] = line[lane]``."""
+def scatter(_: Any, target: Any, offsets: Any, line: Any) -> Any:
+    """Sets ``target[offsets[lane]] = line[lane]``."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        for lane, offset in _each(builder, args[1]):
+        for lane, offset in _lane_offsets(builder, args[1]):
             builder.store(
                 builder.extract_element(args[2], I32(lane)), builder.gep(args[0], [offset])
             )
@@ -86,11 +88,11 @@ def put(_: Any, target: Any, offsets: Any, line: Any) -> Any:
 
 
 @intrinsic
-def add_pairs(_: Any, base: Any, offsets: Any, first: Any, second: Any) -> Any:
+def scatter_add_pairs(_: Any, base: Any, offsets: Any, first: Any, second: Any) -> Any:
     """Adds each lane of ``first`` to the scalar at its offset, and of ``second`` to the next."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        for lane, offset in _each(builder, args[1]):
+        for lane, offset in _lane_offsets(builder, args[1]):
             pair = builder.shuffle_vector(*args[2:], _integers(2, [lane, first.count + lane]))
             total = builder.fadd(emit_load(builder, args[0], offset, pair.type), pair)
             emit_store(builder, args[0], offset, total)
@@ -99,34 +101,38 @@ def add_pairs(_: Any, base: Any, offsets: Any, first: Any, second: Any) -> Any:
 
 
 @intrinsic
-def rows_of(_: Any, offsets: Any) -> Any:
-    """The rows that offsets lie in, where a row has one scalar for each lane."""
+def offsets_to_rows(_: Any, offsets: Any) -> Any:
+    """Converts offsets into an array ``[rows, lanes]`` to row numbers."""
     bits = _integers(offsets.count, offsets.count.bit_length() - 1)
     return offsets(offsets), lambda _, builder, __, args: builder.lshr(args[0], bits)
 
 
 @intrinsic
-def pairs_at(_: Any, places: Any, length: Any) -> Any:
-    """The offsets of the pairs at ``places``, which are rounded down and kept in range, in an array
-    ``[lanes, length, 2]``."""
-    count = places.count
+def pair_offsets(_: Any, positions: Any, length: Any) -> Any:
+    """Returns the offset of ``[lane, positions[lane], 0]`` in an array ``[lanes, length, 2]``.
+
+    The positions are rounded down and clamped to the array.
+    """
+    count = positions.count
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        place, length = args[0], splat(builder, builder.trunc(args[1], I32), count)
-        last = builder.sitofp(builder.sub(length, _integers(count, 1)), place.type)
-        place = builder.select(builder.fcmp_ordered("<", place, last), place, last)  # also a NaN
-        zero = place.type(None)
-        place = builder.select(builder.fcmp_ordered(">", place, zero), place, zero)
+        position, length = args[0], splat(builder, builder.trunc(args[1], I32), count)
+        last = builder.sitofp(builder.sub(length, _integers(count, 1)), position.type)
+        position = builder.select(
+            builder.fcmp_ordered("<", position, last), position, last
+        )  # also a NaN
+        zero = position.type(None)
+        position = builder.select(builder.fcmp_ordered(">", position, zero), position, zero)
         line = builder.mul(_integers(count, list(range(count))), length)
-        pair = builder.add(line, builder.fptosi(place, length.type))
+        pair = builder.add(line, builder.fptosi(position, length.type))
         return builder.add(pair, pair)
 
-    return Vector(types.int32, count)(places, types.int64), emit
+    return Vector(types.int32, count)(positions, types.int64), emit
 
 
 @intrinsic
-def add_lanes(_: Any, value: Any) -> Any:
-    """The sum of all lanes, in a fixed order."""
+def reduce_add(_: Any, value: Any) -> Any:
+    """Returns the sum of all lanes, added in a fixed order."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         total, count = args[0], value.count
@@ -139,18 +145,8 @@ def add_lanes(_: Any, value: Any) -> Any:
 
 
 @intrinsic
-def sub(_: Any, left: Any, right: Any) -> Any:
-    return left(left, left), lambda _, builder, __, args: builder.fsub(*args)
-
-
-@intrinsic
-def div(_: Any, left: Any, right: Any) -> Any:
-    return left(left, left), lambda _, builder, __, args: builder.fdiv(*args)
-
-
-@intrinsic
 def where_positive(_: Any, condition: Any, value: Any) -> Any:
-    """``value``, with 0 in the lanes where ``condition`` is not above 0."""
+    """Returns ``value`` in the lanes where ``condition`` is positive, and 0 elsewhere."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         positive = builder.fcmp_ordered(">", args[0], args[0].type(None))
@@ -160,7 +156,7 @@ def where_positive(_: Any, condition: Any, value: Any) -> Any:
 
 
 def make_sine(coefficients: tuple[float, ...]) -> Any:
-    """``sin(2 pi t)``, from its odd power series, which needs to hold for ``|t| <= 1/4`` only."""
+    """Returns an intrinsic for ``sin(2 pi t)``, given its odd power series for ``|t| <= 1/4``."""
 
     @intrinsic
     def sine(_: Any, turns: Any) -> Any:

@@ -1,19 +1,21 @@
-"""The cases that the kernels must pass before their first use. They launch each of them, except
-the two that only batches of more than 32,000 rows need."""
+"""The self-test of the sort kernels.
+
+It launches every kernel except the two that only batches of more than 32,000 rows need.
+"""
 
 import torch
 from torch import Tensor
 
+from pyg_setpool.ops.gpu.selftest import SelfTest
 from pyg_setpool.ops.sort import autograd, reference
 from pyg_setpool.ops.sort.gpu.sorting import RUN, SMALL
 from pyg_setpool.ops.sort.rules import Rule
 from pyg_setpool.ops.sort.weighted import autograd as weighted_autograd
 from pyg_setpool.ops.sort.weighted import reference as weighted_reference
-from pyg_setpool.ops.trial import Trial
 from pyg_setpool.segments import Segments
 
 
-def run(trial: Trial) -> None:
+def run(test: SelfTest) -> None:
     def by_kernels(x: Tensor, ptr: Tensor, weight: Tensor, *vectors: Tensor) -> list[Tensor]:
         sets = Segments(ptr, None)
         return [
@@ -26,17 +28,19 @@ def run(trial: Trial) -> None:
         sets = Segments(ptr, None)
         return [
             reference.sort_pool(x, sets, weight, Rule.FSPOOL),
-            reference.finish(reference.sort_pool(x, sets, weight, Rule.EXTREMES), sets, *vectors),
+            reference.apply_offset_and_exponent(
+                reference.sort_pool(x, sets, weight, Rule.EXTREMES), sets, *vectors
+            ),
             reference.resample(x, sets, 9, Rule.LINEAR),
         ]
 
-    _compare_ranks(trial)
-    parameters = trial.randn(3, 5), trial.randn(3), trial.randn(3) / 4
-    x = trial.randn(trial.num_rows, 3)
-    trial.compare("sorting", by_kernels, by_reference, x, trial.ptr, *parameters)
+    _compare_ranks(test)
+    parameters = test.randn(3, 5), test.randn(3), test.randn(3) / 4
+    x = test.randn(test.num_rows, 3)
+    test.compare("sorting", by_kernels, by_reference, x, test.ptr, *parameters)
 
 
-def run_weighted(trial: Trial) -> None:
+def run_weighted(test: SelfTest) -> None:
     def by_kernels(x: Tensor, weight: Tensor, ptr: Tensor, *tables: Tensor) -> list[Tensor]:
         sets, pairs = Segments(ptr, None, weight), zip(tables, rules, strict=True)
         return [weighted_autograd.sort_pool(x, sets, *pair, "triton") for pair in pairs]
@@ -46,16 +50,16 @@ def run_weighted(trial: Trial) -> None:
         rows = reference.sorted_rows(x, sets)
         return [weighted_reference.sort_pool(x, rows, sets, *pair) for pair in pairs]
 
-    _compare_ranks(trial)
-    rules, tables = (Rule.EXTREMES, Rule.FOURIER), (trial.randn(3, 6), trial.randn(3, 1).abs() + 1)
-    x, weight = trial.randn(trial.num_rows, 3), trial.randn(trial.num_rows).clamp(min=0)
+    _compare_ranks(test)
+    rules, tables = (Rule.EXTREMES, Rule.FOURIER), (test.randn(3, 6), test.randn(3, 1).abs() + 1)
+    x, weight = test.randn(test.num_rows, 3), test.randn(test.num_rows).clamp(min=0)
     weight[:3] = torch.tensor([0.125, 0, 0.25])  # the first set weighs less than 1
     weight[-1] = 2
-    trial.compare("weighted sorting", by_kernels, by_reference, x, weight, trial.ptr, *tables)
+    test.compare("weighted sorting", by_kernels, by_reference, x, weight, test.ptr, *tables)
 
 
-def _compare_ranks(trial: Trial) -> None:
-    """Sorts a set of each class of size, in mixed rows. The gradient shows each value's rank."""
+def _compare_ranks(test: SelfTest) -> None:
+    """Sorts one set of each size class, with shuffled rows. The gradient reveals the ranks."""
 
     def by_kernels(x: Tensor, ptr: Tensor, order: Tensor) -> list[Tensor]:
         return [x.gather(0, autograd.sorted_rows(x, Segments(ptr, order), "triton"))]
@@ -64,7 +68,7 @@ def _compare_ranks(trial: Trial) -> None:
         return [x.gather(0, reference.sorted_rows(x, Segments(ptr, order)))]
 
     sizes = torch.tensor([0, 5, SMALL.value, SMALL.value + 1, RUN.value + 1])
-    shuffled = torch.randperm(int(sizes.sum()), generator=trial.generator)
+    shuffled = torch.randperm(int(sizes.sum()), generator=test.generator)
     order = sizes.repeat_interleave(sizes)[shuffled].argsort(stable=True)
-    x = trial.randn(len(order), 1)
-    trial.compare("sorting", by_kernels, by_reference, x, sizes.cumsum(0), order)
+    x = test.randn(len(order), 1)
+    test.compare("sorting", by_kernels, by_reference, x, sizes.cumsum(0), order)

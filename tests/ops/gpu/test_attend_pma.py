@@ -8,7 +8,7 @@ from torch.autograd import gradcheck, gradgradcheck
 from torch.testing import assert_close
 
 from pyg_setpool.ops.attend.gpu.launch import TILE
-from pyg_setpool.ops.attend.seeds import attend_seeds
+from pyg_setpool.ops.attend.pma import attend_seeds
 from tests.helpers import assert_near, make_sets, scramble
 
 pytestmark = pytest.mark.usefixtures("on_kernels")

@@ -1,7 +1,7 @@
 """Explicit SIMD vectors for Numba.
 
-Vectors are loaded from plain pointers, which unlike arrays carry no reference count. Behind a
-``pointer`` they are as wide as the CPU's registers, and behind a ``line_pointer`` they have
+Vectors are loaded through raw pointers, which unlike arrays have no reference count. Those of a
+``pointer`` are as wide as the CPU's registers. Those of a ``line_pointer``, called lines, have
 ``LANES`` lanes on every CPU. Offsets count scalars. Nothing here checks bounds.
 """
 
@@ -20,7 +20,7 @@ VECTOR_BYTES = 64 if "+avx512f" in _FEATURES else 32 if "+avx" in _FEATURES else
 _ON_ARM = "+neon" in _FEATURES or platform.machine().lower() in ("aarch64", "arm64")
 NUM_REGISTERS = 32 if "+avx512f" in _FEATURES or _ON_ARM else 16
 
-LANES = 16  # of float32, a cache line
+LANES = 16  # 16 float32 fill a cache line
 _LINE_BYTES = 64
 
 I16, I32, I64 = ir.IntType(16), ir.IntType(32), ir.IntType(64)
@@ -39,7 +39,7 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(scalar, vector.count))
 
 
-class Lines(types.CPointer):
+class LinePointer(types.CPointer):
     """The type of a ``line_pointer``."""
 
     def __init__(self, dtype: Any) -> None:
@@ -47,12 +47,12 @@ class Lines(types.CPointer):
         self.name = f"Lines({dtype})"
 
 
-register_model(Lines)(models.PointerModel)
+register_model(LinePointer)(models.PointerModel)
 
 
 def vector_of(base: Any) -> Vector:
-    """The type of the vectors behind a pointer. uint16 stands for bfloat16, held as float32."""
-    count = LANES if isinstance(base, Lines) else VECTOR_BYTES * 8 // base.dtype.bitwidth
+    """Returns a pointer's vector type. uint16 stands for bfloat16, which is loaded as float32."""
+    count = LANES if isinstance(base, LinePointer) else VECTOR_BYTES * 8 // base.dtype.bitwidth
     return Vector(types.float32 if base.dtype == types.uint16 else base.dtype, count)
 
 
@@ -63,13 +63,13 @@ def splat(builder: Any, scalar: Any, count: int) -> Any:
 
 
 def suffix(vector: Any) -> str:
-    """What names a type of vector in LLVM's functions."""
+    """Returns the suffix that LLVM's intrinsics have for a vector type."""
     return f"v{vector.count}{vector.element.intrinsic_name}"
 
 
 def emit_call(builder: Any, name: str, result: Any, *args: Any) -> Any:
-    kind = ir.FunctionType(result, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+    type_ = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, type_, name), args)
 
 
 def emit_load(builder: Any, base: Any, offset: Any, vector: Any) -> Any:
@@ -84,22 +84,20 @@ def _address(builder: Any, base: Any, offset: Any, vector: Any) -> Any:
     return builder.bitcast(builder.gep(base, [offset]), vector.as_pointer())
 
 
+def _emit_data(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return context.make_array(signature.args[0])(context, builder, args[0]).data
+
+
 @intrinsic
 def pointer(_: Any, array: Any) -> Any:
-    """The address of an array. It does not keep the array alive: see ``keep_alive``."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return context.make_array(array)(context, builder, args[0]).data
-
-    return types.CPointer(array.dtype)(array), emit
+    """Returns the address of an array. It does not keep the array alive: see ``keep_alive``."""
+    return types.CPointer(array.dtype)(array), _emit_data
 
 
 @intrinsic
 def line_pointer(_: Any, array: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return context.make_array(array)(context, builder, args[0]).data
-
-    return Lines(array.dtype)(array), emit
+    """Like ``pointer``, for vectors of ``LANES`` lanes."""
+    return LinePointer(array.dtype)(array), _emit_data
 
 
 @intrinsic
@@ -110,7 +108,7 @@ def keep_alive(_: Any, arrays: Any) -> Any:
 
 @intrinsic
 def align(_: Any, base: Any) -> Any:
-    """The first address from ``base`` on where no vector straddles a cache line."""
+    """Rounds a pointer up to the next cache line."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         missing = builder.and_(builder.neg(builder.ptrtoint(args[0], I64)), I64(_LINE_BYTES - 1))
@@ -120,8 +118,8 @@ def align(_: Any, base: Any) -> Any:
 
 
 @intrinsic
-def shift(_: Any, base: Any, offset: Any) -> Any:
-    """The pointer ``offset`` scalars further on."""
+def advance(_: Any, base: Any, offset: Any) -> Any:
+    """Returns the pointer ``base + offset``."""
     return base(base, types.int64), lambda _, builder, __, args: builder.gep(args[0], [args[1]])
 
 
@@ -129,30 +127,30 @@ def _retyped(base: Any, dtype: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.bitcast(args[0], context.get_value_type(signature.return_type))
 
-    return Lines(dtype)(base), emit
+    return LinePointer(dtype)(base), emit
 
 
 @intrinsic
-def as_integers(_: Any, base: Any) -> Any:
-    """The same address as a ``line_pointer`` to int32."""
+def as_int32(_: Any, base: Any) -> Any:
+    """Casts a pointer to a ``line_pointer`` of int32."""
     return _retyped(base, types.int32)
 
 
 @intrinsic
-def as_longs(_: Any, base: Any) -> Any:
-    """And to int64."""
+def as_int64(_: Any, base: Any) -> Any:
+    """Casts a pointer to a ``line_pointer`` of int64."""
     return _retyped(base, types.int64)
 
 
 @intrinsic
-def lanes(_: Any, base: Any) -> Any:
-    """How many of a pointer's scalars fill a vector."""
+def num_lanes(_: Any, base: Any) -> Any:
+    """Returns the number of lanes in a pointer's vectors."""
     return types.int64(base), lambda *_: I64(vector_of(base).count)
 
 
 @intrinsic
 def bit_width(_: Any, base: Any) -> Any:
-    """Of a pointer's scalars."""
+    """Returns the number of bits in a pointer's scalars."""
     return types.int64(base), lambda *_: I64(base.dtype.bitwidth)
 
 
@@ -172,18 +170,20 @@ def store(_: Any, base: Any, offset: Any, value: Any) -> Any:
     return types.none(base, types.int64, vector_of(base)), emit
 
 
-def _emit_masked(builder: Any, verb: str, where: Any, value: Any) -> Any:
+def _emit_masked(builder: Any, operation: str, where: Any, value: Any) -> Any:
     base, offset, width = where
     vector = value.type
     lane = ir.VectorType(I32, vector.count)(list(range(vector.count)))
     mask = builder.icmp_signed("<", lane, splat(builder, builder.trunc(width, I32), vector.count))
-    place = [_address(builder, base, offset, vector), I32(2), mask]
-    args, result = ([*place, value], vector) if verb == "load" else ([value, *place], ir.VoidType())
-    return emit_call(builder, f"llvm.masked.{verb}.{suffix(vector)}.p0", result, *args)
+    operands = [_address(builder, base, offset, vector), I32(2), mask]
+    args, result = (
+        ([*operands, value], vector) if operation == "load" else ([value, *operands], ir.VoidType())
+    )
+    return emit_call(builder, f"llvm.masked.{operation}.{suffix(vector)}.p0", result, *args)
 
 
 @intrinsic
-def load_part(_: Any, base: Any, offset: Any, width: Any) -> Any:
+def load_masked(_: Any, base: Any, offset: Any, width: Any) -> Any:
     """Loads the first ``width`` lanes, and zeros for the rest."""
     vector = vector_of(base)
 
@@ -202,7 +202,7 @@ def load_part(_: Any, base: Any, offset: Any, width: Any) -> Any:
 
 
 @intrinsic
-def store_part(_: Any, base: Any, offset: Any, width: Any, value: Any) -> Any:
+def store_masked(_: Any, base: Any, offset: Any, width: Any, value: Any) -> Any:
     """Stores the first ``width`` lanes."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
@@ -224,7 +224,7 @@ def _from_bfloat16(builder: Any, halves: Any) -> Any:
 
 
 def _to_bfloat16(builder: Any, value: Any) -> Any:
-    """Rounds to the nearest, and a tie to the even one, as torch does."""
+    """Rounds to nearest, ties to even, as torch does."""
     count = value.type.count
     bits = builder.bitcast(value, ir.VectorType(I32, count))
     one, half, below_tie, nan = (bits.type([k] * count) for k in (1, 16, 0x7FFF, 0x7FC0))
@@ -236,7 +236,7 @@ def _to_bfloat16(builder: Any, value: Any) -> Any:
 
 @intrinsic
 def prefetch(_: Any, base: Any, offset: Any) -> Any:
-    """Asks for a cache line. Any address is harmless."""
+    """Prefetches a cache line. The address need not be valid."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         address = builder.bitcast(builder.gep(args[0], [args[1]]), cgutils.voidptr_t)
@@ -248,7 +248,7 @@ def prefetch(_: Any, base: Any, offset: Any) -> Any:
 
 @intrinsic
 def zeros(_: Any, base: Any) -> Any:
-    """A vector of zeros that can be stored through ``base``."""
+    """Returns a vector of zeros of the type that ``base`` points to."""
     vector = vector_of(base)
     return vector(base), lambda context, *_: context.get_value_type(vector)(None)
 
@@ -265,14 +265,14 @@ def _conversion(source: Any, dtype: Any) -> tuple[Vector, Any]:
 
 @intrinsic
 def widen(_: Any, value: Any) -> Any:
-    """The same lanes in float64, for long sums."""
+    """Converts a vector to float64, for long sums."""
     target, emit = _conversion(value, types.float64)
     return target(value), emit
 
 
 @intrinsic
 def narrow(_: Any, value: Any, base: Any) -> Any:
-    """The same lanes in the scalar type of ``base``."""
+    """Converts a vector to the scalar type of ``base``."""
     target, emit = _conversion(value, base.dtype)
     return target(value, base), emit
 
@@ -291,33 +291,43 @@ def add(_: Any, left: Any, right: Any) -> Any:
 
 
 @intrinsic
+def sub(_: Any, left: Any, right: Any) -> Any:
+    return _arithmetic("fsub", left, right)
+
+
+@intrinsic
+def div(_: Any, left: Any, right: Any) -> Any:
+    return _arithmetic("fdiv", left, right)
+
+
+@intrinsic
 def mul(_: Any, left: Any, right: Any) -> Any:
-    """A vector times a vector or a scalar."""
+    """Multiplies a vector by a vector or a scalar."""
     return _arithmetic("fmul", left, right)
 
 
 @intrinsic
-def add_product(_: Any, total: Any, vector: Any, scalar: Any) -> Any:
-    """``total + vector * scalar``, in one instruction where the CPU has it."""
+def fma(_: Any, total: Any, vector: Any, scalar: Any) -> Any:
+    """Returns ``total + vector * scalar``, in one instruction where the CPU has it."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = args[0].type
-        operands = args[1], splat(builder, args[2], kind.count), args[0]
-        return emit_call(builder, f"llvm.fmuladd.{suffix(kind)}", kind, *operands)
+        type_ = args[0].type
+        operands = args[1], splat(builder, args[2], type_.count), args[0]
+        return emit_call(builder, f"llvm.fmuladd.{suffix(type_)}", type_, *operands)
 
     return total(total, total, total.dtype), emit
 
 
 @intrinsic
-def least(_: Any, a: Any, b: Any) -> Any:
-    """``min`` of two integers. Numba would compile its own for each pair of literal types."""
+def imin(_: Any, a: Any, b: Any) -> Any:
+    """Returns the smaller integer. Numba would compile ``min`` for each pair of literal types."""
     signature = types.int64(types.int64, types.int64)
     return signature, lambda _, builder, __, args: emit_call(builder, "llvm.smin.i64", I64, *args)
 
 
 @intrinsic
-def log2(_: Any, n: Any) -> Any:
-    """Rounded up, of a positive integer."""
+def ceil_log2(_: Any, n: Any) -> Any:
+    """Returns ``ceil(log2(n))`` of a positive integer."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.sub(I64(64), builder.ctlz(builder.sub(args[0], I64(1)), cgutils.false_bit))

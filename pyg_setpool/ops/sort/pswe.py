@@ -13,8 +13,8 @@ from torch import Tensor
 
 from pyg_setpool import _compat, _onnx
 from pyg_setpool.ops.backend import choose_backend
-from pyg_setpool.ops.gradients import is_ordinary_autograd, pull_back
-from pyg_setpool.ops.native.buffers import borrow
+from pyg_setpool.ops.cpu.buffers import as_numpy
+from pyg_setpool.ops.gradients import allows_custom_backward, vjp
 from pyg_setpool.ops.operators import launcher, quick_apply
 from pyg_setpool.segments import values_are_readable
 
@@ -30,10 +30,10 @@ def sorting_order(matrix: Tensor) -> Tensor | None:
     """The stable argsort of each row, or None if the rows are known to be in order already."""
     matrix = matrix.detach()
     if _is_readable(matrix):
-        if _is_in_order(borrow(matrix)):
+        if _is_in_order(as_numpy(matrix)):
             return None
         if _takes_kernel(matrix):
-            return torch.from_numpy(_cpu().argsort(borrow(matrix))).long()
+            return torch.from_numpy(_cpu().argsort(as_numpy(matrix))).long()
     return _onnx.argsort(matrix)
 
 
@@ -49,20 +49,20 @@ def split_readout(weight: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:
         and _takes_kernel(reference)
         and not _compat.in_forward_mode()
     ):
-        if values_are_readable(reference) or not is_ordinary_autograd():
+        if values_are_readable(reference) or not allows_custom_backward():
             return _plain(weight, reference)
         return _split_on_device(weight, reference)
     if torch.is_grad_enabled() or shape.numel() > _MOST_ENTRIES:
         return _compute(weight, reference)
 
     source = shape, _bytes_of(weight), _bytes_of(reference)
-    if (kept := _KEPT.get(id(reference))) is None or kept[0] != source:
+    if (saved := _KEPT.get(id(reference))) is None or saved[0] != source:
         if len(_KEPT) >= _MOST_KEPT:
             _KEPT.clear()
         with torch.inference_mode(False), torch.no_grad():
-            kept = source, tuple(part.clone() for part in _compute(weight, reference))
-        _KEPT[id(reference)] = kept
-    return kept[1]
+            saved = source, tuple(part.clone() for part in _compute(weight, reference))
+        _KEPT[id(reference)] = saved
+    return saved[1]
 
 
 def _bytes_of(matrix: Tensor) -> bytes:
@@ -71,7 +71,7 @@ def _bytes_of(matrix: Tensor) -> bytes:
 
 
 def _compute(weight: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:
-    if _is_in_order(borrow(reference)):
+    if _is_in_order(as_numpy(reference)):
         return (weight * reference).sum(1), weight
     return _split(weight, reference)
 
@@ -112,7 +112,7 @@ class _Split(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, ...]:
         if torch.is_grad_enabled() or not all(map(values_are_readable, grads)):
-            return pull_back(_plain, ctx.saved_tensors, grads)
+            return vjp(_plain, ctx.saved_tensors, grads)
         return _cpu().pull_split(*ctx.saved_tensors, ctx.order, *grads)
 
 
@@ -129,7 +129,7 @@ class _SplitOnDevice(torch.autograd.Function):
     def backward(ctx: Any, grad_offset: Tensor, grad_sorted: Tensor) -> tuple[Tensor, ...]:
         weight, reference, order = ctx.saved_tensors
         if torch.is_grad_enabled():
-            return pull_back(_plain, (weight, reference), (grad_offset, grad_sorted))
+            return vjp(_plain, (weight, reference), (grad_offset, grad_sorted))
         by_offset = grad_offset[:, None] * reference.to(weight.dtype)
         return by_offset.scatter_add(1, order, grad_sorted), grad_offset[:, None] * weight
 

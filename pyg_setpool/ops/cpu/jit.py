@@ -20,8 +20,8 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _NOTICE = "pyg_setpool is compiling the CPU kernels for this call. This happens once on a machine."
 
 
-class _Announcer(event.Listener):
-    """Explains the first wait of a process. Loading a kernel from the cache is not an event."""
+class _CompileNotice(event.Listener):
+    """Prints a notice at a process's first compilation. Loading from the cache is silent."""
 
     silent = False
 
@@ -36,21 +36,21 @@ class _Announcer(event.Listener):
         pass
 
 
-event.register("numba:compile", _Announcer())
+event.register("numba:compile", _CompileNotice())
 
 
 def helper(function: Callable[..., Any]) -> Any:
-    """A function that only compiled code calls. It is cached as part of its callers."""
+    """Decorates a function that only compiled code calls. It is cached as part of its callers."""
     return register_jitable(**_OPTIONS)(function)
 
 
 def inline(function: Callable[..., Any]) -> Any:
-    """A helper that is pasted into its callers, so that large code is not compiled twice."""
+    """Decorates a helper that is inlined into its callers, so that it is not compiled twice."""
     return numba.njit(inline="always", **_OPTIONS)(function)
 
 
 def kernel(function: Callable[..., Any], **options: Any) -> Any:
-    """A serial function that Python calls, and that releases the GIL.
+    """Decorates a serial kernel that Python calls, and that releases the GIL.
 
     ``parallel=True`` would kill forked DataLoader workers, so ``threads.py`` does the threading.
     """
@@ -72,33 +72,33 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
         return numba.njit(**options)(function)
 
 
-def shared(function: Callable[..., None]) -> Any:
-    """A kernel that other kernels ``call`` by its ``address_of``.
+def shared_kernel(function: Callable[..., None]) -> Any:
+    """Decorates a kernel that other kernels call with ``call_shared`` and ``address_of``.
 
-    A helper is optimised and compiled again with each of its callers. This is compiled once.
+    A helper is optimised and compiled again with each of its callers. This is compiled only once.
     """
     return kernel(function, no_cfunc_wrapper=False)
 
 
 def address_of(function: Any, *arguments: Any) -> int:
-    """Of a shared kernel, compiled for arguments of these Numba types."""
+    """Compiles a shared kernel for arguments of these Numba types, and returns its address."""
     return types.CompileResultWAP(function.get_compile_result(types.none(*arguments))).address
 
 
 @intrinsic
-def call(_: Any, address: Any, arguments: Any) -> Any:
+def call_shared(_: Any, address: Any, arguments: Any) -> Any:
     """Calls a shared kernel with a tuple, whose types must be those given to ``address_of``."""
-    plain = types.Tuple([types.unliteral(kind) for kind in arguments])
+    plain = types.Tuple([types.unliteral(type_) for type_ in arguments])
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         values = cgutils.unpack_tuple(builder, args[1], len(plain))
-        kind = ir.FunctionType(ir.VoidType(), [value.type for value in values])
-        builder.call(builder.inttoptr(args[0], kind.as_pointer()), values)
+        type_ = ir.FunctionType(ir.VoidType(), [value.type for value in values])
+        builder.call(builder.inttoptr(args[0], type_.as_pointer()), values)
 
     return types.none(types.int64, plain), emit
 
 
 @intrinsic
-def as_written(_: Any) -> Any:
-    """Keeps LLVM from unrolling and vectorising the calling function. That takes long."""
+def optimize_for_size(_: Any) -> Any:
+    """Stops LLVM from unrolling and vectorising the calling function, which is slow to compile."""
     return types.none(), lambda _, builder, *__: builder.function.attributes.add("optsize")

@@ -1,4 +1,4 @@
-"""Launches ``ops.attend.seeds``. Each gradient goes straight into its part of the projections."""
+"""Launches ``attend/pma.py``. The projections' gradients are written directly into one buffer."""
 
 import torch
 import triton.language as tl
@@ -13,8 +13,11 @@ from pyg_setpool.ops.precision import without_autocast
 def forward(
     x: Tensor, seeds: Tensor, weight: Tensor, bias: Tensor, ptr: Tensor, heads: int
 ) -> tuple[Tensor, ...]:
-    """The result, then what the backward pass needs: the scaled queries ``[K, C]``, their products
-    with the key projection ``[1, K * heads, C]``, the parts of ``Sums``, and the logits."""
+    """Returns the result, followed by what the backward pass needs.
+
+    That is the scaled queries ``[K, C]``, their products with the key projection
+    ``[1, K * heads, C]``, the fields of ``Sums``, and the logits.
+    """
     count, channels = seeds.shape
     folded = x.new_empty(1, count * heads, channels)
     launch.check_operands(x[:, None], x[:, None], folded, None, len(ptr) - 1)
@@ -25,11 +28,11 @@ def forward(
         query_weight = query_weight.flatten(0, 1)
         query = torch.addmm(query_bias.flatten(), seeds, query_weight.T, beta=scale, alpha=scale)
         torch.bmm(_by_head(query, heads, split=True), key_weight, out=_by_head(folded, heads))
-        kept = launch.few_forward(x[:, None], None, folded, None, ptr, divide=True, relu=True)
+        saved = launch.few_forward(x[:, None], None, folded, None, ptr, divide=True, relu=True)
         out = x.new_empty(len(ptr) - 1, count, channels)
-        means = _by_head(kept[0], heads)
+        means = _by_head(saved[0], heads)
         torch.baddbmm(value_bias, means, value_weight.mT, out=_by_head(out, heads, split=True))
-    return out, query, folded, *kept
+    return out, query, folded, *saved
 
 
 def backward(
@@ -46,7 +49,7 @@ def backward(
     logits: Tensor,
     heads: int,
 ) -> tuple[Tensor, ...]:
-    """The gradients of ``x``, the seeds, the weight and the bias."""
+    """Returns the gradients of ``x``, the seeds, the weight and the bias."""
     count, channels = seeds.shape
     query_weight, key_weight, value_weight = weight.contiguous().chunk(3)
     grad_weight, grad_bias = weight.new_empty(weight.shape), weight.new_empty(3 * channels)
@@ -58,9 +61,9 @@ def backward(
         torch.bmm(by_head.mT, _by_head(total, heads), out=grad_weight[2 * channels :].view(shape))
         torch.sum(grad, (0, 1), out=grad_bias[2 * channels :])
 
-        rows, kept = x[:, None], (total, norm, peak, logits)
+        rows, saved = x[:, None], (total, norm, peak, logits)
         grad_x, _, grad_folded = launch.few_backward(
-            grad_total, None, rows, None, folded, None, ptr, kept, relu=True
+            grad_total, None, rows, None, folded, None, ptr, saved, relu=True
         )
         inputs = grad_folded, query.contiguous(), seeds.contiguous(), key_weight
         outputs = grad_weight, grad_bias, grad_query
@@ -74,8 +77,10 @@ def backward(
 
 
 def _by_head(rows: Tensor, heads: int, split: bool = False) -> Tensor:
-    """Views rows as ``[heads, *, width]``. Each row is ``split`` among the heads, or else the rows
-    belong to the heads in turn."""
+    """Views rows as ``[heads, *, width]``.
+
+    With ``split``, each row is divided among the heads. Otherwise the rows cycle through the heads.
+    """
     width = rows.size(-1) // heads if split else rows.size(-1)
     return rows.view(rows.numel() // (heads * width), heads, width).transpose(0, 1)
 
@@ -96,7 +101,7 @@ def projections_backward(
     SEEDS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """The gradients of one row of the query and key projections, and of that row's queries."""
+    """Writes the gradients of one row of the query and key projections, and of its queries."""
     row, width = tl.program_id(0), channels // heads
     seed = tl.arange(0, SEEDS)[:, None]
     queries = tl.load(query + seed * channels + row, seed < count, 0)
@@ -105,18 +110,18 @@ def projections_backward(
     products = tl.zeros((SEEDS, COLUMNS), queries.dtype)
     for offset in range(0, channels, COLUMNS):
         column = offset + tl.arange(0, COLUMNS)[None, :]
-        cell, real = row * channels + column, column < channels
-        grads = tl.load(grad_folded + column, real & (seed < count), 0)
-        products += grads * tl.load(key_weight + cell, real, 0)
-        of_key = tl.sum(grads * queries, 0, keep_dims=True)
-        tl.store(grad_weight + channels * channels + cell, of_key, real)
-    of_queries = tl.sum(products, 1, keep_dims=True) * tl.full((), SCALE, queries.dtype)
+        cell, mask = row * channels + column, column < channels
+        grads = tl.load(grad_folded + column, mask & (seed < count), 0)
+        products += grads * tl.load(key_weight + cell, mask, 0)
+        key_grad = tl.sum(grads * queries, 0, keep_dims=True)
+        tl.store(grad_weight + channels * channels + cell, key_grad, mask)
+    query_grads = tl.sum(products, 1, keep_dims=True) * tl.full((), SCALE, queries.dtype)
 
     for offset in range(0, channels, COLUMNS):
         column = offset + tl.arange(0, COLUMNS)[None, :]
-        cell, real = row * channels + column, column < channels
-        entries = tl.load(seeds + seed * channels + column, real & (seed < count), 0)
-        tl.store(grad_weight + cell, tl.sum(of_queries * entries, 0, keep_dims=True), real)
-    tl.store(grad_query + seed * channels + row, of_queries, seed < count)
-    tl.store(grad_bias + row, tl.sum(tl.where(seed < count, of_queries, 0)))
+        cell, mask = row * channels + column, column < channels
+        entries = tl.load(seeds + seed * channels + column, mask & (seed < count), 0)
+        tl.store(grad_weight + cell, tl.sum(query_grads * entries, 0, keep_dims=True), mask)
+    tl.store(grad_query + seed * channels + row, query_grads, seed < count)
+    tl.store(grad_bias + row, tl.sum(tl.where(seed < count, query_grads, 0)))
     tl.store(grad_bias + channels + row, 0.0)

@@ -23,10 +23,12 @@ from tests.helpers import KERNELS, make_sets, with_gradients
 def trials(on_kernels, monkeypatch):
     """A process in which "auto" may take the kernels, and has not yet. Lists its trials."""
     monkeypatch.setattr(backend, "KERNELS", {KERNELS["triton"]: "triton"})
-    monkeypatch.setattr(backend, "_trials", {})
+    monkeypatch.setattr(backend, "_self_tests", {})
     backend._warn_once.cache_clear()
-    seen, find_fault = [], backend.find_fault
-    monkeypatch.setattr(backend, "find_fault", lambda *a: seen.append(a[::2]) or find_fault(*a))
+    seen, run_self_test = [], backend.run_self_test
+    monkeypatch.setattr(
+        backend, "run_self_test", lambda *a: seen.append(a[::2]) or run_self_test(*a)
+    )
     torch.compiler.reset()
     with use_backend("auto"), warnings.catch_warnings():
         warnings.filterwarnings("error", "pyg_setpool")

@@ -8,7 +8,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 from pyg_setpool import use_backend
-from pyg_setpool.ops.sort import once
+from pyg_setpool.ops.sort.cpu import jacobian
 from tests.contract.operators import OPERATORS
 from tests.helpers import assert_near, make_sets, with_gradients
 
@@ -17,8 +17,8 @@ SIZES, WIDTH = [0, 900, 3, 3, 0, 2500, 1], 37
 
 @pytest.fixture(autouse=True)
 def _taken(monkeypatch):
-    calls, pool = [], once.sort_pool
-    monkeypatch.setattr(once, "sort_pool", lambda *given: calls.append(1) or pool(*given))
+    calls, pool = [], jacobian.sort_pool
+    monkeypatch.setattr(jacobian, "sort_pool", lambda *given: calls.append(1) or pool(*given))
     with use_backend("numba"):
         yield
     assert calls
@@ -42,7 +42,7 @@ def test_it_gives_what_two_sorts_give_at_ties_and_nan(monkeypatch):
     results, inputs = [], (x.requires_grad_(), pool.weight)
     for _ in range(2):
         results.append((out := pool(x, ptr=ptr), *torch.autograd.grad(out, inputs, grad)))
-        monkeypatch.setattr(once, "pays", lambda *_: False)
+        monkeypatch.setattr(jacobian, "is_faster", lambda *_: False)
     assert_close(results[0][:2], results[1][:2], rtol=0, atol=0, equal_nan=True)
     assert_close(results[0][2], results[1][2], rtol=1e-4, atol=1e-3, equal_nan=True)
 

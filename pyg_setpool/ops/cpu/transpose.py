@@ -1,4 +1,4 @@
-"""Turns rows into columns, in scratch space or on the way there and back."""
+"""Transposes matrices between the inputs and the kernels' scratch space."""
 
 from typing import Any
 
@@ -6,10 +6,10 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from pyg_setpool.ops.native.jit import as_written, helper
-from pyg_setpool.ops.native.simd import I32, I64, emit_load, emit_store, least, shift
+from pyg_setpool.ops.cpu.jit import helper, optimize_for_size
+from pyg_setpool.ops.cpu.simd import I32, I64, advance, emit_load, emit_store, imin
 
-_SQUARE = 4  # rows and columns that turn in registers
+_SQUARE = 4  # the side of a block that is transposed in registers
 _TILE = 16  # rows at a time, since either side may be long
 
 
@@ -17,13 +17,14 @@ _TILE = 16  # rows at a time, since either side may be long
 def transpose(
     source: Any, source_pitch: int, target: Any, target_pitch: int, rows: int, columns: int
 ) -> None:
-    as_written()
+    """Writes the transpose of ``source`` ``[rows, columns]``. A pitch is the stride of a row."""
+    optimize_for_size()
     whole_rows, whole_columns = rows & -_SQUARE, columns & -_SQUARE
     for top in range(0, whole_rows, _TILE):
         for j in range(0, whole_columns, _SQUARE):
-            for i in range(top, least(top + _TILE, whole_rows), _SQUARE):
-                corner = shift(source, i * source_pitch + j)
-                _square(corner, source_pitch, shift(target, j * target_pitch + i), target_pitch)
+            for i in range(top, imin(top + _TILE, whole_rows), _SQUARE):
+                corner = advance(source, i * source_pitch + j)
+                _square(corner, source_pitch, advance(target, j * target_pitch + i), target_pitch)
     for i in range(0 if whole_columns < columns else whole_rows, rows):
         for j in range(whole_columns if i < whole_rows else 0, columns):
             target[j * target_pitch + i] = source[i * source_pitch + j]
@@ -32,8 +33,8 @@ def transpose(
 @intrinsic
 def _square(_: Any, source: Any, source_pitch: Any, target: Any, target_pitch: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        kind = ir.VectorType(context.get_value_type(source.dtype), _SQUARE)
-        rows = [emit_load(builder, args[0], builder.mul(args[1], I64(i)), kind) for i in range(4)]
+        type_ = ir.VectorType(context.get_value_type(source.dtype), _SQUARE)
+        rows = [emit_load(builder, args[0], builder.mul(args[1], I64(i)), type_) for i in range(4)]
         halves = [ir.VectorType(I32, _SQUARE)(lanes) for lanes in ([0, 4, 1, 5], [2, 6, 3, 7])]
         for _ in range(2):  # two perfect shuffles
             rows = [

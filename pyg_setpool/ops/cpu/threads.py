@@ -1,4 +1,4 @@
-"""Runs kernels side by side. All of the package's threading is here."""
+"""Runs kernels in parallel. All threading of the CPU kernels is here."""
 
 import ctypes
 import functools
@@ -9,18 +9,18 @@ from typing import Any
 
 import torch
 
-_VALUES_A_THREAD = 250_000
+_MIN_VALUES_PER_THREAD = 250_000
 _Callback = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
 
 
 def count_threads(num_values: int) -> int:
-    """As many of torch's threads as have enough values to sort to be worth waking."""
-    most = num_values // _VALUES_A_THREAD
+    """Returns how many of torch's threads are worth using for this many values."""
+    most = num_values // _MIN_VALUES_PER_THREAD
     return 1 if most < 2 else min(torch.get_num_threads(), most)
 
 
 def run_tasks(task: Callable[[int], None], count: int) -> None:
-    """Calls ``task(i)`` for each ``i < count``, a thread each. Tasks should release the GIL."""
+    """Calls ``task(i)`` for each ``i < count``, one per thread. Tasks should release the GIL."""
     if count == 1:
         task(0)
     elif _torch_parallel_for() is not None:
@@ -28,6 +28,12 @@ def run_tasks(task: Callable[[int], None], count: int) -> None:
     else:
         with ThreadPoolExecutor(count) as pool:  # not kept, so a fork finds no dead threads
             list(pool.map(task, range(count)))
+
+
+def run_ranges(task: Callable[[int, int], None], length: int, num_values: int) -> None:
+    """Splits ``range(length)`` evenly among the threads, and calls ``task(begin, end)`` in each."""
+    threads = min(count_threads(num_values), max(length, 1))
+    run_tasks(lambda i: task(length * i // threads, length * (i + 1) // threads), threads)
 
 
 def _run_on_torch_threads(task: Callable[[int], None], count: int) -> None:

@@ -1,4 +1,4 @@
-"""Memory for kernels: large results, whose page faults cost as much as a kernel, and parameters."""
+"""Allocates the kernels' results, and passes parameters to them as NumPy arrays."""
 
 from functools import cache
 from types import SimpleNamespace
@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-FRESH_BYTES = 2**25  # allocators always take blocks of this size from the system
+MMAP_BYTES = 2**25  # allocators always take blocks of this size from the system
 LARGE_BYTES = 2**22  # and often those of this size, from which NumPy asks for huge pages
 _LINE = 64
 
@@ -24,16 +24,17 @@ def empty_like(like: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     return like.new_empty(0, dtype=dtype).set_(aligned).resize_(like.shape)
 
 
-def borrow(parameter: Tensor) -> np.ndarray:
-    """A tensor as a contiguous array, for the length of a call.
+def as_numpy(parameter: Tensor) -> np.ndarray:
+    """Returns a tensor as a contiguous array, which is only valid during the current call.
 
-    ``Tensor.numpy`` would forbid resizing its storage for ever, which is how FSDP frees it.
+    ``Tensor.numpy`` would make the storage non-resizable for good, and FSDP frees parameters by
+    resizing.
     """
     held = parameter.contiguous()
     if held.numel() == 0:  # it may have no address
         return torch.empty(held.shape, dtype=held.dtype, device="cpu").numpy()
-    kind = _typestr(held.dtype)
-    layout = {"version": 3, "data": (held.data_ptr(), False), "shape": held.shape, "typestr": kind}
+    type_ = _typestr(held.dtype)
+    layout = {"version": 3, "data": (held.data_ptr(), False), "shape": held.shape, "typestr": type_}
     return np.asarray(SimpleNamespace(__array_interface__=layout, held=held))
 
 

@@ -1,0 +1,1 @@
+"""Shared code of the Numba kernels: compilation, SIMD vectors, memory and threads."""

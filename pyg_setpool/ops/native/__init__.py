@@ -1,1 +1,0 @@
-"""What the CPU kernels are built from: compilation, SIMD vectors and threads."""
