@@ -24,8 +24,7 @@ def widen(x: Tensor) -> Tensor:
 
 def to_compute_dtype(parameter: Tensor, x: Tensor) -> Tensor:
     """Returns ``parameter`` in the dtype of ``widen(x)``."""
-    dtype = compute_dtype(x.dtype)
-    return parameter if parameter.dtype == dtype else parameter.to(dtype)
+    return parameter.to(compute_dtype(x.dtype))
 
 
 def as_divisor(mass: Tensor) -> Tensor:

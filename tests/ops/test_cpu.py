@@ -7,7 +7,7 @@ import torch
 from numba.core import caching
 
 from pyg_setpool import FSPoolAggregation
-from pyg_setpool.ops.cpu import buffers, jit, threads
+from pyg_setpool.ops.cpu import jit, threads
 from tests.helpers import run_python
 
 
@@ -40,7 +40,6 @@ def test_a_gradient_on_huge_pages_is_an_ordinary_tensor(count, set_threads):
     set_threads(count)
     pool, row = FSPoolAggregation(2**14, 1), torch.randn(2**14)
     x = torch.arange(512.0)[:, None].add(row).requires_grad_()
-    assert x.nbytes >= buffers.MMAP_BYTES
     pool(x).sum().backward()
     assert x.grad.data_ptr() % 64 == 0
     assert x.grad.untyped_storage().nbytes() == x.nbytes

@@ -6,7 +6,7 @@ weights.
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -15,7 +15,6 @@ from torch import Tensor
 from pyg_setpool.ops.attend import autograd, reference
 from pyg_setpool.ops.attend.cpu.blocks import BlockSoftmax
 from pyg_setpool.ops.attend.cpu.fused import FusedSoftmax, can_fuse
-from pyg_setpool.ops.attend.cpu.launch import attend_few, supports
 from pyg_setpool.ops.attend.gate import gated_tanh
 from pyg_setpool.ops.attend.pma import attend_seeds, can_attend_seeds
 from pyg_setpool.ops.attend.products import set_products, weighted_sums
@@ -23,8 +22,8 @@ from pyg_setpool.ops.attend.self_attention import attend_within
 from pyg_setpool.ops.attend.sums import ACTIVATIONS, Sums, finite_peak
 from pyg_setpool.ops.attend.tiles import Tiles, has_large_sets, planned_shape
 from pyg_setpool.ops.attend.weights import weighted_exp, with_finite_gradient
-from pyg_setpool.ops.backend import choose_backend, requested_backend, uses_triton
-from pyg_setpool.ops.precision import as_divisor, autocast_is_on, widen, without_autocast
+from pyg_setpool.ops.backend import uses_triton
+from pyg_setpool.ops.precision import as_divisor, widen, without_autocast
 from pyg_setpool.segments import Segments
 
 __all__ = [
@@ -49,9 +48,6 @@ __all__ = [
     "weighted_sums",
     "with_finite_gradient",
 ]
-
-
-_FEW_RESULTS, _FEW_LOGITS = 8, 2**11  # beyond which matrix products beat a kernel of plain loops
 
 
 class Heads(NamedTuple):
@@ -82,9 +78,6 @@ def attend(x: Tensor, segments: Segments, heads: Heads, keys: Tensor | None = No
     Returns ``[sets, heads, slots, value width]``. The rows of empty sets are finite but
     meaningless.
     """
-    if _is_small_inference(x, segments, heads):
-        projections: Any = heads.key_weight, heads.value_weight, heads.value_bias
-        return attend_few(x, segments.ptr, heads.query, *projections)
     return _attend(x, segments, heads, keys, ACTIVATIONS[heads.activation].divided).total
 
 
@@ -96,23 +89,6 @@ def attend_partial(x: Tensor, segments: Segments, heads: Heads, keys: Tensor | N
 def finalize_sums(sums: Sums, heads: Heads) -> Tensor:
     """Returns the result of ``attend`` from merged ``Sums``."""
     return sums.mean() if ACTIVATIONS[heads.activation].divided else sums.total
-
-
-def _is_small_inference(x: Tensor, segments: Segments, heads: Heads) -> bool:
-    """Then the operators of ``_attend`` would cost several times their arithmetic."""
-    if torch.is_grad_enabled() or heads.value_weight is None or not supports(x, heads.query):
-        return False
-    count, slots, _ = heads.query.shape
-    return (
-        heads.activation == "softmax"
-        and segments.weight is None
-        and segments.num_sets * slots <= _FEW_RESULTS
-        and x.size(0) * count * slots <= _FEW_LOGITS
-        and supports(x, heads.value_weight)
-        and not autocast_is_on(x)
-        and requested_backend() in ("auto", "numba")
-        and choose_backend(x.device) == "numba"
-    )
 
 
 def _attend(x: Tensor, segments: Segments, heads: Heads, keys: Tensor | None, divide: bool) -> Sums:

@@ -7,16 +7,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-MMAP_BYTES = 2**25  # allocators always take blocks of this size from the system
-LARGE_BYTES = 2**22  # and often those of this size, from which NumPy asks for huge pages
+_LARGE_BYTES = 2**22  # from this size on, NumPy asks Linux for huge pages
 _LINE = 64
 
 
 def empty_like(like: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-    """A contiguous CPU tensor. Large ones come from NumPy, which asks Linux for huge pages."""
+    """Returns an uninitialised, contiguous CPU tensor. Large ones come from NumPy, on huge pages.
+
+    Page faults can cost as much as a kernel: without this, FSPool on clouds takes 1.4 times as
+    long.
+    """
     dtype = dtype or like.dtype
     size = like.numel() * dtype.itemsize
-    if size < LARGE_BYTES:
+    if size < _LARGE_BYTES:
         return like.new_empty(like.shape, dtype=dtype)
     block = np.empty(size + _LINE, np.uint8)
     start = -block.ctypes.data % _LINE

@@ -1,4 +1,4 @@
-"""SIMD operations with a different address or branch per lane: gather, scatter, select, sine."""
+"""Operations that treat each SIMD lane differently: gather, scatter, transpose, select and sine."""
 
 import sys
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from pyg_setpool.ops.cpu.jit import helper, optimize_for_size
 from pyg_setpool.ops.cpu.simd import (
     I32,
     I64,
@@ -16,6 +17,7 @@ from pyg_setpool.ops.cpu.simd import (
     emit_call,
     emit_load,
     emit_store,
+    imin,
     splat,
     suffix,
     vector_of,
@@ -153,6 +155,18 @@ def where_positive(_: Any, condition: Any, value: Any) -> Any:
         return builder.select(positive, args[1], args[1].type(None))
 
     return value(condition, value), emit
+
+
+@helper
+def transpose(
+    source: Any, source_pitch: int, target: Any, target_pitch: int, rows: int, columns: int
+) -> None:
+    """Writes the transpose of ``source`` ``[rows, columns]``. A pitch is the stride of a row."""
+    optimize_for_size()
+    for top in range(0, rows, LANES):  # in tiles, since either side may be long
+        for j in range(columns):
+            for i in range(top, imin(top + LANES, rows)):
+                target[j * target_pitch + i] = source[i * source_pitch + j]
 
 
 def make_sine(coefficients: tuple[float, ...]) -> Any:

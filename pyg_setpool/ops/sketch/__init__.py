@@ -65,20 +65,20 @@ def sketch(z: Tensor, bins: Tensor, segments: Segments, num_bins: int) -> tuple[
 
 
 def weighted_sketch(
-    z: Tensor, bins: Tensor, segments: Segments, num_bins: int, with_counts: bool
+    z: Tensor, bins: Tensor, segments: Segments, num_bins: int, counted: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Like ``sketch``, with ``segments.weight``. Returns weighted totals, masses and counts.
 
-    The counts are of the elements of positive weight. They are empty unless ``with_counts``.
+    The counts are of the elements of positive weight. They are empty unless ``counted``.
     """
     assert segments.weight is not None
     weight = segments.weight.to(z.dtype)
-    return _backend(z).weighted_sketch(z, weight, bins, segments.ptr, num_bins, with_counts)
+    return _backend(z).weighted_sketch(z, weight, bins, segments.ptr, num_bins, counted)
 
 
 def pool_quantiles(total: Tensor, count: Tensor, weight: Tensor) -> Tensor:
     """Returns the sum of the ``quantiles`` times ``weight`` ``[C, knots]``: ``[sets, C]``."""
-    return _backend(total).weigh(total, count, weight)
+    return _backend(total).pool_quantiles(total, count, weight)
 
 
 def _backend(x: Tensor) -> ModuleType:

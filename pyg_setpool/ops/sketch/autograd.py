@@ -46,12 +46,12 @@ class _WeightedSketch(torch.autograd.Function):
         bins: Tensor,
         ptr: Tensor,
         num_bins: int,
-        with_counts: bool,
+        counted: bool,
     ) -> tuple[Tensor, Tensor, Tensor]:
         total = z.new_empty(ptr.size(0) - 1, z.size(1), num_bins)
         mass, count = (
             torch.empty_like(total),
-            ptr.new_empty(*total.shape[:2], num_bins if with_counts else 0),
+            ptr.new_empty(*total.shape[:2], num_bins if counted else 0),
         )
         launch("sketch", (z, weight, bins, ptr), total, mass, count, module="weighted")
         ctx.save_for_backward(z, weight, bins, ptr)

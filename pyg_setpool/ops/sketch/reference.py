@@ -50,7 +50,7 @@ def sketch(z: Tensor, bins: Tensor, ptr: Tensor, num_bins: int) -> tuple[Tensor,
 
 
 def weighted_sketch(
-    z: Tensor, weight: Tensor, bins: Tensor, ptr: Tensor, num_bins: int, with_counts: bool
+    z: Tensor, weight: Tensor, bins: Tensor, ptr: Tensor, num_bins: int, counted: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
     shape = (ptr.size(0) - 1, z.size(1), num_bins)
     cell = find_cells(bins, ptr, num_bins).flatten()
@@ -64,7 +64,7 @@ def weighted_sketch(
         scatter_sum(_to_float64(z * weight)).to(z.dtype),
         scatter_sum(_to_float64(weight)).to(z.dtype),
     )
-    count = scatter_sum((weight > 0).long()) if with_counts else ptr.new_zeros(*shape[:2], 0)
+    count = scatter_sum((weight > 0).long()) if counted else ptr.new_zeros(*shape[:2], 0)
     return total, mass, count
 
 

@@ -112,8 +112,7 @@ def sort_sets(
 
 def _for_columns(parameter: Tensor, x: Tensor, dtype: torch.dtype) -> Tensor:
     """Repeats a per-channel parameter for the middle axes of ``x``, which act as more channels."""
-    if parameter.dtype != dtype:
-        parameter = parameter.to(dtype)
+    parameter = parameter.to(dtype)
     if x.dim() == 2:
         return parameter
     return parameter.repeat(math.prod(x.shape[1:-1]), *[1] * (parameter.dim() - 1))

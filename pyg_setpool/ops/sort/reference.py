@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_setpool import _onnx
-from pyg_setpool.ops.power import scale_by_power
 from pyg_setpool.ops.precision import nan_where, segment_mass, sum_sets
+from pyg_setpool.ops.sort.power import scale_by_power
 from pyg_setpool.ops.sort.rules import Rule, make_taps
 from pyg_setpool.segments import Segments, zero_empty
 
@@ -34,9 +34,7 @@ def apply_offset_and_exponent(
 ) -> Tensor:
     """Applies the ``offset`` and ``exponent`` of ``sort_pool`` to ``out`` ``[sets, *, C]``."""
     if offset is not None:
-        out = offset - out
-        if segments.may_have_empty:
-            out = zero_empty(out, segment_mass(segments))
+        out = zero_empty(offset - out, segment_mass(segments))
     return out if exponent is None else scale_by_power(out, segments, exponent)
 
 

@@ -9,7 +9,8 @@ from torch.testing import assert_close
 
 from pyg_setpool import PMAAggregation, use_backend
 from pyg_setpool.ops.attend.cpu import launch
-from tests.helpers import make_sets
+from tests.contract.operators import CHANNELS, OPERATORS
+from tests.helpers import assert_near, make_sets
 
 # Around a block's four rows, and beyond the 256 terms that are summed at a time.
 SIZES = [0, 1, 2, 3, 4, 5, 0, 257, 600, 0]
@@ -87,3 +88,11 @@ def test_a_tangent_is_not_dropped():
         tangent = forward_ad.unpack_dual(pool(forward_ad.make_dual(x, direction), index)).tangent
     ahead, behind = (pool(x + step * direction, index) for step in (1e-6, -1e-6))
     assert_close(tangent, (ahead - behind) / 2e-6, atol=1e-6, rtol=1e-5)
+
+
+def test_batched_gradients_when_one_set_holds_all_rows():
+    pool, (x, _, ptr) = OPERATORS["diffem"].build(), make_sets([0, 300], CHANNELS)
+    out = pool(x, ptr=ptr)
+    mixes = torch.randn(2, *out.shape, dtype=out.dtype)
+    expected = [torch.autograd.grad(out, x, mix, retain_graph=True)[0] for mix in mixes]
+    assert_near(torch.autograd.grad(out, x, mixes, is_grads_batched=True)[0], expected, 1e-9)

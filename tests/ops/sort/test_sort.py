@@ -138,8 +138,7 @@ def test_sorting_order_is_the_stable_argsort(backend, shape, set_threads):
     matrix = torch.randn(shape).round(decimals=1)  # with ties, and zeros of both signs
     matrix[0] = matrix[0].sort().values
     order = sorting_order(matrix)
-    assert order is None if shape[1] == 1 else torch.equal(order, matrix.argsort(stable=True))
-    assert sorting_order(matrix.sort().values) is None
+    assert torch.equal(order, matrix.argsort(stable=True))
 
 
 def _crowds(n, dtype):
@@ -201,7 +200,7 @@ def test_the_readout_where_its_values_cannot_be_read(monkeypatch):
     monkeypatch.setattr(torch.Tensor, "is_cpu", False)  # so it takes the branch of a GPU
     inputs = weight, reference = [torch.randn(3, 5).double().requires_grad_() for _ in range(2)]
     offset, by_quantile = split_readout(*inputs)
-    assert type(offset.grad_fn).__name__ == "_SplitOnDeviceBackward"
+    assert type(offset.grad_fn).__name__ == "_SplitOnGpuBackward"
     quantiles = torch.randn(3, 5).double()
     embedding = reference - quantiles.gather(1, reference.argsort().argsort())
     assert_close(offset - (by_quantile * quantiles).sum(1), (weight * embedding).sum(1))

@@ -1,5 +1,7 @@
-"""Softmax attention sums of small sets whose elements bring their own keys, in one Numba kernel
-each way. The reference's many small operations would cost more than its products."""
+"""Softmax attention over small sets with precomputed keys, in one Numba kernel per pass.
+
+With the reference's many small operators, gated attention takes 1.1 times as long on proteins.
+"""
 
 from typing import Any
 
@@ -18,6 +20,7 @@ from pyg_setpool.segments import Segments
 
 
 def can_fuse(keys: Tensor, values: Tensor, segments: Segments) -> bool:
+    """Returns whether ``FusedSoftmax`` supports this input."""
     return (
         may_read_sizes(segments)
         and len(keys) > 0
@@ -28,8 +31,11 @@ def can_fuse(keys: Tensor, values: Tensor, segments: Segments) -> bool:
 
 
 class FusedSoftmax(torch.autograd.Function):
-    """Takes ``keys`` ``[N, D]``, ``values`` ``[N, *]`` and ``query`` ``[K, D]``, and gives the
-    parts of ``Sums`` as ``[sets, K, *]``. The other arguments are those of ``BlockSoftmax``."""
+    """Like ``BlockSoftmax`` with one group: ``keys`` ``[N, D]``, ``values`` ``[N, *]``, ``query``
+    ``[K, D]``.
+
+    Returns the fields of ``Sums`` as ``[sets, K, *]``.
+    """
 
     @staticmethod
     def forward(

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pyg_setpool import _compat
-from pyg_setpool.ops.cpu.buffers import as_numpy, empty_like
+from pyg_setpool.ops.cpu.buffers import empty_like
 from pyg_setpool.ops.cpu.threads import count_threads, run_tasks
 from pyg_setpool.ops.operators import launcher
 from pyg_setpool.segments import values_are_readable
@@ -42,9 +42,10 @@ def set_products(x: Tensor, matrices: Tensor, ptr: Tensor) -> Tensor:
 
 
 def softmax_sums(shares: Tensor, values: Tensor, ptr: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The parts of ``Sums`` as ``[sets, K, *]``, from ``values`` ``[N, D]`` and a checked ``ptr``.
+    """Returns the fields of ``Sums`` as ``[sets, K, *]``. ``ptr`` must have been checked.
 
-    It turns the logits in ``shares`` ``[N, K]``, which is contiguous, into ``exp(logit - peak)``.
+    ``values`` is ``[N, D]``. The contiguous logits in ``shares`` ``[N, K]`` are overwritten with
+    ``exp(logit - peak)``.
     """
     shape = len(ptr) - 1, shares.size(1)
     sums = (
@@ -59,39 +60,14 @@ def softmax_sums(shares: Tensor, values: Tensor, ptr: Tensor) -> tuple[Tensor, T
 def softmax_sums_backward(
     shares: Tensor, values: Tensor, grad_total: Tensor, grad_norm: Tensor, ptr: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The gradients of the shares that ``softmax_sums`` left, and of the values."""
+    """Returns the gradients of the shares that ``softmax_sums`` wrote, and of the values."""
     grads = torch.empty_like(shares), empty_like(values)
-    _start(_kernels().pull_softmax_sums, shares, values, grad_total, grad_norm, *grads, ptr)
+    _start(_kernels().softmax_sums_backward, shares, values, grad_total, grad_norm, *grads, ptr)
     return grads
 
 
-def attend_few(
-    x: Tensor,
-    ptr: Tensor,
-    query: Tensor,
-    key_weight: Tensor,
-    value_weight: Tensor,
-    value_bias: Tensor | None,
-) -> Tensor:
-    """``attend`` under softmax, with a checked ``ptr`` and without gradients."""
-    rows, bounds, queries = x.contiguous().numpy(), ptr.numpy(), query.contiguous().numpy()
-    keys, values = as_numpy(key_weight), as_numpy(value_weight)
-    (heads, slots, width), channels = queries.shape, rows.shape[1]
-    if not (keys.shape == values.shape == (heads * width, channels) and keys.dtype == rows.dtype):
-        raise ValueError(
-            f"Expected projections of shape {[heads * width, channels]}, got {list(keys.shape)} "
-            f"and {list(values.shape)}. Check the shapes of the parameters"
-        )
-    out = np.zeros((len(bounds) - 1, heads, slots, width), rows.dtype)
-    if value_bias is not None:
-        out[...] = as_numpy(value_bias).reshape(heads, 1, width)
-    scratch = np.empty(2 * channels + len(rows), rows.dtype)
-    _kernels().attend_few(rows, bounds, queries, keys, values, scratch, out)
-    return torch.from_numpy(out)
-
-
 def _start(kernel: Any, *tensors: Tensor) -> None:
-    """The second tensor holds the values, and the last is ``ptr``."""
+    """Runs a softmax kernel. The second tensor holds the values, and the last is ``ptr``."""
     arrays = [tensor.contiguous().numpy(force=True) for tensor in tensors]
     _run_on_threads(partial(kernel, *arrays), arrays[-1], arrays[1].size)
 

@@ -21,8 +21,8 @@ def sketch(
     last: int,
 ) -> None:
     """Like ``kernels.sketch``, with weights."""
-    num_bins, with_counts = total.shape[2], count.shape[2] > 0
-    cells = np.zeros((min(BLOCK, last - first), num_bins + 1, 3 if with_counts else 2))
+    num_bins, counted = total.shape[2], count.shape[2] > 0
+    cells = np.zeros((min(BLOCK, last - first), num_bins + 1, 3 if counted else 2))
     for s in range(len(ptr) - 1):
         for a in range(first, last, BLOCK):
             b = min(a + BLOCK, last)
@@ -31,11 +31,11 @@ def sketch(
                 for c in range(b - a):
                     cells[c, np.uint32(row_bins[c]), 0] += w * row[c]
                     cells[c, np.uint32(row_bins[c]), 1] += w
-                    if with_counts and w > 0:
+                    if counted and w > 0:
                         cells[c, np.uint32(row_bins[c]), 2] += 1
             for c in range(b - a):
                 sums, masses, line = total[s, a + c], mass[s, a + c], cells[c].ravel()
-                if with_counts:
+                if counted:
                     counts = count[s, a + c]
                     for k in range(num_bins):
                         sums[k], masses[k] = line[3 * k], line[3 * k + 1]

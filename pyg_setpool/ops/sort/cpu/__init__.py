@@ -7,3 +7,4 @@ Start at ``launch.py``. It divides the work with ``plan.py``, and calls ``kernel
 import torch
 
 CPU_INPUT_DTYPES = torch.bfloat16, torch.float32, torch.float64  # read without a conversion
+MAX_SET_SIZE = 2**27  # rows times lanes must fit an int32

@@ -2,7 +2,8 @@
 
 The result is linear in the sorted values, so the forward pass can compute its Jacobians, and the
 backward pass only scales them. The Jacobian for ``x`` is scaled in place and becomes its gradient.
-On small sets, storing the Jacobians would cost as much as the second sort.
+Sorting twice takes 1.2 to 1.4 times as long on large sets. On small ones, storing the Jacobians
+would cost as much as the second sort.
 """
 
 from itertools import pairwise
@@ -13,7 +14,7 @@ from torch import Tensor
 
 from pyg_setpool import _compat
 from pyg_setpool.ops.gradients import needs_reference, vjp
-from pyg_setpool.ops.operators import launcher, quick_apply
+from pyg_setpool.ops.operators import launcher
 from pyg_setpool.ops.sort import reference
 from pyg_setpool.ops.sort.rules import Rule
 from pyg_setpool.segments import Segments, values_are_readable
@@ -40,7 +41,9 @@ def is_faster(x: Tensor, segments: Segments, weight: Tensor) -> bool:
 class _SortWithJacobian(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, ptr: Tensor, rule: Rule) -> Tensor:
-        out, *derivatives = launcher("sort", "numba").both(x, weight, ptr, int(rule))
+        out, *derivatives = launcher("sort", "numba").forward_with_jacobian(
+            x, weight, ptr, int(rule)
+        )
         ctx.save_for_backward(x, weight, ptr, *derivatives)
         ctx.rule = rule
         return out
@@ -68,4 +71,4 @@ class _SortWithJacobian(torch.autograd.Function):
         )
 
 
-sort_pool = quick_apply(_SortWithJacobian)
+sort_pool = _SortWithJacobian.apply

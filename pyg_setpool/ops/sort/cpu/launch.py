@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyg_setpool.ops.cpu.buffers import MMAP_BYTES, as_numpy, empty_like
+from pyg_setpool.ops.cpu.buffers import as_numpy, empty_like
 from pyg_setpool.ops.cpu.simd import LANES
 from pyg_setpool.ops.cpu.threads import count_threads, run_ranges, run_tasks
 from pyg_setpool.ops.precision import compute_dtype
@@ -45,7 +45,7 @@ def backward(
 ) -> tuple[Tensor, Tensor]:
     values, knots = _operands(x, weight, rule)
     plan, tasks = _plan(values, ptr, order)
-    upstream, grad_x = _as_gradient(grad, weight, ptr.size(0) - 1), _gradient_like(x, ptr, tasks)
+    upstream, grad_x = _as_gradient(grad, weight, ptr.size(0) - 1), empty_like(x)
     # The threads of a single set have different channels, so they can write to one buffer.
     copies = len(tasks) if len(upstream) > 1 else 1
     target, parts = _array(grad_x), [np.zeros(knots.shape, knots.dtype) for _ in range(copies)]
@@ -72,7 +72,7 @@ def forward_with_jacobian(
     plan, tasks = _plan(values, ptr, None, one_set_per_bucket=True)
     out, jacobian_x = (
         np.zeros((plan.item(0), len(knots)), knots.dtype),
-        _gradient_like(x, ptr, tasks),
+        empty_like(x),
     )
     jacobian_weight, target = np.zeros((out.size, knots.shape[1]), knots.dtype), jacobian_x.numpy()
     addresses = sort_keys_address(), rank_address(knots.dtype)
@@ -89,15 +89,6 @@ def forward_with_jacobian(
         jacobian_x,
         torch.from_numpy(jacobian_weight.reshape(len(out), *knots.shape)),
     )
-
-
-def _gradient_like(x: Tensor, ptr: Tensor, tasks: list[Task]) -> Tensor:
-    gradient = empty_like(x)
-    if ptr.size(0) <= len(tasks) and x.nbytes >= MMAP_BYTES:
-        # Threads that split a set's channels would all wait for the same fresh pages, unless
-        # torch's threads have touched them, each its own.
-        gradient.zero_()
-    return gradient
 
 
 def integrate(
@@ -161,8 +152,9 @@ def sorted_rows(x: Tensor, ptr: Tensor, order: Tensor | None) -> Tensor:
     return out
 
 
-def argsort(matrix: np.ndarray) -> np.ndarray:
+def argsort(tensor: Tensor) -> np.ndarray:
     """Returns the stable argsort of each row, in int32."""
+    matrix = as_numpy(tensor)
     order = np.empty(matrix.shape, np.int32)
 
     def run(*rows: int) -> None:
@@ -174,7 +166,7 @@ def argsort(matrix: np.ndarray) -> np.ndarray:
 
 def split(weight: Tensor, reference: Tensor) -> tuple[Tensor, Tensor, np.ndarray]:
     """``split_readout`` of two matrices of one shape, and the order that it found."""
-    inputs = as_numpy(weight), (matrix := as_numpy(reference)), argsort(matrix)
+    inputs = as_numpy(weight), (matrix := as_numpy(reference)), argsort(reference)
     results = np.empty(len(matrix), matrix.dtype), np.empty_like(matrix)
     run_ranges(partial(pswe.split, *inputs, *results), len(matrix), matrix.size)
     return torch.from_numpy(results[0]), torch.from_numpy(results[1]), inputs[2]

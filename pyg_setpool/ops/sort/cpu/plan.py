@@ -11,9 +11,9 @@ import numpy as np
 
 from pyg_setpool.ops.cpu.jit import inline, kernel, optimize_for_size
 from pyg_setpool.ops.cpu.simd import LANES, advance, imin, line_pointer
+from pyg_setpool.ops.sort.cpu import MAX_SET_SIZE
 
 _BUCKET_ROWS = 256  # the most rows in a bucket of several sets, so that they stay cached
-MAX_SET_SIZE = 2**27  # rows times lanes must fit an int32
 
 
 class Task(NamedTuple):

@@ -1,10 +1,10 @@
-"""The kernels for PSWE's reference, whose rows are sorted. A block is a line's width of rows."""
+"""The kernels of ``sort/pswe.py``. Each works on the rows from ``begin`` up to ``end``."""
 
 from typing import Any
 
 from pyg_setpool.ops.cpu.jit import call_shared, kernel, optimize_for_size
+from pyg_setpool.ops.cpu.lanes import transpose
 from pyg_setpool.ops.cpu.simd import LANES, advance, align, as_int32, ceil_log2, imin, line_pointer
-from pyg_setpool.ops.cpu.transpose import transpose
 from pyg_setpool.ops.sort.cpu.kernels import load_columns
 
 
@@ -12,6 +12,7 @@ from pyg_setpool.ops.sort.cpu.kernels import load_columns
 def argsort(
     matrix: Any, scratch: Any, pitch: int, sort: int, rank: int, order: Any, begin: int, end: int
 ) -> None:
+    """Writes the stable argsort of each row, sorting ``LANES`` rows at a time."""
     n, planes = matrix.shape[1], align(line_pointer(scratch))
     for top in range(begin, end, LANES):
         width, target = imin(LANES, end - top), advance(line_pointer(order), top * n)
@@ -26,6 +27,7 @@ def argsort(
 def split(
     weight: Any, reference: Any, order: Any, offset: Any, ordered: Any, begin: int, end: int
 ) -> None:
+    """Writes the offset, and the weights in sorted order."""
     optimize_for_size()
     n, w, r = weight.shape[1], line_pointer(weight), line_pointer(reference)
     indices, target = line_pointer(order), line_pointer(ordered)

@@ -3,8 +3,8 @@
 from typing import Any
 
 from pyg_setpool.ops.cpu.jit import helper, optimize_for_size
+from pyg_setpool.ops.cpu.lanes import transpose
 from pyg_setpool.ops.cpu.simd import LANES, advance, as_int64
-from pyg_setpool.ops.cpu.transpose import transpose
 
 DIGIT = 11  # bits
 _VALUES, _LOW = 2**DIGIT, 2**32 - 1

@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 from triton.language import tensor
 
-from pyg_setpool.ops.sort.gpu.quotient import Span, row_offset
+from pyg_setpool.ops.sort.gpu.spans import Span, row_offset
 from pyg_setpool.ops.sort.rules import Rule
 
 FSPOOL, LINEAR = tl.constexpr(int(Rule.FSPOOL)), tl.constexpr(int(Rule.LINEAR))

@@ -26,7 +26,7 @@ class Tiling:
         self, values: Tensor, ptr: Tensor, owner: Tensor, knots: int, rule: int, sums_knots: bool
     ) -> None:
         (self.channels, num_rows), self.num_sets = values.shape, ptr.size(0) - 1
-        if knots < (min_knots := Rule(rule).least_knots):
+        if knots < (min_knots := Rule(rule).min_knots):
             raise ValueError(
                 f"Expected at least {min_knots} knots, got {knots}. "
                 f"Check the shapes of the parameters"

@@ -59,7 +59,7 @@ def check_operands(
         and (len(weight), len(table)) == x.shape
         and weight.dim() == 1
         and rule in (Rule.BARYCENTRIC, Rule.EXTREMES, Rule.FOURIER)
-        and Rule(rule).least_knots <= table.size(1) <= (1 if rule == Rule.FOURIER else 2**25)
+        and Rule(rule).min_knots <= table.size(1) <= (1 if rule == Rule.FOURIER else 2**25)
     ):
         shapes = ", ".join(f"{t.dtype} {list(t.shape)}" for t in (x, table, weight))
         raise ValueError(
