@@ -16,15 +16,15 @@ from pyg_setpool.ops.attend import (
     Sums,
     as_divisor,
     attend,
-    attend_in_part,
-    complete,
+    attend_partial,
+    finalize_sums,
     finite_peak,
-    fold,
+    fold_keys,
     log_weights,
     weighted_exp,
     with_finite_gradient,
 )
-from pyg_setpool.ops.precision import autocast_is_on, mass_of, without_autocast
+from pyg_setpool.ops.precision import autocast_is_on, segment_mass, without_autocast
 from pyg_setpool.segments import (
     Segments,
     flatten_sets,
@@ -90,7 +90,7 @@ class AttentionPool(StreamingPool):
     def _attend(self, x: Tensor, sets: Segments) -> Tensor:
         noise = self._draw_noise()
         heads = self._heads(noise)
-        pooled, mass = attend(self._encode(x), sets, heads, self._keys(x)), mass_of(sets)
+        pooled, mass = attend(self._encode(x), sets, heads, self._keys(x)), segment_mass(sets)
         return zero_empty(self._read_out(pooled, mass, heads, noise), mass)
 
     def _init_state(self, num_sets: int) -> State:
@@ -117,11 +117,11 @@ class AttentionPool(StreamingPool):
         state, heads = self._heads_for_update(state)
         chunk = self._parse_chunk(x, index, state.count.size(0), weight)
         rows, sets = flatten_sets(*self._cast(*chunk))
-        return state.add(self._sums(rows, sets, heads), sets.sizes, mass_of(sets))
+        return state.add(self._sums(rows, sets, heads), sets.sizes, segment_mass(sets))
 
     def _finalize(self, state: State) -> Tensor:
         heads = self._heads(state.noise)
-        out = self._read_out(complete(state.sums, heads), state.mass, heads, state.noise)
+        out = self._read_out(finalize_sums(state.sums, heads), state.mass, heads, state.noise)
         return zero_empty(out, state.mass)
 
     def attention(
@@ -185,14 +185,14 @@ class AttentionPool(StreamingPool):
         state = self._check_before_update(state)
         heads, parameters = self._heads(state.noise), list(self._summed_parameters())
         if reusable and not any(parameter.is_inference() for parameter in parameters):
-            heads = heads._replace(folded=fold(heads))
+            heads = heads._replace(folded=fold_keys(heads))
             _HEADS_CACHE[self] = _CachedHeads(
                 state.noise, parameters, versions_of(parameters), heads
             )
         return state, heads
 
     def _sums(self, x: Tensor, sets: Segments, heads: Heads) -> Sums:
-        return attend_in_part(self._encode(x), sets, heads, self._keys(x))
+        return attend_partial(self._encode(x), sets, heads, self._keys(x))
 
     def _parse(
         self,

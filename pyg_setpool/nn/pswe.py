@@ -12,7 +12,7 @@ from pyg_setpool.nn.base import SetPool
 from pyg_setpool.nn.utils.layers import reset
 from pyg_setpool.nn.utils.settings import Settings, stateless_class
 from pyg_setpool.ops.normalize import normalize_rows
-from pyg_setpool.ops.precision import computing_with, mass_of
+from pyg_setpool.ops.precision import segment_mass, to_compute_dtype
 from pyg_setpool.ops.sort import Rule, resample, sort_pool, sorting_order, split_readout
 from pyg_setpool.segments import (
     Segments,
@@ -148,7 +148,7 @@ class PSWEAggregation(SetPool):
     def _forward(self, x: Tensor, sets: Segments) -> Tensor:
         z = self._slice(x)
         # y = sum_m w r - sum_m w q, so the embedding is never materialised.
-        offset, quantile_weight = split_readout(computing_with(self.weight, z), self.reference)
+        offset, quantile_weight = split_readout(to_compute_dtype(self.weight, z), self.reference)
         return sort_pool(z, sets, quantile_weight, _QUANTILES[self.quantiles], offset=offset)
 
     def embed(
@@ -170,7 +170,7 @@ class PSWEAggregation(SetPool):
         """
         x, sets = self._parse(x, index, ptr, dim_size, dim, weight)
         q = resample(self._slice(x), sets, self.num_ref_points, _QUANTILES[self.quantiles])
-        return restore_layout(zero_empty(embedding(self.reference, q), mass_of(sets)), x, dim)
+        return restore_layout(zero_empty(embedding(self.reference, q), segment_mass(sets)), x, dim)
 
     def _slice(self, x: Tensor) -> Tensor:
         """Maps ``[N, *, in_channels]`` to ``[N, *, num_slices]``."""
@@ -223,14 +223,14 @@ class PSWEAggregation(SetPool):
 
 def embedding(reference: Tensor, q: Tensor) -> Tensor:
     """Returns ``r[l, m] - q[..., l, rank(m)]``."""
-    if (order := sorting_order(reference)) is not None:
-        q = q.gather(-1, order.argsort(dim=1).expand_as(q))
+    order = sorting_order(reference)
+    q = q.gather(-1, order.argsort(dim=1).expand_as(q))
     return reference.to(q.dtype) - q
 
 
 def project(x: Tensor, theta: Tensor) -> Tensor:
     """Projects ``x`` on the normalised directions ``theta``, in the dtype of ``x``."""
-    return F.linear(x, normalize_rows(computing_with(theta, x)).to(x.dtype))
+    return F.linear(x, normalize_rows(to_compute_dtype(theta, x)).to(x.dtype))
 
 
 @torch.no_grad()

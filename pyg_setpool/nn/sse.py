@@ -99,7 +99,7 @@ class SSEAggregation(AttentionPool):
     def _read_out(self, pooled: Tensor, mass: Tensor, heads: Heads, noise: Tensor) -> Tensor:
         slots = self._reduce_slots(pooled, mass)
         for depth in range(1, len(self.layers)):
-            sets = Segments.even(slots.size(0), slots.size(1), slots.device)
+            sets = Segments.uniform(slots.size(0), slots.size(1), slots.device)
             heads = self._heads(noise, depth)
             with without_autocast(slots):
                 pooled = attend(slots.flatten(0, 1), sets, heads)

@@ -17,19 +17,19 @@ from pyg_setpool.nn.pswe import (
 from pyg_setpool.nn.streaming import StreamingPool
 from pyg_setpool.nn.utils.layers import stored_parameters
 from pyg_setpool.nn.utils.settings import Settings
-from pyg_setpool.ops.precision import mass_of, widen, without_autocast
+from pyg_setpool.ops.precision import segment_mass, widen, without_autocast
 from pyg_setpool.ops.sketch import (
     adaptive_bins,
     bin_edges,
     empty_range,
     error_bound,
     fixed_bins,
-    gain_of,
+    gain_for_scale,
     grid,
+    pool_quantiles,
     quantiles,
     sketch,
     value_range,
-    weigh,
     weighted_sketch,
 )
 from pyg_setpool.ops.sort import split_readout
@@ -234,7 +234,7 @@ class StreamingPSWEAggregation(StreamingPool):
         else:
             total, bin_mass, bin_count = weighted_sketch(z, bins, sets, self.num_bins, counted=True)
         del z, bins  # so that the new state can take their memory
-        sums = {"total": total, "mass": mass_of(sets), "bin_mass": bin_mass}
+        sums = {"total": total, "mass": segment_mass(sets), "bin_mass": bin_mass}
         added = {name: value.to(state.total.dtype) for name, value in sums.items()}
         return state.add(state.replace(added | {"count": sets.sizes, "bin_count": bin_count}))
 
@@ -298,7 +298,7 @@ class StreamingPSWEAggregation(StreamingPool):
         return adaptive_bins(z, sets, grid.fit_grid(low, high, self.num_bins))
 
     def _centre_and_gain(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        return self.centre.to(z.dtype), gain_of(self.scale.to(z.dtype))
+        return self.centre.to(z.dtype), gain_for_scale(self.scale.to(z.dtype))
 
     def _sketch(self, rows: Tensor, sets: Segments) -> tuple[Tensor, Tensor, Tensor]:
         """Returns the bins' totals, the bins' masses and the sets' masses (or counts)."""
@@ -312,7 +312,7 @@ class StreamingPSWEAggregation(StreamingPool):
 
     def _read_out(self, total: Tensor, bin_mass: Tensor, mass: Tensor) -> Tensor:
         offset, quantile_weight = split_readout(self.weight.to(total.dtype), self.reference)
-        return zero_empty(offset - weigh(total, bin_mass, quantile_weight), mass)
+        return zero_empty(offset - pool_quantiles(total, bin_mass, quantile_weight), mass)
 
     def _check_size(self, num_sets: int) -> None:
         if torch.compiler.is_compiling():  # a limit would narrow the sizes that the graph takes

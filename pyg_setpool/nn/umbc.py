@@ -12,9 +12,9 @@ from pyg_setpool.nn.utils.layers import is_plain_linear, linear_relu
 from pyg_setpool.nn.utils.norm import check_norm_width, optional_norm
 from pyg_setpool.nn.utils.settings import Settings, stateless_class
 from pyg_setpool.nn.utils.slots import SLOT_TYPES, SlotBlocks
-from pyg_setpool.ops.attend import ACTIVATIONS, Heads, complete
+from pyg_setpool.ops.attend import ACTIVATIONS, Heads, finalize_sums
 from pyg_setpool.ops.precision import nan_where
-from pyg_setpool.segments import send, zero_empty
+from pyg_setpool.segments import to_device_async, zero_empty
 from pyg_setpool.streaming.checks import nan_unless
 from pyg_setpool.streaming.state import State
 
@@ -127,7 +127,7 @@ class UMBCAggregation(AttentionPool):
         num_samples = check_count("num_samples", num_samples)
         deferred = self._check_state(state)
         heads = self._heads(state.noise)
-        slots = self._slots(complete(state.sums, heads), state.mass, heads)
+        slots = self._slots(finalize_sums(state.sums, heads), state.mass, heads)
         samples = [self._encode_slots(self._drop_slots(slots)) for _ in range(num_samples)]
         stacked = torch.stack([zero_empty(out, state.mass) for out in samples])
         return nan_unless(deferred, stacked).to(self._first_parameter().dtype)
@@ -197,7 +197,7 @@ class UMBCAggregation(AttentionPool):
         draws = torch.rand(slots.size(1), device="cpu")  # on the host, since it determines a shape
         kept = ((draws >= self.slot_dropout) | (draws == draws.max())).nonzero()[:, 0]
         _compat.assume(kept.size(0) > 0)
-        return slots.index_select(1, send(kept, slots))
+        return slots.index_select(1, to_device_async(kept, slots))
 
     def _encode_slots(self, slots: Tensor) -> Tensor:
         if self.slot_encoder is None:

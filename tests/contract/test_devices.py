@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from pyg_setpool import use_backend
-from pyg_setpool.ops.attend import within
+from pyg_setpool.ops.attend import self_attention
 from tests.contract.operators import CHANNELS, MODULES, OPERATORS
 from tests.helpers import OLD_TORCH, assert_near, make_sets, needs_fake_cuda, with_gradients
 
@@ -146,7 +146,7 @@ def test_sab_waits_for_nothing_but_the_set_sizes(num_sets):
     _, _, ptr = make_sets([1, 0, 30, 31, 90] * (num_sets // 5), 1)
     qkv = torch.empty(int(ptr[-1]), 3, 2, 4, device="meta", requires_grad=True)
     with Recorder() as recorder:
-        within._in_batches(qkv, ptr).sum().backward()
+        self_attention._in_batches(qkv, ptr).sum().backward()
     assert not recorder.syncs
     assert len(recorder.launches) <= 100
 

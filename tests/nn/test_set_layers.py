@@ -11,7 +11,7 @@ from torch_geometric.utils import to_dense_batch
 
 from benchmarks.memory import MEASURABLE, peak_megabytes
 from pyg_setpool import ISAB, SAB
-from pyg_setpool.ops.attend import within
+from pyg_setpool.ops.attend import self_attention
 from tests import oracles
 from tests.helpers import assert_near, make_sets, scramble, with_gradients
 
@@ -56,7 +56,7 @@ def test_unsorted_sets_empty_sets_and_further_axes(name, layer):
 
 
 def test_more_sets_of_one_size_than_a_batch_holds(monkeypatch):
-    monkeypatch.setattr("pyg_setpool.ops.attend.within._MOST_SETS", 2)
+    monkeypatch.setattr("pyg_setpool.ops.attend.self_attention._MAX_SETS", 2)
     layer, (x, index, _) = scramble(SAB(8, 2)).double(), make_sets([3, 4, 9, 3, 3, 4], 8)
     assert_close(layer(x, index), torch.cat([oracles.sab(layer, x[index == s]) for s in range(6)]))
 
@@ -64,12 +64,12 @@ def test_more_sets_of_one_size_than_a_batch_holds(monkeypatch):
 @pytest.fixture
 def rounded(monkeypatch):
     """The batches of half precision on a GPU whose attention builds a plan for each shape."""
-    monkeypatch.setattr(within, "_builds_plans", lambda qkv: True)
+    monkeypatch.setattr(self_attention, "_may_use_cudnn", lambda qkv: True)
 
 
 @pytest.mark.parametrize("most_sets", [3, 2**16 - 1])
 def test_rounded_batches_follow_the_formula(rounded, monkeypatch, most_sets):
-    monkeypatch.setattr(within, "_MOST_SETS", most_sets)
+    monkeypatch.setattr(self_attention, "_MAX_SETS", most_sets)
     sizes = [1, 0, 8, 3, 16, 16, 16, 17, 129, 192, 193, 5, 2]
     layer, (x, index, _) = scramble(SAB(8, 2)).double(), make_sets(sizes, 8)
     expected = torch.cat([oracles.sab(layer, rows) for rows in x.split(sizes) if len(rows)])
@@ -89,9 +89,9 @@ def attention_calls(monkeypatch, sizes):
         calls.append(tuple(t if t is None else (t.shape, t.stride()) for t in tensors))
         return tensors[0]
 
-    monkeypatch.setattr(within.F, "scaled_dot_product_attention", attention)
+    monkeypatch.setattr(self_attention.F, "scaled_dot_product_attention", attention)
     x, _, ptr = make_sets(sizes, 3)
-    within._in_batches(x.detach()[:, :, None, None], ptr)
+    self_attention._in_batches(x.detach()[:, :, None, None], ptr)
     return calls
 
 
@@ -99,7 +99,7 @@ def test_rounded_batches_have_few_shapes(monkeypatch):
     rng, counts = random.Random(0), []
     batches = [[rng.randint(1, 500) for _ in range(32)] for _ in range(300)]
     for plans in False, True:
-        monkeypatch.setattr(within, "_builds_plans", lambda qkv, plans=plans: plans)
+        monkeypatch.setattr(self_attention, "_may_use_cudnn", lambda qkv, plans=plans: plans)
         counts.append(len({call for b in batches for call in attention_calls(monkeypatch, b)}))
     assert counts[0] > 500
     assert counts[1] <= 50
@@ -119,7 +119,7 @@ def test_batches_are_rounded_only_where_torch_may_take_cudnn(monkeypatch):
         monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
         monkeypatch.setattr(torch.backends.cuda, "cudnn_sdp_enabled", lambda: enabled)
         qkv = SimpleNamespace(is_cuda=is_cuda, dtype=dtype, device=0, size=lambda dim: width)
-        return within._builds_plans(qkv)
+        return self_attention._may_use_cudnn(qkv)
 
     assert plans()
     assert plans(dtype=torch.float16, capability=(10, 0))

@@ -10,7 +10,12 @@ import torch
 
 import pyg_setpool
 from pyg_setpool.bench.errors import BenchError
-from pyg_setpool.ops.backend import any_trial_failed, choose_backend, requested_backend, use_backend
+from pyg_setpool.ops.backend import (
+    any_self_test_failed,
+    choose_backend,
+    requested_backend,
+    use_backend,
+)
 
 
 def choose_devices(name: str, jobs: int) -> list[str]:
@@ -45,7 +50,7 @@ def check_backend(name: str | None, device: str) -> str:
 def describe_platform(device: torch.device) -> dict[str, Any]:
     """Returns the entries of a fold's record that say how it ran."""
     backend = choose_backend(device)
-    if backend == "triton" and any_trial_failed(device):
+    if backend == "triton" and any_self_test_failed(device):
         backend = "triton+torch"
     return {
         "device": device.type,

@@ -13,7 +13,7 @@ from torch.nn.parameter import is_lazy
 from pyg_setpool.nn.streaming import StreamingPool
 from pyg_setpool.ops.backend import requested_backend, use_backend
 from pyg_setpool.ops.precision import widen
-from pyg_setpool.segments import send
+from pyg_setpool.segments import to_device_async
 from pyg_setpool.streaming.chunked.checksums import Checksums
 from pyg_setpool.streaming.chunked.encoder import (
     cast_for_encoder,
@@ -217,7 +217,7 @@ class Passes(Module):
             self.checksums.add_encoded(out)
         if rows is not None and self.tape.last_step_drew:
             # The replay sees the sample alone, so it needs separate dropout masks.
-            rows = send(rows, x)
+            rows = to_device_async(rows, x)
             with self.tape.record(("encode", step), repeats=True):
                 out = out.index_copy(0, rows, encode(encoder, x.index_select(0, rows)))
         self.checksums.add_sample(out, rows)

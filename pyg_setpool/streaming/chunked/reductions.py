@@ -10,7 +10,7 @@ from torch import Tensor
 from torch_geometric.nn.aggr import MaxAggregation, MeanAggregation, MinAggregation, SumAggregation
 
 from pyg_setpool.nn.streaming import StreamingPool
-from pyg_setpool.ops.precision import mass_of, sum_sets, widen
+from pyg_setpool.ops.precision import segment_mass, sum_sets, widen
 from pyg_setpool.segments import Segments, flatten_sets, parse_sets
 from pyg_setpool.streaming.checks import Deferred
 from pyg_setpool.streaming.state import BaseState
@@ -81,7 +81,7 @@ class Reduction(StreamingPool):
             )
         fields = {
             "count": state.count + sets.sizes,
-            "mass": state.mass + mass_of(sets),
+            "mass": state.mass + segment_mass(sets),
             "dtype": torch.promote_types(state.dtype or x.dtype, x.dtype),
         }
         if x.size(0) == 0:

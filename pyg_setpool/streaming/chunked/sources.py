@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from pyg_setpool.segments import send
+from pyg_setpool.segments import to_device_async
 from pyg_setpool.streaming.chunks import Chunk
 
 FieldKey = tuple[int, str]  # a chunk's position in its source, and the name of a field
@@ -30,7 +30,7 @@ def select(chunk: Chunk, rows: Tensor | None) -> Chunk:
     """Selects ``rows``, a tensor on the host, from each field. None selects all."""
     if rows is None:
         return chunk
-    return map_chunk(lambda values: values.index_select(0, send(rows, values)), chunk)
+    return map_chunk(lambda values: values.index_select(0, to_device_async(rows, values)), chunk)
 
 
 def fields_requiring_grad(chunk: Chunk) -> dict[str, Tensor]:

@@ -25,7 +25,7 @@ def test_versions_threads_and_backends(set_threads):
 
 
 def test_it_says_why_numba_does_not_serve(monkeypatch):
-    monkeypatch.setattr(backend, "_numba_unavailable_reason", lambda: "it is broken")
+    monkeypatch.setattr(backend, "_numba_unavailable_reason", lambda _: "it is broken")
     assert "sort torch: not numba, since it is broken" in info()
 
 
@@ -50,8 +50,8 @@ def test_each_gpu_is_listed_with_the_outcome_of_its_trials(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: gpu)
     monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
     monkeypatch.setattr(backend, "_triton_unavailable_reason", lambda _: "")
-    monkeypatch.setattr(backend, "find_fault", lambda _, gpu, __: "it differs" * gpu.index)
-    monkeypatch.setattr(backend, "_trials", {})
+    monkeypatch.setattr(backend, "run_self_test", lambda _, gpu, __: "it differs" * gpu.index)
+    monkeypatch.setattr(backend, "_self_tests", {})
     first, second = info().split("Backends on cuda:")[1:]
     assert "cuda:1 H100, sm_90, 80 GiB" in info()
     assert "sort triton: its kernels match" in first

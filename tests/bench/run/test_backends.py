@@ -72,8 +72,8 @@ def test_a_bad_choice_is_one_line(bench, variable, epochs, held, flags, words):
 
 def test_kernels_that_fail_their_trial_are_one_line(bench, monkeypatch, epochs):
     monkeypatch.setattr(backends, "_triton_unavailable_reason", lambda device_type: "")
-    monkeypatch.setattr(backends, "find_fault", lambda primitive, *_: f"no {primitive} binary")
-    monkeypatch.setattr(backends, "_trials", {})
+    monkeypatch.setattr(backends, "run_self_test", lambda primitive, *_: f"no {primitive} binary")
+    monkeypatch.setattr(backends, "_self_tests", {})
     result = bench("--backend", "triton")
     assert (result.exit_code, epochs, result.stderr.count("\n")) == (1, [], 1)
     assert "cannot run: no sort binary" in result.stderr
@@ -103,7 +103,7 @@ def test_a_fallback_during_training_is_what_is_stored(run, monkeypatch, epochs):
 def test_a_fallback_of_one_primitive_is_stored_too(run, monkeypatch):
     failed = {("attend", torch.device("cpu"), torch.float32, False): "it differs"}
     monkeypatch.setattr(machine, "choose_backend", lambda device: "triton")
-    monkeypatch.setattr(backends, "_trials", failed)
+    monkeypatch.setattr(backends, "_self_tests", failed)
     assert run()[0]["backend"] == "triton+torch"
 
 
