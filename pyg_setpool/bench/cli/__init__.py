@@ -1,1 +1,1 @@
-"""From flags, config files and arguments to `Settings`, and what the terminal shows."""
+"""The commands' Python interface, their options and their terminal output."""

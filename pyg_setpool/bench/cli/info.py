@@ -1,4 +1,4 @@
-"""What `pyg-setpool info` prints: versions, devices, threads, backends and pools."""
+"""The output of `pyg-setpool info`: versions, devices, threads, backends and pools."""
 
 import platform
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from pyg_setpool.bench.run.machine import versions
 from pyg_setpool.ops.backend import KERNELS, VARIABLE, requested_backend, unavailable_reason
 
 _PACKAGES = ("torch", "torch-geometric", "numba", "triton", "torch-scatter")
-# What each primitive serves, and the backends that have kernels for it.
+# The pools that use each primitive, and the backends that have kernels for it.
 _PRIMITIVES = {
     "sort": ("learned quantiles, PSWE, FSPool, FSW, sort_sets", ("numba", "triton")),
     "attend": ("gated attention, PMA, SSE, UMBC", ("numba", "triton")),
@@ -50,7 +50,7 @@ def _devices() -> Iterator[tuple[str, str]]:
 
 
 def _backends(device: torch.device) -> Iterator[tuple[str, str]]:
-    """For each primitive, the backend that serves it, and why. Triton's kernels are tried out."""
+    """Yields the backend of each primitive, with the reason. This runs Triton's self-test."""
     try:
         name = requested_backend()
     except ValueError as error:
@@ -58,13 +58,13 @@ def _backends(device: torch.device) -> Iterator[tuple[str, str]]:
         return
     kernel = KERNELS.get(device.type, "torch") if name == "auto" else name
     yield "requested", f"{name}; {VARIABLE} chooses it"
-    for primitive, (serves, kernels) in _PRIMITIVES.items():
+    for primitive, (pools, kernels) in _PRIMITIVES.items():
         if kernel not in kernels:
-            verdict = "torch: as requested" if name == "torch" else "torch: it has no kernel here"
+            choice = "torch: as requested" if name == "torch" else "torch: it has no kernel here"
         elif reason := unavailable_reason(kernel, device, primitive):
-            verdict = f"{'torch' if name == 'auto' else 'none'}: not {kernel}, since {reason}"
+            choice = f"{'torch' if name == 'auto' else 'none'}: not {kernel}, since {reason}"
         elif kernel == "triton":
-            verdict = "triton: its kernels match the reference on a trial"
+            choice = "triton: its kernels match the reference in a self-test"
         else:
-            verdict = "numba: the CPU kernel can run"
-        yield primitive, f"{verdict} ({serves})"
+            choice = "numba: the CPU kernel can run"
+        yield primitive, f"{choice} ({pools})"

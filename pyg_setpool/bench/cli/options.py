@@ -51,7 +51,8 @@ def parse_options(
         lists = Grid(**_select(Grid, values))
         options = RunOptions(**_select(RunOptions, values))
         reading = vars(DataOptions(**_select(DataOptions, values)))
-        grid = _settings_grid(lists, _select(Settings, values))
+        shared = {k: v for k, v in _select(Settings, values).items() if k not in vars(lists)}
+        grid = _settings_grid(lists, shared)
     reading = reading | _select(Source, vars(grid[0]))  # such as --features
     sources = [Source(dataset, notify=notify, **reading) for dataset in _datasets(lists.dataset)]
     if options.against:
@@ -94,7 +95,7 @@ def _settings_grid(lists: Grid, shared: dict[str, Any]) -> list[Settings]:
         if not pool.is_custom:
             check_name("pool", pool.name, [*POOLS, "module:Class"])
     return [
-        Settings(**shared | {"backbone": backbone, "pool": pool, "points": points})
+        Settings(backbone, pool, points, **shared)
         for points in sizes
         for backbone in backbones
         for pool in pools

@@ -1,4 +1,8 @@
-"""The layers that `--backbone` names. The GNNs equal PyG's, without a message for each edge."""
+"""The layers that `--backbone` names.
+
+The GNNs equal PyG's, but are faster: they multiply by the adjacency matrix instead of building a
+message for each edge.
+"""
 
 import functools
 import inspect
@@ -31,23 +35,23 @@ class Batch(NamedTuple):
     rowptr: Tensor  # [n + 1]
     col: Tensor  # [entries]
     norm: Tensor  # [entries], GCN's weights: 1 / sqrt(degree of row x degree of column)
-    bonds: Tensor | None  # [edges, *], the edges' features, in the order of `edge_index`
-    filled: Tensor | None  # [B], whether a graph has nodes; None if all do
-    columns: Tensor | None = None  # the features that x holds, if it leaves out some that are 0
+    edge_attr: Tensor | None  # [edges, *], in the order of `edge_index`
+    has_nodes: Tensor | None  # [B], or None if no graph is empty
+    columns: Tensor | None = None  # the features in x, if it omits columns that are all 0
 
     def rows(self) -> Tensor:
         return torch.repeat_interleave(self.rowptr.diff(), output_size=len(self.col))
 
     def edge_index(self) -> Tensor:
-        """As PyG has it: sources above targets, without self-loops."""
+        """Returns PyG's `[2, edges]`, without self-loops."""
         edges = torch.stack([self.col, self.rows()])
         return edges[:, edges[0] != edges[1]]
 
 
 def _product(x: Tensor, batch: Batch, values: Tensor | None) -> Tensor:
-    """The batch's CSR matrix, holding `values` or else ones, times x.
+    """Multiplies x by the batch's CSR matrix, whose entries are `values`, or else ones.
 
-    `embedding_bag` is that product, and unlike sparse tensors it runs on every device.
+    `embedding_bag` computes that product, and unlike sparse tensors it runs on every device.
     """
     return F.embedding_bag(
         batch.col, x, batch.rowptr, mode="sum", per_sample_weights=values, include_last_offset=True
@@ -67,7 +71,17 @@ class _SymmetricProduct(torch.autograd.Function):
         return _product(grad.contiguous(), *ctx.matrix), None, None
 
 
-class GCNLayer(nn.Module):
+class Layer(nn.Module):
+    """A backbone's layer. It is built as `Layer(in_channels, out_channels)`, and called as
+    `layer(x, batch)` with a `Batch`."""
+
+    uses_edges = True  # if not, point clouds skip building their kNN graph
+    # The name of the weight matrix that alone is multiplied with x, if there is one. Unused
+    # columns of one-hot features are then skipped.
+    input_weight: str | None = None
+
+
+class GCNLayer(Layer):
     """`GCNConv` (Kipf and Welling, 2017)."""
 
     input_weight = "lin.weight"
@@ -82,7 +96,7 @@ class GCNLayer(nn.Module):
         return self.lin(_SymmetricProduct.apply(x, batch, batch.norm))
 
 
-class GATLayer(nn.Module):
+class GATLayer(Layer):
     """`GATConv` with one head (Veličković et al., 2018)."""
 
     input_weight = "weight"
@@ -100,10 +114,10 @@ class GATLayer(nn.Module):
         source, target = self.attention @ x.T  # [n] each
         row = batch.rows()
         logits = source.index_select(0, batch.col) + target.index_select(0, row)
-        logits = F.leaky_relu(self.with_edges(logits, row, batch), 0.2)
+        logits = F.leaky_relu(self.add_edge_logits(logits, row, batch), 0.2)
         return _product(x, batch, softmax(logits, row, num_nodes=len(x))) + self.bias
 
-    def with_edges(self, logits: Tensor, row: Tensor, batch: Batch) -> Tensor:
+    def add_edge_logits(self, logits: Tensor, row: Tensor, batch: Batch) -> Tensor:
         return logits
 
 
@@ -115,13 +129,13 @@ class EdgeGATLayer(GATLayer):
         self.bonds = encoder(out_channels)
         self.edge_attention = nn.Parameter(nn.init.xavier_uniform_(torch.empty(1, out_channels)))
 
-    def with_edges(self, logits: Tensor, row: Tensor, batch: Batch) -> Tensor:
-        own, is_edge = self.bonds(batch.bonds) @ self.edge_attention[0], row != batch.col
-        loops = scatter(own, row[is_edge], dim_size=len(batch.x), reduce="mean")
-        return logits + loops[row].masked_scatter(is_edge, own)
+    def add_edge_logits(self, logits: Tensor, row: Tensor, batch: Batch) -> Tensor:
+        edges, is_edge = self.bonds(batch.edge_attr) @ self.edge_attention[0], row != batch.col
+        loops = scatter(edges, row[is_edge], dim_size=len(batch.x), reduce="mean")
+        return logits + loops[row].masked_scatter(is_edge, edges)
 
 
-class GINLayer(nn.Module):
+class GINLayer(Layer):
     """`GINConv` with epsilon 0 (Xu et al., 2019), and the PSWE paper's hidden width."""
 
     input_weight: str | None = "mlp.0.weight"
@@ -148,13 +162,14 @@ class EdgeGINLayer(GINLayer):
 
     def forward(self, x: Tensor, batch: Batch) -> Tensor:
         source, target = batch.edge_index()
-        messages = (x.index_select(0, source) + self.bonds(batch.bonds)).relu()
+        messages = (x.index_select(0, source) + self.bonds(batch.edge_attr)).relu()
         return self.mlp(x.index_add(0, target, messages))
 
 
-class MLPLayer(nn.Module):
-    """A linear map of each node by itself. It ignores the edges."""
+class MLPLayer(Layer):
+    """A linear map of each node."""
 
+    uses_edges = False
     input_weight = "lin.weight"
 
     def __init__(self, in_channels: int, out_channels: int) -> None:
@@ -165,8 +180,10 @@ class MLPLayer(nn.Module):
         return self.lin(x)
 
 
-class ISABLayer(nn.Module):
-    """ISAB (Lee et al., 2019) over each graph's nodes. It ignores the edges."""
+class ISABLayer(Layer):
+    """ISAB (Lee et al., 2019) over each graph's nodes."""
+
+    uses_edges = False
 
     def __init__(self, in_channels: int, out_channels: int) -> None:
         super().__init__()
@@ -179,41 +196,46 @@ class ISABLayer(nn.Module):
         return self.isab(self.lin(x), batch.graph, dim_size=len(batch.y))
 
 
-class UsersLayer(nn.Module):
-    """A layer in PyG's style. It gets those of `edge_index` and `batch` that it has names for."""
+class CustomLayer(Layer):
+    """A user's layer in PyG's style. It gets `edge_index` and `batch` if its `forward` has them."""
 
     def __init__(self, text: str, in_channels: int, out_channels: int) -> None:
         super().__init__()
         spec = parse(text)
         self.layer = plugins.load(spec.name)(in_channels, out_channels, **spec.options)
-        self.wanted = set(inspect.signature(self.layer.forward).parameters)
+        self.arguments = set(inspect.signature(self.layer.forward).parameters)
+        self.uses_edges = "edge_index" in self.arguments
 
     def forward(self, x: Tensor, batch: Batch) -> Tensor:
         inputs = {"edge_index": batch.edge_index(), "batch": batch.graph}
-        return self.layer(x, **{name: inputs[name] for name in inputs.keys() & self.wanted})
+        return self.layer(x, **{name: inputs[name] for name in inputs.keys() & self.arguments})
 
 
-# Each takes the input and the output width, and makes a layer called as `layer(x, batch)`.
-# Its `input_weight` names the matrix through which alone it sees the columns of `x`, if any.
-BACKBONES: dict[str, Callable[[int, int], nn.Module]] = {
+BACKBONES: dict[str, type[Layer]] = {
     "gcn": GCNLayer,
     "gat": GATLayer,
     "gin": GINLayer,
     "mlp": MLPLayer,
     "isab": ISABLayer,
 }
+# The layers for --edge-features. Their constructors also take an `Encoder`.
+EDGE_BACKBONES: dict[str, Callable[..., Layer]] = {"gin": EdgeGINLayer, "gat": EdgeGATLayer}
 
 
-def choose_layer(settings: Settings, edge_width: int) -> Callable[[int, int], nn.Module]:
-    """Without an `edge_width`, the edge features are ogb's bonds. `gin` always uses those."""
+def choose_layer(settings: Settings, edge_width: int) -> Callable[[int, int], Layer]:
+    """Returns the backbone's layer class, to be called with the input and the output width.
+
+    If `edge_width` is 0, the edge features are ogb's bonds, which `gin` always uses.
+    """
     spec = parse(settings.backbone)
     if not spec.is_custom:
         check_name("backbone", spec.name, [*BACKBONES, "module:Class"])
         check_options(spec)
     if settings.edge_features or (settings.features == "atoms" and spec.name == "gin"):
-        if spec.name not in ("gin", "gat"):
-            raise BenchError(f"{spec.name} cannot use --edge-features. Use --backbone gin or gat.")
+        if spec.name not in EDGE_BACKBONES:
+            remedy = f"Use --backbone {' or '.join(EDGE_BACKBONES)}."
+            raise BenchError(f"{spec.name} cannot use --edge-features. {remedy}")
         linear = functools.partial(nn.Linear, edge_width, bias=spec.name == "gin")
-        layer = EdgeGINLayer if spec.name == "gin" else EdgeGATLayer
-        return functools.partial(layer, encoder=linear if edge_width else bond_encoder)
-    return functools.partial(UsersLayer, str(spec)) if spec.is_custom else BACKBONES[spec.name]
+        encoder = linear if edge_width else bond_encoder
+        return functools.partial(EDGE_BACKBONES[spec.name], encoder=encoder)
+    return functools.partial(CustomLayer, str(spec)) if spec.is_custom else BACKBONES[spec.name]

@@ -1,5 +1,7 @@
 """The network in which the pools are compared."""
 
+from typing import Any
+
 from torch import Tensor, nn
 from torch.func import functional_call
 
@@ -22,7 +24,7 @@ class Network(nn.Module):
         layer = choose_layer(settings, edge_width)
         self.in_channels, self.wiring = in_channels, Wiring(settings)
         self.encoder = atom_encoder(hidden) if molecules else nn.Identity()
-        first = MLPLayer if self.wiring.input_layer else layer
+        first: Any = MLPLayer if self.wiring.input_layer else layer
         # Built before the pool, so that one seed gives every pool the same backbone.
         self.layers = nn.ModuleList([first(hidden if molecules else in_channels, hidden)])
         self.layers.extend(layer(hidden, hidden) for _ in range(self.wiring.count - 1))
@@ -33,22 +35,22 @@ class Network(nn.Module):
         return self.wiring(self._first_layer(batch), lambda n, x: self.layers[n](x, batch))
 
     def _first_layer(self, batch: Batch) -> Tensor:
-        """A batch uses few of the one-hot degrees, so most of the first product can be left out."""
+        """Applies the first layer, skipping the one-hot degrees that the batch does not use."""
         layer, x = self.layers[0], batch.x
         if batch.columns is None:
             return layer(self.encoder(x), batch)
-        if not isinstance(name := getattr(layer, "input_weight", None), str):
-            whole = x.new_zeros(len(x), self.in_channels).index_copy_(1, batch.columns, x)
-            return layer(whole, batch)
+        if not isinstance(name := layer.input_weight, str):
+            dense = x.new_zeros(len(x), self.in_channels).index_copy_(1, batch.columns, x)
+            return layer(dense, batch)
         weight = layer.get_parameter(name).index_select(1, batch.columns)
         return functional_call(layer, {name: weight}, (x, batch))
 
     def forward(self, batch: Batch) -> Tensor:
         x = self.encode(batch)
-        if batch.filled is None:
+        if batch.has_nodes is None:
             return self.head(self.pool(x, batch.graph, dim_size=len(batch.y)))
-        # PyG's padded pools give NaN for an empty set, so no pool is shown one.
-        pooled, place = x.new_zeros(len(batch.y), self.width), batch.filled.cumsum(0) - 1
+        # PyG's padded pools give NaN for an empty set, so only the other sets are pooled.
+        pooled, index = x.new_zeros(len(batch.y), self.width), batch.has_nodes.cumsum(0) - 1
         if len(x):
-            pooled[batch.filled] = self.pool(x, place[batch.graph], dim_size=int(place[-1]) + 1)
+            pooled[batch.has_nodes] = self.pool(x, index[batch.graph], dim_size=int(index[-1]) + 1)
         return self.head(pooled)

@@ -18,7 +18,7 @@ from pyg_setpool.nn import ALIASES
 from pyg_setpool.nn import POOLS as SET_POOLS
 
 _WIDTHS = ("channels", "in_channels")
-_SHORT = {"slot_encoder": "encoder", "slot_dropout": "dropout"}
+_OPTION_NAMES = {"slot_encoder": "encoder", "slot_dropout": "dropout"}
 
 
 class DeepSets(aggr.Aggregation):
@@ -70,11 +70,11 @@ _REQUIRED: dict[str, dict[str, Any]] = {
 
 
 def make_pool(text: str, channels: int, set_size: int) -> tuple[nn.Module, int]:
-    """The pool, which is called as `pool(x, index, dim_size=sets)`, and its output width."""
+    """Returns the pool, to be called as `pool(x, index, dim_size=sets)`, and its output width."""
     spec = parse(resolve_pool(text))
     make, known = _constructor(spec), options_of(spec)
     arguments = {
-        known[key].name if key in known else key: _fill_in(value, channels, set_size)
+        known[key].name if key in known else key: _fill_placeholder(value, channels, set_size)
         for key, value in spec.options.items()
     }
     if spec.name == "umbc" and (encoder := arguments["slot_encoder"]):  # it pools the slots
@@ -93,13 +93,13 @@ def make_pool(text: str, channels: int, set_size: int) -> tuple[nn.Module, int]:
 
 
 def resolve_pool(text: str) -> str:
-    """The same pool with its defaults written out, so that no later default can change it."""
+    """Returns `text` with its defaults written out, so that a later release cannot change them."""
     spec = parse(text)
     known = options_of(spec)
     if not spec.is_custom and (unknown := sorted(spec.options.keys() - known)):
         remedy = f"Choose from {', '.join(known)}." if known else "It takes none."
         raise BenchError(f"The pool {spec.name} has no option {unknown[0]!r}. {remedy}")
-    defaults = {key: own.default for key, own in known.items() if own.default is not own.empty}
+    defaults = {key: p.default for key, p in known.items() if p.default is not p.empty}
     if spec.is_custom:
         defaults = {key: value for key, value in defaults.items() if _is_literal(value)}
     options = defaults | _REQUIRED.get(spec.name, {}) | spec.options
@@ -116,9 +116,9 @@ def class_name(text: str) -> str:
 
 
 def options_of(spec: Spec) -> dict[str, inspect.Parameter]:
-    """The constructor's arguments. A built-in pool's go without `num_`, or as in `_SHORT`."""
+    """Returns the constructor's parameters by option name. A built-in pool's drop `num_`."""
     return {
-        key if spec.is_custom else _SHORT.get(key, key.removeprefix("num_")): parameter
+        key if spec.is_custom else _OPTION_NAMES.get(key, key.removeprefix("num_")): parameter
         for key, parameter in inspect.signature(_constructor(spec)).parameters.items()
         if key not in _WIDTHS
         and parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
@@ -134,8 +134,8 @@ def _constructor(spec: Spec) -> Callable[..., nn.Module]:
 
 
 def _is_literal(value: Any) -> bool:
-    """Whether it can be written as an option and read back. A user's default may be any object."""
-    if isinstance(value, str) and os.sep in value:  # results are shared, and hold no paths
+    """Returns whether `value` survives being written as an option. A default may be any object."""
+    if isinstance(value, str) and os.sep in value:  # results get shared, so they hold no paths
         return False
     try:
         found = parse(str(Spec("module:Class", {"key": value}))).options["key"]
@@ -144,7 +144,7 @@ def _is_literal(value: Any) -> bool:
     return type(found) is type(value) and found == value
 
 
-def _fill_in(value: Any, channels: int, set_size: int) -> Any:
+def _fill_placeholder(value: Any, channels: int, set_size: int) -> Any:
     if isinstance(value, str) and (match := MEAN_SIZE.fullmatch(value)):
         return math.ceil(set_size / int(match[1] or 1))
     return math.gcd(4, channels) if value == UP_TO_4 else value
@@ -152,7 +152,7 @@ def _fill_in(value: Any, channels: int, set_size: int) -> Any:
 
 @torch.no_grad()
 def _output_width(pool: nn.Module, channels: int) -> int:
-    """By a trial, as few of PyG's pools state it."""
+    """Runs the pool once, since few of PyG's pools state their output width."""
     x = torch.linspace(0, 1, 5 * channels).view(5, channels)
     out = pool.eval()(x, torch.tensor([0, 0, 0, 1, 1]), dim_size=2)
     if out.dim() != 2 or len(out) != 2:

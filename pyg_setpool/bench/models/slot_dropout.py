@@ -16,8 +16,10 @@ def drops_slots(pool: nn.Module) -> TypeGuard[UMBCAggregation]:
 
 
 def sample_slots(pool: UMBCAggregation, state: State, count: int) -> Tensor:
-    """`[count, sets, width]`. Each call drops the same slots, so that a set's prediction depends
-    on neither its batch nor its stream."""
+    """Returns `[count, sets, width]`.
+
+    Every call drops the same slots, so a set's prediction depends on neither batch nor stream.
+    """
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         return pool.sample(state, count)

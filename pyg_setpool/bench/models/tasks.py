@@ -1,5 +1,6 @@
-"""Kinds of label: the last layer, the loss, the scores and the predictions of each."""
+"""Classification, binary labels and regression: the head, loss, scores and predictions of each."""
 
+from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
@@ -14,14 +15,14 @@ Columns = dict[str, list[Any]]
 Names = tuple[str, ...]
 
 
-class Task:
-    """`scores` and `columns` take all of a part's outputs, on the CPU and in float64."""
+class Task(ABC):
+    """All methods but `loss` take the outputs of a whole split, on the CPU and in float64."""
 
     metrics: tuple[str, ...]  # those that can be reported, the default first
 
     def __init__(self, y_train: np.ndarray, classes: Names, targets: Names = ()) -> None:
         self.classes, self.outputs = classes, len(classes) or y_train.shape[1]
-        self.targets = targets  # the names of several outputs; without, their numbers
+        self.targets = targets  # the names of several outputs, which are otherwise numbered
 
     def head(self, width: int, settings: Settings) -> nn.Module:
         if settings.head == "linear":
@@ -32,30 +33,32 @@ class Task:
     def _last_layer(self, width: int) -> nn.Module:
         return nn.Linear(width, self.outputs)
 
-    def loss(self, out: Tensor, y: Tensor) -> Tensor:
-        raise NotImplementedError
+    @abstractmethod
+    def loss(self, out: Tensor, y: Tensor) -> Tensor: ...
 
+    @abstractmethod
     def scores(self, out: Tensor, y: Tensor) -> Scores:
-        raise NotImplementedError
+        """Returns the scores that are always stored."""
 
     def score(self, metric: str, out: Tensor, y: Tensor) -> float:
-        """One of `metrics` that `scores` leaves out."""
+        """Returns one of the `metrics` that `scores` omits."""
         raise NotImplementedError
 
     def gaps(self, out: Tensor, y: Tensor) -> np.ndarray | None:
-        """`calibration_gaps`, if the outputs are probabilities."""
+        """Returns `calibration_gaps`, if the outputs are probabilities."""
         return None
 
+    @abstractmethod
     def constant(self, y: Tensor) -> Tensor:
-        """`[outputs]`: the one output that fits all of these labels best."""
-        raise NotImplementedError
+        """Returns `[outputs]`, the constant prediction that fits the labels `y` best."""
 
+    @abstractmethod
     def columns(self, out: Tensor, y: Tensor) -> Columns:
-        raise NotImplementedError
+        """Returns the labels and the predictions as the columns of a table."""
 
+    @abstractmethod
     def averaged(self, outs: Tensor) -> Columns:
-        """The prediction of several models, from their outputs `[models, examples, outputs]`."""
-        raise NotImplementedError
+        """Returns the mean prediction of several models, from `[models, examples, outputs]`."""
 
 
 class Classification(Task):
@@ -78,9 +81,9 @@ class Classification(Task):
         return y.bincount(minlength=self.outputs).double().clamp(min=0.5).log()
 
     def score(self, metric: str, out: Tensor, y: Tensor) -> float:
-        """Of the second class if there are two, and else of each against the rest."""
+        """Scores the second class if there are two, and otherwise each class against the rest."""
         first = int(self.outputs == 2)
-        return _ranking(
+        return _ranking_score(
             metric, out.log_softmax(1)[:, first:], F.one_hot(y, self.outputs)[:, first:]
         )
 
@@ -88,14 +91,14 @@ class Classification(Task):
         return {"label": [self.classes[i] for i in y.tolist()]} | self.averaged(out[None])
 
     def averaged(self, outs: Tensor) -> Columns:
-        chances = outs.softmax(dim=2).mean(dim=0)
-        named = zip(self.classes, chances.T, strict=True)
-        predicted: Columns = {"prediction": [self.classes[i] for i in chances.argmax(1).tolist()]}
+        probs = outs.softmax(dim=2).mean(dim=0)
+        named = zip(self.classes, probs.T, strict=True)
+        predicted: Columns = {"prediction": [self.classes[i] for i in probs.argmax(1).tolist()]}
         return predicted | {f"probability_{name}": _numbers(column) for name, column in named}
 
 
 class Binary(Task):
-    """One or more yes-or-no labels. A missing one is NaN, and counts nowhere."""
+    """One or more yes-or-no labels. A missing one is NaN, and is ignored."""
 
     metrics = "rocauc", "ap", "accuracy", "nll"
 
@@ -106,7 +109,7 @@ class Binary(Task):
         return (losses * known).sum() / known.sum().clamp(min=1)
 
     def scores(self, out: Tensor, y: Tensor) -> Scores:
-        area, ece = _ranking("rocauc", out, y), calibration_error(self.gaps(out, y))
+        area, ece = _ranking_score("rocauc", out, y), calibration_error(self.gaps(out, y))
         return {"rocauc": area, "nll": self.loss(out, y).item(), "ece": ece}
 
     def gaps(self, out: Tensor, y: Tensor) -> np.ndarray:
@@ -120,20 +123,20 @@ class Binary(Task):
     def score(self, metric: str, out: Tensor, y: Tensor) -> float:
         if metric == "accuracy":
             return ((out > 0) == y)[~y.isnan()].double().mean().item()
-        return _ranking(metric, out, y)
+        return _ranking_score(metric, out, y)
 
     def columns(self, out: Tensor, y: Tensor) -> Columns:
         return _by_task(self.targets, label=y, probability=out.sigmoid())
 
     def averaged(self, outs: Tensor) -> Columns:
-        chances = outs.sigmoid().mean(dim=0)
-        return _by_task(self.targets, prediction=(chances > 0.5).long(), probability=chances)
+        probs = outs.sigmoid().mean(dim=0)
+        return _by_task(self.targets, prediction=(probs > 0.5).long(), probability=probs)
 
 
 class Regression(Task):
-    """Learns targets in units of their deviation over the training set, and reports their own.
+    """Trains on standardised targets, and reports scores in their original units.
 
-    A missing target is NaN, and counts nowhere.
+    A missing target is NaN, and is ignored.
     """
 
     metrics = "rmse", "mae"
@@ -156,7 +159,7 @@ class Regression(Task):
 
     def scores(self, out: Tensor, y: Tensor) -> Scores:
         error = out - y
-        rmse = error.square().nanmean(dim=0).sqrt().nanmean()  # task by task, as ogb has it
+        rmse = error.square().nanmean(dim=0).sqrt().nanmean()  # task by task, as in ogb
         return {"rmse": rmse.item(), "mae": error.abs().nanmean().item()}
 
     def constant(self, y: Tensor) -> Tensor:
@@ -177,12 +180,12 @@ TASKS: dict[str, type[Task]] = {
 
 
 def has_both_labels(y: np.ndarray) -> np.ndarray:
-    """For each binary task, whether ROC-AUC is defined."""
+    """Returns, for each binary task, whether ROC-AUC is defined."""
     return np.logical_and((y == 0).any(axis=0), (y == 1).any(axis=0))
 
 
-def _ranking(metric: str, out: Tensor, y: Tensor) -> float:
-    """ROC-AUC or average precision, averaged over the columns that have both labels."""
+def _ranking_score(metric: str, out: Tensor, y: Tensor) -> float:
+    """Returns ROC-AUC or average precision, averaged over the columns that have both labels."""
     from sklearn.metrics import average_precision_score, roc_auc_score  # slow to load
 
     score, known = roc_auc_score if metric == "rocauc" else average_precision_score, ~y.isnan()

@@ -1,7 +1,6 @@
-"""What lies between the layers of a built-in backbone: its options."""
+"""The options of a built-in backbone: depth, normalisation, residual connections and dropout."""
 
 from collections.abc import Callable, Collection
-from numbers import Real
 from typing import Any
 
 from torch import Tensor, nn
@@ -11,23 +10,20 @@ from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.settings import Settings
 from pyg_setpool.bench.specs import Spec, parse
 
-CONVOLUTIONS = ("gcn", "gat", "gin")
-_COUNT = "a whole number from 1", lambda value: type(value) is int and value > 0
+# For each option, a description of its valid values and a test for them.
+_COUNT = "a positive integer", lambda value: type(value) is int and value > 0
 _SWITCH = "true or false", lambda value: isinstance(value, bool)
 _OPTIONS = {
     "layers": _COUNT,
     "norm": ("batch, layer or none", lambda value: value in ("batch", "layer", None)),
     "residual": _SWITCH,
     "input_layer": _SWITCH,
-    "dropout": (
-        "from 0 to below 1",
-        lambda value: isinstance(value, Real) and 0 <= float(value) < 1,
-    ),
+    "dropout": ("from 0 to below 1", lambda p: isinstance(p, int | float) and 0 <= p < 1),
 }
 
 
 def check_options(spec: Spec, counts: Collection[str] = ()) -> None:
-    """`counts` are the options of its own that a backbone has."""
+    """Raises for an unknown or invalid option. `counts` names further integer options."""
     known = _OPTIONS | dict.fromkeys(counts, _COUNT)
     for key, value in spec.options.items():
         if key not in known:
@@ -39,14 +35,17 @@ def check_options(spec: Spec, counts: Collection[str] = ()) -> None:
 
 
 def strong_defaults(batch_size: int) -> dict[str, Any]:
-    """The study's wiring, after an input layer. With that, the residual path carries each node's
-    own features, which a first convolution would average with its neighbours'."""
-    norm = "batch" if batch_size > 1 else "layer"  # batch norm would erase the mean of a lone set
+    """Returns the options of the study's strong model, plus an input layer.
+
+    With that layer, the residual path carries each node's features, which a first convolution would
+    average with those of its neighbours.
+    """
+    norm = "batch" if batch_size > 1 else "layer"  # batch norm would erase a single set's mean
     return {"input_layer": True, "norm": norm, "residual": True, "dropout": 0}
 
 
 def resolve_backbone(backbone: str, defaults: dict[str, Any]) -> str:
-    """As it is built and stored: an option that is off is left out, and no default applies."""
+    """Returns `backbone` with `defaults` filled in, and without the options that are off."""
     if (spec := parse(backbone)).is_custom:
         return backbone
     options = defaults | spec.options
@@ -59,15 +58,15 @@ class _BatchNorm(nn.BatchNorm1d):
     def forward(self, x: Tensor) -> Tensor:
         if len(x) > 1:
             return super().forward(x)
-        # One element has no spread, so it meets the running statistics.
+        # One element has no variance, so it is normalised with the running statistics.
         statistics = self.running_mean, self.running_var
         return F.batch_norm(x, *statistics, self.weight, self.bias, eps=self.eps)
 
 
 class Wiring(nn.Module):
-    """Each layer after the first computes `x + norm(layer(dropout(relu(x))))`.
+    """Connects layers, so that each after the first computes `x + norm(layer(dropout(relu(x))))`.
 
-    So no dropout follows the last layer, where its zeros would shift a sort pool's quantiles.
+    No dropout follows the last layer, where its zeros would shift a sort pool's quantiles.
     """
 
     def __init__(self, settings: Settings) -> None:
@@ -86,16 +85,16 @@ class Wiring(nn.Module):
         self.dropout = nn.Dropout(options["dropout"]) if options.get("dropout") else nn.Identity()
 
     def forward(self, first: Tensor, layer: Callable[[int, Tensor], Tensor]) -> Tensor:
-        """From the first layer's output, and a function that applies the layer of a number."""
+        """Takes the first layer's output, and a function `layer(index, x)` for the others."""
         x = self.norms[0](first)
-        for number in range(1, self.count):
-            change = self.norms[number](layer(number, self.dropout(x.relu())))
+        for index in range(1, self.count):
+            change = self.norms[index](layer(index, self.dropout(x.relu())))
             x = x + change if self.residual else change
         return x
 
 
 class ElementMLP(nn.Module):
-    """Linear layers on each element by itself."""
+    """An MLP that is applied to each element."""
 
     def __init__(self, in_channels: int, settings: Settings) -> None:
         super().__init__()

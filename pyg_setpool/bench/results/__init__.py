@@ -1,1 +1,1 @@
-"""Stored folds, and the rows, tables, plots and reports that are made of them."""
+"""Stores folds, and turns them into rows, tables, plots and reports."""

@@ -38,7 +38,7 @@ METRICS = {
 
 
 def calibration_gaps(confidence: np.ndarray, hit: np.ndarray) -> np.ndarray:
-    """Confidence minus hits, summed in each of 15 equal bins, and then the number of predictions.
+    """Returns confidence minus hits, summed in each of 15 bins, then the number of predictions.
 
     The gaps of several test sets add up to those of their union.
     """
@@ -46,12 +46,12 @@ def calibration_gaps(confidence: np.ndarray, hit: np.ndarray) -> np.ndarray:
 
 
 def calibration_error(gaps: np.ndarray) -> float:
-    """ECE (Guo et al., 2017): the mean gap between confidence and hit rate."""
+    """Returns the ECE (Guo et al., 2017): the mean gap between confidence and accuracy."""
     return float(np.abs(gaps[:-1]).sum() / gaps[-1])
 
 
 def reliability(confidence: np.ndarray, hit: np.ndarray) -> dict[str, list[float]]:
-    """Sums over each of those bins."""
+    """Returns the sums in each bin of the ECE, for a reliability diagram."""
     return {
         "count": _binned(confidence, None).tolist(),
         "hits": _binned(confidence, hit).astype(np.int64).tolist(),

@@ -1,6 +1,7 @@
-"""Learning curves, and score against time. Figures are drawn without pyplot or a display."""
+"""Plots learning curves and score against time, without pyplot or a display."""
 
 import io
+import textwrap
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
@@ -14,92 +15,121 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from pyg_setpool.bench.results.metrics import METRICS
 from pyg_setpool.bench.results.store import Record, Row
-from pyg_setpool.bench.results.style import finish, line_style
+from pyg_setpool.bench.results.studies import Result
 from pyg_setpool.bench.results.tables import Kinds, complete_groups, differing_settings
-from pyg_setpool.bench.results.text import digest, file_name
+from pyg_setpool.bench.results.text import digest, file_name, printable
 
-_PLAIN_TEXT: Any = {"text.parse_math": False, "text.usetex": False}
+_PLAIN_TEXT: Any = {"text.parse_math": False, "text.usetex": False}  # names come from users
 _MARKERS = "osD^vP*X"
+_DASHES = "-", "--", ":", "-."
 
 
 def draw(rows: list[Row], records: list[Record], kinds: Kinds) -> list[tuple[str, bytes]]:
-    """File names and PNG images. Rows without a score are left out."""
+    """Returns file names and PNG images. Rows without a mean are left out."""
+    images = []
     with matplotlib.rc_context(_PLAIN_TEXT), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        return [(f"{name}.png", _png(figure)) for name, figure in _figures(rows, records, kinds)]
+        for title, results in complete_groups(rows, records):
+            for name, figure in _figures(title, results, kinds):
+                figure.savefig(buffer := io.BytesIO(), format="png", dpi=130)
+                images.append((f"{name}.png", buffer.getvalue()))
+    return images
 
 
-def _figures(rows: list[Row], records: list[Record], kinds: Kinds) -> Iterator[tuple[str, Figure]]:
-    for title, group, folds in complete_groups(rows, records):
-        first = group[0]
-        title += " (optimistic)" * first["optimistic"]
-        pools = list(dict.fromkeys(row["pool"] for row in group))
-        colours = {pool: place for place, pool in enumerate(pools)}
-        models = defaultdict(list)
-        for row, extra in zip(group, differing_settings(group), strict=True):
-            models[f"{row['backbone']}, {extra}" if extra else row["backbone"]].append(row)
-        name = f"{file_name(first['dataset'], first['protocol'])}-{digest(title)[:6]}"
-        yield f"time-{name}", _against_time(title, models, colours)
-        for model, own in models.items():
-            curves = [[record["curves"] for record in folds[row["name"]]] for row in own]
-            figure = _curves(f"{title}, backbone {model}", own, curves, colours)
-            yield f"curves-{name}-{file_name(own[0]['backbone'])}-{digest(model)[:6]}", figure
-        for prefix, figure in kinds[first["kind"]].figures(title, group, folds):
-            yield f"{prefix}-{name}", figure
+def subplots(rows: int, columns: int, size: tuple[float, float], **options: Any) -> Any:
+    """Returns a figure of `size` inches, and its `[rows, columns]` axes."""
+    figure = Figure(figsize=size, layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False, **options)
 
 
-def _curves(title: str, rows: list[Row], curves: list[Any], colours: dict[str, int]) -> Figure:
-    """Means over folds, in bands of one standard deviation."""
-    key = rows[0]["metric"]
-    metric, parts = METRICS[key], [part for part in curves[0][0] if key in curves[0][0][part]]
+def line_style(index: int) -> dict[str, Any]:
+    return {"color": f"C{index % 10}", "linestyle": _DASHES[index // 10 % 4]}
+
+
+def add_title(figure: Figure, title: str) -> Figure:
+    figure.suptitle(textwrap.fill(printable(title), int(9 * figure.get_figwidth())))
+    return figure
+
+
+def add_legend(figure: Figure, title: str, handles: Any, labels: list[str]) -> Figure:
+    """Adds a legend beside the last axes, and also grids and the title."""
+    for axes in figure.axes:
+        axes.grid(alpha=0.25)
+    add_title(figure, title)
+    # The labels are set afterwards, since a legend drops those that start with an underscore.
+    legend = figure.axes[-1].legend(
+        handles, ["-"] * len(labels), loc="upper left", bbox_to_anchor=(1.02, 1), frameon=False
+    )
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set_text(textwrap.fill(printable(label), 60))
+    lines = sum(text.get_text().count("\n") + 1 for text in legend.get_texts())
+    figure.set_figwidth(figure.get_figwidth() + 0.7 + 0.08 * min(60, max(map(len, labels))))
+    figure.set_figheight(max(figure.get_figheight(), 0.22 * lines + 1.2))
+    return figure
+
+
+def _figures(title: str, results: list[Result], kinds: Kinds) -> Iterator[tuple[str, Figure]]:
+    rows = [result.row for result in results]
+    full_title = f"{title} (optimistic)" if rows[0]["optimistic"] else title
+    name = f"{file_name(rows[0]['dataset'], rows[0]['protocol'])}-{digest(full_title)[:6]}"
+    pools = list(dict.fromkeys(row["pool"] for row in rows))  # each keeps its colour
+    models = defaultdict(list)
+    for result, settings in zip(results, differing_settings(rows), strict=True):
+        models[", ".join(filter(None, [result.row["backbone"], settings]))].append(result)
+
+    yield f"time-{name}", _score_against_time(full_title, models, pools)
+    for model, of_model in models.items():
+        suffix = f"{file_name(of_model[0].row['backbone'])}-{digest(model)[:6]}"
+        yield f"curves-{name}-{suffix}", _curves(f"{full_title}, backbone {model}", of_model, pools)
+    study_title = f"{title}, last epoch" if rows[0]["optimistic"] else title
+    for prefix, figure in kinds[rows[0]["kind"]].figures(study_title, results):
+        yield f"{prefix}-{name}", figure
+
+
+def _curves(title: str, results: list[Result], pools: list[str]) -> Figure:
+    """Plots means over folds, in bands of one standard deviation."""
+    key, example = results[0].row["metric"], results[0].records[0]["curves"]
+    metric = METRICS[key]
     panels = [("train", "loss", 1, "Training loss")]
-    panels += [(part, key, metric.scale, f"{metric.heading}, {part}") for part in parts]
-    figure = Figure(figsize=(4 * len(panels), 4), layout="constrained")
-    for axes, (part, name, scale, label) in zip(
-        figure.subplots(1, len(panels)), panels, strict=True
-    ):
-        for row, folds in zip(rows, curves, strict=True):
-            # [epochs, folds], with NaN once a fold has stopped
-            values = scale * np.array([*zip_longest(*(f[part][name] for f in folds))], float)
-            epochs, mean, std = (
-                np.arange(len(values)) + 1,
-                np.nanmean(values, 1),
-                np.nanstd(values, 1),
-            )
-            style = line_style(colours[row["pool"]])
-            marker = "o" if len(epochs) == 1 else None
-            axes.plot(epochs, mean, marker=marker, **style)
-            if part != "train":
-                axes.fill_between(
-                    epochs, mean - std, mean + std, color=style["color"], alpha=0.1, lw=0
-                )
+    panels += [
+        (s, key, metric.scale, f"{metric.heading}, {s}") for s in example if key in example[s]
+    ]
+    figure, grid = subplots(1, len(panels), (4 * len(panels), 4))
+    for axes, (split, score, scale, label) in zip(grid[0], panels, strict=True):
+        for _, row, records in results:
+            curves = (record["curves"][split][score] for record in records)
+            values = scale * np.array([*zip_longest(*curves)], float)  # NaN once a fold stopped
+            mean, std = np.nanmean(values, 1), np.nanstd(values, 1)
+            epochs, style = np.arange(len(mean)) + 1, line_style(pools.index(row["pool"]))
+            axes.plot(epochs, mean, marker="o" if len(epochs) == 1 else None, **style)
+            if split != "train":
+                axes.fill_between(epochs, mean - std, mean + std, fc=style["color"], alpha=0.1)
         axes.set(xlabel="Epoch", ylabel=label)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        if part == "train" and all((line.get_ydata() > 0).all() for line in axes.lines):
-            _logarithmic(axes, "y")
-    return finish(figure, title, figure.axes[0].lines, [row["pool"] for row in rows])
+        if split == "train" and all((line.get_ydata() > 0).all() for line in axes.lines):
+            _log_scale_if_wide(axes, "y")
+    return add_legend(figure, title, grid[0, 0].lines, [result.row["pool"] for result in results])
 
 
-def _against_time(title: str, models: dict[str, list[Row]], colours: dict[str, int]) -> Figure:
-    """Each row's score, with one standard deviation over folds."""
-    figure, marks, labels = Figure(figsize=(6, 4.5), layout="constrained"), [], []
-    axes = figure.subplots()
-    for shape, (model, rows) in enumerate(models.items()):
-        for row in rows:
-            metric = METRICS[row["metric"]]
-            turn, colour = divmod(colours[row["pool"]], 10)
+def _score_against_time(title: str, models: dict[str, list[Result]], pools: list[str]) -> Figure:
+    """Plots each row's score, with one standard deviation over folds."""
+    figure, [[axes]] = subplots(1, 1, (6, 4.5))
+    handles, labels = [], []
+    for marker, (model, results) in enumerate(models.items()):
+        for _, row, _ in results:
+            metric, index = METRICS[row["metric"]], pools.index(row["pool"])
             point = row["epoch_seconds"], metric.scale * row["mean"], metric.scale * row["std"]
-            style: Any = {"color": f"C{colour}", "fillstyle": "none" if turn % 2 else "full"}
-            bars = axes.errorbar(*point, fmt=_MARKERS[shape % 8], ms=8, elinewidth=0.8, **style)
-            marks.append(bars.lines[0])
+            style = {"color": f"C{index % 10}", "fillstyle": "none" if index // 10 % 2 else "full"}
+            bars = axes.errorbar(*point, fmt=_MARKERS[marker % 8], ms=8, elinewidth=0.8, **style)
+            handles.append(bars.lines[0])
             labels.append(f"{model}: {row['pool']}")
-    axes.set(xlabel="Seconds a training epoch", ylabel=f"{metric.heading}, test")
-    _logarithmic(axes, "x")
-    return finish(figure, title, marks, labels)
+    axes.set(xlabel="Seconds per training epoch", ylabel=f"{metric.heading}, test")
+    _log_scale_if_wide(axes, "x")
+    return add_legend(figure, title, handles, labels)
 
 
-def _logarithmic(axes: Any, name: str) -> None:
-    """Where the values span a factor of ten. Ticks are plain numbers, since mathtext is off."""
+def _log_scale_if_wide(axes: Any, name: str) -> None:
+    """Uses a log scale if the values span a factor of ten. Its ticks are plain numbers."""
     low, high = getattr(axes.dataLim, f"interval{name}")
     if high > 10 * low:
         axes.set(**{f"{name}scale": "log"})
@@ -107,9 +137,3 @@ def _logarithmic(axes: Any, name: str) -> None:
         axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 1000 * low else (1,)))
         axis.set_major_formatter("{x:g}")
         axis.set_minor_formatter(NullFormatter())
-
-
-def _png(figure: Figure) -> bytes:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=130)
-    return buffer.getvalue()

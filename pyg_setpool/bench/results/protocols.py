@@ -11,7 +11,7 @@ Curves = dict[str, dict[str, list[float]]]  # curves["test"]["accuracy"][epoch]
 
 
 def best_on_validation(curves: Curves, metric: str) -> int:
-    """Errica et al., 2020. Small validation sets often tie on accuracy: then the NLL decides."""
+    """Returns the index of the best epoch (Errica et al., 2020). The NLL breaks ties."""
     validation = curves["validation"]
     score = METRICS[metric].sign * np.array(validation[metric])
     return int(np.lexsort((validation.get("nll", -score), -score))[0])
@@ -22,7 +22,7 @@ def _each_on_validation(folds: list[Curves], metric: str) -> list[int]:
 
 
 def _best_on_average(folds: list[Curves], metric: str) -> list[int]:
-    """Xu et al., 2019: one epoch for all folds, chosen on the very scores that are reported."""
+    """Chooses one epoch for all folds, on the test scores that are reported (Xu et al., 2019)."""
     score = METRICS[metric].sign * np.mean([curves["test"][metric] for curves in folds], axis=0)
     return [int(score.argmax())] * len(folds)
 

@@ -9,9 +9,9 @@ import numpy as np
 from pyg_setpool.bench.results.metrics import METRICS
 from pyg_setpool.bench.results.rows import group_records
 from pyg_setpool.bench.results.store import Record, Row
+from pyg_setpool.bench.results.studies import Result
 from pyg_setpool.bench.specs import expand
 
-Folds = dict[str, list[Record]]  # by row name
 _SPLITS = {"own": "its own split", "generated": "generated tasks", "classes": "held-out classes"}
 _BASELINES = {"regression": "training mean", "clustering": "one Gaussian"}
 
@@ -29,11 +29,11 @@ class Studies:
     """The tables and figures that a kind of data adds for complete, comparable rows."""
 
     @staticmethod
-    def tables(title: str, rows: list[Row], folds: Folds) -> Iterable[Table]:
+    def tables(title: str, results: list[Result]) -> Iterable[Table]:
         return ()
 
     @staticmethod
-    def figures(title: str, rows: list[Row], folds: Folds) -> Iterable[tuple[str, Any]]:
+    def figures(title: str, results: list[Result]) -> Iterable[tuple[str, Any]]:
         """Returns matplotlib figures with unique names. matplotlib is optional: import it here."""
         return ()
 
@@ -43,19 +43,21 @@ Kinds = Mapping[str, type[Studies]]
 
 def all_tables(rows: list[Row], records: list[Record], kinds: Kinds) -> list[Table]:
     tables = [_explain_spread(_table(title, group), group) for title, group in _comparable(rows)]
-    for title, group, folds in complete_groups(rows, records):
-        studies = kinds[group[0]["kind"]].tables(title, group, folds)
-        tables += [_explain_spread(table, group) for table in studies]
+    for title, results in complete_groups(rows, records):
+        group = [result.row for result in results]
+        for table in kinds[group[0]["kind"]].tables(title, results):
+            if group[0]["optimistic"]:
+                table.notes.append("The weights are those of the last epoch.")
+            tables.append(_explain_spread(table, group))
     return tables
 
 
-def complete_groups(
-    rows: list[Row], records: list[Record]
-) -> Iterator[tuple[str, list[Row], Folds]]:
-    """Yields the rows that have a mean in comparable groups, with a title and the folds."""
+def complete_groups(rows: list[Row], records: list[Record]) -> Iterator[tuple[str, list[Result]]]:
+    """Yields the rows that have a mean in comparable groups, each with a title."""
     folds = {name: [f[key] for key in sorted(f)] for name, f in group_records(records).items()}
     for title, group in _comparable([row for row in rows if row["mean"] is not None]):
-        yield title, group, folds
+        labelled = zip(labels(group), group, strict=True)
+        yield title, [Result(label, row, folds[row["name"]]) for label, row in labelled]
 
 
 def spread(metric: str, scores: Any) -> str:

@@ -1,4 +1,4 @@
-"""The graphs' network, on clouds: as kNN graphs, or as plain sets if no layer reads edges."""
+"""The network for graphs, applied to clouds as kNN graphs, or as sets if it uses no edges."""
 
 from dataclasses import replace
 
@@ -7,11 +7,11 @@ from torch import Tensor
 from torch_geometric.utils import cumsum, to_undirected
 
 from pyg_setpool import UMBCAggregation
-from pyg_setpool.bench.models.backbones import Batch
+from pyg_setpool.bench.models.backbones import BACKBONES, Batch
 from pyg_setpool.bench.models.network import Network
 from pyg_setpool.bench.models.slot_dropout import SAMPLES, drops_slots, sample_slots
 from pyg_setpool.bench.models.tasks import Task
-from pyg_setpool.bench.models.wiring import CONVOLUTIONS, check_options
+from pyg_setpool.bench.models.wiring import check_options
 from pyg_setpool.bench.settings import Settings
 from pyg_setpool.bench.specs import parse
 from pyg_setpool.streaming.state import State
@@ -24,14 +24,13 @@ class CloudNetwork(Network):
     """Takes `[B, P, 3]`. In eval mode, a UMBC with slot dropout averages several predictions."""
 
     def __init__(self, settings: Settings, task: Task, set_size: int) -> None:
-        settings, k = _read_backbone(settings)
+        settings, k = _pop_k(settings)
         super().__init__(settings, 3, task, set_size)
-        wants_edges = "edge_index" in getattr(self.layers[0], "wanted", ())
-        self.k = k if parse(settings.backbone).name in CONVOLUTIONS or wants_edges else None
+        self.k = k if self.layers[-1].uses_edges else None
         self.samples = settings.samples or SAMPLES
 
     def elements(self, points: Tensor) -> tuple[Tensor, Tensor]:
-        """What the pool is given: `x` and `index`."""
+        """Returns the pool's input, `x` and `index`."""
         batch = as_batch(points, self.k)
         return self.encode(batch), batch.graph
 
@@ -49,7 +48,7 @@ class CloudNetwork(Network):
         return self.umbc.update(self.umbc.init_state(len(points)), *self.elements(points))
 
     def sample(self, state: State, rate: float, count: int) -> Tensor:
-        """Logits `[count, B, classes]`, with slots dropped at `rate`."""
+        """Returns logits `[count, B, classes]`, with slots dropped at `rate`."""
         trained, self.umbc.slot_dropout = self.umbc.slot_dropout, rate
         try:
             return self.head(sample_slots(self.umbc, state, count))
@@ -58,12 +57,12 @@ class CloudNetwork(Network):
 
 
 def average(logits: Tensor) -> Tensor:
-    """Logits of the mean of the samples' probabilities."""
+    """Returns the logits of the mean of the samples' probabilities."""
     return logits.log_softmax(-1).logsumexp(0)
 
 
 def as_batch(points: Tensor, k: int | None) -> Batch:
-    """Two points are joined if either is among the `k` nearest to the other."""
+    """Returns a batch that connects two points if either is among the `k` nearest to the other."""
     x, sets = points.flatten(0, 1), torch.arange(len(points), device=points.device)
     index = sets.repeat_interleave(points.size(1))
     if k is None:
@@ -74,11 +73,12 @@ def as_batch(points: Tensor, k: int | None) -> Batch:
     return Batch(x, sets, index, cumsum(degree), col, norm, None, None)
 
 
-def _read_backbone(settings: Settings) -> tuple[Settings, int]:
-    """The settings as the graphs' network takes them, and k."""
+def _pop_k(settings: Settings) -> tuple[Settings, int]:
+    """Returns the settings without the backbone's option `k`, and its value."""
     spec = parse(settings.backbone)
     if spec.is_custom:
         return settings, NEIGHBOURS
-    check_options(spec, ["k"] * (spec.name in CONVOLUTIONS))
+    uses_edges = spec.name in BACKBONES and BACKBONES[spec.name].uses_edges
+    check_options(spec, ["k"] if uses_edges else [])
     k = spec.options.pop("k", NEIGHBOURS)
     return replace(settings, backbone=str(spec)), k

@@ -1,4 +1,4 @@
-"""What `--corruptions` names: generated corruptions, or ModelNet40-C's files."""
+"""The corrupted test sets of `--corruptions`: generated ones, or ModelNet40-C's files."""
 
 import os
 from collections.abc import Iterator
@@ -26,13 +26,13 @@ class Corruptions:
     def tests(
         self, clouds: Clouds, ids: np.ndarray, size: int
     ) -> Iterator[tuple[str, int, Tensor, np.ndarray]]:
-        """Name, severity, at most `size` points a cloud, and labels. Every model meets the same."""
-        for name, severity, points, y in self._whole(clouds, ids):
-            # Added points come last, so one draw for all clouds could miss them in all.
+        """Yields name, severity, clouds of up to `size` points, and labels, the same each call."""
+        for name, severity, points, y in self._corrupted(clouds, ids):
+            # Each cloud gets its own draw: added points come last, and one draw could miss them.
             generator = torch.Generator().manual_seed(1)
             yield name, severity, subsample(points, min(size, points.size(1)), generator), y
 
-    def _whole(
+    def _corrupted(
         self, clouds: Clouds, ids: np.ndarray
     ) -> Iterator[tuple[str, int, Tensor, np.ndarray]]:
         if self.folder:
@@ -40,14 +40,13 @@ class Corruptions:
                 yield name, severity, torch.from_numpy(test.points), test.y
         for name in self.names:
             for severity in SEVERITIES:
-                points = corrupt(
-                    clouds.batch(ids), name, severity, torch.Generator().manual_seed(0)
-                )
+                generator = torch.Generator().manual_seed(0)
+                points = corrupt(clouds.batch(ids), name, severity, generator)
                 yield name, severity, points, clouds.y[ids]
 
 
 def choose_corruptions(text: str | None, clouds: Clouds) -> Corruptions:
-    """Tries every file and name, so that none fails after training."""
+    """Parses the flag. Each corruption and file is tried now, so none fails after training."""
     if text is None or text == "none":
         return Corruptions()
     words = set(CORRUPTIONS) if text == "all" else {word.strip() for word in text.split(",")}
@@ -58,7 +57,7 @@ def choose_corruptions(text: str | None, clouds: Clouds) -> Corruptions:
                 corrupt(clouds.batch(np.arange(1)), name, max(SEVERITIES), torch.Generator())
             except DataError as error:
                 raise BenchError(
-                    f"{clouds.name} has {clouds.points.shape[1]} points a cloud, too few for "
+                    f"{clouds.name} has {clouds.points.shape[1]} points per cloud, too few for "
                     f"{name}. List the other --corruptions by name."
                 ) from error
         return Corruptions("all" if len(names) == len(CORRUPTIONS) else ",".join(names), names)
@@ -69,8 +68,8 @@ def choose_corruptions(text: str | None, clouds: Clouds) -> Corruptions:
         )
     if clouds.split is None:
         raise BenchError(
-            f"{clouds.name} has no split of its own, so the shapes in {text} may be trained on. "
-            "Give it its split, or use --corruptions all."
+            f"{clouds.name} has no predefined split, so the shapes in {text} may be trained on. "
+            "Provide its split, or use --corruptions all."
         )
     files = [(*key, test.digest()) for *key, test in read_modelnet_c(folder, clouds)]
     return Corruptions(f"files-{digest(files)}", folder=folder.resolve())

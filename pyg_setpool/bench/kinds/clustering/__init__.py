@@ -8,7 +8,7 @@ from typing import Any
 from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.kinds.clustering.choices import NETWORKS, classes, is_mixtures, mixtures
 from pyg_setpool.bench.kinds.clustering.fold import ClusteringFold
-from pyg_setpool.bench.kinds.clustering.sources import TASKS, Origin
+from pyg_setpool.bench.kinds.clustering.sources import NUM_TASKS, TaskSource
 from pyg_setpool.bench.kinds.clustering.tables import study_tables
 from pyg_setpool.bench.kinds.problem import Problem
 from pyg_setpool.bench.models.slot_dropout import SAMPLES
@@ -20,7 +20,7 @@ POINTS, STEPS = 128, 100
 
 
 class ClusteringProblem(Problem):
-    """Each seed has one fold."""
+    """Trains a model to predict the Gaussian mixture behind a set. Each seed has one fold."""
 
     backbones = ("mlp", *NETWORKS)
     uses = ("points", "test_points", "steps", "samples", "image_size")
@@ -46,10 +46,10 @@ class ClusteringProblem(Problem):
         if source.task not in (None, "clustering"):
             raise BenchError(f"mixtures is for clustering, not {source.task}. Leave out --task.")
         pairs = mixtures(source, grid) if is_mixtures(source) else classes(source, grid, device)
-        return [cls(origin, settings) for origin, settings in pairs]
+        return [cls(task_source, settings) for task_source, settings in pairs]
 
-    def __init__(self, origin: Origin, settings: Settings) -> None:
-        self.origin = origin
+    def __init__(self, task_source: TaskSource, settings: Settings) -> None:
+        self.task_source = task_source
         self.points, self.steps = settings.points or POINTS, settings.steps or STEPS
         self.settings = replace(
             settings,
@@ -62,26 +62,26 @@ class ClusteringProblem(Problem):
     def facts(self) -> dict[str, Any]:
         return {
             "kind": "clustering",
-            "dataset": self.origin.name,
+            "dataset": self.task_source.name,
             "task": "clustering",
-            "metric": self.origin.metric,
-            "split": self.origin.split,
-            "num_components": self.origin.components,
-            **self.origin.facts,
+            "metric": self.task_source.metric,
+            "split": self.task_source.split,
+            "num_components": self.task_source.components,
+            **self.task_source.facts,
         }
 
     def splits(self, seed: int) -> list[Split]:
         validate = PROTOCOLS[self.settings.protocol].validate
-        return [self.origin.hold_out(seed, validate, self.steps * self.settings.batch_size)]
+        return [self.task_source.make_split(seed, validate, self.steps * self.settings.batch_size)]
 
     def fold(self, split: Split, device: str) -> ClusteringFold:
-        return ClusteringFold(self.origin, self.resolved, split, device)
+        return ClusteringFold(self.task_source, self.resolved, split, device)
 
     def cost(self) -> int:
         return self.steps * self.settings.batch_size * self.points
 
     def summary(self) -> list[str]:
         return [
-            f"{self.origin.name}: {self.origin.headline}",
-            f"An epoch has {self.steps} batches of new sets. The test has {TASKS['test']} sets.",
+            f"{self.task_source.name}: {self.task_source.headline}",
+            f"{self.steps} batches of new sets per epoch, and {NUM_TASKS['test']} test sets.",
         ]

@@ -1,4 +1,4 @@
-"""From `--dataset` and `--backbone` to the origin of each row's tasks."""
+"""Chooses the source of each row's tasks from `--dataset` and `--backbone`."""
 
 import re
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from pyg_setpool.bench.kinds.clustering.sources import (
     COMPONENTS,
     Classes,
     Mixtures,
-    Origin,
+    TaskSource,
     project,
 )
 from pyg_setpool.bench.kinds.images import backbones
@@ -40,7 +40,7 @@ def is_mixtures(source: Source) -> bool:
     return isinstance(name, str) and bool(re.fullmatch(r"mixtures\s*(\(.*\))?", name))
 
 
-def mixtures(source: Source, grid: list[Settings]) -> Iterator[tuple[Origin, Settings]]:
+def mixtures(source: Source, grid: list[Settings]) -> Iterator[tuple[TaskSource, Settings]]:
     for spec in expand(source.dataset):
         for settings in grid:
             check_name("backbone", parse(settings.backbone).name, ["mlp"])
@@ -50,7 +50,9 @@ def mixtures(source: Source, grid: list[Settings]) -> Iterator[tuple[Origin, Set
             yield Mixtures(_components(spec) or COMPONENTS), settings
 
 
-def classes(source: Source, grid: list[Settings], device: str) -> Iterator[tuple[Origin, Settings]]:
+def classes(
+    source: Source, grid: list[Settings], device: str
+) -> Iterator[tuple[TaskSource, Settings]]:
     if not count_files(source, count_images):
         raise BenchError(
             f"--task clustering found no images in {source.locate() or source.dataset!s:.200}. "
@@ -61,21 +63,21 @@ def classes(source: Source, grid: list[Settings], device: str) -> Iterator[tuple
     validate, components = PROTOCOLS[grid[0].protocol].validate, {}
     for text, spec in specs.items():  # before any features are computed
         check_name("backbone", spec.name, NETWORKS)
-        components[text] = _fitting(_components(spec), images, validate)
+        components[text] = _count_components(_components(spec), images, validate)
 
-    origins = {}
-    how: Any = {"cache": source.cache, "device": device, "notify": source.notify}
+    task_sources = {}
+    extraction: Any = {"cache": source.cache, "device": device, "notify": source.notify}
     for text, spec in specs.items():
         network = backbones.pretrained(spec.name)
         features = project(
-            frozen_features(images, network, size=size, pooled=True, **how), FEATURES
+            frozen_features(images, network, size=size, pooled=True, **extraction), FEATURES
         )
         # Likelihoods of other features cannot be compared, so they count as other data.
         data_hash = digest([images.digest(), weights_digest(network), size, components[text]])
-        origins[text] = Classes(images.name, data_hash, features, images.y, components[text])
+        task_sources[text] = Classes(images.name, data_hash, features, images.y, components[text])
     for one in grid:
         name = specs[one.backbone].name
-        yield origins[one.backbone], replace(one, backbone=name, image_size=size)
+        yield task_sources[one.backbone], replace(one, backbone=name, image_size=size)
 
 
 def _components(spec: Spec) -> int | None:
@@ -85,19 +87,20 @@ def _components(spec: Spec) -> int | None:
         )
     count = spec.options.get("components")
     if count is not None and (type(count) is not int or count < 2):
-        raise BenchError(f"The components of {spec} must be a whole number from 2, such as 4.")
+        raise BenchError(f"The components of {spec} must be an integer from 2, such as 4.")
     return count
 
 
-def _fitting(asked: int | None, images: Images, validate: bool) -> int:
-    """Classes in a set. Each part of a split needs as many of its own."""
-    classes, parts = len(np.unique(images.y)), 2 + validate
-    count = asked or max(2, min(COMPONENTS, classes // parts))
-    if count * parts > classes:
+def _count_components(requested: int | None, images: Images, validate: bool) -> int:
+    """Returns the number of classes per set. Each split needs that many separate classes."""
+    classes, splits = len(np.unique(images.y)), 3 if validate else 2
+    count = requested or max(2, min(COMPONENTS, classes // splits))
+    if count * splits > classes:
         remedy = "Lower components" if count > 2 else "Add classes"
-        remedy += f", or use --protocol paper, which needs {2 * count}" * validate
+        if validate:
+            remedy += f", or use --protocol paper, which needs {2 * count}"
         raise BenchError(
             f"{images.name} has {classes} classes, but sets of {count} held-out classes need "
-            f"{count * parts}. {remedy}."
+            f"{count * splits}. {remedy}."
         )
     return count

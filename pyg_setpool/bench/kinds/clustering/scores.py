@@ -1,4 +1,4 @@
-"""How well a mixture fits each task."""
+"""Scores how well a mixture fits each task."""
 
 import torch.nn.functional as F
 from torch import Tensor
@@ -8,7 +8,7 @@ from pyg_setpool.data.mixtures import Mixture, Tasks
 
 
 def score_tasks(mixture: Mixture, tasks: Tasks, metric: str) -> dict[str, Tensor]:
-    """Each task's `metric`, which is the log-likelihood of an element or its negative, and ARI."""
+    """Returns each task's ARI, and its mean log-likelihood or NLL as `metric` names."""
     joint = mixture.log_joint(tasks.x).cpu().double()
     fit = joint.logsumexp(2).mean(1)
     if not fit.isfinite().all():
@@ -18,7 +18,7 @@ def score_tasks(mixture: Mixture, tasks: Tasks, metric: str) -> dict[str, Tensor
 
 
 def adjusted_rand_index(a: Tensor, b: Tensor) -> Tensor:
-    """Hubert and Arabie (1985), for each row of two `[B, N]` labellings at once."""
+    """Returns the ARI of each row of two `[B, N]` labellings. scikit-learn's is not batched."""
 
     def pairs(counts: Tensor) -> Tensor:
         return (counts * (counts - 1)).flatten(1).sum(1) / 2

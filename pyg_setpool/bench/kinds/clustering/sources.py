@@ -1,4 +1,4 @@
-"""Where clustering tasks come from: generated mixtures, or the features of labelled images."""
+"""The sources of clustering tasks: generated mixtures, or the features of labelled images."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -12,13 +12,13 @@ from pyg_setpool.data.dataset import Split
 from pyg_setpool.data.mixtures import Mixture, Tasks, sample_tasks, sample_weights
 
 COMPONENTS = 4
-TASKS = {"validation": 128, "test": 256}  # fixed, and the same for every model
-_LEAST_VARIANCE = 1e-2  # as a share of a channel's variance: a class may have one image
+NUM_TASKS = {"validation": 128, "test": 256}  # fixed, and the same for every model
+_MIN_VARIANCE = 1e-2  # relative to a channel's variance, as a class may have only one image
 
 Sampler = Callable[[int, int, Generator], Tasks]  # the number of tasks, and their size
 
 
-class Units(NamedTuple):
+class Scaling(NamedTuple):
     """Each channel's mean and standard deviation in training."""
 
     centre: Tensor
@@ -26,31 +26,32 @@ class Units(NamedTuple):
 
 
 class Mixtures:
-    """Appendix B of the UMBC paper. No task is trained on twice."""
+    """Generated mixtures, as in appendix B of the UMBC paper. Every training task is new."""
 
     width, metric, split = 2, "log_likelihood", "generated"
 
     def __init__(self, components: int) -> None:
         self.components = components
-        self.name = "mixtures" + f"(components={components})" * (components != COMPONENTS)
+        self.name = "mixtures" if components == COMPONENTS else f"mixtures(components={components})"
         self.facts: dict[str, Any] = {"data_hash": digest(["plane", components])}
         self.headline = f"generated sets of points in the plane, from {components} Gaussians each"
 
-    def hold_out(self, seed: int, validate: bool, trained: int) -> Split:
-        """Tasks are numbered only to be counted. An epoch has `trained` of them."""
-        ends = np.cumsum([TASKS["test"], TASKS["validation"] * validate, trained])
+    def make_split(self, seed: int, validate: bool, epoch_size: int) -> Split:
+        """Returns placeholder ids, of which only the counts matter."""
+        validated = NUM_TASKS["validation"] if validate else 0
+        ends = np.cumsum([NUM_TASKS["test"], validated, epoch_size])
         test, validation, train = np.split(np.arange(ends[-1]), ends[:-1])
         return Split(train, validation, test)
 
-    def units(self, ids: np.ndarray) -> Units:
-        return Units(torch.zeros(2), torch.full((2,), 2.4))  # sqrt(8^2 / 12 + 0.45)
+    def scaling(self, ids: np.ndarray) -> Scaling:
+        return Scaling(torch.zeros(2), torch.full((2,), 2.4))  # sqrt(8^2 / 12 + 0.45)
 
     def sampler(self, ids: np.ndarray) -> Sampler:
         return lambda *args: sample_tasks(*args, components=self.components)
 
 
 class Classes:
-    """Appendix E: a task mixes a few classes, and no class is in two parts of a split."""
+    """Image features, as in appendix E. A task mixes a few classes, and splits share no class."""
 
     metric, split = "nll", "classes"
 
@@ -65,50 +66,50 @@ class Classes:
             f"A set mixes {components} classes"
         )
 
-    def hold_out(self, seed: int, validate: bool, trained: int) -> Split:
-        """A fifth of the classes for the test and a tenth to validate, or those of one task."""
+    def make_split(self, seed: int, validate: bool, epoch_size: int) -> Split:
+        """Holds out a fifth of the classes for testing and a tenth for validation, if enough."""
         count = len(self.classes)
         tested, validated = (max(self.components, round(count / share)) for share in (5, 10))
         order = np.random.default_rng(seed).permutation(self.classes)
-        parts = np.split(order, [tested, tested + validated * validate])
-        test, validation, train = (np.flatnonzero(np.isin(self.y, part)) for part in parts)
+        groups = np.split(order, [tested, tested + validated if validate else tested])
+        test, validation, train = (np.flatnonzero(np.isin(self.y, group)) for group in groups)
         return Split(train, validation, test)
 
-    def units(self, ids: np.ndarray) -> Units:
+    def scaling(self, ids: np.ndarray) -> Scaling:
         variance, mean = torch.var_mean(torch.from_numpy(self.features[ids]), 0, correction=0)
-        return Units(mean, variance.where(variance > 0, 1).sqrt())
+        return Scaling(mean, variance.where(variance > 0, 1).sqrt())
 
     def sampler(self, ids: np.ndarray) -> Sampler:
-        """The truth of its tasks is the Gaussians of whole classes."""
+        """Returns a sampler whose true mixtures have one Gaussian fitted to each class."""
         y = self.y[ids]
         members = [torch.from_numpy(self.features[ids[y == label]]) for label in np.unique(y)]
         means = torch.stack([x.mean(0) for x in members])
         variances = torch.stack([x.var(0, correction=0) for x in members])
-        variances = variances.maximum(_LEAST_VARIANCE * self.units(ids).scale.square())
+        variances = variances.maximum(_MIN_VARIANCE * self.scaling(ids).scale.square())
 
         def sample(count: int, size: int, generator: Generator) -> Tasks:
-            luck = torch.rand(count, len(members), generator=generator)
-            chosen = luck.argsort(stable=True)[:, : self.components]
+            keys = torch.rand(count, len(members), generator=generator)
+            chosen = keys.argsort(stable=True)[:, : self.components]
             weights = sample_weights(count, self.components, generator)
             labels = weights.multinomial(size, replacement=True, generator=generator)
             x = torch.empty(count, size, self.width)
             for task, component in np.ndindex(count, self.components):
-                own, here = members[chosen[task, component]], labels[task] == component
-                # An image comes again only when its class is used up.
-                order = torch.randperm(len(own), generator=generator)
-                x[task, here] = own[order[torch.arange(int(here.sum())) % len(own)]]
+                images, mask = members[chosen[task, component]], labels[task] == component
+                # An image repeats only when its class is used up.
+                order = torch.randperm(len(images), generator=generator)
+                x[task, mask] = images[order[torch.arange(int(mask.sum())) % len(images)]]
             return Tasks(x, labels, Mixture(weights, means[chosen], variances[chosen]))
 
         return sample
 
 
-Origin = Mixtures | Classes
+TaskSource = Mixtures | Classes
 
 
 def project(features: np.ndarray, width: int) -> np.ndarray:
-    """To at most `width` channels, by one fixed random matrix with orthonormal columns.
+    """Projects to at most `width` channels, with a fixed random orthonormal matrix.
 
-    Narrower features are rotated too. After a ReLU, a channel may be all but constant in the
+    Narrower features are rotated too. After a ReLU, a channel may be nearly constant in the
     training classes, and any other value in a held-out class would then swamp the likelihood.
     """
     shape = features.shape[1], min(width, features.shape[1])

@@ -1,78 +1,60 @@
-"""What each fold's study found, as tables."""
+"""Tables of scores by stream, set size and slot dropout, and of the variance over partitions."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
 from pyg_setpool.bench.results.metrics import METRICS
-from pyg_setpool.bench.results.store import Row
-from pyg_setpool.bench.results.tables import Folds, Table, baseline_line, labels, spread
-from pyg_setpool.data.mixtures import STREAMS
+from pyg_setpool.bench.results.studies import Result
+from pyg_setpool.bench.results.tables import Table, baseline_line, spread
 
-TRUTHS = {"generated": "the true mixtures", "classes": "the classes' own Gaussians"}
-Cells = dict[str, np.ndarray]  # by heading, with one value a seed
-
-
-def collect(row: Row, folds: Folds, section: str, score: str | None = None) -> Cells:
-    studies = [record["study"][section] for record in folds[row["name"]]]
-    return {
-        key: np.array([study[key][score] if score else study[key] for study in studies])
-        for key in studies[0]
-    }
+TRUTHS = {"generated": "the true mixtures", "classes": "one Gaussian per class"}
+Cells = dict[str, np.ndarray]  # by column, one value per seed
 
 
-def study_tables(title: str, rows: list[Row], folds: Folds) -> Iterator[Table]:
-    metric, truth, names = rows[0]["metric"], TRUTHS[rows[0]["split"]], labels(rows)
-    notes = ["These are scores of the last epoch."] * rows[0]["optimistic"]
+def study_tables(title: str, results: list[Result]) -> Iterator[Table]:
+    rows = [result.row for result in results]
+    metric, truth = rows[0]["metric"], TRUTHS[rows[0]["split"]]
 
-    def section(name: str, score: str | None) -> list[tuple[str, Cells]]:
-        return list(zip(names, (collect(row, folds, name, score) for row in rows), strict=True))
+    def collect(section: str, score: str | None) -> list[tuple[str, Cells]]:
+        return [(r.label, r.by_key(section, score)) for r in results if r.section(section)]
 
     for score in (metric, "ari"):
-        lines = section("streams", score)
-        for row, (_, cells) in zip(rows, lines, strict=True):
-            size = str(row["settings"]["points"])
-            cells["whole"] = collect(row, folds, "sizes", score)[size]
-            cells["truth"] = collect(row, folds, "truth", score)[size]
-        note = f"Truth is {truth}. A pool that cannot stream gives the mean of its pooled chunks."
-        heading = f"{title}: {METRICS[score].heading} by stream"
-        table = _table(heading, ["truth", "whole", *STREAMS], lines, _spread(score), [note, *notes])
+        lines = [(result.label, _by_stream(result, score)) for result in results]
+        table = _table(f"{title}: {METRICS[score].heading} by stream", score, lines, [*lines[0][1]])
         for name, value in baseline_line(rows, ["Pool", METRICS[score].heading], "Pool"):
-            table.lines.append([name, "", value, *[""] * len(STREAMS)])
-        yield table
+            table.lines.append([name, *(value if h == "Whole" else "" for h in table.headings[1:])])
+        note = f"Truth is {truth}. A pool that cannot stream gives the mean of its pooled chunks."
+        yield table._replace(notes=[note])
 
     heading = f"{title}: {METRICS[metric].heading} by"
     if any(row["settings"].get("test_points") for row in rows):
         truths: dict[str, Cells] = {}
-        for row in rows:  # it depends on the seeds alone
-            truths.setdefault(str(row["seeds"]), {}).update(collect(row, folds, "truth", metric))
-        lines = section("sizes", metric) + [(truth, cells) for cells in truths.values()]
-        yield _table(f"{heading} test set size", _numbers(lines), lines, _spread(metric), notes)
-    if lines := [line for line in section("dropout", metric) if line[1]]:
-        heading += " slot dropout in the test"
-        yield _table(heading, _numbers(lines), lines, _spread(metric), notes)
-    if lines := [line for line in section("variance", None) if line[1]]:
+        for result in results:  # the truth depends only on the seeds
+            truths.setdefault(str(result.row["seeds"]), {}).update(result.by_key("truth", metric))
+        lines = collect("sizes", metric) + [(truth, cells) for cells in truths.values()]
+        yield _table(f"{heading} test set size", metric, lines)
+    if lines := collect("dropout", metric):
+        yield _table(f"{heading} slot dropout in the test", metric, lines)
+    if lines := collect("variance", None):
         heading = f"{title}: variance of the pooled vector over partitions, by chunk size"
-        yield _table(heading, _numbers(lines), lines, lambda values: f"{values.mean():.1e}", [])
+        yield _table(heading, None, lines)
 
 
-def _numbers(lines: list[tuple[str, Cells]]) -> list[str]:
-    return sorted({key for _, cells in lines for key in cells}, key=float)
-
-
-def _spread(score: str) -> Callable[[Any], str]:
-    return partial(spread, score)
+def _by_stream(result: Result, score: str) -> Cells:
+    size = str(result.row["settings"]["points"])
+    truth, whole = (result.by_key(section, score)[size] for section in ("truth", "sizes"))
+    return {"truth": truth, "whole": whole} | result.by_key("streams", score)
 
 
 def _table(
-    title: str,
-    keys: list[str],
-    lines: list[tuple[str, Cells]],
-    show: Callable[[np.ndarray], str],
-    notes: list[str],
+    title: str, score: str | None, lines: list[tuple[str, Cells]], columns: list[str] | None = None
 ) -> Table:
-    text = [[name, *(show(cells[k]) if k in cells else "" for k in keys)] for name, cells in lines]
-    headings = ["Pool", *map(str.capitalize, keys)]
-    return Table(title, headings, 1, text, notes)
+    """By default the columns are numbers, in order. Without `score`, the cells are variances."""
+
+    def cell(values: np.ndarray) -> str:
+        return spread(score, values) if score else f"{values.mean():.1e}"
+
+    columns = columns or sorted({key for _, cells in lines for key in cells}, key=float)
+    text = [[name, *(cell(c[key]) if key in c else "" for key in columns)] for name, c in lines]
+    return Table(title, ["Pool", *map(str.capitalize, columns)], 1, text, [])

@@ -9,8 +9,8 @@ SMALL |= {"epochs": 2, "steps": 2, "batch_size": 8, "threads": 1, "device": "cpu
 
 @pytest.fixture(autouse=True)
 def few_tasks(monkeypatch):
-    monkeypatch.setitem(sources.TASKS, "validation", 4)
-    monkeypatch.setitem(sources.TASKS, "test", 8)
+    monkeypatch.setitem(sources.NUM_TASKS, "validation", 4)
+    monkeypatch.setitem(sources.NUM_TASKS, "test", 8)
     monkeypatch.setattr(fold, "PARTITIONS", 8)
 
 

@@ -45,15 +45,15 @@ def photos(tmp_path, monkeypatch):
 )
 def test_classes_are_held_out(count, validate, expected):
     source = classes(count)
-    parts = [set(source.y[ids]) for ids in source.hold_out(0, validate, 1).parts().values()]
+    parts = [set(source.y[ids]) for ids in source.make_split(0, validate, 1).parts().values()]
     assert list(map(len, parts)) == expected
     assert len(set.union(*parts)) == count
-    assert set(source.y[source.hold_out(1, validate, 1).test]) != parts[2]
+    assert set(source.y[source.make_split(1, validate, 1).test]) != parts[2]
 
 
 def test_a_task_mixes_classes_of_its_own_part():
     source = classes()
-    test = source.hold_out(0, True, 1).test
+    test = source.make_split(0, True, 1).test
     x, labels, truth = source.sampler(test)(20, 15, seeded())
     assert set(x[..., 1].flatten().tolist()) == set(test)
     for task in range(20):

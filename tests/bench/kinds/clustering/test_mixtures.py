@@ -6,7 +6,7 @@ from scipy import stats
 from pyg_setpool.bench import compare, report
 from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.kinds.clustering import ClusteringProblem
-from pyg_setpool.bench.kinds.clustering.sources import TASKS, Mixtures
+from pyg_setpool.bench.kinds.clustering.sources import NUM_TASKS, Mixtures
 from pyg_setpool.bench.models.pools import POOLS
 from pyg_setpool.bench.run.training import Trainer
 from pyg_setpool.bench.settings import Settings
@@ -33,7 +33,7 @@ def test_training_sets_are_new_and_of_half_to_full_size():
 
 
 def test_a_model_learns_more_than_any_fixed_density_knows(run, monkeypatch):
-    monkeypatch.setitem(TASKS, "test", 32)
+    monkeypatch.setitem(NUM_TASKS, "test", 32)
     (row,) = run(pool="deepsets", hidden=32, points=32, epochs=1, steps=150, lr=0.01)
     fold, x = make_fold(), []
     fold._each(lambda tasks: x.append(tasks.x) or tasks.truth, 32, "test")

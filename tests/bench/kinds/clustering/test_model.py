@@ -4,10 +4,10 @@ import torch
 from scipy import stats
 from sklearn.metrics import adjusted_rand_score
 
-from pyg_setpool.bench.kinds.clustering.chunks import arrivals, pool_in_chunks
+from pyg_setpool.bench.kinds.clustering.chunks import chunk_index, pool_in_chunks
 from pyg_setpool.bench.kinds.clustering.model import Clusterer
 from pyg_setpool.bench.kinds.clustering.scores import adjusted_rand_index, score_tasks
-from pyg_setpool.bench.kinds.clustering.sources import Units
+from pyg_setpool.bench.kinds.clustering.sources import Scaling
 from pyg_setpool.bench.models.pools import make_pool
 from pyg_setpool.bench.settings import Settings
 from pyg_setpool.data.mixtures import STREAMS, sample_tasks, stream
@@ -20,7 +20,7 @@ TASKS = sample_tasks(3, 19, seeded())
 def clusterer(pool, centre=0.0, scale=1.0, samples=3):
     torch.manual_seed(0)
     settings = Settings(pool=pool, hidden=8, layers=2, points=19, samples=samples)
-    return Clusterer(settings, Units(torch.full((2,), centre), torch.full((2,), scale)), 4).eval()
+    return Clusterer(settings, Scaling(torch.full((2,), centre), torch.full((2,), scale)), 4).eval()
 
 
 @pytest.mark.parametrize("size", [1, 2, 5, 40])
@@ -54,7 +54,7 @@ def test_scores_are_those_of_the_densities():
 def test_a_consistent_model_gives_one_mixture_under_every_stream(pool):
     model = clusterer(pool)
     for kind in STREAMS:
-        streamed = model(TASKS.x, arrivals(TASKS.labels, kind, seeded()))
+        streamed = model(TASKS.x, chunk_index(TASKS.labels, kind, seeded()))
         torch.testing.assert_close(streamed, model(TASKS.x), atol=1e-4, rtol=1e-4)
 
 
@@ -64,7 +64,7 @@ def test_a_consistent_model_gives_one_mixture_under_every_stream(pool):
 def test_any_other_pool_gives_the_mean_of_its_pooled_chunks(name, kind):
     torch.manual_seed(0)
     pool, x, generator = make_pool(name, 8, 19)[0].eval(), torch.randn(3, 19, 8), seeded()
-    found = pool_in_chunks(pool, x, arrivals(TASKS.labels, kind, seeded()))
+    found = pool_in_chunks(pool, x, chunk_index(TASKS.labels, kind, seeded()))
     for task, labels in enumerate(TASKS.labels):
         chunks = [x[task, rows] for rows in stream(labels, kind, generator)]
         if name == TRANSFORMER:
