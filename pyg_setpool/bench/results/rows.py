@@ -22,8 +22,10 @@ def group_records(records: list[Record]) -> dict[str, RowFolds]:
     groups: dict[str, RowFolds] = defaultdict(dict)
     names: dict[str, str] = {}
     for record in records:
-        name = names.setdefault(row_hash(record), record["name"])
-        groups[name][record["seed"], record["fold"]] = record
+        folds = groups[names.setdefault(row_hash(record), record["name"])]
+        key = record["seed"], record["fold"]
+        if key not in folds or record["status"] == "finished":  # two runs may have the same fold
+            folds[key] = record
     return groups
 
 

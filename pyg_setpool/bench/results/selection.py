@@ -35,8 +35,7 @@ def load_folds(stores: list[Store]) -> tuple[list[StoredFold], dict[str, int]]:
         if not found:
             raise BenchError(f"{store.out} holds no folds. Pass the --out of pyg-setpool bench.")
         folds += found
-    # Of two copies of a fold, the later one counts, so a finished one goes last.
-    folds.sort(key=lambda fold: (default_order(fold.record), fold.record["status"] == "finished"))
+    folds.sort(key=lambda fold: default_order(fold.record))
     if len(stores) > 1:
         return folds, {}
     numbers = stores[0].row_numbers(fold.record["name"] for fold in folds)
@@ -51,9 +50,9 @@ def choose_row(store: Store, wanted: str | None, notify: Callable[[str], None]) 
     folds, numbers = load_folds([store])
     records = [fold.record for fold in folds]
     rows = summarize(records)
-    by_id = {id(fold.record): fold for fold in folds}
+    with_weights = {id(fold.record): fold for fold in folds if _has_weights(fold)}
     saved = {
-        name: [by_id[id(r)] for r in group.values() if _has_weights(by_id[id(r)])]
+        name: [with_weights[id(record)] for record in group.values() if id(record) in with_weights]
         for name, group in group_records(records).items()
     }
     matches = rows if wanted is None else _matching(rows, numbers, wanted)

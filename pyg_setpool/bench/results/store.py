@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import re
 import tempfile
 import zipfile
@@ -117,7 +118,7 @@ class Store:
         for row in rows:
             candidates = [record["name"] for record in stored if _is_same_model(record, row)]
             for name in (*candidates, *migrations.earlier_names(row)):
-                if name not in names.values() and (self.folder / "folds" / name).is_dir():
+                if name not in names.values() and os.path.isdir(self.folder / "folds" / name):
                     names.setdefault(row_hash(row), name)
         return names
 
