@@ -11,7 +11,7 @@ from tests.data.samples import paths, write_tu
 
 @pytest.fixture
 def folder(tmp_path):
-    """Thirty graphs of two classes that are easy to tell apart."""
+    """Thirty graphs of two classes that are easy to separate."""
     return write_tu(tmp_path / "PATHS", "PATHS", paths([0, 1] * 15))
 
 
@@ -22,7 +22,7 @@ def graphs(folder):
 
 @pytest.fixture
 def bench(folder, monkeypatch):
-    """Runs the command in the test's own folder. Flags given here come last, so they win."""
+    """Runs the command in the test's folder. Flags given here come last, so they win."""
     monkeypatch.chdir(folder.parent)
     start = ["bench", "--dataset", "PATHS", "--pool", "mean", *QUICK]
     return lambda *flags: CliRunner().invoke(app, [*start, *flags], catch_exceptions=False)
@@ -36,7 +36,7 @@ def run(folder):
 
 @pytest.fixture
 def epochs(monkeypatch):
-    """Grows by `(fold, seed, epochs before)` with each epoch that is trained in this process."""
+    """A list that gains `(fold, seed, epoch)` for each epoch that this process trains."""
     seen, run_epoch = [], Trainer.run_epoch
 
     def spy(self):

@@ -1,15 +1,21 @@
 import csv
 import importlib.util
 import json
+import os
 import re
+import signal
+import sys
+import time
 from pathlib import Path
 
 import numpy as np
 import pytest
+from torch_geometric.nn import aggr
 
 from pyg_setpool.bench.kinds.graphs import GraphProblem
 from pyg_setpool.data.dataset import Source
 from pyg_setpool.data.graphs import read_graphs
+from pyg_setpool_cli import main
 from tests.data.media import write, write_bag
 
 ENTRY_POINT = "-c", "from pyg_setpool_cli import main; main()"  # as the installed script does
@@ -32,16 +38,36 @@ def need_ogb():
 
 
 def timeless(content):
-    """Rows or folds without what the clock decides."""
+    """Returns rows or folds without their timings."""
     if isinstance(content, dict):
         return {key: timeless(content[key]) for key in content if not key.endswith("seconds")}
     return [timeless(item) for item in content] if isinstance(content, list) else content
 
 
 def stored_folds(out):
-    """Every file's learning curves and settings, by its place."""
+    """Returns the folds in `out` by their relative paths, without timings."""
     paths = sorted(Path(out).glob("folds/*/*.json"))
     return {str(path.relative_to(out)): timeless(json.loads(path.read_text())) for path in paths}
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def run_main(arguments, env, streams):
+    """Runs the command in a new process, as a script would that defines the pool `InScript`."""
+    os.setsid()
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    os.environ.update(env)
+    for descriptor, path in enumerate(streams, 1):
+        os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), descriptor)
+    pool = type("InScript", (aggr.SumAggregation,), {"__module__": "__main__"})
+    sys.modules["__main__"].InScript = pool
+    sys.argv[1:] = arguments
+    main()
 
 
 def read_csv(path):
@@ -68,7 +94,7 @@ def write_splits(path, count=30):
 
 
 def write_slides(folder, suffix="h5", count=24):
-    """Two slides a patient. The first feature of a tumour's instances is higher."""
+    """Two slides per patient. The first feature of a tumour's instances is higher."""
     rng, lines = np.random.default_rng(0), ["case_id,slide_id,label"]
     for n in range(count):
         name, ill = f"p{n // 2}.{n % 2}", n // 2 % 2

@@ -10,8 +10,8 @@ from benchmarks import experiments, report, tables
 from benchmarks.experiments import EXPERIMENTS, Experiment
 from benchmarks.targets import Figure
 from pyg_setpool.bench import compare
-from pyg_setpool.bench.cli.options import gather
-from pyg_setpool.bench.kinds.labelled import STRONG
+from pyg_setpool.bench.cli.options import parse_options
+from pyg_setpool.bench.settings import PAPER_DEFAULTS
 from pyg_setpool.bench.specs import parse
 from tests.data.samples import paths, write_tu
 
@@ -35,7 +35,7 @@ def test_every_table_is_shown_once():
 def test_the_committed_rows_have_their_configs_settings(path):
     assert path.stem in EXPERIMENTS
     experiment = Experiment(path.stem)
-    current = [row for place in experiment.grid() for row in experiment.comparison(*place)]
+    current = [row for cell in experiment.grid() for row in experiment.comparison(*cell)]
     assert current == experiment.rows(), f"Run python -m benchmarks.experiments {path.stem}"
 
 
@@ -43,12 +43,12 @@ def test_the_committed_rows_have_their_configs_settings(path):
     "path", sorted(experiments.CONFIGS.rglob("*.toml")), ids=lambda path: path.stem
 )
 def test_a_config_names_what_differs_between_the_papers_and_the_defaults(path):
-    comparison = gather(path, {})
+    comparison = parse_options(path, {})
     for settings in comparison.grid:
         if (pool := parse(settings.pool)).name == "pswe":
             assert pool.options.items() >= {"quantiles": "linear", "init": "identity"}.items()
         if not path.stem.startswith(("images", "mixtures", "clustering")):
-            assert comparison.given >= STRONG.keys() - {"lr"} | {"tune" if settings.tune else "lr"}
+            assert comparison.given >= PAPER_DEFAULTS.keys()
             backbone = parse(settings.backbone)
             assert backbone.options.keys() >= {"norm", "residual"}
             assert backbone.options["input_layer"] is False
@@ -129,12 +129,10 @@ def test_a_run_keeps_the_rows_of_the_command_until_its_config_changes(tmp_path):
 
 
 def test_the_table_of_robustness_is_that_of_the_stored_studies(tmp_path):
-    points = np.random.default_rng(0).normal(size=(8, 400, 3))
-    np.savez(
-        tmp_path / "ModelNet10.npz", points=points, labels=[0, 1] * 4, is_train=[1] * 6 + [0] * 2
-    )
+    points = np.random.default_rng(0).normal(size=(4, 400, 3))
+    np.savez(tmp_path / "ModelNet10.npz", points=points, labels=[0, 1] * 2, is_train=[1, 1, 1, 0])
     text = (experiments.CONFIGS / "clouds-umbc-small.toml").read_text()
-    for key, value in {"hidden": 4, "epochs": 1, "points": 8, "test-points": [4, 8]}.items():
+    for key, value in {"hidden": 4, "epochs": 1, "points": 8, "test-points": [8]}.items():
         text = re.sub(f"(?m)^{key} = .*", f"{key} = {value}", text)
     (tmp_path / "toy.toml").write_text(text)
     experiment = Experiment("toy", tmp_path, tmp_path)

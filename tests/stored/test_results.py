@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,13 +13,17 @@ import torch
 from pyg_setpool.bench import compare, predict, report
 from pyg_setpool.bench.cli.options import parse_options
 from pyg_setpool.bench.kinds import KINDS
+from pyg_setpool.bench.run.jobs import Job
 from pyg_setpool.bench.run.planning import plan
 from pyg_setpool.bench.run.ranks import Ranks
 from pyg_setpool.bench.specs import parse
 from pyg_setpool.migrations import runs as migrations
-from tests.bench.helpers import read_csv, stored_folds
+from tests.bench.helpers import read_csv, stored_folds, timeless
+from tests.stored.conftest import ARCHIVES
 
 GCN = "gcn(input_layer=false,norm=none,residual=false)"
+# Their runs have the format of 0.1.0, or else add only the inputs files that pools-0.2.0 has too.
+SAME_FORMAT = "states-2", "bags", "0.2.0"
 RENAMED = {"gated": "gated_attention"}
 
 
@@ -26,16 +31,16 @@ def read(path):
     return json.loads(Path(path).read_text("utf-8"))
 
 
-def assert_holds(found, stored, tolerance=1e-9, place=""):
-    """Whatever `stored` has is in `found`, where dicts may have gained keys."""
+def assert_contains(found, stored, tolerance=1e-9, path=""):
+    """Asserts that `found` equals `stored`, except that its dicts may have more keys."""
     if isinstance(stored, dict):
         for key in stored:
-            assert_holds(found[key], stored[key], tolerance, f"{place}/{key}")
+            assert_contains(found[key], stored[key], tolerance, f"{path}/{key}")
     elif isinstance(stored, list):
         for i, pair in enumerate(zip(found, stored, strict=True)):
-            assert_holds(*pair, tolerance, f"{place}/{i}")
+            assert_contains(*pair, tolerance, f"{path}/{i}")
     else:
-        assert found == pytest.approx(stored, abs=tolerance), place
+        assert found == pytest.approx(stored, abs=tolerance), path
 
 
 def pop_comparisons(rows, stored):
@@ -49,18 +54,18 @@ def assert_stored_rows(rows, kind, ignored=()):
     assert sorted(row["name"] for row in rows) == sorted(stored)
     pop_comparisons(rows, stored)
     for row in rows:
-        own = stored[row["name"]]
-        del own["format_version"]
-        own["pool"] = own["settings"]["pool"] = RENAMED.get(own["pool"], own["pool"])
-        if own["difference"] is None:  # format 1 had none without mean pooling
-            del own["difference"]
+        old = stored[row["name"]]
+        del old["format_version"]
+        old["pool"] = old["settings"]["pool"] = RENAMED.get(old["pool"], old["pool"])
+        if old["difference"] is None:  # format 1 had none without mean pooling
+            del old["difference"]
         for key in ignored:
-            del own[key], own["settings"][key]
-        assert_holds(row, own)
+            del old[key], old["settings"][key]
+        assert_contains(row, old)
 
 
-def upgraded(kind):
-    """The options of the archive's run. Those of format 1 name its defaults, as users must."""
+def run_options(kind):
+    """Returns the options of the archive's run, with format 1's defaults named as users must."""
     options = read("runs.json")[kind]
     if read(next(Path(kind).glob("*.json")))["format_version"] > 1:
         return options
@@ -85,6 +90,16 @@ def upgraded(kind):
     )
 
 
+@pytest.fixture(
+    params=[
+        pytest.param(name, marks=[pytest.mark.slow] if name in SAME_FORMAT else [])
+        for name in ARCHIVES
+    ]
+)
+def archive(request, unpack):
+    return unpack(request.param)
+
+
 @pytest.fixture(params=list(KINDS))
 def kind(request, archive):
     if request.param not in read("runs.json"):
@@ -96,7 +111,7 @@ def kind(request, archive):
 def options(kind):
     if kind == "images":
         pytest.importorskip("PIL")
-    return upgraded(kind)
+    return run_options(kind)
 
 
 def test_report_gives_the_same_rows(kind):
@@ -114,7 +129,11 @@ def test_report_shows_the_studies(archive):
             assert f" {scores['log_likelihood']:.3f} " in text
 
 
-def test_report_draws_the_studies(archive, monkeypatch):
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[] if n == "0.1.0" else [pytest.mark.slow]) for n in ARCHIVES]
+)
+def test_report_draws_the_studies(unpack, name, monkeypatch):
+    unpack(name)
     figure = pytest.importorskip("matplotlib.figure").Figure
     monkeypatch.setattr(figure, "savefig", lambda *args, **kwargs: None)  # most of the time
     report("clouds", "clustering", out="report")
@@ -125,15 +144,15 @@ def test_report_draws_the_studies(archive, monkeypatch):
 def test_a_repeated_run_trains_nothing(kind, options, epochs):
     rows = compare(**options, out=shutil.copytree(kind, "again"), quiet=True)
     assert epochs == []
-    assert_stored_rows(rows, kind, ignored=["backbone", "pool"])  # which are spelled as given
+    assert_stored_rows(rows, kind, ignored=["backbone", "pool"])  # a row has them as given
 
 
-def test_a_checkpoint_goes_on_to_the_same_curves(archive, epochs):
-    options = upgraded("graphs")
+def test_a_checkpoint_resumes_to_the_same_curves(archive, epochs):
+    options = run_options("graphs")
     compare(**options | {"pool": options["pool"][1]}, out="interrupted", quiet=True)
     assert epochs[:3] == [(0, 0, 1), (0, 0, 2), (1, 0, 0)]
     name, fold = next(iter(stored_folds("interrupted").items()))
-    assert_holds(fold["curves"], stored_folds("graphs")[name]["curves"], 1e-4)
+    assert_contains(fold["curves"], stored_folds("graphs")[name]["curves"], 1e-4)
 
 
 @torch.no_grad()
@@ -149,17 +168,17 @@ def test_saved_weights_give_the_same_predictions(kind, options):
             example = read(f"{stem}.json")["study"]["example"]
             mixture = model(torch.tensor(example["points"]).view(1, -1, 2))
             for key, values in mixture._asdict().items():
-                assert_holds(values.flatten().tolist(), example["mixtures"]["whole"][key], 2e-3)
+                assert_contains(values.flatten().tolist(), example["mixtures"]["whole"][key], 2e-3)
             continue
         lines = read_csv(f"{stem}.csv")
         columns = fold.predictions(model)
         for key in lines[0]:
             parse = type(columns[key][0])
-            assert_holds(columns[key], [parse(line[key]) for line in lines], 1e-4, key)
+            assert_contains(columns[key], [parse(line[key]) for line in lines], 1e-4, key)
 
 
 def test_saved_weights_predict(kind, options, epochs):
-    """Those of a release that kept no scaling get it from the command that made them."""
+    """If a release saved no scaling, repeating the bench command adds it."""
     if kind == "clustering":
         with pytest.raises(ValueError, match="no labels to predict"):
             predict(kind, "mixtures")
@@ -194,13 +213,13 @@ def test_the_old_command_leaves_an_old_run_whole_and_reuses_none_of_it(unpack, e
 
 def test_a_pool_that_is_added_to_an_old_run_is_paired_with_it(unpack, epochs):
     unpack("0.2.0")
-    options = upgraded("graphs") | {"pool": "mean,max", "out": "graphs", "quiet": True}
+    options = run_options("graphs") | {"pool": "mean,max", "out": "graphs", "quiet": True}
     added = compare(**options)[1]
     assert (len(epochs), added["difference"]["against"]) == (3 * 3, "mean")
     assert added in report("graphs", plots=False)
 
 
-def test_an_old_row_is_reused_however_it_spelled_its_defaults(unpack, epochs):
+def test_an_old_row_is_reused_however_it_wrote_its_defaults(unpack, epochs):
     unpack("0.2.0")
     (folder,) = Path("graphs/folds").glob("*-pswe-*")
     for path in folder.glob("*.json"):
@@ -208,16 +227,60 @@ def test_an_old_row_is_reused_however_it_spelled_its_defaults(unpack, epochs):
         fold["settings"] |= {"pool": "pswe(quantiles=linear)", "backbone": "gcn(norm=none)"}
         path.write_text(json.dumps(fold))
     folder.rename(folder.with_name(name := migrations.upgrade_record(fold)["name"]))
-    rows = compare(**upgraded("graphs"), out="graphs", quiet=True)
+    rows = compare(**run_options("graphs"), out="graphs", quiet=True)
     assert (epochs, rows[1]["name"]) == ([], name)
+
+
+def test_a_row_is_merged_with_its_other_seeds_from_an_older_format(unpack):
+    unpack("0.3.0.dev0")
+    options = read("runs.json")["graphs"] | {"pool": "mean", "quiet": True}
+    (new,) = compare(**options, seed=1, out="new")
+    merged, _ = report("graphs", "new", plots=False)
+    assert (merged["seeds"], merged["scores"][3:]) == ([0, 1], new["scores"])
+
+
+def test_one_line_migrates_a_new_setting(unpack, monkeypatch, epochs):
+    """As if --layers were new in the next format, and earlier runs had used two."""
+    unpack("0.3.0.dev0")
+    options = read("runs.json")["graphs"] | {"pool": "mean", "out": "run", "quiet": True}
+    (before,) = compare(**options)
+    for path in Path("run").glob("folds/*/*.json"):
+        fold = read(path)
+        del fold["settings"]["layers"]
+        path.write_text(json.dumps(fold))
+    version = migrations.FORMAT_VERSION + 1
+    added = [*migrations.ADDED_SETTINGS, (version, "layers", 2)]
+    monkeypatch.setattr(migrations, "ADDED_SETTINGS", added)
+    monkeypatch.setattr(migrations, "FORMAT_VERSION", version)
+    epochs.clear()
+    assert (compare(**options), epochs) == ([before | {"format_version": version}], [])
+
+
+def test_a_format_2_checkpoint_resumes_in_the_middle_of_tuning(unpack, epochs):
+    """No archive has one, so the keys of today's checkpoint are renamed to those of format 2."""
+    unpack("0.3.0.dev0")
+    options = read("runs.json")["graphs"] | {"pool": "mean", "tune": "lr=0.02|1e-9", "epochs": 2}
+    (unbroken,) = compare(**options, quiet=True)
+    epochs.clear()
+    interrupt = mock.patch.object(Job, "_finish", side_effect=KeyboardInterrupt)
+    with interrupt, pytest.raises(KeyboardInterrupt):
+        compare(**options, out="run", quiet=True)
+    (path,) = Path("run").glob("folds/*/*.checkpoint.pt")
+    state = torch.load(path)
+    keys = {"index": "place", "score": "standing", "best_epoch": "kept", "curves": "curves"}
+    best = {keys[key]: value for key, value in state.pop("best_candidate").items()}
+    renamed = {"place": state.pop("candidate"), "kept": state.pop("best_epoch"), "best": best}
+    torch.save(state | renamed | {"format_version": 2}, path)
+    (resumed,) = compare(**options, out="run", quiet=True)
+    assert (timeless(resumed), len(epochs)) == (timeless(unbroken), 3 * 2 * 2)
 
 
 def test_a_pool_with_options_is_found_by_its_name(unpack):
     unpack("0.2.0")
-    by_name, spelled = (
+    by_name, by_spec = (
         predict("clouds", "rods.npz", row=r) for r in ("pswe", "pswe(ref_points=4)")
     )
-    assert by_name == spelled
+    assert by_name == by_spec
 
 
 def test_every_pool_of_format_1_reports_and_predicts_as_it_did(unpack):
@@ -228,10 +291,10 @@ def test_every_pool_of_format_1_reports_and_predicts_as_it_did(unpack):
     assert rows.keys() == expected.keys()
     pop_comparisons(rows.values(), {name: entry["row"] for name, entry in expected.items()})
     assert {parse(row["pool"]).name for row in rows.values()} >= migrations.FORMAT_1_POOLS.keys()
-    for name, own in expected.items():
-        assert_holds(rows[name], own["row"])
+    for name, old in expected.items():
+        assert_contains(rows[name], old["row"])
         lines = predict("graphs", "PATHS", row=name, quiet=True)
-        assert_holds([line["probability_1"] for line in lines], own["probabilities"], 1e-4, name)
+        assert_contains([line["probability_1"] for line in lines], old["probabilities"], 1e-4, name)
 
 
 @pytest.mark.xfail(strict=True, reason="format 3 has no archive yet")

@@ -70,7 +70,7 @@ class Display:
     def results(
         self, results: list[tables.Table], out: Path | None, row_numbers: dict[str, int]
     ) -> None:
-        for table in results:
+        for table in [] if self.console.quiet else results:
             self.console.line()
             self.say(table.title, style="bold")
             self.console.print(self._rich_table(table, row_numbers))

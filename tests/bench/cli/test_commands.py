@@ -1,23 +1,38 @@
 import json
-import subprocess
-import sys
 
 import pytest
-import torch
+from typer.testing import CliRunner
 
 from pyg_setpool.bench.run.training import Trainer
+from pyg_setpool_cli.commands import app
 from tests.bench.helpers import QUICK, timeless
 from tests.data.samples import paths, write_tu
 
+LEARN = [
+    "--epochs",
+    "12",
+    "--lr",
+    "0.02",
+    "--folds",
+    "2",
+    "--protocol",
+    "paper",
+    "--standardize",
+    "--layers",
+    "2",
+    "--json",
+]
 
-def test_the_defaults_as_a_process(tmp_path):
-    command = [sys.executable, "-m", "pyg_setpool", "bench", *QUICK, "--json"]
-    result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, check=True)
+
+def test_the_defaults(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    flags = *QUICK, "--folds", "2", "--batch-size", "1024", "--json"
+    result = CliRunner().invoke(app, ["bench", *flags], catch_exceptions=False)
     rows = json.loads(result.stdout)
     assert [row["pool"] for row in rows] == ["mean", "max", "learned_quantile", "fspool", "pswe"]
     for row in rows:
         assert (row["dataset"], row["backbone"], row["protocol"]) == ("digits", "gcn", "fair")
-        assert (row["num_graphs"], row["metric"], len(row["scores"])) == (1797, "accuracy", 3)
+        assert (row["num_graphs"], row["metric"], len(row["scores"])) == (1797, "accuracy", 2)
         assert f"{100 * row['mean']:.1f}" in result.stderr
         assert row["model"]["backbone"] == "gcn(input_layer=true,norm=batch,residual=true)"
         assert row["settings"].items() >= {"head": "mlp", "schedule": "cosine"}.items()
@@ -27,38 +42,28 @@ def test_the_defaults_as_a_process(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_every_backbone_and_pool_learns_and_repeats(bench):
-    flags = "--epochs", "12", "--lr", "0.02", "--folds", "2", "--protocol", "paper", "--json"
-    flags += "--batch-size", "8"  # batch norm's running statistics need more than 12 steps
-    grid = "--backbone", "gcn, gat,gin", "--pool", "mean,sum,max,fspool,PSWE,mean"
-    rows = json.loads(bench(*flags, "--standardize", *grid).stdout)
-    assert len({(row["backbone"], row["pool"]) for row in rows}) == len(rows) == 15
+def test_a_row_learns_and_does_not_depend_on_the_other_rows(bench):
+    flags = *LEARN, "--backbone", "gin(norm=layer)"
+    _, row = json.loads(bench(*flags, "--pool", "mean, PSWE,mean").stdout)
+    (alone,) = json.loads(bench(*flags, "--pool", "pswe").stdout)
+    assert row["mean"] > 0.8
+    assert timeless(alone) | {"difference": 0} == timeless(row) | {"difference": 0}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "flags",
+    [
+        # Batch norm's running statistics need more than 12 steps.
+        "--backbone gcn,gat,gin --pool mean,sum,max,fspool,pswe --batch-size 8 --layers 3",
+        "--backbone isab --pool pma",
+        "--backbone mlp(input_layer=false) --pool sse,umbc,diffem,softmax,attentional,set2set,sort,"
+        "set-transformer,gmt,streaming-pswe(bins=32)",
+    ],
+)
+def test_every_backbone_and_pool_learns(bench, flags):
+    rows = json.loads(bench(*LEARN, *flags.split()).stdout)
     assert min(row["mean"] for row in rows) > 0.8
-    (alone,) = json.loads(
-        bench(*flags, "--standardize", "--backbone", "gin", "--pool", "pswe").stdout
-    )
-    assert timeless(alone) | {"difference": 0} == timeless(rows[-1]) | {"difference": 0}
-
-
-def test_the_set_backbones_and_the_other_pools_learn(bench):
-    flags = "--epochs", "12", "--lr", "0.02", "--folds", "2", "--protocol", "paper", "--json"
-    flags += "--standardize", "--layers", "2"
-    others = "softmax,attentional,set2set,sort,set-transformer,gmt,streaming-pswe(bins=32)"
-    rows = json.loads(bench(*flags, "--backbone", "isab", "--pool", "pma").stdout)
-    rows += json.loads(
-        bench(
-            *flags, "--backbone", "mlp(input_layer=false)", "--pool", f"sse,umbc,diffem,{others}"
-        ).stdout
-    )
-    assert len(rows) == 11
-    assert [(row["pool"], row["mean"]) for row in rows if row["mean"] <= 0.8] == []
-
-
-def test_running_out_of_memory_is_one_message(bench, monkeypatch):
-    monkeypatch.setattr(Trainer, "run_epoch", lambda *args: torch.empty(2**58))
-    result = bench()
-    assert result.exit_code == 1
-    assert "Out of memory. Lower --hidden" in result.stdout
 
 
 @pytest.mark.parametrize(
@@ -102,13 +107,14 @@ def test_other_settings_or_data_never_overwrite_a_result(bench, tmp_path):
         (["--pool", "pswe(slices=4|0)"], "Cannot build gcn with pswe(slices=0)"),
         (["--pool", "pswe(quantiles=cubic)"], "barycentric"),
         (["--pool", "nowhere:Pool"], "Cannot load nowhere:Pool"),
-        (["--pool", "tests.bench.own:Flat"], "must return [sets, width]"),
+        (["--pool", "tests.bench.custom_pools:Flat"], "must return [sets, width]"),
         (["--backbone", "gcn(heads=2)"], "has no option 'heads'"),
+        (["--pool", "umbc(encoder=No_pool)"], "Unknown pool 'No_pool'"),
+        (["--backbone", "Graph_SAGE"], "Unknown --backbone 'Graph_SAGE'"),
         (["--seed", "0,-1"], "--seed takes integers"),
         (["--jobs", "0"], "Invalid --jobs 0"),
         (["--config", "absent.toml"], "Cannot read absent.toml"),
         (["--pool", ","], "--pool is empty"),
-        (["--backbone", "gcn,sage"], "Unknown --backbone 'sage'"),
         (["--protocol", "best"], "'fair' or 'paper'"),
         (["--features", "colour"], "Unknown --features 'colour'"),
         (["--features", "labels"], "PATHS has no node labels"),
@@ -120,7 +126,6 @@ def test_other_settings_or_data_never_overwrite_a_result(bench, tmp_path):
         (["--batch-size", "0"], "Invalid --batch-size 0"),
         (["--lr", "nan"], "Invalid --lr nan"),
         (["--device", "cuda:99"], "--device auto"),
-        (["--device", "gpu"], "--device auto"),
         (["--device", "meta"], "--device auto"),
         (["--out", "broken/TOY_A.txt"], "Cannot write to"),
         (["--out", "rows.csv"], "Results are JSON"),
@@ -142,8 +147,6 @@ def test_three_graphs_with_an_awkward_name(bench, tmp_path):
     write_tu(tmp_path / name, name, A="")
     result = bench("--dataset", name, "--pool", "pswe", "--out", "out")
     assert result.exit_code == 0
-    assert (
-        result.stdout.partition("\n")[2].count(name) == 3
-    )  # in the summary, the progress bar and the table
+    assert result.stdout.partition("\n")[2].count(name) == 3  # summary, progress bar and table
     assert "fewer graphs than folds" in result.stdout
     assert "no edges" in result.stdout

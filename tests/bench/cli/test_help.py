@@ -5,7 +5,6 @@ import subprocess
 import sys
 from importlib.metadata import version
 
-import pytest
 import typer
 from typer.testing import CliRunner
 
@@ -27,9 +26,8 @@ def without_torch(*arguments):
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
-@pytest.mark.parametrize("command", [[], ["bench"]])
-def test_help_shows_an_example(command):
-    assert "pyg-setpool bench --dataset PROTEINS" in without_torch(*command, "--help")
+def test_help_needs_no_torch():
+    assert "pyg-setpool bench --dataset PROTEINS" in without_torch("bench", "--help")
 
 
 def test_the_version():

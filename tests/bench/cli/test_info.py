@@ -24,7 +24,7 @@ def test_versions_threads_and_backends(set_threads):
         assert part in text
 
 
-def test_it_says_why_numba_does_not_serve(monkeypatch):
+def test_it_says_why_numba_is_not_used(monkeypatch):
     monkeypatch.setattr(backend, "_numba_unavailable_reason", lambda _: "it is broken")
     assert "sort torch: not numba, since it is broken" in info()
 

@@ -1,14 +1,16 @@
-"""Flags, TOML and Python ask for the same runs."""
+"""Flags, TOML files and Python arguments describe the same runs."""
 
 import json
 import random
 
+import numpy as np
 import pytest
 import torch
 from torch_geometric.nn import SAGEConv, aggr
 from typer.testing import CliRunner
 
 from pyg_setpool.bench import compare
+from pyg_setpool.bench.cli.options import parse_options
 from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.models.pools import make_pool
 from pyg_setpool.bench.specs import expand
@@ -17,8 +19,8 @@ from tests.bench.helpers import timeless
 
 CONFIG = """
 dataset = ["PATHS"]
-backbone = ["gcn", "mlp"]
-pool = ["mean", "pswe(slices=2|4)"]
+backbone = ["gcn"]
+pool = ["softmax(t=2|4)"]
 seed = [0, 1]
 hidden = 8
 epochs = 1
@@ -33,7 +35,7 @@ out = "results"
 @pytest.mark.parametrize(
     ("text", "specs"),
     [
-        (" Mean , Set_Transformer() ", ["mean", "set_transformer"]),
+        (" Mean , SetTransformer(), Deep_Sets", ["mean", "set_transformer", "deepsets"]),
         ("Learned-Quantile,quantile,LearnedQuantile", ["learned_quantile"] * 3),
         ("gated,streaming-pswe,MBC", ["gated_attention", "streaming_pswe", "sse"]),
         ("umbc(encoder=mbc|gated)", ["umbc(encoder=sse)", "umbc(encoder=gated_attention)"]),
@@ -48,7 +50,7 @@ out = "results"
         ("m.n:P(num_a=True,b='x,|)',c='true')", ["m.n:P(b='x,|)',c='true',num_a=true)"]),
     ],
 )
-def test_specs_have_one_spelling(text, specs):
+def test_specs_have_one_canonical_form(text, specs):
     assert list(map(str, expand(text))) == specs
     assert expand(",".join(specs)) == expand(text)
 
@@ -64,9 +66,9 @@ def test_options_reach_the_pool():
 
 
 def test_flags_toml_and_python_agree(bench, folder, tmp_path, monkeypatch):
-    flags = "--backbone gcn,mlp --pool mean,pswe(slices=2|4) --seed 0,1 --folds 2 --batch-size 16"
+    flags = "--backbone gcn --pool softmax(t=2|4) --seed 0,1 --folds 2 --batch-size 16"
     rows = timeless(json.loads(bench(*flags.split(), "--no-standardize", "--json").stdout))
-    assert [len(row["scores"]) for row in rows] == [4] * 6
+    assert [len(row["scores"]) for row in rows] == [4] * 2
     # An input layer, three convolutions with their norms, and a head of two layers.
     assert rows[0]["parameters"] == (2 + 1) * 8 + 3 * 9 * 8 + 3 * 2 * 8 + 9 * 8 + 9 * 2
 
@@ -74,7 +76,7 @@ def test_flags_toml_and_python_agree(bench, folder, tmp_path, monkeypatch):
     monkeypatch.chdir(folder)  # the file's paths start from its own folder
     command = ["bench", "--config", "../grid.toml", "--lr", "0.005", "--device", "cpu", "--json"]
     assert timeless(json.loads(CliRunner().invoke(app, command).stdout)) == rows
-    assert len(list(tmp_path.glob("results/*.json"))) == 6
+    assert len(list(tmp_path.glob("results/*.json"))) == 2
     assert timeless(compare("../grid.toml", lr=0.005, device="cpu", out=None)) == rows
 
 
@@ -91,10 +93,16 @@ def test_a_step_schedule_replaces_the_default_one(run, options):
 
 
 def test_classes_from_python(run):
-    mine, ours = run(backbone=SAGEConv, pool=[aggr.MeanAggregation, "mean"])
-    assert mine["pool"] == "torch_geometric.nn.aggr.basic:MeanAggregation"
-    assert mine["scores"] == ours["scores"]
-    assert mine["mean"] > 0.8
+    custom, built_in = run(backbone=SAGEConv, pool=[aggr.MeanAggregation, "mean"], folds=2)
+    assert custom["pool"] == "torch_geometric.nn.aggr.basic:MeanAggregation"
+    assert custom["scores"] == built_in["scores"]
+    assert custom["mean"] > 0.8
+
+
+def test_numpy_scalars_and_none_are_accepted():
+    given = {"epochs": np.int64(3), "lr": np.float32(0.5), "weight_decay": 1, "head": None}
+    stored = parse_options(None, given).grid[0].stored()
+    assert json.dumps([stored[name] for name in given]) == '[3, 0.5, 1.0, "mlp"]'
 
 
 def test_a_call_leaves_the_process_as_it_was(run, set_threads, capsys):

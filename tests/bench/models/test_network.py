@@ -1,4 +1,6 @@
 import inspect
+import re
+import textwrap
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +10,7 @@ from torch import nn
 from torch_geometric.nn import GATConv, GCNConv, GINConv, GINEConv
 
 from pyg_setpool.bench.kinds.graphs.batches import Batcher
+from pyg_setpool.bench.models import backbones
 from pyg_setpool.bench.models.backbones import BACKBONES, choose_layer
 from pyg_setpool.bench.models.network import Network
 from pyg_setpool.bench.models.pools import POOLS, class_name, make_pool, resolve_pool
@@ -18,13 +21,14 @@ from pyg_setpool.data.graphs.features import choose_features
 from pyg_setpool.nn import names
 from tests.bench.helpers import need_ogb, read
 from tests.data.samples import write_tu
+from tests.helpers import ROOT
 
 TASK = Classification(None, ("a", "b"))
 
 
 @pytest.fixture
 def batcher(tmp_path):
-    """Graph 0 is a triangle with a tail, graph 1 has no nodes, graph 2 is a pair and a loner."""
+    """A triangle with a tail, a graph without nodes, and a pair with an isolated node."""
     files = {"A": "1,2\n2,3\n3,1\n3,4\n5,7\n", "graph_indicator": "1\n1\n1\n1\n3\n3\n3\n"}
     graphs = read(write_tu(tmp_path, **files))
     return Batcher(graphs, choose_features(graphs, "attributes"), "cpu")
@@ -76,7 +80,7 @@ def test_gin_with_bonds_equals_pygs_gine(batcher):
     torch.testing.assert_close(ours(x, batch), expected)
 
 
-def test_a_users_layer_gets_pygs_edges(batcher):
+def test_a_custom_layer_gets_pygs_edges(batcher):
     theirs = choose_layer(Settings("torch_geometric.nn:GCNConv(bias=false)"), 0)(2, 5)
     ours, x, batch = BACKBONES["gcn"](2, 5), torch.randn(7, 2), batcher.collate(np.array([2, 0]))
     ours.lin.weight = theirs.layer.lin.weight
@@ -86,9 +90,9 @@ def test_a_users_layer_gets_pygs_edges(batcher):
 
 @pytest.mark.parametrize(
     ("backbone", "pool"),
-    [*(("gcn", pool) for pool in POOLS), *((backbone, "pswe") for backbone in BACKBONES)],
+    [*(("gcn", pool) for pool in POOLS), *((backbone, "max") for backbone in BACKBONES)],
 )
-def test_one_row_a_graph_when_the_last_has_no_nodes(batcher, backbone, pool):
+def test_one_row_per_graph_when_the_last_has_no_nodes(batcher, backbone, pool):
     model = Network(Settings(backbone, pool, hidden=4, head="linear"), 2, TASK, set_size=3).eval()
     together = model(batcher.collate(np.array([2, 0, 1])))
     alone = torch.cat([model(batcher.collate(np.array([g]))) for g in (2, 0, 1)])
@@ -106,13 +110,23 @@ def test_leaving_out_unused_degrees_changes_nothing(batcher, backbone, hidden):
     graphs = batcher.graphs
     batch = Batcher(graphs, choose_features(graphs, "degree"), "cpu").collate(np.array([2, 0]))
     assert batch.x.shape == (7, 4)
-    whole = batch._replace(x=torch.eye(300)[[1, 0, 1, 2, 2, 3, 1]], columns=None)
+    dense = batch._replace(x=torch.eye(300)[[1, 0, 1, 2, 2, 3, 1]], columns=None)
     model = Network(Settings(backbone, "mean", hidden=hidden, layers=1), 300, TASK, set_size=3)
     results = [
         [out, *torch.autograd.grad(out.square().sum(), [*model.parameters()])]
-        for out in map(model, (batch, whole))
+        for out in map(model, (batch, dense))
     ]
     torch.testing.assert_close(*results, atol=1e-5, rtol=1e-4)
+
+
+def test_the_backbone_in_contributing_trains(run, monkeypatch):
+    section = (ROOT / "CONTRIBUTING.md").read_text("utf-8").partition("## Add a backbone")[2]
+    namespace = dict(vars(backbones))
+    exec(textwrap.dedent(re.search(r"(?s)```python\n(.*?) *```", section)[1]), namespace)
+    monkeypatch.setitem(BACKBONES, "graph_sage", namespace["SAGELayer"])
+    (row,) = run(backbone="graph_sage(norm=layer)", folds=2)
+    assert row["model"]["backbone"] == "graph_sage(input_layer=true,norm=layer,residual=true)"
+    assert row["mean"] > 0.8
 
 
 def test_every_pool_starts_from_the_same_backbone():
@@ -142,9 +156,9 @@ def test_the_stored_class_and_arguments_are_complete(name):
     assert len(parse(resolve_pool(name)).options) == len(arguments)
 
 
-def test_a_users_plain_defaults_are_stored():
-    stored = resolve_pool("tests.bench.own:Configurable(power=3)")
-    assert stored == "tests.bench.own:Configurable(mode='true',power=3,sizes=(1, 2))"
+def test_a_custom_pools_literal_defaults_are_stored():
+    stored = resolve_pool("tests.bench.custom_pools:Configurable(power=3)")
+    assert stored == "tests.bench.custom_pools:Configurable(mode='true',power=3,sizes=(1, 2))"
 
 
 def test_mean_size_is_the_sets_size():

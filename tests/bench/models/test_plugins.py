@@ -1,6 +1,8 @@
-"""Whichever way a user's class is edited, its hash changes, and only then."""
+"""The hash of a user's class changes with every edit, and only then."""
 
 import importlib
+import itertools
+import linecache
 import sys
 from types import ModuleType
 
@@ -32,42 +34,47 @@ EDITS = [
 
 @pytest.fixture
 def define(tmp_path, monkeypatch):
-    """Runs `code` as the module `mine`: from a file, or else as a notebook does."""
+    """Runs `code` as the module `mine`: from a "file", a notebook's "cell" or the "prompt"."""
     monkeypatch.setattr(sys, "path", sys.path.copy())
 
-    def define(code, file):
-        module = ModuleType("mine")
-        if file:
-            module.__file__ = str(tmp_path / "mine.py")
-            (tmp_path / "mine.py").write_text(IMPORTS + code)
+    numbers = itertools.count()
+
+    def define(code, origin):
+        module, code, name = ModuleType("mine"), IMPORTS + code + "\n", "<stdin>"
+        if origin == "file":
+            module.__file__ = name = str(tmp_path / "mine.py")
+            (tmp_path / "mine.py").write_text(code)
+        if origin == "cell":  # IPython keeps each cell's source under a new name
+            name = f"<cell-{next(numbers)}>"
+            monkeypatch.setitem(linecache.cache, name, (0, None, code.splitlines(True), name))
         monkeypatch.setitem(sys.modules, "mine", module)
-        exec(IMPORTS + code, vars(module))
+        exec(compile(code, name, "exec"), vars(module))
         return module
 
     return define
 
 
-@pytest.mark.parametrize("file", [True, False])
+@pytest.mark.parametrize("origin", ["file", "cell", "prompt"])
 @pytest.mark.parametrize("code", EDITS)
-def test_edits_change_the_hash(define, code, file):
+def test_edits_change_the_hash(define, code, origin):
     hashes = []
     for value in (1, 1, 22):
-        define(code.format(value), file)
+        define(code.format(value), origin)
         hashes.append(code_hash("mine:Pool"))
     assert hashes[0] == hashes[1] != hashes[2]
 
 
 def test_an_edit_counts_once_it_is_loaded(define, tmp_path):
     code = "class Pool:\n def forward(self, x): return x ** {}"
-    old, before = define(code.format(1), file=True), code_hash("mine:Pool")
-    define(code.format(22), file=True)
+    old, before = define(code.format(1), "file"), code_hash("mine:Pool")
+    define(code.format(22), "file")
     assert code_hash("mine:Pool") != before
     sys.modules["mine"] = old
     assert code_hash("mine:Pool") == before
 
 
 def test_building_a_notebooks_layer_keeps_its_hash(define):
-    module = define("class Pool(MessagePassing):\n def message(self, x_j): return x_j", file=False)
+    module = define("class Pool(MessagePassing):\n def message(self, x_j): return x_j", "cell")
     before = code_hash("mine:Pool")
     module.Pool()
     assert code_hash("mine:Pool") == before
@@ -75,9 +82,9 @@ def test_building_a_notebooks_layer_keeps_its_hash(define):
 
 @pytest.fixture
 def project(tmp_path, monkeypatch):
-    """Writes modules, and gives the hash of `main:Pool` that a new process would compute."""
+    """Writes modules, and returns the hash of `main:Pool` that a new process would compute."""
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # two edits may share their second
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # two edits may have the same mtime
 
     def forget():
         for name in [n for n in sys.modules if n.partition(".")[0] in ("main", "helper", "parts")]:
@@ -124,7 +131,7 @@ def test_a_notebooks_class_follows_the_files_that_it_uses(project, define):
     hashes = []
     for value in (1, 2):
         project({"main.py": "class Pool: ...", "helper.py": f"def scale(): return {value}"})
-        define("from helper import scale\nclass Pool:\n def f(self): return scale()", file=False)
+        define("from helper import scale\nclass Pool:\n def f(self): return scale()", "cell")
         hashes.append(code_hash("mine:Pool"))
     assert hashes[0] != hashes[1]
 

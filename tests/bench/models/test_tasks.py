@@ -37,10 +37,10 @@ def test_calibration_error_equals_torchmetrics(binary):
     assert task.scores(out, y)["ece"] == pytest.approx(expected.item(), abs=1e-6)
 
 
-def test_missing_labels_count_nowhere(binary):
+def test_missing_labels_are_ignored(binary):
     task, out, y, known = binary
     areas = []
-    for column, labels in zip(out.T[:2], y.T, strict=False):  # the share of pairs in right order
+    for column, labels in zip(out.T[:2], y.T, strict=False):  # the fraction of pairs in order
         areas.append((column[labels == 1, None] > column[labels == 0]).double().mean())
     scores = task.scores(out, y)
     assert scores["rocauc"] == pytest.approx(np.mean(areas))

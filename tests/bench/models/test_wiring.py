@@ -57,8 +57,8 @@ def test_an_input_layer_comes_before_all_convolutions(batcher):
     settings = Settings("gcn(input_layer=true,residual=true)", "mean", hidden=4, layers=1)
     model, batch = scramble(Network(settings, 2, TASK, 3)), batcher.collate(np.arange(3))
     linear, convolution = model.layers
-    own = F.linear(batch.x, linear.lin.weight, linear.lin.bias)
-    torch.testing.assert_close(model.encode(batch), own + convolution(own.relu(), batch))
+    first = F.linear(batch.x, linear.lin.weight, linear.lin.bias)
+    torch.testing.assert_close(model.encode(batch), first + convolution(first.relu(), batch))
 
 
 @pytest.mark.parametrize("backbone", BACKBONES)
@@ -107,13 +107,13 @@ def test_edge_features_as_in_pyg(batcher, name):
         ({"backbone": "gin", "edge_features": True}, "has no edge features"),
     ],
 )
-def test_mistakes(run, options, message):
+def test_invalid_options(run, options, message):
     with pytest.raises(ValueError, match=message):
         run(**options)
 
 
 def test_mixtures_take_the_options(run):
-    options = {"dataset": "mixtures", "points": 4, "steps": 1, "epochs": 1, "batch_size": 64}
+    options = {"dataset": "mixtures", "points": 4, "steps": 1, "epochs": 1, "batch_size": 256}
     rows = run(**options, backbone=["mlp", "mlp" + OPTIONS])
     assert rows[1]["parameters"] - rows[0]["parameters"] == 2 * 2 * 8  # two norms
     assert rows[1]["mean"] is not None

@@ -1,4 +1,4 @@
-"""What a table says beside the scores: the baseline, and the calibration error."""
+"""The baseline and the calibration error."""
 
 import numpy as np
 import pytest
@@ -11,21 +11,23 @@ from pyg_setpool.bench.results.store import Store
 from tests.bench.helpers import read_csv, read_markdown
 from tests.data.samples import paths, write_tu
 
+TINY = {"epochs": 1, "folds": 2, "layers": 1, "batch_size": 64}
 
-def parts(path):
-    """The labels of a saved fold's training and test parts."""
+
+def split_labels(path):
+    """Returns the training and the test labels of a saved fold."""
     lines = read_csv(path)
-    return ([float(n["label"]) for n in lines if n["part"] == part] for part in ("train", "test"))
+    return ([float(n["label"]) for n in lines if n["part"] == name] for name in ("train", "test"))
 
 
 @pytest.mark.parametrize("task", ["classification", "binary"])
 @pytest.mark.parametrize("metric", ["accuracy", "nll", "rocauc", "ap"])
 def test_the_baseline_predicts_the_training_frequencies(run, tmp_path, task, metric):
     data = write_tu(tmp_path / "UNEVEN", "UNEVEN", paths([0, 1, 1] * 10 + [1]))
-    (row,) = run(dataset=data, task=task, metric=metric, epochs=1, out=tmp_path, save=True)
+    (row,) = run(dataset=data, task=task, metric=metric, **TINY, out=tmp_path, save=True)
     scorer = {"nll": "neg_log_loss", "rocauc": "roc_auc", "ap": "average_precision"}
     expected = []
-    for train, test in map(parts, sorted(tmp_path.glob("folds/*/*.csv"))):
+    for train, test in map(split_labels, sorted(tmp_path.glob("folds/*/*.csv"))):
         dummy = DummyClassifier().fit(train, train)
         expected.append(abs(metrics.get_scorer(scorer.get(metric, metric))(dummy, test, test)))
     assert row["baseline"]["scores"] == pytest.approx(expected)
@@ -34,10 +36,10 @@ def test_the_baseline_predicts_the_training_frequencies(run, tmp_path, task, met
 
 def test_the_baseline_of_a_regression_is_the_training_mean(run, tmp_path):
     data = write_tu(tmp_path / "REAL", "REAL", paths(np.linspace(0.1, 0.9, 20)))
-    (row,) = run(dataset=data, epochs=1, out=tmp_path, save=True)
+    (row,) = run(dataset=data, **TINY, out=tmp_path, save=True)
     expected = [
         metrics.root_mean_squared_error(test, DummyRegressor().fit(train, train).predict(test))
-        for train, test in map(parts, sorted(tmp_path.glob("folds/*/*.csv")))
+        for train, test in map(split_labels, sorted(tmp_path.glob("folds/*/*.csv")))
     ]
     assert row["baseline"]["scores"] == pytest.approx(expected, abs=1e-6)
     report(tmp_path, plots=False)
@@ -46,7 +48,7 @@ def test_the_baseline_of_a_regression_is_the_training_mean(run, tmp_path):
 
 
 def test_the_baseline_of_clustering_is_one_gaussian(run):
-    (row,) = run(dataset="mixtures", points=16, steps=1, epochs=1, batch_size=64)
+    (row,) = run(dataset="mixtures", points=16, steps=1, epochs=1, batch_size=64, layers=1)
     entropy = np.log(2 * np.pi * np.e * (8**2 / 12 + 0.45))  # of such a Gaussian in the plane
     assert row["baseline"]["mean"] == pytest.approx(-entropy, abs=0.1)
 
@@ -72,8 +74,9 @@ def test_a_table_names_the_pools_that_do_not_beat_the_baseline(run, tmp_path, me
 def test_calibration_error_is_that_of_all_test_predictions_together(run, tmp_path, options):
     oracle = pytest.importorskip("torchmetrics.functional.classification")
     data = write_tu(tmp_path / "NOISY", "NOISY", paths([0, 1] * 20, signal=1))
-    epochs = 1 if options.get("protocol") else 4  # that protocol saves the last epoch's predictions
-    (row,) = run(dataset=data, seed="0,1", epochs=epochs, out=tmp_path, save=True, **options)
+    epochs = 1 if options.get("protocol") else 2  # that protocol saves the last epoch's predictions
+    options = TINY | {"epochs": epochs} | options
+    (row,) = run(dataset=data, seed="0,1", out=tmp_path, save=True, **options)
     errors = []
     for seed in (0, 1):
         folds = map(read_csv, tmp_path.glob(f"folds/*/seed{seed}-*.csv"))
@@ -89,7 +92,7 @@ def test_calibration_error_is_that_of_all_test_predictions_together(run, tmp_pat
 
 
 def test_without_validation_the_calibration_is_that_of_the_chosen_epoch(run, tmp_path):
-    (row,) = run(protocol="paper", epochs=5, out=tmp_path)
+    (row,) = run(protocol="paper", epochs=3, folds=2, out=tmp_path)
     assert row["ece_pooled"]
     for record in Store(tmp_path).records():
         gaps = np.array(list(record["calibration"].values()))

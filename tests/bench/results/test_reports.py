@@ -10,8 +10,8 @@ from typer.testing import CliRunner
 from pyg_setpool.bench import report
 from pyg_setpool.bench.results.store import Store
 from pyg_setpool_cli.commands import app
+from tests.bench.custom_pools import Noisy
 from tests.bench.helpers import read_csv, read_markdown
-from tests.bench.own import Noisy
 
 NAME = r"=SUM(1)|<b>*x*</b> [a](b) `c` $\nosuch{$ 50%_#&~^ [/bold] ../é" + "\n\x1b"
 SHOWN = NAME[:-2] + r"\n\x1b"
@@ -22,7 +22,7 @@ def command(*arguments):
 
 
 @pytest.fixture
-def hostile(run, tmp_path):
+def odd_names(run, tmp_path):
     """Results in which the dataset and a pool have `NAME`."""
     run(pool="mean,sum", epochs=2, out=tmp_path / "plain")
     for record in Store(tmp_path / "plain").records():
@@ -33,7 +33,7 @@ def hostile(run, tmp_path):
 
 
 def test_every_format_has_the_rows_numbers(run, tmp_path):
-    rows = run(pool="mean,pswe(slices=2|16)", seed="0,1", epochs=2, out=tmp_path / "out")
+    rows = run(pool="mean,pswe(slices=2|16)", seed="0,1", epochs=1, folds=2, out=tmp_path / "out")
     assert report(tmp_path / "out", plots=False) == rows
     markdown = read_markdown(tmp_path / "out/report")
     latex = (tmp_path / "out/report/results.tex").read_text("utf-8")
@@ -48,7 +48,7 @@ def test_every_format_has_the_rows_numbers(run, tmp_path):
     assert float(line["difference_low"]) == row["difference"]["low"]
 
 
-def test_runs_are_merged_and_told_apart(run, tmp_path):
+def test_runs_are_merged_and_distinguished(run, tmp_path):
     run(epochs=1, out=tmp_path / "a")
     run(epochs=1, pool="max", out=tmp_path / "b.json")
     run(epochs=1, pool="max", lr=0.5, out=tmp_path / "a")
@@ -62,40 +62,40 @@ def test_runs_are_merged_and_told_apart(run, tmp_path):
     assert re.search(r"(?s)protocol paper.*1 fold\(s\) missing.*optimistic", text)
 
 
-def test_names_stay_text(hostile):
-    result = command(hostile, "--no-plots")
+def test_names_stay_text(odd_names):
+    result = command(odd_names, "--no-plots")
     assert (result.stdout.count(SHOWN) >= 2, "\x1b" in result.stdout) == (True, False)
-    for path in hostile.rglob("*"):
+    for path in odd_names.rglob("*"):
         assert re.fullmatch(r"\w[\w-]*(\.\w+)?", path.name, re.ASCII)
 
-    tokens = MarkdownIt().enable("table").parse(read_markdown(hostile / "report"))
+    tokens = MarkdownIt().enable("table").parse(read_markdown(odd_names / "report"))
     parts = [part for token in tokens for part in token.children or []]
     assert {part.type for part in parts} == {"text"}
     assert parts[0].content.startswith(f"{SHOWN}, 3 stratified folds")
     assert f"_{SHOWN}" in [part.content for part in parts]
 
-    lines = read_csv(hostile / "report/results.csv")
+    lines = read_csv(odd_names / "report/results.csv")
     assert [line["dataset"] for line in lines] == [f"'{SHOWN}"] * 2
 
     assert (
         r"\_=SUM(1)\textbar{}\textless{}b\textgreater{}{*}x{*}\textless{}/b\textgreater{}"
         r" {[}a{]}(b)"
         r" `c` \$\textbackslash{}nosuch\{\$ 50\%\_\#\&\textasciitilde{}\textasciicircum{} "
-    ) in (hostile / "report/results.tex").read_text("utf-8")
+    ) in (odd_names / "report/results.tex").read_text("utf-8")
 
 
-def test_plots_show_the_rows_under_their_names(hostile, monkeypatch):
+def test_plots_show_the_rows_under_their_names(odd_names, monkeypatch):
     figure_module = pytest.importorskip("matplotlib.figure")
     figures, save = [], figure_module.Figure.savefig
     monkeypatch.setattr(
         figure_module.Figure, "savefig", lambda f, *a, **k: figures.append(f) or save(f, *a, **k)
     )
-    mean, _ = report(hostile)  # as mathtext, the name would raise
-    assert [path.read_bytes()[1:4] for path in hostile.glob("report/*.png")] == [b"PNG"] * 2
+    mean, _ = report(odd_names)  # as mathtext, the name would raise
+    assert [path.read_bytes()[1:4] for path in odd_names.glob("report/*.png")] == [b"PNG"] * 2
     against_time, curves = figures
     point = against_time.axes[0].lines[0].get_xydata()[0]
     assert list(point) == pytest.approx([mean["epoch_seconds"], 100 * mean["mean"]])
-    folds = [r for r in Store(hostile).records() if r["settings"]["pool"] == "mean"]
+    folds = [r for r in Store(odd_names).records() if r["settings"]["pool"] == "mean"]
     last = sum(fold["curves"]["test"]["accuracy"][-1] for fold in folds) / 3
     assert curves.axes[2].lines[0].get_xydata()[-1].tolist() == pytest.approx([2, 100 * last])
     labels = [text.get_text().split() for text in curves.axes[2].get_legend().get_texts()]
@@ -123,17 +123,18 @@ def test_tensorboard_has_each_epoch_once_after_resuming(run, tmp_path, monkeypat
     events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
     from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
 
+    options = {"pool": Noisy, "epochs": 2, "folds": 2, "batch_size": 32}
     monkeypatch.setattr(Noisy, "steps", 0)
-    monkeypatch.setenv("TRIP", "interrupt 20")
+    monkeypatch.setenv("FAULT", "interrupt 4")
     with pytest.raises(KeyboardInterrupt):
-        run(pool=Noisy, out=tmp_path, tensorboard=True)
+        run(**options, out=tmp_path, tensorboard=True)
     assert len(list(tmp_path.glob("tensorboard/*/*/*"))) == 2  # also of the fold in progress
-    run(pool=Noisy, out=tmp_path, tensorboard=True)
+    run(**options, out=tmp_path, tensorboard=True)
     folders = sorted(tmp_path.glob("tensorboard/*/*"))
     for record, folder in zip(Store(tmp_path).records(), folders, strict=True):
         log = events.EventAccumulator(str(folder), purge_orphaned_data=False).Reload()
         scalars = log.Scalars("validation/nll")
-        assert [event.step for event in scalars] == [1, 2, 3, 4]
+        assert [event.step for event in scalars] == [1, 2]
         assert [e.value for e in scalars] == pytest.approx(record["curves"]["validation"]["nll"])
         (content,) = log.PluginTagToContent("hparams").values()
         settings = parse_session_start_info_plugin_data(content).hparams
@@ -142,7 +143,7 @@ def test_tensorboard_has_each_epoch_once_after_resuming(run, tmp_path, monkeypat
 
 @pytest.mark.parametrize(("seed", "over"), [("0", "folds"), ("0,1", "folds and seeds")])
 def test_tables_say_what_the_spread_is(run, tmp_path, seed, over):
-    run(epochs=1, seed=seed, out=tmp_path)
+    run(epochs=1, folds=2, seed=seed, out=tmp_path)
     note = f"± is the standard deviation over {over}."
     assert note in command(tmp_path, "--no-plots").stdout
     assert note in read_markdown(tmp_path / "report")

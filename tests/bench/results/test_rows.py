@@ -1,4 +1,4 @@
-"""From folds to rows: the epoch reported, and the paired difference."""
+"""Summarising folds: the epoch that is reported, and the paired difference."""
 
 import numpy as np
 import pytest
@@ -32,9 +32,9 @@ def fold(number, *epochs, pool="mean", protocol="fair", folds=2, metric="accurac
 def scored(pool, scores):
     """`scores[seed][fold]`."""
     return [
-        fold(number, (0, 0, score), pool=pool, folds=len(own), seed=seed)
-        for seed, own in enumerate(scores)
-        for number, score in enumerate(own)
+        fold(number, (0, 0, score), pool=pool, folds=len(of_seed), seed=seed)
+        for seed, of_seed in enumerate(scores)
+        for number, score in enumerate(of_seed)
     ]
 
 
@@ -95,6 +95,13 @@ def test_one_split_gives_students_interval_over_the_shared_seeds():
     assert (
         summarize(scored("mean", base[:1]) + scored("pswe", ours))[1]["difference"]["low"] is None
     )
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_of_two_copies_of_a_fold_the_finished_one_counts(order):
+    copies = [fold(0, (0, 0, 0.9), folds=1), fold(0, (0, 0, 0), folds=1, status="failed", name="b")]
+    (row,) = summarize(copies[::order])
+    assert row["mean"] == 0.9
 
 
 def test_only_equal_settings_and_splits_are_paired():

@@ -1,4 +1,4 @@
-"""`--backend`, and what decides without it."""
+"""`--backend`, and the default without it."""
 
 import json
 import subprocess
@@ -14,11 +14,11 @@ from pyg_setpool.ops import backend as backends
 from tests.bench.helpers import QUICK, stored_folds, timeless
 from tests.helpers import run_python
 
-TELLING = "tests.bench.own:Telling"
+RECORDER = "tests.bench.custom_pools:RecordsBackend"
 
 
-def asked_for(folder):
-    return {path.stem for path in folder.glob("*.asked")}
+def requested_in(folder):
+    return {path.stem for path in folder.glob("*.requested")}
 
 
 @pytest.fixture
@@ -27,9 +27,8 @@ def variable(monkeypatch):
     return lambda name: monkeypatch.setattr(backends._request, "name", name)
 
 
-@pytest.mark.parametrize("count", ["1", pytest.param("2", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
-    ("outer", "flags", "asked", "served"),
+    ("outer", "flags", "requested", "used"),
     [
         ("torch", ["--backend", "numba"], "numba", "numba"),
         ("torch", ["--backend", "auto"], "auto", "numba"),
@@ -37,25 +36,25 @@ def variable(monkeypatch):
         ("numba", [], "numba", "numba"),
     ],
 )
-def test_the_choice_holds_in_every_job(bench, tmp_path, count, outer, flags, asked, served):
+def test_the_choice_holds_during_training(bench, tmp_path, outer, flags, requested, used):
     (tmp_path / "grid.toml").write_text('backend = "torch"')
     with use_backend(outer):
-        result = bench(*flags, "--pool", TELLING, "--jobs", count, "--threads", "1", "--json")
+        result = bench(*flags, "--pool", RECORDER, "--json")
         assert backends.requested_backend() == outer
-    assert asked_for(tmp_path) == {asked}
-    assert json.loads(result.stdout)[0]["backend"] == served
-    assert f"Backend: {served} on cpu" in result.stderr
+    assert requested_in(tmp_path) == {requested}
+    assert json.loads(result.stdout)[0]["backend"] == used
+    assert f"Backend: {used} on cpu" in result.stderr
 
 
-def test_stored_folds_serve_every_backend(run, tmp_path, epochs):
-    rows = run(backend="torch", out=tmp_path / "out")
+def test_stored_folds_are_reused_under_every_backend(run, tmp_path, epochs):
+    rows = run(epochs=1, backend="torch", out=tmp_path / "out")
     epochs.clear()
-    assert run(backend="numba", out=tmp_path / "out") == rows
+    assert run(epochs=1, backend="numba", out=tmp_path / "out") == rows
     assert epochs == []
 
 
 @pytest.mark.parametrize(
-    ("held", "flags", "words"),
+    ("value", "flags", "words"),
     [
         ("auto", ["--backend", "fast"], "Unknown backend 'fast'. Choose one of auto,"),
         ("fast", [], "'fast' in the environment variable PYG_SETPOOL_BACKEND"),
@@ -63,8 +62,8 @@ def test_stored_folds_serve_every_backend(run, tmp_path, epochs):
         ("triton", [], 'The "triton" backend cannot run'),
     ],
 )
-def test_a_bad_choice_is_one_line(bench, variable, epochs, held, flags, words):
-    variable(held)
+def test_a_bad_choice_is_one_line(bench, variable, epochs, value, flags, words):
+    variable(value)
     result = bench(*flags)
     assert (result.exit_code, epochs, result.stderr.count("\n")) == (1, [], 1)
     assert words in result.stderr
@@ -81,12 +80,12 @@ def test_kernels_that_fail_their_trial_are_one_line(bench, monkeypatch, epochs):
 
 def test_the_flag_wins_over_a_bad_variable(run, variable):
     variable("fast")
-    assert run(backend="torch")[0]["backend"] == "torch"
+    assert run(epochs=1, backend="torch")[0]["backend"] == "torch"
 
 
 def test_models_are_built_where_the_kernel_cannot_run(run, variable, monkeypatch):
     """As for a GPU: only the passes may ask for the kernel, and they get the reference here."""
-    options = {"pool": "pswe,umbc(encoder=fspool)", "epochs": 1}
+    options = {"pool": "pswe,umbc(encoder=fspool)", "epochs": 1, "folds": 2}
     expected = run(backend="torch", **options)
     for module in "pyg_setpool.bench.cli.display", machine.__name__:
         monkeypatch.setattr(f"{module}.choose_backend", lambda *args: "torch")
@@ -97,23 +96,23 @@ def test_models_are_built_where_the_kernel_cannot_run(run, variable, monkeypatch
 
 def test_a_fallback_during_training_is_what_is_stored(run, monkeypatch, epochs):
     monkeypatch.setattr(machine, "choose_backend", lambda device: "torch" if epochs else "numba")
-    assert run()[0]["backend"] == "torch"
+    assert run(epochs=1)[0]["backend"] == "torch"
 
 
 def test_a_fallback_of_one_primitive_is_stored_too(run, monkeypatch):
     failed = {("attend", torch.device("cpu"), torch.float32, False): "it differs"}
     monkeypatch.setattr(machine, "choose_backend", lambda device: "triton")
     monkeypatch.setattr(backends, "_self_tests", failed)
-    assert run()[0]["backend"] == "triton+torch"
+    assert run(epochs=1)[0]["backend"] == "triton+torch"
 
 
 @pytest.mark.slow
-def test_the_variable_reaches_spawned_workers(folder, tmp_path, monkeypatch):
+def test_the_variable_reaches_workers(folder, tmp_path, monkeypatch):
     monkeypatch.setenv("PYG_SETPOOL_BACKEND", "torch")
     command = [sys.executable, "-m", "pyg_setpool", "bench", *QUICK, "--dataset", str(folder)]
-    command += ["--pool", TELLING, "--jobs", "2", "--threads", "2"]
+    command += ["--pool", RECORDER, "--jobs", "2", "--threads", "2"]
     subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
-    assert asked_for(tmp_path) == {"torch"}
+    assert requested_in(tmp_path) == {"torch"}
 
 
 @pytest.mark.slow

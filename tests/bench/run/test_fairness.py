@@ -1,4 +1,4 @@
-"""Nothing of the test graphs steers training, and every pool is treated alike."""
+"""The test graphs do not influence training, and every pool is treated alike."""
 
 from dataclasses import replace
 
@@ -34,13 +34,13 @@ def test_only_under_paper_do_test_labels_change_a_choice(run, tmp_path, protocol
     other = write_tu(tmp_path / "other", "PATHS", paths([0, 1] * 15), graph_labels=flipped)
     options = {"splits": write_splits(tmp_path / "splits.json"), "protocol": protocol}
     options |= {"epochs": 6, "lr": 0.01, "save": True, "standardize": True}
-    (honest,) = run(out=tmp_path / "a", **options)
+    (original,) = run(out=tmp_path / "a", **options)
     (changed,) = run(out=tmp_path / "b", dataset=other, **options)
-    same = honest["chosen_epochs"][0] == changed["chosen_epochs"][0]
+    same = original["chosen_epochs"][0] == changed["chosen_epochs"][0]
     assert same == (protocol == "fair")
     if same:
-        assert changed["scores"][0] == pytest.approx(1 - honest["scores"][0])
-        assert honest["scores"][0] > 0.7
+        assert changed["scores"][0] == pytest.approx(1 - original["scores"][0])
+        assert original["scores"][0] > 0.7
         a, b = (next(iter(stored_folds(tmp_path / n).values()))["curves"] for n in "ab")
         assert (a["train"], a["validation"]) == (b["train"], b["validation"])
         a, b = (torch.load(next(tmp_path.glob(f"{n}/**/*fold0.weights.pt"))) for n in "ab")
@@ -48,7 +48,7 @@ def test_only_under_paper_do_test_labels_change_a_choice(run, tmp_path, protocol
 
 
 @pytest.mark.parametrize("pool", ["mean", "streaming-pswe(bins=8)"])
-def test_test_attributes_steer_nothing(graphs, split, pool):
+def test_test_attributes_do_not_influence_training(graphs, split, pool):
     attributes = graphs.attributes.copy()
     attributes[graphs.nodes(split.test)] *= -50
     before = train(graphs, split, pool=pool)
@@ -76,9 +76,9 @@ def test_pools_see_the_same_batches_and_seeds_do_not(run, monkeypatch):
     monkeypatch.setattr(
         Batcher, "collate", lambda self, ids: seen[-1].append(ids.tolist()) or collate(self, ids)
     )
-    for pool, seed in [("mean", 0), ("tests.bench.own:Noisy", 0), ("mean", 1)]:
+    for pool, seed in [("mean", 0), ("tests.bench.custom_pools:Noisy", 0), ("mean", 1)]:
         seen.append([])
-        run(pool=pool, seed=seed, epochs=2)
+        run(pool=pool, seed=seed, epochs=2, layers=1)
     assert seen[0] == seen[1] != seen[2]
     assert seen[0][0] != seen[0][6]  # the first batches of two epochs
 

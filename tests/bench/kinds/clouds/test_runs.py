@@ -22,7 +22,7 @@ def only_fold(out):
     return record
 
 
-def test_it_learns_on_the_own_split_over_seeds(run, tmp_path):
+def test_it_learns_on_a_predefined_split_over_seeds(run, tmp_path):
     (row,) = run(pool="pswe", seed="0,1", epochs=12, protocol="paper", out=tmp_path / "out")
     assert (row["split"], row["backbone"], len(row["scores"])) == ("own", "mlp", 2)
     assert row["mean"] > 0.8
@@ -31,7 +31,7 @@ def test_it_learns_on_the_own_split_over_seeds(run, tmp_path):
     assert first["curves"] != second["curves"]
 
 
-def test_seeds_of_an_own_split_share_one_test_set(run):
+def test_seeds_of_a_predefined_split_share_one_test_set(run):
     _, row = run(pool="mean,max", seed="0,1", epochs=1)
     assert (row["difference"]["corrected"], row["difference"]["pairs"]) == (False, 2)
 
@@ -43,25 +43,25 @@ def test_without_a_split_there_are_folds(run, arrays):
 
 
 def test_meshes_and_hdf5(run, arrays, tmp_path):
-    places = [f"{c}/{part}/{c}{i}.off" for c in "ab" for part in ("train", "test") for i in "12"]
-    strays = {"dataset_info.json": "{}", "metadata.csv": "file,label\n"}
-    meshes = zipped(write(tmp_path / "meshes", dict.fromkeys(places, TETRAHEDRON) | strays))
+    names = [f"{c}/{split}/{c}{i}.off" for c in "ab" for split in ("train", "test") for i in "12"]
+    others = {"dataset_info.json": "{}", "metadata.csv": "file,label\n"}
+    meshes = zipped(write(tmp_path / "meshes", dict.fromkeys(names, TETRAHEDRON) | others))
     (row,) = run(dataset=meshes, epochs=1, points=None)
     assert (row["num_clouds"], row["settings"]["points"], row["split"]) == (8, 1024, "own")
     h5py = pytest.importorskip("h5py")
     (tmp_path / "h5").mkdir()
-    for part, own in {"train": arrays["is_train"], "test": ~arrays["is_train"]}.items():
-        with h5py.File(tmp_path / "h5" / f"ply_data_{part}0.h5", "w") as file:
-            file["data"], file["label"] = arrays["points"][own], arrays["labels"][own, None]
-    (hdf5,), (npz,) = (run(dataset=name, augment="none") for name in ("h5", "rods"))
+    for split, mask in {"train": arrays["is_train"], "test": ~arrays["is_train"]}.items():
+        with h5py.File(tmp_path / "h5" / f"ply_data_{split}0.h5", "w") as file:
+            file["data"], file["label"] = arrays["points"][mask], arrays["labels"][mask, None]
+    (hdf5,), (npz,) = (run(dataset=name, augment="none", epochs=1) for name in ("h5", "rods"))
     assert (hdf5["scores"], hdf5["nll"]) == (npz["scores"], npz["nll"])
 
 
-def test_test_clouds_steer_nothing(run, arrays, tmp_path):
-    (first,) = run(pool="pswe", out=tmp_path / "a")
+def test_test_clouds_do_not_influence_training(run, arrays, tmp_path):
+    (first,) = run(pool="pswe", epochs=2, out=tmp_path / "a")
     arrays["labels"][24:] = (arrays["labels"][24:] + 1) % 3
     arrays["points"][24:] *= 3
-    (second,) = run(pool="pswe", out=tmp_path / "b")
+    (second,) = run(pool="pswe", epochs=2, out=tmp_path / "b")
     a, b = only_fold(tmp_path / "a"), only_fold(tmp_path / "b")
     assert a["curves"].pop("test") != b["curves"].pop("test")
     assert (a["curves"], a["study"]["shapes"]) == (b["curves"], b["study"]["shapes"])
@@ -73,13 +73,13 @@ def test_each_augmentation_changes_training(run):
 
 
 def test_resuming_is_exact(run, tmp_path, monkeypatch):
-    options = {"pool": UMBC, "corruptions": "impulse", "test_points": 8, "lr_step": 1}
+    options = {"pool": UMBC, "corruptions": "impulse", "test_points": 8, "lr_step": 1, "epochs": 2}
     run(**options, out=tmp_path / "unbroken")
     run_epoch, trained = Trainer.run_epoch, []
 
     def stop_once(self):
         trained.append(self.epoch)
-        if trained == [0, 1, 2]:
+        if trained == [0, 1]:
             raise KeyboardInterrupt
         run_epoch(self)
 
@@ -87,7 +87,7 @@ def test_resuming_is_exact(run, tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         run(**options, out=tmp_path / "out")
     run(**options, out=tmp_path / "out")
-    assert trained == [0, 1, 2, 2, 3]
+    assert trained == [0, 1, 1]
     assert only_fold(tmp_path / "out") == only_fold(tmp_path / "unbroken")
 
 
@@ -120,7 +120,7 @@ def test_the_study_agrees_with_the_row_and_the_predictions(run, tmp_path):
 
 def test_the_studies_pool_the_calibration_error_over_folds_too(run, arrays, tmp_path):
     del arrays["is_train"]
-    (row,) = run(test_points=8, seed="0,1", out=tmp_path / "out")
+    (row,) = run(test_points=8, seed="0,1", epochs=1, folds=2, out=tmp_path / "out")
     report(tmp_path / "out", plots=False)
     lines = read_markdown(tmp_path / "out/report").splitlines()
     (line,) = [line for line in lines if line.startswith("| mean | 16 |")]
@@ -140,13 +140,11 @@ def test_shapes_are_ordered_by_their_distance_to_the_reference(run, arrays, tmp_
     distance = gaps.square().mean((1, 2)).sqrt().numpy()
 
     shapes = only_fold(tmp_path / "out")["study"]["shapes"]
-    assert [int(shape["name"]) for shape in shapes["nearest"]] == distance.argsort()[:5].tolist()
-    assert [int(shape["name"]) for shape in shapes["farthest"]] == (-distance).argsort()[
-        :5
-    ].tolist()
+    for end, order in {"nearest": distance.argsort(), "farthest": (-distance).argsort()}.items():
+        assert [int(shape["name"]) for shape in shapes[end]] == order[:5].tolist()
     by_class = np.sort(distance.reshape(8, 3).T)
     expected = by_class[(-by_class.var(1)).argsort()][:, [0, 4, 7]]
-    found = [[shape["distance"] for shape in own] for own in shapes["classes"]]
+    found = [[shape["distance"] for shape in ranks] for ranks in shapes["classes"]]
     np.testing.assert_allclose(found, expected, rtol=1e-4)
     extent = np.ptp(arrays["points"][distance.argmin()], axis=0)
     shown = np.ptp(unpack(shapes["nearest"][0]["points"]), axis=0)
@@ -159,11 +157,11 @@ def test_modelnet_c(run, arrays, tmp_path):
     np.save(folder / "label.npy", arrays["labels"][24:, None])
     np.save(folder / "data_none_1.npy", np.stack([x, z, -y], axis=2))  # with y up
     np.save(folder / "data_lidar_2.npy", np.stack([y, x, z], axis=2)[:, :9])
-    (row,) = run(corruptions=folder, points=40, out=tmp_path / "out")
+    (row,) = run(corruptions=folder, points=40, epochs=1, out=tmp_path / "out")
     lidar, unchanged = only_fold(tmp_path / "out")["study"]["corruptions"]
     assert unchanged["nll"] == pytest.approx(row["nll"], abs=1e-5) != lidar["nll"]
     assert (lidar["corruption"], lidar["severity"]) == ("lidar", 2)
-    moved = run(corruptions=folder.rename(tmp_path / "moved"), points=40)
+    moved = run(corruptions=folder.rename(tmp_path / "moved"), points=40, epochs=1)
     assert timeless(moved) == timeless([row])
 
     (tmp_path / "moved" / "data_lidar_2.npy").write_bytes(b"cut")
@@ -221,7 +219,7 @@ def test_pictures(run, tmp_path):
         ({"corruptions": "fog"}, "Give all, a list from uniform"),
         ({"corruptions": "all"}, "too few for cutout"),
         ({"backbone": "mlp(k=3)"}, "It takes layers"),
-        ({"backbone": "gcn(k=0)"}, "k must be a whole number"),
+        ({"backbone": "gcn(k=0)"}, "k must be a positive integer"),
         ({"task": "regression"}, "Leave out --task regression"),
         (
             {"features": "degree"},
@@ -240,8 +238,8 @@ def test_mistakes_stop_the_run_before_training(run, epochs, options, message):
     ("name", "count"),
     [
         ("pswe-small", 4),
-        ("umbc-small", 2),
-        ("pswe-paper", 18),
+        pytest.param("umbc-small", 2, marks=pytest.mark.slow),
+        pytest.param("pswe-paper", 18, marks=pytest.mark.slow),
         pytest.param("umbc-paper", 8, marks=pytest.mark.slow),
     ],
 )

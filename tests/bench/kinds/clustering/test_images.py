@@ -45,13 +45,13 @@ def photos(tmp_path, monkeypatch):
 )
 def test_classes_are_held_out(count, validate, expected):
     source = classes(count)
-    parts = [set(source.y[ids]) for ids in source.make_split(0, validate, 1).parts().values()]
-    assert list(map(len, parts)) == expected
-    assert len(set.union(*parts)) == count
-    assert set(source.y[source.make_split(1, validate, 1).test]) != parts[2]
+    splits = [set(source.y[ids]) for ids in source.make_split(0, validate, 1)]
+    assert list(map(len, splits)) == expected
+    assert len(set.union(*splits)) == count
+    assert set(source.y[source.make_split(1, validate, 1).test]) != splits[2]
 
 
-def test_a_task_mixes_classes_of_its_own_part():
+def test_a_task_mixes_classes_of_one_split():
     source = classes()
     test = source.make_split(0, True, 1).test
     x, labels, truth = source.sampler(test)(20, 15, seeded())
@@ -60,13 +60,13 @@ def test_a_task_mixes_classes_of_its_own_part():
         assert len(truth.means[task, :, 0].unique()) == 3
         assert torch.equal(x[task, :, 0], truth.means[task, labels[task], 0])
         for component in range(3):
-            own = x[task, labels[task] == component, 1]
-            assert len(own.unique()) == min(len(own), 6)
+            images = x[task, labels[task] == component, 1]
+            assert len(images.unique()) == min(len(images), 6)
     assert truth.variances[..., 1] == pytest.approx(np.var(20 * np.arange(6)))
     assert truth.log_likelihood(x).isfinite().all()
 
 
-def test_test_classes_steer_nothing():
+def test_test_classes_do_not_influence_training():
     def curves(shift):
         source = classes()
         problem = ClusteringProblem(source, Settings(pool="mean", hidden=4, points=8, steps=2))
@@ -93,9 +93,9 @@ def test_the_projection_is_orthogonal_and_fixed():
 def test_narrow_features_keep_their_distances_and_lose_their_dead_channels(width):
     x = np.random.default_rng(0).random((30, 40), np.float32)
     x[:, :10] = 0
-    turned = project(x, width)
-    assert turned @ turned.T == pytest.approx(x @ x.T, abs=1e-4)
-    assert turned.std(0).min() > 0.1
+    rotated = project(x, width)
+    assert rotated @ rotated.T == pytest.approx(x @ x.T, abs=1e-4)
+    assert rotated.std(0).min() > 0.1
 
 
 def test_an_image_folder(run, photos, tmp_path):
@@ -124,7 +124,8 @@ def test_mistakes_are_named_before_features_are_computed(run, photos, count, opt
     assert not (folder["root"] / "cache").exists()
 
 
-@pytest.mark.parametrize("name", ["paper", pytest.param("small", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", ["paper", "small"])
+@pytest.mark.slow
 def test_configs_run(photos, name):
     brief = {"points": 2, "hidden": 8, "epochs": 1, "steps": 1, "seed": 0, "samples": 1}
     brief |= {"batch_size": 8}

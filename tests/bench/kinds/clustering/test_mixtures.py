@@ -8,6 +8,7 @@ from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.kinds.clustering import ClusteringProblem
 from pyg_setpool.bench.kinds.clustering.sources import NUM_TASKS, Mixtures
 from pyg_setpool.bench.models.pools import POOLS
+from pyg_setpool.bench.results.studies import Result
 from pyg_setpool.bench.run.training import Trainer
 from pyg_setpool.bench.settings import Settings
 from tests.bench.helpers import read_csv, read_markdown, stored_folds
@@ -32,11 +33,11 @@ def test_training_sets_are_new_and_of_half_to_full_size():
     assert len(firsts.unique(dim=0)) == 80 + 4 + 8
 
 
-def test_a_model_learns_more_than_any_fixed_density_knows(run, monkeypatch):
+def test_a_model_beats_the_best_fixed_density(run, monkeypatch):
     monkeypatch.setitem(NUM_TASKS, "test", 32)
     (row,) = run(pool="deepsets", hidden=32, points=32, epochs=1, steps=150, lr=0.01)
     fold, x = make_fold(), []
-    fold._each(lambda tasks: x.append(tasks.x) or tasks.truth, 32, "test")
+    fold._task_scores(lambda tasks: x.append(tasks.x) or tasks.truth, 32, "test")
     spread = 0.45**0.5  # over all tasks, points are uniform on a square, and blurred by this
     density = (stats.norm.cdf((x[0] + 4) / spread) - stats.norm.cdf((x[0] - 4) / spread)) / 8
     assert row["mean"] > np.log(density).sum(2).mean() + 0.1
@@ -80,13 +81,13 @@ def test_pictures(run, tmp_path):
 
     (row,) = run(test_points=20, out=tmp_path)
     (record,) = stored_folds(tmp_path).values()
-    figures = dict(study_figures("Title", [row], {row["name"]: [record]}))
+    figures = dict(study_figures("Title", [Result("mean", row, [record])]))
     assert list(figures) == ["ellipses1", "sizes", "variance"]
     truth, panel = record["study"]["example"]["mixtures"]["truth"], figures["ellipses1"].axes[0]
     assert [side for e in panel.patches for side in (e.width, e.height)] == pytest.approx(
         4 * np.sqrt(truth["variances"])
     )
-    assert [place for e in panel.patches for place in e.center] == truth["means"]
+    assert [x for e in panel.patches for x in e.center] == truth["means"]
     assert figures["sizes"].axes[0].lines[0].get_xydata()[0] == pytest.approx([12, row["mean"]])
 
 
@@ -110,7 +111,7 @@ def test_resuming_is_exact(run, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_results_do_not_depend_on_jobs(run, tmp_path, monkeypatch):
-    monkeypatch.undo()  # a spawned worker would not have the smaller test
+    monkeypatch.undo()  # a worker would not see the patched test size
     for jobs in (1, 2):
         run(pool=NOISY, seed=[0, 1], epochs=1, jobs=jobs, out=tmp_path / str(jobs))
     assert stored_folds(tmp_path / "1") == stored_folds(tmp_path / "2") != {}
@@ -118,7 +119,7 @@ def test_results_do_not_depend_on_jobs(run, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_every_pool_runs(run):
-    rows = run(pool=[*POOLS, "tests.bench.own:Noisy"], epochs=1, points=5)
+    rows = run(pool=[*POOLS, "tests.bench.custom_pools:Noisy"], epochs=1, points=5)
     assert [row["problems"] for row in rows] == [[]] * (len(POOLS) + 1)
 
 
@@ -134,7 +135,7 @@ def test_other_numbers_of_components(run):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"dataset": "mixtures(components=1)"}, "whole number from 2"),
+        ({"dataset": "mixtures(components=1)"}, "integer from 2"),
         ({"dataset": "mixtures(k=3)"}, "no option 'k'"),
         ({"task": "regression"}, "Leave out --task"),
         ({"backbone": "resnet50"}, "Choose from mlp"),
