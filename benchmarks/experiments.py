@@ -1,7 +1,6 @@
-"""Runs the configs behind the manual's tables, and keeps their rows in `benchmarks/results`."""
+"""Runs the configs behind the manual's tables, and stores their rows in `benchmarks/results`."""
 
 import argparse
-import itertools
 import json
 import sys
 from collections.abc import Sequence
@@ -9,11 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from pyg_setpool.bench import compare
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+from pyg_setpool.bench.cli.options import parse_options
+from pyg_setpool.migrations.runs import upgrade_record
 
 CONFIGS, RESULTS = Path(__file__).parent / "configs", Path(__file__).parent / "results"
 EXPERIMENTS = (
@@ -32,21 +28,19 @@ EXPERIMENTS = (
     "imdb-paper",
     "reddit-paper",
 )
-# Times depend on what else the machine did, and the others repeat the settings.
-_LEFT_OUT = "seconds", "epoch_seconds", "problems", "name", "comparison", "optimistic"
-# Not the pictures' parts, which are large and hold points of the dataset.
+# Times depend on the machine's load, and the other keys repeat the settings.
+_DROPPED_KEYS = "seconds", "epoch_seconds", "problems", "name", "comparison", "optimistic"
+# The other sections and the bins are only for figures. They are large, and hold dataset points.
 _STUDIES = "sizes", "corruptions", "streams", "truth"
-_UNSTORED = {"head": "linear", "schedule": "constant"}  # rows before format 3 omit these
 _BINS = "count", "hits", "confidence"
 
 Row = dict[str, Any]
 
 
 class Experiment:
-    """A config, and the rows that were measured with it.
+    """A config with `changes` applied, and the rows that were measured with it.
 
-    Rows are kept a comparison at a time: all pools and seeds of one dataset and backbone.
-    `changes` override the config.
+    Rows are stored one comparison at a time: all pools and seeds of one dataset and backbone.
     """
 
     def __init__(
@@ -54,27 +48,28 @@ class Experiment:
     ) -> None:
         self.config, self.path = configs / f"{name}.toml", results / f"{name}.jsonl"
         self.changes = changes
-        self.options = tomllib.loads(self.config.read_text("utf-8")) | changes
-        self.datasets, self.backbones, self.pools = (
-            _listed(self.options[key]) for key in ("dataset", "backbone", "pool")
-        )
+        sources, grid, self.seeds, _, self.given = parse_options(self.config, changes)
+        self.settings = grid[0]
+        self.datasets = [source.dataset for source in sources]
+        self.backbones = list(dict.fromkeys(settings.backbone for settings in grid))
+        self.pools = list(dict.fromkeys(settings.pool for settings in grid))
 
     def rows(self) -> list[Row]:
         lines = self.path.read_text("utf-8").splitlines() if self.path.exists() else []
         return [json.loads(line) for line in lines]
 
     def comparison(self, dataset: str, backbone: str) -> list[Row]:
-        """A row for each pool, or none unless all have today's settings."""
-        wanted = dataset.partition(".")[0], backbone  # a file's name has no suffixes
-        own = [row for row in self.rows() if (row["dataset"], row["backbone"]) == wanted]
-        current = [row["pool"] for row in own] == self.pools and all(map(self._agrees, own))
-        return own if current else []
+        """Returns one row per pool, or no rows if any is missing or out of date."""
+        wanted = dataset.partition(".")[0], backbone  # rows name a file without its suffixes
+        rows = [row for row in self.rows() if (row["dataset"], row["backbone"]) == wanted]
+        current = [row["pool"] for row in rows] == self.pools and all(map(self._is_current, rows))
+        return rows if current else []
 
     def grid(self) -> list[tuple[str, str]]:
-        return [(d, b) for b, d in itertools.product(self.backbones, self.datasets)]
+        return [(dataset, backbone) for backbone in self.backbones for dataset in self.datasets]
 
     def measure(self, dataset: str, backbone: str, **options: Any) -> list[Row]:
-        if "splits" not in self.options:
+        if "splits" not in self.given:
             options.pop("splits", None)
         options = self.changes | options | {"dataset": dataset, "backbone": backbone}
         rows = compare(self.config, **options)
@@ -83,30 +78,25 @@ class Experiment:
         return rows
 
     def run(self, dataset: str, backbone: str, out: Path, **options: Any) -> None:
-        rows = self.measure(dataset, backbone, out=out, **options)
-        fresh = [_shortened(row, out) for row in rows]
-        if [row["pool"] for row in rows] != self.pools or not all(map(self._agrees, fresh)):
-            raise ValueError(f"Spell the pools and settings of {self.config} as in {out}.")
-        kept = [
+        """Measures and stores one comparison, unless its rows are up to date."""
+        if self.comparison(dataset, backbone):
+            return
+        new = [_shortened(row, out) for row in self.measure(dataset, backbone, out=out, **options)]
+        if not all(map(self._is_current, new)):
+            raise ValueError(f"Write the settings in {self.config} as they are stored in {out}.")
+        rows = [
             row
-            for place in self.grid()
-            for row in (fresh if place == (dataset, backbone) else self.comparison(*place))
+            for cell in self.grid()
+            for row in (new if cell == (dataset, backbone) else self.comparison(*cell))
         ]
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        self.path.write_text("".join(json.dumps(row) + "\n" for row in kept), "utf-8")
+        self.path.write_text("".join(json.dumps(row) + "\n" for row in rows), "utf-8")
 
-    def _agrees(self, row: Row) -> bool:
-        settings = _UNSTORED | row["settings"] | {"seed": ",".join(map(str, row["seeds"]))}
-        return all(
-            settings.get(key.replace("-", "_"))
-            == (",".join(map(str, value)) if isinstance(value, list) else value)
-            for key, value in self.options.items()
-            if key not in ("dataset", "backbone", "pool", "splits", "target", "groups")
-        )
-
-
-def _listed(value: str | list[str]) -> list[str]:
-    return [value] if isinstance(value, str) else value
+    def _is_current(self, row: Row) -> bool:
+        stored = upgrade_record(row | {"data": row})["settings"]
+        wanted = self.settings.stored() | {"pool": row["pool"], "backbone": row["backbone"]}
+        same = all(stored.get(name) == wanted[name] for name in self.given & wanted.keys())
+        return same and row["seeds"] == self.seeds
 
 
 def _shortened(row: Row, out: Path) -> Row:
@@ -118,7 +108,7 @@ def _shortened(row: Row, out: Path) -> Row:
     folds = [json.loads(path.read_text("utf-8")) for path in paths]
     studies = [fold.get("study", {}) for fold in folds]
     studies = [{key: study[key] for key in _STUDIES if study.get(key)} for study in studies]
-    row = {key: value for key, value in row.items() if key not in _LEFT_OUT}
+    row = {key: value for key, value in row.items() if key not in _DROPPED_KEYS}
     if row["protocol"] == "fair":  # so that a table can choose between settings
         chosen = list(zip(folds, row["chosen_epochs"], strict=True))
         row["validation"] = {
@@ -140,13 +130,13 @@ def _rounded(value: Any) -> Any:
 def parse_arguments(
     description: str | None, names: Sequence[str]
 ) -> tuple[argparse.Namespace, dict[str, Any]]:
-    """The arguments, and the options for `compare` among them."""
+    """Returns the command-line arguments, and those of them that are options of `compare`."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("names", nargs="*", help=f"of {', '.join(names)} (default: all)")
     parser.add_argument("--root", default="data", help="where the datasets are")
     parser.add_argument("--splits", help="the folds of Errica et al. (default: data/splits)")
     parser.add_argument("--out", type=Path, default=Path("results"), help="for the folds")
-    parser.add_argument("--jobs", type=int, default=1, help="folds side by side, on a thread each")
+    parser.add_argument("--jobs", type=int, default=1, help="parallel folds, one thread each")
     parser.add_argument("--only", nargs="+", default=[], help="datasets or backbones to run")
     args = parser.parse_args()
     if unknown := set(args.names) - set(names):
@@ -155,22 +145,19 @@ def parse_arguments(
     return args, options | ({"splits": args.splits} if args.splits else {})
 
 
-def _is_chosen(one: str, axis: list[str], only: list[str]) -> bool:
-    """`only` may leave out a backbone's options. If it names none of `axis`, it chooses all."""
-    chosen = [item for item in axis if {item, item.partition("(")[0]} & set(only)]
-    return one in (chosen or axis)
+def _chosen(names: list[str], only: list[str]) -> list[str]:
+    """Returns the `names` that `only` lists, with or without options, or else all of them."""
+    return [name for name in names if {name, name.partition("(")[0]} & set(only)] or names
 
 
 def main() -> None:
     args, options = parse_arguments(__doc__, EXPERIMENTS)
     for name in args.names or EXPERIMENTS:
         experiment = Experiment(name)
-        for place in experiment.grid():
-            axes = zip(place, (experiment.datasets, experiment.backbones), strict=True)
-            wanted = all(_is_chosen(one, axis, args.only) for one, axis in axes)
-            if wanted and not experiment.comparison(*place):
+        for backbone in _chosen(experiment.backbones, args.only):
+            for dataset in _chosen(experiment.datasets, args.only):
                 try:
-                    experiment.run(*place, args.out / name, **options)
+                    experiment.run(dataset, backbone, args.out / name, **options)
                 except ValueError as error:
                     sys.exit(f"{name}: {error}")
 

@@ -1,4 +1,4 @@
-"""The PSWE paper's GCN, trained as PyG's own examples would."""
+"""The PSWE paper's GCN, trained as in PyG's examples."""
 
 import functools
 import time
@@ -15,7 +15,7 @@ from pyg_setpool import PSWEAggregation
 
 
 class PlainGCN(torch.nn.Module):
-    """With mean pooling, or with PSWE written set by set if it has `ref_points`."""
+    """Uses mean pooling, or with `ref_points` a PSWE that loops over the sets."""
 
     def __init__(self, features: int, hidden: int, classes: int, ref_points: int | None) -> None:
         super().__init__()
@@ -32,7 +32,7 @@ class PlainGCN(torch.nn.Module):
 
 
 def train(model: PlainGCN, graphs: list[Data], epochs: int) -> list[float]:
-    """The seconds of each epoch."""
+    """Returns the seconds of each epoch."""
     loader = DataLoader(graphs, batch_size=32, shuffle=True)
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-3)
     seconds = []

@@ -1,8 +1,8 @@
-"""Runs the study of eleven pools on nine datasets, and keeps its rows in `benchmarks/results`.
+"""Runs the study of eleven pools on nine datasets, and stores its rows in `benchmarks/results`.
 
 Each dataset's config is that of the strong model. `short` and `plain` change it by one rule for all
 datasets, and `normal` gives it FSPool with standard normal weights. `times` trains the strong model
-briefly, in one process: run nothing beside it.
+briefly, in one process: run nothing else meanwhile.
 """
 
 import json
@@ -32,14 +32,14 @@ PLAIN = "(dropout=0,input_layer=false,norm=none,residual=false)"
 
 
 def experiment(regime: str, dataset: str, results: Path = RESULTS) -> Experiment:
-    strong = Experiment(dataset, CONFIGS).options
+    strong = Experiment(dataset, CONFIGS).settings
     changes: dict[str, dict[str, Any]] = {
         "strong": {},
         "normal": {"pool": ["fspool(init=normal,pieces=20)"]},
-        "short": {"epochs": strong["epochs"] // 5, "pool": [*BASIC, "learned_quantile"]},
+        "short": {"epochs": strong.epochs // 5, "pool": [*BASIC, "learned_quantile"]},
         "plain": {
-            "epochs": strong["epochs"] // 3,
-            "backbone": strong["backbone"].partition("(")[0] + PLAIN,
+            "epochs": strong.epochs // 3,
+            "backbone": strong.backbone.partition("(")[0] + PLAIN,
             "head": "linear",
             "schedule": "constant",
         },
@@ -48,10 +48,10 @@ def experiment(regime: str, dataset: str, results: Path = RESULTS) -> Experiment
 
 
 def rows(regime: str, dataset: str) -> dict[str, Row]:
-    """By the name of their pool, without its options."""
-    own = experiment(regime, dataset)
-    if not (found := own.comparison(*own.grid()[0])):
-        raise ValueError(f"{own.path} is out of date. Run python -m benchmarks.study {regime}")
+    """Returns the rows by the name of their pool, without its options."""
+    config = experiment(regime, dataset)
+    if not (found := config.comparison(*config.grid()[0])):
+        raise ValueError(f"{config.path} is out of date. Run python -m benchmarks.study {regime}")
     return {row["pool"].partition("(")[0]: row for row in found}
 
 
@@ -61,25 +61,24 @@ def times() -> dict[str, Any]:
 
 
 def measure_times(dataset: str, **options: Any) -> dict[str, Any]:
-    """The median seconds of a training epoch, over one epoch of each fold and seed."""
-    own = experiment("strong", dataset)
+    """Returns the median seconds per training epoch, over one epoch of each fold and seed."""
+    config = experiment("strong", dataset)
     brief = options | {"epochs": 1, "tune": "lr=0.002", "jobs": 1}
     seconds = {
         row["pool"].partition("(")[0]: float(f"{row['epoch_seconds']:.4g}")
-        for row in own.measure(*own.grid()[0], **brief)
+        for row in config.measure(*config.grid()[0], **brief)
     }
     return {"machine": processor_name(), "seconds": seconds}
 
 
 def _run(name: str, dataset: str, out: Path, **options: Any) -> None:
     if name == "times":
-        if dataset not in (kept := times()):
-            kept[dataset] = measure_times(dataset, **options)
-            (RESULTS / "times.json").write_text(json.dumps(kept, indent=1) + "\n", "utf-8")
+        if dataset not in (stored := times()):
+            stored[dataset] = measure_times(dataset, **options)
+            (RESULTS / "times.json").write_text(json.dumps(stored, indent=1) + "\n", "utf-8")
         return
-    own = experiment(name, dataset)
-    if not own.comparison(*own.grid()[0]):
-        own.run(*own.grid()[0], out / name / dataset, **options)
+    config = experiment(name, dataset)
+    config.run(*config.grid()[0], out / name / dataset, **options)
 
 
 def main() -> None:

@@ -29,16 +29,16 @@ Comparison = dict[str, Row]  # one dataset's rows, by pool
 
 
 class Gain(NamedTuple):
-    """A mean difference in points, its variance, and the degrees of freedom of that."""
+    """A mean difference in points, its variance, and the degrees of freedom."""
 
     mean: float
     variance: float
-    freedom: float
+    dof: float
 
     @property
     def margin(self) -> float:
         """Half the width of the 95% interval."""
-        return stats.t.ppf(0.975, self.freedom) * np.sqrt(self.variance) if self.variance else 0
+        return stats.t.ppf(0.975, self.dof) * np.sqrt(self.variance) if self.variance else 0
 
     @property
     def mark(self) -> str:
@@ -49,12 +49,12 @@ class Gain(NamedTuple):
 
 
 def points(row: Row) -> np.ndarray:
-    """Of each fold. Higher is better."""
+    """Returns each fold's score in points. Higher is better."""
     return np.array(row["scores"]) * (-100 / ESOL_DEVIATION if row["metric"] == "rmse" else 100)
 
 
 def gain(row: Row, other: Row) -> Gain:
-    """With Nadeau and Bengio's variance for overlapping folds; on one split, that of the seeds."""
+    """Uses Nadeau and Bengio's variance for overlapping folds, or that of one split's seeds."""
     differences, folds = points(row) - points(other), row["settings"]["folds"]
     overlap = 1 / (folds - 1) if folds > 1 else 0
     variance = differences.var(ddof=1) * (1 / len(differences) + overlap)
@@ -62,10 +62,10 @@ def gain(row: Row, other: Row) -> Gain:
 
 
 def average(gains: list[Gain]) -> Gain:
-    """Over these very datasets, with Welch and Satterthwaite's degrees of freedom."""
-    means, variances, freedoms = np.array(gains).T
-    freedom = variances.sum() ** 2 / (variances**2 / freedoms).sum() if variances.any() else np.inf
-    return Gain(means.mean(), variances.sum() / len(gains) ** 2, freedom)
+    """Averages over the datasets, with Welch and Satterthwaite's degrees of freedom."""
+    means, variances, dofs = np.array(gains).T
+    dof = variances.sum() ** 2 / (variances**2 / dofs).sum() if variances.any() else np.inf
+    return Gain(means.mean(), variances.sum() / len(gains) ** 2, dof)
 
 
 def best(comparison: Comparison, pools: tuple[str, ...] = ()) -> Row:
@@ -77,7 +77,7 @@ def over_mean(comparisons: list[Comparison], pool: str) -> str:
     return "" if pool == "mean" else f"{total}{total.mark}"
 
 
-def standing(comparisons: list[Comparison], pool: str) -> dict[str, str]:
+def summary_cells(comparisons: list[Comparison], pool: str) -> dict[str, str]:
     shortfalls = [gain(best(rows), rows[pool]).mean for rows in comparisons]
     gains = [gain(rows[pool], best(rows, BASIC)) for rows in comparisons]
     ahead, total = sum(one.mean > 1e-3 for one in gains), average(gains)  # rows are rounded
@@ -92,43 +92,34 @@ def standing(comparisons: list[Comparison], pool: str) -> dict[str, str]:
 
 def relative_time(pool: str) -> str:
     seconds = [study.times()[dataset]["seconds"] for dataset in DATASETS]
-    return f"{stats.gmean([own[pool] / own['mean'] for own in seconds]):.1f}"
+    return f"{stats.gmean([times[pool] / times['mean'] for times in seconds]):.1f}"
 
 
 def _comparisons(regime: str) -> list[Comparison]:
     return [study.rows(regime, dataset) for dataset in DATASETS]
 
 
-def _by_pool(cells: dict[str, dict[str, str]]) -> str:
-    lines = [[NAMES[pool], *own.values()] for pool, own in cells.items()]
-    return markdown(["Pool", *cells["mean"]], lines)
-
-
 def summary(regime: str) -> str:
     comparisons = _comparisons(regime)
-    cells = {pool: standing(comparisons, pool) for pool in comparisons[0]}
+    cells = {pool: summary_cells(comparisons, pool) for pool in comparisons[0]}
     if regime == "strong":
-        cells = {pool: own | {"Epoch time": relative_time(pool)} for pool, own in cells.items()}
-    return _by_pool(cells)
+        cells = {pool: line | {"Epoch time": relative_time(pool)} for pool, line in cells.items()}
+    lines = [[NAMES[pool], *line.values()] for pool, line in cells.items()]
+    return markdown(["Pool", *cells["mean"]], lines)
 
 
 def headline() -> str:
     strong, plain = _comparisons("strong"), _comparisons("plain")
-    return _by_pool(
-        {
-            pool: {
-                "Gain, strong model": over_mean(strong, pool),
-                "Gain, plain model": over_mean(plain, pool),
-                "Epoch time": relative_time(pool),
-            }
-            for pool in NAMES
-        }
-    )
+    lines = [
+        [name, over_mean(strong, pool), over_mean(plain, pool), relative_time(pool)]
+        for pool, name in NAMES.items()
+    ]
+    return markdown(["Pool", "Gain, strong model", "Gain, plain model", "Epoch time"], lines)
 
 
-def fspool_starts() -> str:
+def fspool_inits() -> str:
     pairs = zip(_comparisons("strong"), _comparisons("normal"), strict=True)
-    comparisons = [strong | {"normal": own["fspool"]} for strong, own in pairs]
+    comparisons = [strong | {"normal": normal["fspool"]} for strong, normal in pairs]
     names = {"fspool": "Xavier, as above", "normal": "Standard normal, 20 pieces"}
     lines = [[name, over_mean(comparisons, pool)] for pool, name in names.items()]
     return markdown(["FSPool", "Gain over mean"], lines)
@@ -140,10 +131,6 @@ def scores(regime: str) -> str:
         text = f"{row['mean']:.2f}" if row["metric"] == "rmse" else f"{100 * row['mean']:.1f}"
         return text + gain(row, best(rows, BASIC)).mark
 
-    comparisons = dict(zip(DATASETS.values(), _comparisons(regime), strict=True))
-    return _by_pool(
-        {
-            pool: {title: cell(rows, pool) for title, rows in comparisons.items()}
-            for pool in comparisons["Digits"]
-        }
-    )
+    comparisons = _comparisons(regime)
+    lines = [[NAMES[pool], *(cell(rows, pool) for rows in comparisons)] for pool in comparisons[0]]
+    return markdown(["Pool", *DATASETS.values()], lines)

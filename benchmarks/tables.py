@@ -3,7 +3,7 @@
 import argparse
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from benchmarks.experiments import RESULTS, Experiment, Row
 from benchmarks.report import markdown
 from benchmarks.study import REGIMES
 from benchmarks.workloads import WORKLOADS
+from pyg_setpool.bench.results.tables import spread
 
 ROOT = Path(__file__).parent.parent
 _REFERENCE = "study", "reproductions", "speed"
@@ -23,7 +24,7 @@ _HEADINGS = {"accuracy": "accuracy (%)", "nll": "NLL", "ece": "ECE (%)"}
 _STREAMS = "point", "class", "chunk", "one-each"
 _RATES = "images-frozen-low-rate", "images-frozen-small"
 _POOLS = {"mean": "Mean", "pma": "PMA", "fspool": "FSPool", "pswe": "PSWE"}
-# The manual's words for some rows of the reports of `make speed`.
+# The manual's titles for some rows of the reports of `make speed`.
 _SPEED = {
     "Learned quantiles / mean": "Learned quantiles / mean pooling",
     "FSPool / mean": "FSPool / mean pooling",
@@ -39,19 +40,9 @@ _SPEED = {
 }
 
 
-def show(value: float, metric: str) -> str:
-    percent = metric in ("accuracy", "rocauc", "ece", "ari")
-    return f"{100 * value:.1f}" if percent else f"{value:.3f}"
-
-
-def spread(values: Iterable[float], metric: str) -> str:
-    scores = np.array(list(values))
-    return f"{show(scores.mean(), metric)} ± {show(scores.std(), metric)}"
-
-
 def score(row: Row) -> str:
-    """With a mark where the interval of the difference from mean pooling excludes zero."""
-    text, difference = spread(row["scores"], row["metric"]), row["difference"]
+    """Returns the score, marked if the interval of its difference from mean pooling excludes 0."""
+    text, difference = spread(row["metric"], row["scores"]), row["difference"]
     if not difference or difference["low"] is None or difference["low"] <= 0 <= difference["high"]:
         return text
     better = (difference["mean"] > 0) != (row["metric"] == "rmse")
@@ -59,7 +50,7 @@ def score(row: Row) -> str:
 
 
 def _comparisons(*names: str) -> tuple[list[list[Row]], str]:
-    """Those that were run, and a sentence on the others."""
+    """Returns the comparisons that were run, and a sentence that names the others."""
     found = [
         (f"{dataset} with `{backbone}`", experiment.comparison(dataset, backbone))
         for experiment in map(Experiment, names)
@@ -71,19 +62,18 @@ def _comparisons(*names: str) -> tuple[list[list[Row]], str]:
 
 
 def by_pool(*names: str) -> str:
-    """A line for each pool, and a column for each comparison."""
+    """Returns a table with one line per pool and one column per comparison."""
     comparisons, missing = _comparisons(*names)
     lines = [
         [f"`{rows[0]['pool'].partition('(')[0]}`", *map(score, rows)]
         for rows in zip(*comparisons, strict=True)
     ]
-    return (
-        markdown(["Accuracy (%)", *(rows[0]["dataset"] for rows in comparisons)], lines) + missing
-    )
+    datasets = [rows[0]["dataset"] for rows in comparisons]
+    return markdown(["Accuracy (%)", *datasets], lines) + missing
 
 
 def _grid(comparisons: list[list[Row]]) -> str:
-    """A line for each comparison, and a column for each of the PSWE paper's pools."""
+    """Returns a table with one line per comparison and one column per pool of the PSWE paper."""
     lines = []
     for rows in comparisons:
         cells = {row["pool"].partition("(")[0]: score(row) for row in rows}
@@ -98,22 +88,22 @@ def paper_grid() -> str:
 
 
 def chosen_on_validation(comparisons: list[list[Row]]) -> list[Row]:
-    """Of one cross-validation under several settings: each pool, with each fold's best setting.
+    """Merges runs that differ in their settings into one row per pool, choosing in each fold.
 
-    A fold's own validation split chooses, as it does the epoch. Those of the other folds would
+    Each fold chooses on its validation split, as it does for the epoch. Those of other folds would
     overlap its test set. The first pool is the baseline.
     """
 
-    def test_score(rivals: tuple[Row, ...], fold: int) -> float:
-        def merit(row: Row) -> tuple[float, float]:
+    def test_score(candidates: tuple[Row, ...], fold: int) -> float:
+        def validation_score(row: Row) -> tuple[float, float]:
             return row["validation"]["accuracy"][fold], -row["validation"]["nll"][fold]
 
-        return max(rivals, key=merit)["scores"][fold]
+        return max(candidates, key=validation_score)["scores"][fold]
 
     rows: list[Row] = []
-    for rivals in zip(*comparisons, strict=True):
-        row = rivals[0] | {"difference": None}
-        row["scores"] = [test_score(rivals, fold) for fold in range(len(row["scores"]))]
+    for candidates in zip(*comparisons, strict=True):
+        row = candidates[0] | {"difference": None}
+        row["scores"] = [test_score(candidates, fold) for fold in range(len(row["scores"]))]
         if rows:  # `gain` is in points, and counts each seed's folds as new ones
             gain = study_tables.gain(row, rows[0])
             mean, half = gain.mean / 100, gain.margin / 100
@@ -123,7 +113,7 @@ def chosen_on_validation(comparisons: list[list[Row]]) -> list[Row]:
 
 
 def tuned() -> str:
-    """Each tuned model, and what each fold's validation data chooses among them."""
+    """Returns a table of the tuned models, and of each fold's choice among them."""
     grids, missing = _comparisons("graphs-tuned", "graphs-tuned-wide")
     rows = [row for grid in grids for row in grid]
     lines = [[f"Width {row['settings']['hidden']}, `{row['pool']}`", score(row)] for row in rows]
@@ -142,7 +132,7 @@ def clouds_and_images() -> str:
 
 
 def speed() -> str:
-    """Ratios from the first table of each report, without their targets."""
+    """Returns the ratios in the first table of each report, without their targets."""
     ratios = {}
     for suite in "sort", "attention", "rivals":
         table = (RESULTS / "speed" / f"{suite}-speed.md").read_text("utf-8").split("\n\n")[3]
@@ -155,21 +145,21 @@ def speed() -> str:
     return markdown(["Time ratio", *WORKLOADS], lines)
 
 
-def _studied(name: str, table: Callable[[list[Row]], str]) -> str:
+def _study_table(name: str, table: Callable[[list[Row]], str]) -> str:
     comparisons, missing = _comparisons(name)
     return "".join(map(table, comparisons)) + missing
 
 
 def robustness(rows: list[Row]) -> str:
-    def line(title: str, part: str, key: str, value: int) -> list[str]:
+    def line(title: str, section: str, key: str, value: int) -> list[str]:
         cells = [title]
         for row in rows:
             for metric in ("accuracy", "nll", "ece"):
                 by_seed = [
-                    np.mean([entry[metric] for entry in study[part] if entry[key] == value])
+                    np.mean([entry[metric] for entry in study[section] if entry[key] == value])
                     for study in row["studies"]
                 ]
-                cells.append(spread(by_seed, metric))
+                cells.append(spread(metric, by_seed))
         return cells
 
     sizes = [entry["points"] for entry in rows[0]["studies"][0]["sizes"]]
@@ -184,8 +174,8 @@ def robustness(rows: list[Row]) -> str:
 
 
 def streams(rows: list[Row]) -> str:
-    def cell(row: Row, part: str, key: str, metric: str = "log_likelihood") -> str:
-        return spread((study[part][key][metric] for study in row["studies"]), metric)
+    def cell(row: Row, section: str, key: str, metric: str = "log_likelihood") -> str:
+        return spread(metric, [study[section][key][metric] for study in row["studies"]])
 
     size = str(rows[0]["settings"]["points"])
     lines = [
@@ -209,11 +199,11 @@ TABLES: dict[str, Callable[[], str]] = {
     "graphs-fair": partial(by_pool, "graphs-fair"),
     "graphs-tuned": tuned,
     "musk1-repeats": partial(by_pool, "musk1-repeats"),
-    "fspool-starts": study_tables.fspool_starts,
+    "fspool-starts": study_tables.fspool_inits,
     "graphs-paper": paper_grid,
     "clouds-and-images": clouds_and_images,
-    "clouds-umbc": partial(_studied, "clouds-umbc-small", robustness),
-    "mixtures": partial(_studied, "mixtures-small", streams),
+    "clouds-umbc": partial(_study_table, "clouds-umbc-small", robustness),
+    "mixtures": partial(_study_table, "mixtures-small", streams),
     "speed": speed,
 }
 

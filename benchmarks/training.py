@@ -29,18 +29,18 @@ PARTS = ("epochs", "jobs", "reddit")
 PAPER = Path(__file__).parent / "configs" / "graphs-paper.toml"
 GCN = "gcn(input_layer=false,norm=none,residual=false)"
 PSWE = "pswe(init=identity,quantiles=linear,ref_points=mean_size)"
-EPOCHS = 3  # a turn; the median leaves out the first, which warms up
+EPOCHS = 3  # per round. The median ignores the first, which warms up
 
 
 def features_of(archive: Path) -> str:
-    """The PSWE paper's: a dataset's attributes, or else the degrees."""
+    """Recontenders the PSWE paper's choice: node attributes if there are any, else degrees."""
     with zipfile.ZipFile(archive) as files:
         has_attributes = any(name.endswith("node_attributes.txt") for name in files.namelist())
     return "attributes" if has_attributes else "degree"
 
 
 def plain_graphs(archive: Path, scratch: Path) -> list[Data]:
-    """By PyG's reader, with the features of `features_of`, made once beforehand."""
+    """Reads the graphs with PyG, and computes the features of `features_of` in advance."""
     with zipfile.ZipFile(archive) as files:
         files.extractall(scratch / "unpacked")
     shutil.move(scratch / "unpacked" / archive.stem, scratch / archive.stem / "raw")
@@ -72,39 +72,39 @@ def time_epochs(archive: Path, hidden: int, rounds: int) -> Iterator[Figure]:
         graphs = plain_graphs(archive, scratch)
         ids = rng.permutation(len(graphs)).tolist()
         test, rest = ids[: len(ids) // 10], ids[len(ids) // 10 :]
-        # The paper's protocol trains on the validation part too.
+        # The paper's protocol trains on the validation split too.
         fold = {"test": test, "model_selection": [{"train": rest[1:], "validation": rest[:1]}]}
         (scratch / "fold.json").write_text(json.dumps([fold]))
         training = [graphs[i] for i in rest]
         size = round(np.mean([graph.num_nodes for graph in training]))
         classes = len({int(graph.y) for graph in graphs})
         plain = partial(PlainGCN, graphs[0].num_features, hidden, classes)
-        ours = partial(compare, dataset=archive, splits=scratch / "fold.json", protocol="paper")
-        ours = partial(ours, config=PAPER, backbone=GCN, features=features_of(archive))
-        ours = partial(ours, hidden=hidden, threads=1, device="cpu", quiet=True)
+        data = {"dataset": archive, "splits": scratch / "fold.json", "protocol": "paper"}
+        model = {"features": features_of(archive), "backbone": GCN, "hidden": hidden}
+        ours = partial(compare, PAPER, **data, **model, threads=1, device="cpu", quiet=True)
         for pool, ref_points in (("mean", None), (PSWE, size)):
             ours(pool=pool, epochs=1, out=(out := scratch / str(ref_points)), save=True)
             check_same_model(plain(ref_points), graphs, out)
 
-        turns = {
+        contenders = {
             "Ours, mean": lambda: ours(pool="mean", epochs=EPOCHS)[0]["epoch_seconds"],
             "Ours, PSWE": lambda: ours(pool=PSWE, epochs=EPOCHS)[0]["epoch_seconds"],
             "Plain, mean": lambda: np.median(train(plain(None), training, EPOCHS)),
             "Plain, PSWE set by set": lambda: np.median(train(plain(size), training, EPOCHS)),
         }
-        seconds: dict[str, list[float]] = {contender: [] for contender in turns}
+        seconds: dict[str, list[float]] = {contender: [] for contender in contenders}
         for _ in range(rounds):
-            for contender in rng.permutation(list(turns)).tolist():
-                seconds[contender].append(turns[contender]())
+            for contender in rng.permutation(list(contenders)).tolist():
+                seconds[contender].append(contenders[contender]())
     for contender, times in seconds.items():
-        yield Figure(f"{contender}: ms an epoch", name, 1e3 * np.median(times))
+        yield Figure(f"{contender}: ms per epoch", name, 1e3 * np.median(times))
     for other, bound in (("Plain, mean", 1), ("Plain, PSWE set by set", 0.5)):
         ratios = np.divide(seconds["Ours, PSWE"], seconds[other])
         yield Figure(f"Ours, PSWE / {other}", name, np.median(ratios), at_most=bound)
 
 
 def run_command(archive: Path, *flags: str) -> tuple[list[dict], float, float, float]:
-    """The rows, the seconds until the data is read and until the end, and the peak gigabytes."""
+    """Returns the rows, the seconds to load the data and to finish, and the peak gigabytes."""
     command = [sys.executable, "-m", "pyg_setpool", "bench", "--dataset", str(archive), "--json"]
     command += ["--config", str(PAPER), "--protocol", "fair", "--standardize"]
     command += ["--backbone", GCN, "--pool", PSWE, "--features", features_of(archive)]
@@ -123,7 +123,7 @@ def run_command(archive: Path, *flags: str) -> tuple[list[dict], float, float, f
 
 
 def time_jobs(archive: Path, hidden: int) -> Iterator[Figure]:
-    """Whole commands, the start of Python and of the workers included."""
+    """Times whole commands, including the start of Python and of the workers."""
     flags = "--hidden", str(hidden)
     one, two = (run_command(archive, *flags, "--jobs", jobs) for jobs in "12")
     if one[0][0]["scores"] != two[0][0]["scores"]:
@@ -133,7 +133,7 @@ def time_jobs(archive: Path, hidden: int) -> Iterator[Figure]:
     yield Figure("--jobs 1 / --jobs 2", archive.stem, one[2] / two[2], at_least=1.6)
 
 
-def weigh(archive: Path, hidden: int) -> Iterator[Figure]:
+def measure_memory(archive: Path, hidden: int) -> Iterator[Figure]:
     flags = "--hidden", str(hidden), "--folds", "2", "--epochs", "1"
     _, loaded, _, gigabytes = run_command(archive, *flags)
     yield Figure("Seconds to start and load", archive.stem, loaded, at_most=10)
@@ -144,14 +144,16 @@ def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; by default, all")
     parser.add_argument("--root", type=Path, default=Path("data"), help="holds NAME.zip")
-    parser.add_argument("--dataset", help="comma-separated TU names, for the parts' own")
+    parser.add_argument(
+        "--dataset", help="comma-separated TU names, instead of each part's default"
+    )
     parser.add_argument("--hidden", type=int, default=256)
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args(arguments)
     parts = {
         "epochs": ("ENZYMES,IMDB-BINARY", partial(time_epochs, rounds=args.rounds)),
         "jobs": ("ENZYMES", time_jobs),
-        "reddit": ("REDDIT-BINARY", weigh),
+        "reddit": ("REDDIT-BINARY", measure_memory),
     }
     work = []
     for part in args.parts or PARTS:

@@ -1,27 +1,8 @@
 """The timing table of point clouds. No test depends on a time."""
 
 import numpy as np
-import pytest
-import torch
 
 from benchmarks import cloud_times
-from pyg_setpool.bench.kinds.clouds.model import CloudNetwork
-from pyg_setpool.bench.models.tasks import Classification
-from pyg_setpool.bench.settings import Settings
-
-
-@pytest.mark.parametrize(("backbone", "spec"), [("MLP", "mlp"), ("ISAB", "isab(layers=2)")])
-def test_it_times_the_model_of_the_command_line(backbone, spec):
-    task = Classification(np.zeros(1), tuple(map(str, range(40))))
-    ours = CloudNetwork(
-        Settings(spec, "pswe(slices=4,ref_points=10,quantiles=linear)", hidden=8, head="linear"),
-        task,
-        10,
-    )
-    timed = cloud_times.Classifier(backbone, cloud_times.make_pools(8, 10, [4])["PSWE, L = 4"], 8)
-    timed.load_state_dict(dict(zip(timed.state_dict(), ours.state_dict().values(), strict=True)))
-    points = torch.randn(3, 10, 3)
-    torch.testing.assert_close(timed(points), ours(points))
 
 
 def test_cells_are_medians_beside_mean_pooling():

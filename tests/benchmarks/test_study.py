@@ -6,7 +6,7 @@ from scipy import stats
 
 from benchmarks import study, study_tables
 from benchmarks.study import DATASETS, REGIMES
-from benchmarks.study_tables import Gain, average, gain, standing
+from benchmarks.study_tables import Gain, average, gain, summary_cells
 from tests.data.samples import paths, write_tu
 
 
@@ -57,14 +57,14 @@ def test_shortfalls_and_wins_are_counted_in_points_and_a_low_error_is_good():
         comparison("rmse", mean=0.5 * unit, sum=0.4 * unit, max=0.6 * unit, pswe=0.3 * unit),
         comparison("accuracy", mean=0.9, sum=0.9, max=0.9, pswe=0.9),
     ]
-    assert list(standing(comparisons, "pswe").values()) == [
+    assert list(summary_cells(comparisons, "pswe").values()) == [
         "1.3",
         "4.0",
         "+8.7 ± 0.0 ▲",
         "+2.0 ± 0.0 ▲",
         "1 of 3",
     ]
-    assert list(standing(comparisons, "max").values())[:2] == ["10.0", "30.0"]
+    assert list(summary_cells(comparisons, "max").values())[:2] == ["10.0", "30.0"]
 
 
 def test_a_regime_changes_the_model_that_is_trained(tmp_path):
