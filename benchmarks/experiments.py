@@ -50,7 +50,7 @@ class Experiment:
         self.changes = changes
         sources, grid, self.seeds, _, self.given = parse_options(self.config, changes)
         self.settings = grid[0]
-        self.datasets = [source.dataset for source in sources]
+        self.datasets = [Path(source.dataset).name for source in sources]
         self.backbones = list(dict.fromkeys(settings.backbone for settings in grid))
         self.pools = list(dict.fromkeys(settings.pool for settings in grid))
 

@@ -48,7 +48,8 @@ def test_a_config_names_what_differs_between_the_papers_and_the_defaults(path):
         if (pool := parse(settings.pool)).name == "pswe":
             assert pool.options.items() >= {"quantiles": "linear", "init": "identity"}.items()
         if not path.stem.startswith(("images", "mixtures", "clustering")):
-            assert comparison.given >= PAPER_DEFAULTS.keys()
+            required = PAPER_DEFAULTS.keys() - {"lr"} | {"tune" if settings.tune else "lr"}
+            assert comparison.given >= required
             backbone = parse(settings.backbone)
             assert backbone.options.keys() >= {"norm", "residual"}
             assert backbone.options["input_layer"] is False

@@ -59,7 +59,7 @@ def parse_options(
         pools = [settings.pool for settings in grid]
         options = replace(options, against=choose_reference(options.against, pools))
     seeds = _integers("seed", lists.seed, minimum=0)
-    return Comparison(sources, grid, seeds, options, frozenset([*values, *tuned]))
+    return Comparison(sources, grid, seeds, options, frozenset(values))
 
 
 def _select(group: Any, values: dict[str, Any]) -> dict[str, Any]:

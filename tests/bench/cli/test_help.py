@@ -10,7 +10,6 @@ from typer.testing import CliRunner
 
 from pyg_setpool import __version__
 from pyg_setpool.bench.kinds import KINDS
-from pyg_setpool.bench.models.pools import POOLS
 from pyg_setpool.bench.models.tasks import TASKS
 from pyg_setpool.data.graphs.features import KINDS as FEATURES
 from pyg_setpool.ops.backend import BACKENDS
@@ -36,6 +35,6 @@ def test_the_version():
 
 
 def test_the_names_are_the_packages():
-    listed = {"kind": KINDS, "features": FEATURES, "backend": BACKENDS, "pool": POOLS}
+    listed = {"kind": KINDS, "features": FEATURES, "backend": BACKENDS}
     for flag, names in (listed | {"task": [*TASKS, "clustering"]}).items():
         assert re.split(r"\.| or ", FLAGS[flag].help)[0] == ", ".join(names)

@@ -18,7 +18,7 @@ from pyg_setpool.bench.models.tasks import Classification
 from pyg_setpool.bench.settings import Settings
 from pyg_setpool.bench.specs import parse
 from pyg_setpool.data.graphs.features import choose_features
-from pyg_setpool.nn import names
+from pyg_setpool.nn import POOLS as OUR_POOLS
 from tests.bench.helpers import need_ogb, read
 from tests.data.samples import write_tu
 from tests.helpers import ROOT
@@ -137,13 +137,13 @@ def test_every_pool_starts_from_the_same_backbone():
     torch.testing.assert_close(starts[1:], starts[:-1], atol=0, rtol=0)
 
 
-@pytest.mark.parametrize("name", names.POOLS)
+@pytest.mark.parametrize("name", OUR_POOLS)
 def test_a_name_builds_the_public_class_with_its_defaults(name):
     pools = []
-    for make in (lambda: make_pool(name, 8, 5)[0], lambda: names.POOLS[name](8)):
+    for make in (lambda: make_pool(name, 8, 5)[0], lambda: OUR_POOLS[name](8)):
         torch.manual_seed(0)
         pools.append(make())
-    assert (type(pools[0]), repr(pools[0])) == (names.POOLS[name], repr(pools[1]))
+    assert (type(pools[0]), repr(pools[0])) == (OUR_POOLS[name], repr(pools[1]))
     torch.testing.assert_close(*(list(pool.parameters()) for pool in pools), atol=0, rtol=0)
 
 
