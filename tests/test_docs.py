@@ -143,7 +143,7 @@ def test_the_files_that_are_named_exist():
     ]
     ours = rf"({'|'.join(folders)}|ops|nn|bench)/[\w./-]*|[\w/]+\.py|[\w-]+-(paper|small)\.toml"
     named = {code for page in PAGES for code in inline_code(page) if re.fullmatch(ours, code)}
-    assert "bench/models/pools.py" in named
+    assert "bench/models/backbones.py" in named
     assert not {name for name in named if not any(path.endswith(f"/{name}") for path in paths)}
 
 
