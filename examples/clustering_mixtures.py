@@ -1,4 +1,4 @@
-"""Learns to cluster: a set transformer behind UMBC maps points to a mixture of four Gaussians.
+"""Learns to cluster: UMBC with a set transformer maps points to a mixture of four Gaussians.
 
     python examples/clustering_mixtures.py [points.csv] [--plot clusters.png]
 
@@ -35,8 +35,8 @@ def read_points(path: Path) -> Tensor:
     else:
         rows = np.load(path) if path.suffix == ".npy" else np.genfromtxt(path, delimiter=",")
     x = torch.tensor(rows).float()
-    x = x[:, x.isfinite().any(0)]  # without columns of text,
-    x = x[x.isfinite().all(1)]  # headings or rows with gaps
+    x = x[:, x.isfinite().any(0)]  # drop columns of text
+    x = x[x.isfinite().all(1)]  # drop the header, and rows with missing values
     x = (x - x.mean(0)) @ torch.linalg.eigh(x.T.cov()).eigenvectors[:, [-1, -2]]
     return 2 * x / x.std()  # the scale of the training tasks
 
@@ -96,10 +96,10 @@ if args.plot:
     from matplotlib.figure import Figure
     from matplotlib.patches import Ellipse
 
-    parts, weights = streamed.component_distribution, streamed.mixture_distribution.probs[0]
-    cluster = (parts.log_prob(points[:, None]) + weights.log()).argmax(1)
+    components, weights = streamed.component_distribution, streamed.mixture_distribution.probs[0]
+    cluster = (components.log_prob(points[:, None]) + weights.log()).argmax(1)
     axes = Figure(layout="constrained").subplots()
-    for k, (mean, std) in enumerate(zip(parts.mean[0], parts.stddev[0], strict=True)):
+    for k, (mean, std) in enumerate(zip(components.mean[0], components.stddev[0], strict=True)):
         axes.scatter(*points[cluster == k].T, s=6, color=f"C{k}", label=f"weight {weights[k]:.2f}")
         axes.add_patch(Ellipse(mean.tolist(), *(4 * std).tolist(), fill=False, color=f"C{k}"))
     axes.set(aspect="equal", title="Predicted components, to two standard deviations")

@@ -3,8 +3,8 @@
     python examples/graph_classification.py [ENZYMES.zip]
 
 Without a TU folder or zip, the graphs are generated: rings whose node values have the same mean in
-both classes, but come from one bump or from two. The backbone is linear, so only the pool can tell
-the classes apart.
+both classes, but have one mode or two. The backbone is linear, so only the pool can distinguish
+the classes.
 """
 
 import argparse
@@ -36,17 +36,17 @@ def read_graphs(path: Path) -> list[Data]:
     archive = zipfile.ZipFile(path) if path.is_file() else None
     names = archive.namelist() if archive else [str(file) for file in path.rglob("*.txt")]
 
-    def table(part: str) -> torch.Tensor | None:
+    def table(suffix: str) -> torch.Tensor | None:
         for name in names:
-            if name.endswith(f"_{part}.txt") and "/._" not in name:
+            if name.endswith(f"_{suffix}.txt") and "/._" not in name:
                 with archive.open(name) if archive else open(name) as file:
                     return torch.from_numpy(np.loadtxt(file, delimiter=",", ndmin=2))
         return None
 
-    owner, x = table("graph_indicator"), table("node_attributes")
-    if owner is None:
+    graph_ids, x = table("graph_indicator"), table("node_attributes")
+    if graph_ids is None:
         raise SystemExit(f"{path} is not a TU folder or zip: it has no NAME_graph_indicator.txt")
-    batch, edge_index = owner[:, 0].long() - 1, coalesce(table("A").T.long() - 1)
+    batch, edge_index = graph_ids[:, 0].long() - 1, coalesce(table("A").T.long() - 1)
     x = degree(edge_index[0], len(batch))[:, None] if x is None else x.float()
     xs = unbatch((x - x.mean(0)) / (x.std(0) + 1e-6), batch)
     labels = table("graph_labels")[:, 0].unique(return_inverse=True)[1].tolist()
@@ -84,5 +84,5 @@ for pool in MeanAggregation(), PSWEAggregation(16):
         F.cross_entropy(model(batch), batch.y).backward()
         optimizer.step()
     with torch.no_grad():
-        right = sum((model(batch).argmax(1) == batch.y).sum() for batch in DataLoader(test, 256))
-    print(f"{type(pool).__name__}: {right / len(test):.0%} test accuracy")
+        correct = sum((model(batch).argmax(1) == batch.y).sum() for batch in DataLoader(test, 256))
+    print(f"{type(pool).__name__}: {correct / len(test):.0%} test accuracy")

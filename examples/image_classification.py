@@ -23,7 +23,7 @@ from pyg_setpool.transforms import grid_set, patch_set
 
 
 def read_images(path: Path) -> tuple[list[Tensor], np.ndarray]:
-    """Images [3, H, W] whose shorter side is 64, and the name of each one's folder."""
+    """Returns images [3, H, W] whose shorter side is 64, and the name of each one's folder."""
     from PIL import Image, ImageOps
 
     if path.is_file():
@@ -55,7 +55,7 @@ class Classifier(torch.nn.Module):
         self.head = torch.nn.Linear(64, classes)
 
     def forward(self, x: Tensor, pos: Tensor, index: Tensor) -> Tensor:
-        angles = (torch.pi * pos[:, :, None] * torch.arange(1, 4)).flatten(1)  # position codes
+        angles = (torch.pi * pos[:, :, None] * torch.arange(1, 4)).flatten(1)
         return self.head(self.pool(self.mlp(torch.cat([x, angles.sin(), angles.cos()], 1)), index))
 
 
@@ -94,5 +94,7 @@ for pool in MeanAggregation(), PSWEAggregation(64, num_ref_points=16):
         optimizer.step()
         schedule.step()
     with torch.no_grad():
-        guess = torch.cat([model.eval()(*as_sets(ids)).argmax(1) for ids in test.split(64)])
-    print(f"{type(pool).__name__}: {(guess == labels[test]).float().mean():.0%} test accuracy")
+        predictions = torch.cat([model.eval()(*as_sets(ids)).argmax(1) for ids in test.split(64)])
+    print(
+        f"{type(pool).__name__}: {(predictions == labels[test]).float().mean():.0%} test accuracy"
+    )

@@ -36,7 +36,7 @@ def generate(folder: Path, elements: int, rng: np.random.Generator) -> None:
 
 
 def find_bags(folder: Path) -> tuple[Bags, Bags, int]:
-    """The training bags, the test bags and the number of classes."""
+    """Returns the training bags, the test bags and the number of classes."""
     files = [sorted(folder.glob(f"{split}/*/[!.]*.npy")) for split in ("train", "test")]
     if not all(files):
         raise SystemExit(f"Expected bags in {folder}/train/CLASS/*.npy and test/CLASS/*.npy")
@@ -57,8 +57,8 @@ def subsampled(path: Path) -> list[np.ndarray]:
 
 class Encoder(nn.Linear):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        # The factor starts attention off sharp. An even one would drown a few elements in the
-        # rest, and their gradient with them.
+        # The factor makes the initial attention sharp. Under uniform attention, the rare elements
+        # and their gradient would be lost among the others.
         return 100 * super().forward(x.float())
 
 
@@ -103,8 +103,8 @@ def compare(folder: Path, steps: int) -> None:
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("path", nargs="?", type=Path, help="a folder of real bags")
-    parser.add_argument("--steps", type=int, default=48, help="on whole bags, one bag a step")
-    parser.add_argument("--elements", type=int, default=1_000_000, help="of a generated bag")
+    parser.add_argument("--steps", type=int, default=48, help="training steps, one bag per step")
+    parser.add_argument("--elements", type=int, default=1_000_000, help="per generated bag")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args(argv)
     if args.steps < 0 or args.elements < RARE:

@@ -37,18 +37,18 @@ else:
     stored, labels = {}, rng.choice(list(SHAPES), 150)
     clouds = [generate(shape, rng) for shape in labels]
 names = stored.get("names", [f"{label} {i}" for i, label in enumerate(labels)])
-is_known = stored.get("is_train", rng.permutation(len(labels)) % 5 > 0).astype(bool)
-known, queries = np.flatnonzero(is_known), np.flatnonzero(~is_known)
-print(f"{path or 'Generated shapes'}: {len(queries)} queries among {len(known)} clouds")
+is_train = stored.get("is_train", rng.permutation(len(labels)) % 5 > 0).astype(bool)
+train, queries = np.flatnonzero(is_train), np.flatnonzero(~is_train)
+print(f"{path or 'Generated shapes'}: {len(queries)} queries among {len(train)} clouds")
 
 for title, rows in {
     "Mean and covariance": np.array([[*x.mean(0), *np.cov(x.T).flat] for x in clouds]),
     "SetEmbedding": SetEmbedding(random_state=0).fit_transform(clouds),
 }.items():
-    distances, found = NearestNeighbors(n_neighbors=3).fit(rows[known]).kneighbors(rows[queries])
-    share = (labels[known[found[:, 0]]] == labels[queries]).mean()
-    print(f"{title}: the nearest cloud has the query's class in {share:.0%}")
+    distances, found = NearestNeighbors(n_neighbors=3).fit(rows[train]).kneighbors(rows[queries])
+    accuracy = (labels[train[found[:, 0]]] == labels[queries]).mean()
+    print(f"{title}: the nearest cloud has the query's class in {accuracy:.0%}")
 
 for i in rng.permutation(len(queries))[:3]:
-    nearest = (f"{names[j]} ({d:.3f})" for j, d in zip(known[found[i]], distances[i], strict=True))
+    nearest = (f"{names[j]} ({d:.3f})" for j, d in zip(train[found[i]], distances[i], strict=True))
     print(f"Nearest to {names[queries[i]]}: {', '.join(nearest)}")

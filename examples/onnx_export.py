@@ -16,8 +16,8 @@ from torch.export import Dim
 from pyg_setpool import PSWEAggregation
 
 
-def draw(count: int) -> tuple[Tensor, Tensor, Tensor]:
-    """The points of all sets, where each set starts, and its class."""
+def make_batch(count: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Returns the points of all sets, their ptr and their labels."""
     sizes, labels = torch.randint(20, 80, (count,)), torch.randint(2, (count,))
     x = torch.randn(int(sizes.sum()), 2)
     on_ring = labels.repeat_interleave(sizes)[:, None] == 1
@@ -42,14 +42,14 @@ torch.manual_seed(0)
 model = Classifier()
 optimizer = torch.optim.Adam(model.parameters(), lr=0.02)
 for _ in range(args.steps):
-    x, ptr, labels = draw(32)
+    x, ptr, labels = make_batch(32)
     optimizer.zero_grad()
     F.cross_entropy(model(x, ptr), labels).backward()
     optimizer.step()
 
-x, ptr, labels = draw(500)
-right = model.eval()(x, ptr).argmax(1) == labels
-print(f"torch, on generated sets: {right.float().mean():.0%} test accuracy")
+x, ptr, labels = make_batch(500)
+correct = model.eval()(x, ptr).argmax(1) == labels
+print(f"torch, on generated sets: {correct.float().mean():.0%} test accuracy")
 
 torch.onnx.export(
     model,

@@ -26,5 +26,5 @@ def classify(sets: list[np.ndarray]) -> np.ndarray:
 rng = np.random.default_rng(0)
 blobs = [rng.normal(size=(n, 2)) for n in rng.integers(20, 200, 150)]
 rings = [2**0.5 * blob / np.linalg.norm(blob, axis=1, keepdims=True) for blob in blobs]
-right = classify(blobs + rings) == np.repeat([0, 1], len(blobs))
-print(f"ONNX Runtime, on generated sets: {right.mean():.0%} test accuracy")
+correct = classify(blobs + rings) == np.repeat([0, 1], len(blobs))
+print(f"ONNX Runtime, on generated sets: {correct.mean():.0%} test accuracy")

@@ -87,5 +87,7 @@ for pool in MeanAggregation(), PSWEAggregation(64):
         optimizer.step()
         schedule.step()
     with torch.no_grad():
-        guess = torch.cat([model(*as_batch(points[ids])).argmax(1) for ids in test.split(64)])
-    print(f"{type(pool).__name__}: {(guess == labels[test]).float().mean():.0%} test accuracy")
+        predictions = torch.cat([model(*as_batch(points[ids])).argmax(1) for ids in test.split(64)])
+    print(
+        f"{type(pool).__name__}: {(predictions == labels[test]).float().mean():.0%} test accuracy"
+    )

@@ -3,7 +3,7 @@
     python examples/sage_aggregation.py [ENZYMES.zip]
 
 Without a TU folder or zip that has node labels, the graph is generated: a node's neighbours have
-values near -1 and 1, or near 0 with a few far out. Their mean and variance are alike either way.
+values near -1 and 1, or near 0 with a few outliers. Mean and variance are similar in both.
 """
 
 import argparse
@@ -22,14 +22,14 @@ from pyg_setpool import FSPoolAggregation
 
 def make_graph(nodes: int = 1500, neighbours: int = 16) -> Data:
     x, y = torch.randn(nodes), torch.randint(2, (nodes,))
-    middling = ((x.abs() > 0.5) & (x.abs() < 1.6)).float()
-    source = torch.stack([middling, 1 - middling])[y].multinomial(neighbours).flatten()
+    is_moderate = ((x.abs() > 0.5) & (x.abs() < 1.6)).float()
+    source = torch.stack([is_moderate, 1 - is_moderate])[y].multinomial(neighbours).flatten()
     target = torch.arange(nodes).repeat_interleave(neighbours)
     return Data(x=x[:, None], edge_index=torch.stack([source, target]), y=y)
 
 
 def read_graph(path: Path) -> Data:
-    """All graphs of a TU dataset as one. A node's features are its attributes, or else a one."""
+    """Reads a TU dataset as one graph. Nodes without attributes get the constant feature 1."""
     with tempfile.TemporaryDirectory() as scratch:
         if path.is_file():
             shutil.unpack_archive(path, scratch)
@@ -73,5 +73,5 @@ for name, aggr in {"mean": "mean", "FSPool": FSPoolAggregation(16, reduce="mean"
         optimizer.zero_grad()
         F.cross_entropy(model(data)[train], data.y[train]).backward()
         optimizer.step()
-    right = model(data).argmax(1) == data.y
-    print(f"SAGEConv with {name}: {right[~train].float().mean():.0%} test accuracy")
+    correct = model(data).argmax(1) == data.y
+    print(f"SAGEConv with {name}: {correct[~train].float().mean():.0%} test accuracy")

@@ -8,6 +8,7 @@ sensor readings that scatter around one, two or three levels.
 
 import argparse
 import io
+import math
 from pathlib import Path
 
 import numpy as np
@@ -34,7 +35,7 @@ train, test = torch.randperm(len(sets)).tensor_split([len(sets) * 3 // 4])
 size = sets.size(1)
 print(f"{args.path or 'Generated readings'}: {len(train)} training and {len(test)} test sets")
 
-# PSWE sorts, so it needs a whole set. Behind UMBC it sorts the slots, and the whole streams.
+# PSWE sorts, so it needs a whole set. As UMBC's slot encoder it sorts slots, which streams.
 pool = UMBCAggregation(sets.size(2), 32, num_slots=8, slot_encoder=PSWEAggregation(32))
 head = torch.nn.Linear(pool.out_channels, int(labels.max()) + 1)
 optimizer = torch.optim.Adam([*pool.parameters(), *head.parameters()])
@@ -48,15 +49,15 @@ for ids in train[torch.randint(len(train), (args.steps, 32))]:
 
 pool.eval().requires_grad_(False)  # with gradients, autograd would keep every chunk
 states, seen = [pool.init_state(len(test))] * 2, 0
-for number, chunk in enumerate(sets[test].split(-(-size // 8), dim=1)):
+for number, chunk in enumerate(sets[test].split(math.ceil(size / 8), dim=1)):
     # Two receivers take turns. Each holds a state of a fixed size, and no elements.
     index = torch.arange(len(test)).repeat_interleave(chunk.size(1))
     states[number % 2] = pool.update(states[number % 2], chunk.flatten(0, 1), index)
     seen += chunk.size(1)
-    right = head(pool.finalize(pool.merge(*states))).argmax(1) == labels[test]
-    print(f"After {seen:5} elements of each set: {right.float().mean():.0%} test accuracy")
+    correct = head(pool.finalize(pool.merge(*states))).argmax(1) == labels[test]
+    print(f"After {seen:5} elements of each set: {correct.float().mean():.0%} test accuracy")
 
-file = io.BytesIO()  # a state can be saved, and go on in another process
+file = io.BytesIO()  # a state can be saved, and resumed in another process
 torch.save(pool.merge(*states), file)
 streamed = pool.finalize(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
 at_once = torch.cat([pool(sets[ids])[:, 0] for ids in test.split(32)])

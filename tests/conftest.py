@@ -24,7 +24,11 @@ def pytest_collection_finish():
 @pytest.hookimpl(tryfirst=True)  # before -m selects by these marks
 def pytest_collection_modifyitems(items):
     for item in items:
-        place = item.callspec.params.get("place") if hasattr(item, "callspec") else None
+        params = item.callspec.params if hasattr(item, "callspec") else {}
+        for mark in item.iter_markers("slow_except"):
+            if any(params[key] not in values for key, values in mark.kwargs.items()):
+                item.add_marker(pytest.mark.slow)
+        place = params.get("place")
         if place == "triton" or "on_kernels" in item.fixturenames:
             item.add_marker(on_triton)
         if place == "torch-cuda":

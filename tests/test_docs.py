@@ -61,7 +61,7 @@ def test_python_runs_and_has_the_shapes_it_claims(page, request):
 
 
 def check_options(config, given):
-    """As far as that goes without the data."""
+    """Checks all that can be checked without the data."""
     sources, grid, seeds, *_ = parse_options(config, given)
     assert sources
     assert seeds

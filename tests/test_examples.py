@@ -1,4 +1,4 @@
-"""The examples run, on their own data and on a path, and when run whole they learn."""
+"""The examples run, on their own data and on a path, and a full run learns."""
 
 import re
 import runpy
@@ -12,7 +12,7 @@ from tests.data.samples import paths, write_tu
 from tests.helpers import ROOT, run_python
 
 # For each example, a check of the percentages or decimals that it prints, in order.
-WHOLE = {
+FULL_RUNS = {
     "graph_classification": lambda mean, pswe: mean < 65 and pswe > 90,
     "sage_aggregation": lambda mean, fspool: mean < 65 and fspool > 90,
     "point_cloud_classification": lambda mean, pswe: mean > 45 and pswe > 90,
@@ -38,7 +38,7 @@ def figures(out):
     return [float(n) for n in re.findall(r"\d+(?=%)|-?\d+\.\d+(?:e[-+]\d+)?$", out, re.MULTILINE)]
 
 
-@pytest.mark.parametrize("name", list(WHOLE))
+@pytest.mark.parametrize("name", list(FULL_RUNS))
 def test_two_steps(run, name):
     out = run(name, "--steps", 2)
     assert re.search("generated|digits", out, re.IGNORECASE)
@@ -47,10 +47,10 @@ def test_two_steps(run, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", list(WHOLE))
-def test_whole(run, name):
+@pytest.mark.parametrize("name", list(FULL_RUNS))
+def test_full_run(run, name):
     out = run(name)
-    assert WHOLE[name](*figures(out)), out
+    assert FULL_RUNS[name](*figures(out)), out
 
 
 def tu(folder):

@@ -13,7 +13,7 @@ sys.exit(pytest.main(["tests/contract", "tests/ops/gpu", "--collect-only", "-q"]
 
 @pytest.mark.slow
 @pytest.mark.skipif(not HAS_TRITON, reason="needs Triton")
-def test_every_case_of_the_contract_on_numba_has_its_twins_on_cuda():
+def test_every_case_of_the_contract_on_numba_also_runs_on_cuda():
     on_gpu, others = (
         set(run_python("-c", COLLECT, "-m", marks).stdout.splitlines())
         for marks in ("gpu", "not gpu")

@@ -28,6 +28,7 @@ def sets(rng):
 
 
 @pytest.mark.parametrize("width", [1, 3, 16])
+@pytest.mark.slow_except(width=[3])
 def test_distances_are_within_five_percent_of_pots(rng, width):
     ot = pytest.importorskip("ot")
     sets = [
@@ -50,13 +51,13 @@ def test_a_row_holds_the_means_of_equal_bands(sets):
     assert embedding.directions_[:3] @ embedding.directions_[:3].T == pytest.approx(np.eye(3))
 
 
-def test_sets_that_differ_only_across_the_axes_are_apart():
+def test_sets_that_differ_only_in_correlation_are_distinguished():
     a, b = SetEmbedding(random_state=0).fit_transform([[[0, 0], [1, 1]], [[0, 1], [1, 0]]])
     assert np.linalg.norm(a - b) > 0.3
 
 
 @pytest.mark.parametrize("cells", [1, 5000])
-def test_batches_do_not_show(monkeypatch, sets, cells):
+def test_the_result_does_not_depend_on_batching(monkeypatch, sets, cells):
     embedding = SetEmbedding(40, 4, random_state=0).fit(sets)
     expected = embedding.transform(sets)
     monkeypatch.setattr(ours, "_CELLS", cells)
@@ -64,7 +65,7 @@ def test_batches_do_not_show(monkeypatch, sets, cells):
 
 
 @pytest.mark.parametrize(("count", "size"), [(300, 500), (1, 100_000)])
-def test_the_slices_of_all_elements_never_exist_together(monkeypatch, rng, count, size):
+def test_memory_is_bounded(monkeypatch, rng, count, size):
     sets, sort, seen = rng.normal(size=(count, size, 3)), ours.sort_sets, []
     monkeypatch.setattr(ours, "sort_sets", lambda x, ptr: seen.append(x.nbytes) or sort(x, ptr=ptr))
     embedding = SetEmbedding().fit(sets)

@@ -77,6 +77,10 @@ OPERATORS = {name: Operator(pool, _FORMULAS[name]) for name, pool in POOLS.items
         lambda c: DiffEMAggregation(c, 2, heads=3, num_steps=2), oracles.diffem
     ),
 }
+# `make test` runs the costliest tests on fewer cases: on POOLS, without the other settings; or on
+# one pool per primitive; and on each device's default backend.
+ONE_PER_PRIMITIVE = "pswe", "pma", "streaming_pswe"
+KERNEL_PLACES = list(KERNELS)
 
 # Settings near those above that keep the width, as most layers need of their aggregation.
 KEEPING_WIDTH = {

@@ -16,31 +16,24 @@ FIRST = [3, 0, 9, 2, 1, 6]
 # Across every size at which the eager code changes its layout or its order of multiplication.
 # All stay within 4,096 rows, beyond which torch's CPU compiler recompiles any sum over the rows.
 OTHERS = [[6, 9, 0, 0, 3, 3], [1, 1], [2] * 300, [700, 0, 1, 2900], [40] * 3]
-QUICK = {
-    "numba": (
-        "fspool",
-        "learned_quantile",
-        "fsw",
-        "pswe",
-        "streaming_pswe",
-        "pma",
-        "sse",
-        "umbc",
-        "diffem-heads",
-        "sab",
-        "isab",
-    ),
-    "torch": ("pswe-linear", "pma"),
+# The cases that `make test` runs.
+COMPILED = {
+    "numba": ("fsw", "pswe", "streaming_pswe", "sse", "sab"),
+    "torch": ("pswe-linear", "gated_attention"),
 }
-every_module = pytest.mark.parametrize(
-    ("module", "place"),
-    [
-        pytest.param(name, place, marks=[] if name in QUICK.get(place, ()) else pytest.mark.slow)
+EXPORTED = {
+    "numba": ("fspool", "learned_quantile", "fsw", "pswe", "pma", "umbc", "diffem", "sab"),
+    "torch": ("pswe-linear",),
+}
+
+
+def every_module(quick):
+    cases = [
+        pytest.param(name, place, marks=[] if name in quick.get(place, ()) else pytest.mark.slow)
         for name in MODULES
         for place in PLACES
-    ],
-    indirect=True,
-)
+    ]
+    return pytest.mark.parametrize(("module", "place"), cases, indirect=True)
 
 
 @pytest.fixture
@@ -89,7 +82,7 @@ def export(model, sizes):
     return io.BytesIO(file.getvalue())
 
 
-@every_module
+@every_module(COMPILED)
 @pytest.mark.parametrize(
     ("compiler", "wrap"),
     [
@@ -107,7 +100,7 @@ def test_one_compilation_serves_all_sizes(module, compiler, wrap):
             assert_same_pass(compiled, model, sizes)
 
 
-@every_module
+@every_module(EXPORTED)
 @pytest.mark.parametrize("wrap", [ByIndex, pytest.param(ByPtr, marks=pytest.mark.slow)])
 def test_a_saved_program_runs_on_other_sizes(module, wrap):
     model = wrap(module)
@@ -155,6 +148,7 @@ def test_weights_compile_and_export(module):
 
 
 @pytest.mark.parametrize("name", ["pswe", "pma"])
+@pytest.mark.slow_except(place=["numba"])
 def test_a_program_for_one_set(backend, name):
     model = ByPtr(MODULES[name]())
     loaded = torch.export.load(export(model, [9])).module()
@@ -163,25 +157,32 @@ def test_a_program_for_one_set(backend, name):
         assert_close(loaded(*batch), model(*batch))
 
 
-@pytest.mark.parametrize(
-    ("place", "package"), [("torch", ""), ("numba", ", pyg_setpool")], indirect=["place"]
-)
-def test_a_saved_program_runs_in_a_new_process(backend, package, tmp_path):
-    """The reference is plain torch, so its programs need no pyg_setpool."""
-    model = ByPtr(MODULES["umbc-parallel"]())
-    (tmp_path / "pool.pt2").write_bytes(export(model, FIRST).getvalue())
+NEW_PROCESS = """
+import sys, torch
+batch, expected = torch.load(f"{sys.argv[1]}/case.pt")
+for backend in "torch", "numba":
+    if backend == "numba":
+        import pyg_setpool
+    program = torch.export.load(f"{sys.argv[1]}/{backend}.pt2")
+    torch.testing.assert_close(program.module()(*batch), expected)
+"""
+
+
+@pytest.mark.parametrize("name", ["fspool", pytest.param("umbc-parallel", marks=pytest.mark.slow)])
+def test_a_saved_program_runs_in_a_new_process(name, tmp_path):
+    """The reference is plain torch, so its programs run before pyg_setpool is imported."""
+    model = ByPtr(MODULES[name]())
+    for backend in "torch", "numba":
+        with use_backend(backend):
+            (tmp_path / f"{backend}.pt2").write_bytes(export(model, FIRST).getvalue())
     batch = model.batch([50, 0, 7])
     torch.save((batch, model(*batch)), tmp_path / "case.pt")
-    program = f"""
-import sys, torch{package}
-batch, expected = torch.load(sys.argv[2])
-torch.testing.assert_close(torch.export.load(sys.argv[1]).module()(*batch), expected)
-"""
-    run_python("-c", program, tmp_path / "pool.pt2", tmp_path / "case.pt")
+    run_python("-c", NEW_PROCESS, tmp_path)
 
 
-@pytest.mark.parametrize("encoder", [pytest.param(None, marks=pytest.mark.slow), FSPoolAggregation])
+@pytest.mark.parametrize("encoder", [None, FSPoolAggregation])
 @pytest.mark.usefixtures("shapes_from_values")
+@pytest.mark.slow_except(place=["numba"], encoder=[FSPoolAggregation])
 def test_random_slots_and_slot_dropout_compile(backend, encoder):
     if OLD_TORCH and encoder and backend == "torch":
         pytest.skip("torch 2.8 cannot tell that dropout leaves the encoder some rows")

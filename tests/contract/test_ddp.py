@@ -1,6 +1,7 @@
 """Two ranks on loopback get the mean of their gradients, also when one has no elements."""
 
 import itertools
+import multiprocessing
 import os
 import sys
 
@@ -45,7 +46,8 @@ def _train(rank, folder):
 @pytest.fixture(scope="module")
 def ranks(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ddp")
-    torch.multiprocessing.spawn(_train, (folder,), nprocs=2)
+    multiprocessing.set_forkserver_preload(["pyg_setpool"])  # so that it is imported only once
+    torch.multiprocessing.start_processes(_train, (folder,), 2, start_method="forkserver")
     return [torch.load(folder / f"{rank}.pt") for rank in range(2)]
 
 

@@ -1,5 +1,6 @@
 """What a CPU can check of a GPU run: devices, launches, synchronisations and MPS support."""
 
+import contextlib
 import functools
 from importlib.resources import files
 
@@ -13,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 
 from pyg_setpool import use_backend
 from pyg_setpool.ops.attend import self_attention
-from tests.contract.operators import CHANNELS, MODULES, OPERATORS
+from tests.contract.operators import CHANNELS, MODULES, OPERATORS, POOLS
 from tests.helpers import OLD_TORCH, assert_near, make_sets, needs_fake_cuda, with_gradients
 
 aten = torch.ops.aten
@@ -40,7 +41,7 @@ MAX_LAUNCHES = {
 
 
 class Recorder(TorchDispatchMode):
-    """Lists the operators that would launch work on a device, and those that would wait for it."""
+    """Lists the operators that would launch work on a device, and those that would synchronise."""
 
     def __init__(self, answer=None):
         super().__init__()
@@ -60,18 +61,22 @@ class Recorder(TorchDispatchMode):
             self.dtypes |= {t.dtype for t in tensors}
             crosses = any(t.is_cpu and t.dim() > 0 for t in tensors)
             # Indexing has that tag for the sake of masks.
-            waits = SYNCING & set(func.tags) and (
+            syncs = SYNCING & set(func.tags) and (
                 func is not aten.index.Tensor or args[1][-1].dtype == torch.bool
             )
-            if waits or (crosses and not (kwargs.get("non_blocking") and not out.is_cpu)):
+            if syncs or (crosses and not (kwargs.get("non_blocking") and not out.is_cpu)):
                 self.syncs.append(func)
         return out
 
 
-def record(module, given, num_sets=5, size=20, device="meta", dtype=torch.float32):
-    """A pass on fake tensors. Autograd needs a driver for CUDA, so there it is forward only."""
+def record(module, given, num_sets=5, size=20, device="meta", dtype=torch.float32, fake=True):
+    """A pass on fake tensors. Autograd needs a driver for CUDA, so there it is forward only.
+
+    Plain meta tensors launch the same operators in a fifth of the time, but cannot synchronise.
+    """
     state, backward = module.to(dtype).state_dict(), device == "meta"
-    with FakeTensorMode(shape_env=ShapeEnv()), torch.set_grad_enabled(backward):
+    mode = FakeTensorMode(shape_env=ShapeEnv()) if fake else contextlib.nullcontext()
+    with mode, torch.set_grad_enabled(backward):
         state = {key: torch.empty(t.shape, dtype=dtype, device=device) for key, t in state.items()}
         x = torch.empty(num_sets * size, CHANNELS, dtype=dtype, device=device)
         inputs = [x, *(state[key] for key, _ in module.named_parameters())]
@@ -89,7 +94,7 @@ def record(module, given, num_sets=5, size=20, device="meta", dtype=torch.float3
     return recorder
 
 
-@pytest.fixture(params=[name for name in MODULES if name != "sab"])  # which has a test of its own
+@pytest.fixture(params=[name for name in MODULES if name != "sab"])  # SAB has a separate test
 def name(request):
     return request.param
 
@@ -113,6 +118,7 @@ def test_the_recorder_sees_every_kind_of_synchronisation():
 @needs_fake_cuda
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
 @pytest.mark.parametrize("backend_name", ["torch", "triton"])
+@pytest.mark.slow_except(name=[*POOLS, "isab"])
 def test_fake_cuda_tensors(name, module, dtype, backend_name):
     if backend_name == "triton":
         pytest.importorskip("triton")
@@ -126,6 +132,7 @@ def test_fake_cuda_tensors(name, module, dtype, backend_name):
 
 
 @pytest.mark.parametrize("given", [["ptr"], ["index", "ptr"], ["index", "dim_size"]], ids="+".join)
+@pytest.mark.slow_except(name=[*POOLS, "isab", "umbc-parallel"])
 def test_no_host_device_synchronisation(name, module, given):
     recorder = record(module, given)
     assert not recorder.syncs
@@ -134,14 +141,14 @@ def test_no_host_device_synchronisation(name, module, given):
 
 def test_launches_are_few_whatever_the_sets(name, module):
     # The shapes choose between two orders of multiplication, so only sets of one size compare.
-    counts = [len(record(module, ["ptr"], num_sets).launches) for num_sets in (300, 30_000)]
+    shapes = (300, 20), (30_000, 20), (2, 10**6), (900, 1)
+    counts = [len(record(module, ["ptr"], *shape, fake=False).launches) for shape in shapes]
     assert counts[0] == counts[1]
-    counts += [len(record(module, ["ptr"], *shape).launches) for shape in ((2, 10**6), (900, 1))]
     assert max(counts) <= MAX_LAUNCHES.get(name, 200)
 
 
 @pytest.mark.parametrize("num_sets", [100, 5000])
-def test_sab_waits_for_nothing_but_the_set_sizes(num_sets):
+def test_sab_synchronises_only_for_the_set_sizes(num_sets):
     """Its shapes follow those sizes, which fake tensors lack. So here ``ptr`` is on the host."""
     _, _, ptr = make_sets([1, 0, 30, 31, 90] * (num_sets // 5), 1)
     qkv = torch.empty(int(ptr[-1]), 3, 2, 4, device="meta", requires_grad=True)
@@ -171,7 +178,7 @@ def mps_operators():
 
 def test_every_operator_is_registered_for_mps(module):
     assert "segment_reduce" not in mps_operators()
-    recorder = record(module, ["index", "ptr"])
+    recorder = record(module, ["index", "ptr"], fake=False)
     used = {f.name().removeprefix("aten::") for f in recorder.launches if f.namespace == "aten"}
     assert used - mps_operators() <= {"_assert_async.msg"}  # without it, checks read their result
     assert torch.float64 not in recorder.dtypes

@@ -24,7 +24,13 @@ from torch_geometric.nn import (
 from torch_geometric.nn.aggr import Aggregation, MeanAggregation
 
 from pyg_setpool import use_backend
-from tests.contract.operators import CHANNELS, KEEPING_WIDTH, OPERATORS
+from tests.contract.operators import (
+    CHANNELS,
+    KEEPING_WIDTH,
+    KERNEL_PLACES,
+    ONE_PER_PRIMITIVE,
+    OPERATORS,
+)
 from tests.helpers import assert_near, make_sets, scramble, with_gradients
 
 
@@ -35,6 +41,7 @@ def graph():
     return x, torch.stack([torch.randint(9, (30,)), torch.randint(8, (30,))])
 
 
+@pytest.mark.slow_except(place=KERNEL_PLACES)
 def test_message_passing_on_any_edge_order(operator, pool, graph):
     x, edges = graph
     expected = operator.expected(pool, x[edges[0]], edges[1], 9)
@@ -46,6 +53,7 @@ def test_message_passing_on_any_edge_order(operator, pool, graph):
 
 
 @pytest.mark.parametrize("width_from", ["lazily", "by MultiAggregation"])
+@pytest.mark.slow_except(place=KERNEL_PLACES)
 def test_sage_conv_learns_the_output_width(operator, pool, graph, width_from):
     x, edges = graph
     if width_from == "lazily":
@@ -87,6 +95,7 @@ ANY_WIDTH = {
 }
 
 
+@pytest.mark.slow_except(place=KERNEL_PLACES)
 def test_inside_real_layers(name, operator, graph):
     pool = scramble(KEEPING_WIDTH.get(name, operator.make)(CHANNELS)).double().eval()
     x, edges = graph
@@ -131,6 +140,7 @@ class _Classifier(torch.nn.Module):
         return self.head(self.pool(self.conv(x, edge_index), batch))
 
 
+@pytest.mark.slow_except(place=KERNEL_PLACES)
 def test_to_hetero(operator, pool, graph):
     x, edges = graph
     links, batch = [("a", "to", "b"), ("b", "to", "a")], torch.arange(9) // 5
@@ -157,8 +167,8 @@ def test_copies_give_the_same_result(operator, pool, repeatable):
     torch.save(pool.state_dict(), file)
     assert not torch.allclose(loaded(x, index), expected)
     loaded.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
-    for twin in copy.deepcopy(pool), pickle.loads(pickle.dumps(pool)), loaded:
-        assert torch.equal(twin(x, index), expected)
+    for other in copy.deepcopy(pool), pickle.loads(pickle.dumps(pool)), loaded:
+        assert torch.equal(other(x, index), expected)
 
 
 def test_reset_parameters_resets_every_parameter(pool):
@@ -174,6 +184,7 @@ def test_it_is_a_plain_aggregation(pool):
 
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.slow_except(name=ONE_PER_PRIMITIVE, place=KERNEL_PLACES)
 def test_forked_worker_after_threads_ran_in_the_parent(operator, place, set_threads):
     if place.device != "cpu":
         pytest.skip("CUDA cannot be used in a forked process")
@@ -188,7 +199,7 @@ def test_forked_worker_after_threads_ran_in_the_parent(operator, place, set_thre
 
 
 @pytest.mark.parametrize("name", OPERATORS)
-def test_the_parameters_can_still_be_freed_as_fsdp_does(name):
+def test_the_parameters_can_still_be_freed_as_in_fsdp(name):
     pool, (x, index, _) = OPERATORS[name].build(dtype=torch.float32), make_sets([3, 5], CHANNELS)
     for scale in 0, 1:  # a reference in order, and one out of order
         for parameter in pool.parameters():

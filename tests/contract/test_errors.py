@@ -1,4 +1,4 @@
-"""Bad input raises, and says what was expected, what came and what to do."""
+"""Bad input raises, and says what was expected, what was passed and what to do."""
 
 import subprocess
 import sys
@@ -7,7 +7,13 @@ import pytest
 import torch
 
 from pyg_setpool import use_backend
-from tests.contract.operators import CHANNELS, OPERATORS, PLACES
+from tests.contract.operators import (
+    CHANNELS,
+    KERNEL_PLACES,
+    OPERATORS,
+    PLACES,
+    POOLS,
+)
 from tests.helpers import ROOT
 
 X = torch.zeros(4, CHANNELS, dtype=torch.float64)
@@ -44,7 +50,7 @@ BAD = {
     "index elsewhere": ({"index": INDEX.to("meta"), "dim_size": 2}, ValueError, "cpu.*meta.*Move"),
     "ptr elsewhere": ({"ptr": T([0, 4], device="meta")}, ValueError, "cpu.*meta.*Move"),
 }
-# The faults that only the values of index or ptr show.
+# The errors that can be detected only from the values of index or ptr.
 ASSERTED = {
     *("negative index", "sorted negative", "index beyond", "no sets"),
     *("ptr falls", "ptr ends early", "ptr ends late", "ptr starts late", "ptr against index"),
@@ -52,6 +58,7 @@ ASSERTED = {
 
 
 @pytest.mark.parametrize("fault", list(BAD))
+@pytest.mark.slow_except(name=POOLS, place=KERNEL_PLACES)
 def test_bad_input(pool, place, fault):
     if place.device != "cpu" and fault in ASSERTED:
         pytest.skip("a device-side assertion, which ends the process's use of CUDA")

@@ -128,7 +128,7 @@ def test_pool_chunks_replays_the_dropout_of_an_adapter(module, fraction):
     assert_close(fraction * (grad * step).sum(), rise, rtol=1e-3, atol=0)
 
 
-def test_a_hook_may_come_and_go_within_a_stream(module, sets):
+def test_a_hook_may_be_added_during_a_stream(module, sets):
     if not hasattr(module, "attention"):
         pytest.skip("it does not stream")
     (x, index), calls = sets, []
@@ -145,7 +145,7 @@ def test_a_hook_may_come_and_go_within_a_stream(module, sets):
 @pytest.mark.parametrize(
     "cls", [sp.GatedAttentionAggregation, sp.PMAAggregation, sp.UMBCAggregation]
 )
-def test_hooks_outlast_the_first_input_of_a_lazy_pool(cls):
+def test_hooks_survive_the_first_input_of_a_lazy_pool(cls):
     pool, calls = cls(-1), []
     handles = [
         layer.register_forward_hook(lambda *_, path=path: calls.append(path))

@@ -71,24 +71,24 @@ def test_it_loads_a_trained_state_also_inside_a_model(make):
 def test_it_is_copied_and_saved_before_any_input(make):
     model, loaded = (torch.nn.Sequential(make(-1)) for _ in range(2))
     loaded.load_state_dict(model.state_dict())
-    for twin in loaded, copy.deepcopy(model), pickle.loads(pickle.dumps(model)):
-        assert twin(torch.randn(7, CHANNELS)).shape == (1, make(CHANNELS).out_channels)
+    for other in loaded, copy.deepcopy(model), pickle.loads(pickle.dumps(model)):
+        assert other(torch.randn(7, CHANNELS)).shape == (1, make(CHANNELS).out_channels)
     assert "(-1" in repr(model)
 
 
-def test_it_needs_no_number_in_a_layer(make):
+def test_it_works_inside_a_lazy_layer(make):
     conv, edges = SAGEConv(-1, 3, aggr=make(-1)), torch.tensor([[0, 1, 2], [1, 0, 0]])
     assert conv(torch.randn(3, CHANNELS), edges).isfinite().all()
 
 
-def test_threads_that_meet_it_at_once_share_its_parameters():
+def test_concurrent_first_calls_share_the_parameters():
     pool, x = PMAAggregation(-1), torch.randn(9, 256)
     with ThreadPoolExecutor(3) as threads:
         outs = list(threads.map(pool, [x] * 3))
     assert_close(outs, [pool(x)] * 3, atol=1e-4, rtol=1e-4)
 
 
-def test_a_first_call_that_fails_spoils_nothing():
+def test_a_first_call_that_fails_leaves_the_pool_usable():
     pool = PMAAggregation(-1, heads=2)
     with pytest.raises(ValueError, match="divide the width 3"):
         pool(torch.zeros(2, 3))
@@ -98,7 +98,7 @@ def test_a_first_call_that_fails_spoils_nothing():
 
 
 @pytest.mark.parametrize("make", [SSEAggregation, StreamingPSWEAggregation])
-def test_a_stream_needs_the_width_which_other_methods_learn(make):
+def test_a_stream_needs_the_width_which_other_methods_infer(make):
     pool, x = make(-1), torch.randn(5, 3)
     for start in pool.init_state, lambda: pool_chunks(pool, [x], 1):
         with pytest.raises(ValueError, match=r"knows its width.*call it once"):

@@ -12,15 +12,29 @@ from torch.utils.checkpoint import checkpoint
 
 from benchmarks.memory import MEASURABLE, peak_megabytes
 from pyg_setpool import use_backend
-from tests.contract.operators import CHANNELS
+from tests.contract.operators import CHANNELS, KERNEL_PLACES, ONE_PER_PRIMITIVE, POOLS
 from tests.helpers import assert_near, make_sets, with_gradients
 
 HALVES = [torch.float16, torch.bfloat16]
 
 
 @pytest.mark.parametrize("dtype", HALVES)
-@pytest.mark.parametrize("sizes", [range(151), [100_000]], ids=["many", "large"])
+@pytest.mark.parametrize(
+    "sizes",
+    [range(0, 151, 25), pytest.param(range(151), marks=pytest.mark.slow)],
+    ids=["few", "many"],
+)
 def test_half_precision_stays_near_float64(operator, dtype, sizes):
+    check_half_precision(operator, dtype, sizes)
+
+
+@pytest.mark.slow_except(name=[*ONE_PER_PRIMITIVE, "fspool", "fsw"], dtype=[torch.bfloat16])
+@pytest.mark.parametrize("dtype", HALVES)
+def test_half_precision_on_a_large_set(operator, dtype):
+    check_half_precision(operator, dtype, [100_000])
+
+
+def check_half_precision(operator, dtype, sizes):
     pool = operator.build(dtype=dtype)
     x, index, _ = make_sets(list(sizes), CHANNELS, dtype)
     x = (x / 4).detach().requires_grad_()  # so that the sum fits float16
@@ -45,14 +59,15 @@ def test_autocast(operator, dtype):
         assert all(g.dtype == torch.float32 and g.isfinite().all() for g in gradients)
 
 
-def test_first_and_second_derivatives(pool, repeatable):
+@pytest.mark.parametrize("fast", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_first_and_second_derivatives(pool, repeatable, fast):
     x, index, _ = make_sets([3, 0, 1, 6], CHANNELS, shuffle=True)
     names, parameters = zip(*pool.named_parameters(), strict=True)
 
     def function(x, *values):
         return functional_call(pool, dict(zip(names, values, strict=True)), (x, index))
 
-    assert gradcheck(function, (x, *parameters), check_batched_grad=True)
+    assert gradcheck(function, (x, *parameters), check_batched_grad=True, fast_mode=fast)
     assert gradgradcheck(function, (x, *parameters), fast_mode=True)
 
 
@@ -68,6 +83,7 @@ def test_a_loss_on_forces_trains(operator, pool):
 
 
 @pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.slow_except(name=POOLS, threads=[3])
 def test_runs_repeat_bit_for_bit(operator, place, threads, set_threads, repeatable):
     if place == ("cpu", "triton"):
         pytest.skip("the emulator runs programs in a fixed order, and finds races instead")
@@ -80,6 +96,7 @@ def test_runs_repeat_bit_for_bit(operator, place, threads, set_threads, repeatab
     assert torch.equal(torch.get_rng_state(), random_state)
 
 
+@pytest.mark.slow_except(name=[*ONE_PER_PRIMITIVE, "fsw", "diffem"])
 def test_memory_follows_the_elements_not_the_largest_set(operator, place):
     if place.device == "cpu" and not MEASURABLE:
         pytest.skip("peak memory is read from Linux and glibc")
@@ -92,6 +109,7 @@ def test_memory_follows_the_elements_not_the_largest_set(operator, place):
 
 
 @pytest.mark.parametrize("sizes", [[3, 0, 6], [300, 200]])
+@pytest.mark.slow_except(name=POOLS, place=KERNEL_PLACES)
 def test_forces_inside_a_checkpoint(operator, pool, backend, sizes):
     x, index, _ = make_sets(sizes, CHANNELS)
 

@@ -1,4 +1,4 @@
-"""Models are exported as they stand, and ONNX Runtime gives the formulas' values on other sets."""
+"""Models are exported unchanged, and ONNX Runtime gives the formulas' values on other sets."""
 
 import math
 
@@ -15,7 +15,7 @@ onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntim
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 
 EXPORTED = [name for name in OPERATORS if name != "streaming_pswe"]
-QUICK = "pswe", "learned_quantile", "fsw", "pma", "sse"
+QUICK = "learned_quantile", "fsw"  # also PSWE in the manual, and FSPool and gated attention below
 BATCHES = [0, 3, 0, 700, 1, 33, 0], [5, 5], [40], [1], [0, 0], [2] * 300
 
 
@@ -140,7 +140,7 @@ def test_what_cannot_be_exported_says_so(name):
         serve(Model(MODULES[name]().float()), *tied_sets([2, 4, 3])[::2])
 
 
-def test_the_exporter_that_traces_names_the_other(tmp_path):
+def test_the_tracing_exporter_raises_and_suggests_dynamo(tmp_path):
     inputs = list(tied_sets([2, 4, 3])[::2])
     with pytest.raises(RuntimeError, match="dynamo=True"):
         torch.onnx.export(

@@ -7,7 +7,7 @@ import torch
 from torch.testing import assert_close
 from torch_geometric import Index
 
-from tests.contract.operators import CHANNELS
+from tests.contract.operators import CHANNELS, POOLS
 from tests.helpers import assert_near, make_sets, with_gradients
 
 SIZES = [0, 3, 1, 0, 0, 40, 2, 7, 3, 0]
@@ -44,7 +44,7 @@ def test_every_description_of_the_sets(operator, pool):
     assert_close(pool(x), operator.expected(pool, x, index * 0, 1))
 
 
-def test_an_unsorted_index_decides_whatever_is_claimed(operator, pool):
+def test_an_unsorted_index_works_even_if_marked_as_sorted(operator, pool):
     x, index, ptr = make_sets([3, 5, 2], CHANNELS, shuffle=True)
     expected = operator.expected(pool, x, index, 3)
     assert_close(pool(x, Index(index, is_sorted=True)), expected)
@@ -56,7 +56,8 @@ def test_an_unsorted_index_decides_whatever_is_claimed(operator, pool):
     ("shape", "dim"),
     [((2, 9), -2), ((2, 3, 9), -2), ((9, 3), 0), ((2, 9, 3), 1), ((9, 2), -3)],
 )
-def test_further_axes_are_pooled_apart(operator, pool, shape, dim):
+@pytest.mark.slow_except(name=POOLS)
+def test_further_axes_are_pooled_separately(operator, pool, shape, dim):
     index = torch.tensor([3, 0, 0, 1, 3, 3, 0, 1, 3])
     x = torch.randn(*shape, CHANNELS, dtype=torch.float64, requires_grad=True)
     planes = x.movedim(dim, -2)
@@ -77,7 +78,8 @@ def test_further_axes_are_pooled_apart(operator, pool, shape, dim):
     ],
     ids=["transposed", "strided", "expanded", "misaligned"],
 )
-def test_views_are_read_and_left_alone(operator, pool, view):
+@pytest.mark.slow_except(name=POOLS)
+def test_views_are_read_and_not_modified(operator, pool, view):
     base = torch.randn(24, 24, dtype=torch.float64, requires_grad=True)
     index = torch.randint(3, (12,))
     before = base.detach().clone(), index.clone()
@@ -135,14 +137,15 @@ def test_sets_of_equal_elements(operator, pool):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("nan", [math.nan, -math.nan])
 @pytest.mark.parametrize("size", [1, 17, 200])
+@pytest.mark.slow_except(dtype=[torch.float32], size=[1, 200])
 def test_a_nan_shows_in_its_own_row_only(operator, size, nan, dtype):
     pool = operator.build(dtype=dtype)
     x, index, _ = make_sets([4, 0, size, 0, size], CHANNELS, dtype)
     clean, clean_gradient, *_ = with_gradients(pool(x, index), x, pool)
     for row in {4, 4 + size // 2, 3 + size}:
-        spoilt = x.detach().clone()
-        spoilt[row, 1] = nan
-        out, gradient, *_ = with_gradients(pool(spoilt.requires_grad_(), index), spoilt, pool)
+        with_nan = x.detach().clone()
+        with_nan[row, 1] = nan
+        out, gradient, *_ = with_gradients(pool(with_nan.requires_grad_(), index), with_nan, pool)
         assert out.isnan().any(1).tolist() == [False, False, True, False, False]
         assert_close(out[[0, 1, 3, 4]], clean[[0, 1, 3, 4]])
         assert_close(gradient[index != 2], clean_gradient[index != 2])

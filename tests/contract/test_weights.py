@@ -8,7 +8,13 @@ from torch.autograd import gradcheck, gradgradcheck
 from torch.testing import assert_close
 
 from pyg_setpool import use_backend
-from tests.contract.operators import CHANNELS, OPERATORS, UNWEIGHTED
+from tests.contract.operators import (
+    CHANNELS,
+    KERNEL_PLACES,
+    OPERATORS,
+    POOLS,
+    UNWEIGHTED,
+)
 from tests.contract.test_errors import X
 from tests.helpers import assert_near, make_sets, with_gradients
 
@@ -21,6 +27,7 @@ def name(request):
 
 
 @pytest.mark.parametrize("sizes", [[3, 0, 4, 1, 9], [140, 0, 4, 300, 200]], ids=["small", "large"])
+@pytest.mark.slow_except(name=POOLS)
 def test_copies_zeros_and_sets_without_weight(operator, pool, sizes):
     x, index, _ = make_sets(sizes, CHANNELS, shuffle=True)
     copies = torch.randint(4, index.shape).masked_fill(index == 2, 0)
@@ -42,6 +49,7 @@ def test_ptr_further_axes_and_other_dtypes(operator):
     assert not pool(x[0, :0], index[:0], dim_size=2, weight=kept[:0]).any()
 
 
+@pytest.mark.slow_except(name=POOLS)
 def test_first_and_second_derivatives(pool, repeatable):
     x, index, _ = make_sets([3, 0, 1, 6], CHANNELS, shuffle=True)
     weight = (0.1 + torch.rand(10, dtype=torch.float64)).requires_grad_()
@@ -64,7 +72,8 @@ def test_a_nan_shows_even_at_weight_zero(pool):
     assert all(g[clean].isfinite().all() for g in torch.autograd.grad(out.sum(), (x, weight)))
 
 
-def test_an_overflow_shows_to_a_gradient_scaler(operator):
+@pytest.mark.slow_except(place=KERNEL_PLACES)
+def test_a_gradient_scaler_sees_an_overflow(operator):
     pool = operator.build(dtype=torch.float32)
     x, weight = torch.randn(5, CHANNELS), torch.full((5,), 0.25).half().requires_grad_()
     (grad,) = torch.autograd.grad(1e12 * pool(x, weight=weight).square().sum(), weight)
@@ -102,6 +111,6 @@ def test_which_pools_refuse_weights():
 
 
 @pytest.mark.parametrize("name", UNWEIGHTED)
-def test_the_others_name_those_that_take_weights(name):
+def test_the_error_names_pools_that_take_weights(name):
     with pytest.raises(ValueError, match=r"no 'weight'.*LearnedQuantileAggregation.*barycentric"):
         OPERATORS[name].build()(X, weight=torch.ones(4))

@@ -1,4 +1,4 @@
-"""``pool_dense`` beside pooling each row's elements by themselves."""
+"""``pool_dense`` against pooling each row separately."""
 
 import math
 
@@ -101,7 +101,7 @@ class Dense(torch.nn.Module):
     ],
 )
 @pytest.mark.usefixtures("shapes_from_values")
-def test_one_graph_serves_any_mask(name, way):
+def test_one_graph_works_for_any_mask(name, way):
     model, x = Dense(name), batch()
     weights = [padded(torch.rand(5, 5).double())] if name == "sketch" else []
     if way == "export":
@@ -137,7 +137,7 @@ REFUSED = {
 
 
 @pytest.mark.parametrize("case", REFUSED)
-def test_what_is_refused(case):
+def test_bad_arguments(case):
     changes, error, message = REFUSED[case]
     with pytest.raises(error, match=message):
         pool_dense(**{"pool": PMAAggregation(4), "x": X, "mask": MASK} | changes)

@@ -51,12 +51,12 @@ def test_frequency_zero_is_twice_the_mean_and_no_frequency_is_negative():
     assert_close(pool(x, index), out)
 
 
-def test_high_frequencies_keep_their_digits_in_float32():
+def test_high_frequencies_stay_accurate_in_float32():
     pool, x = FSWAggregation(1, 256), torch.randn(2000, 1) + 5
     assert_close(pool(x)[0].double(), oracles.fsw(pool, x.double()), rtol=0, atol=3e-4)
 
 
-def test_a_set_fades_into_an_empty_one():
+def test_the_output_goes_to_zero_with_the_total_weight():
     pool, x = FSWAggregation(3).double(), torch.randn(4, 3).double()
     slight, slighter = (pool(x, weight=x.new_full((4,), w)) for w in (1e-6, 1e-9))
     assert_close(slight, 1000 * slighter, rtol=1e-3, atol=0)

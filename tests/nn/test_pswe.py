@@ -147,8 +147,8 @@ class TestLazy:
     def test_it_is_copied_and_saved_before_any_input(self, num_slices):
         pool, loaded = PSWEAggregation(-1, num_slices), PSWEAggregation(-1, num_slices)
         loaded.load_state_dict(pool.state_dict())
-        for twin in loaded, copy.deepcopy(pool), pickle.loads(pickle.dumps(pool)):
-            assert twin.embed(torch.randn(7, 3)).shape == (1, num_slices or 3, 32)
+        for other in loaded, copy.deepcopy(pool), pickle.loads(pickle.dumps(pool)):
+            assert other.embed(torch.randn(7, 3)).shape == (1, num_slices or 3, 32)
         assert pool.in_channels == -1
 
 
@@ -176,7 +176,7 @@ def test_threads_may_race_to_the_first_call():
         assert_close(outs, [pool(x)] * 3, atol=1e-4, rtol=1e-4)
 
 
-def test_a_transform_cannot_make_the_first_call_and_spoils_nothing():
+def test_a_transform_cannot_make_the_first_call_and_leaves_the_pool_usable():
     pool, x = PSWEAggregation(-1), torch.randn(9, 4)
     with pytest.raises(RuntimeError, match="once outside"):
         torch.func.grad(lambda x: pool(x).sum())(x)

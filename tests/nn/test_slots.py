@@ -77,7 +77,7 @@ def test_other_modules_encode_slots(make, dense):
 
 
 @pytest.mark.parametrize("make", [SSEAggregation, UMBCAggregation])
-def test_random_slots_are_drawn_once_a_batch_in_training_only(make):
+def test_random_slots_are_drawn_once_per_batch_in_training_only(make):
     pool, x = make(8), torch.randn(5, 8)
     out = pool(x.repeat(2, 1), ptr=torch.tensor([0, 5, 10]))
     assert_close(out[0], out[1])

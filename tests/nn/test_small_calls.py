@@ -1,4 +1,4 @@
-"""Small calls without gradients take short cuts, and PSWE keeps its readout between them."""
+"""Small calls without gradients use the current parameters, however those were changed."""
 
 import copy
 
@@ -44,7 +44,7 @@ CHANGES = {
 }
 
 
-def served(pool, formula, x, index, mode=torch.no_grad):
+def check_inference(pool, formula, x, index, mode=torch.no_grad):
     with mode():
         out = pool(x, index, dim_size=3)
         expected = oracles.pool_sets(formula, copy.deepcopy(pool).double(), x.double(), index, 3)
@@ -61,30 +61,30 @@ def case(request):
 
 @pytest.mark.parametrize("change", CHANGES)
 def test_the_result_follows_a_change_of_the_parameters(case, change):
-    before = served(*case)
+    before = check_inference(*case)
     CHANGES[change](case[0])
-    assert (served(*case) - before).abs().max() > 2e-4 * before.abs().max()
+    assert (check_inference(*case) - before).abs().max() > 2e-4 * before.abs().max()
 
 
 def test_the_result_follows_a_write_through_data_to_any_parameter(case):
     for parameter in case[0].parameters():
-        served(*case)
+        check_inference(*case)
         parameter.data.view(-1)[-1] -= 3
-        served(*case)
+        check_inference(*case)
 
 
-def test_serving_changes_neither_later_calls_nor_training(case):
+def test_inference_changes_neither_later_calls_nor_training(case):
     pool, formula, x, index = case
-    first = served(*case, mode=torch.inference_mode)
-    served(*case).zero_()
-    assert served(*case).equal(first)
+    first = check_inference(*case, mode=torch.inference_mode)
+    check_inference(*case).zero_()
+    assert check_inference(*case).equal(first)
     expected = with_gradients(oracles.pool_sets(formula, pool, x.double(), index, 3), x, pool)
     assert_near(with_gradients(pool(x, index), x, pool), expected, 1e-4, least=1)
 
 
 @torch.no_grad()
 @pytest.mark.parametrize("value", [torch.nan, torch.inf])
-def test_what_is_not_finite_stays_in_its_set(case, value):
+def test_nan_and_infinity_stay_in_their_set(case, value):
     pool, _, x, index = case
     x[index.argmax()] = value
     with use_backend("torch"):

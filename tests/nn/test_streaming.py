@@ -27,7 +27,7 @@ def umbc(**options):
     return lambda: UMBCAggregation(8, 8, 3, 2, **options)
 
 
-def behind_umbc(make_encoder):
+def with_slot_encoder(make_encoder):
     return lambda: umbc(slot_encoder=make_encoder(), slot_dropout=0.3, num_parallel=2)()
 
 
@@ -39,11 +39,13 @@ PLAIN = {
     **{name: umbc(activation=name, num_parallel=2) for name in ACTIVATIONS},
 }
 POOLS = PLAIN | {
-    "deep-sets": behind_umbc(lambda: DeepSetsAggregation(MLP([8, 6, 6], norm=None), MLP([6, 5]))),
-    "set-transformer": behind_umbc(lambda: SetTransformerAggregation(8, 2, heads=2)),
-    "diffem": behind_umbc(lambda: DiffEMAggregation(8, 2, heads=2)),
-    "pswe": behind_umbc(lambda: PSWEAggregation(8)),
-    "fspool": behind_umbc(lambda: FSPoolAggregation(8)),
+    "deep-sets": with_slot_encoder(
+        lambda: DeepSetsAggregation(MLP([8, 6, 6], norm=None), MLP([6, 5]))
+    ),
+    "set-transformer": with_slot_encoder(lambda: SetTransformerAggregation(8, 2, heads=2)),
+    "diffem": with_slot_encoder(lambda: DiffEMAggregation(8, 2, heads=2)),
+    "pswe": with_slot_encoder(lambda: PSWEAggregation(8)),
+    "fspool": with_slot_encoder(lambda: FSPoolAggregation(8)),
 }
 
 
@@ -82,6 +84,7 @@ def check_any_partition(make):
 
 
 @pytest.mark.parametrize("name", list(POOLS))
+@pytest.mark.slow_except(name=["pma", "sse-deep", *ACTIVATIONS, "set-transformer"])
 def test_any_partition_order_and_merge_tree(name):
     check_any_partition(POOLS[name])
 

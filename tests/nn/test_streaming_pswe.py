@@ -1,4 +1,4 @@
-"""The sketch beside exact PSWE, its calibration, its error bound and its state."""
+"""The sketch against exact PSWE, its calibration, its error bound and its state."""
 
 import copy
 import io
@@ -40,7 +40,7 @@ def pair(channels, knots, dtype=torch.float64, **options):
 
 
 def quantile_error(pool, x):
-    """Of each slice, as ``sketch_error`` defines it. Each weight's gradient is its r - q."""
+    """Per slice, as ``sketch_error`` defines it. Each weight's gradient is its r - q."""
     (embedding,) = torch.autograd.grad(pool(x).sum(), pool.weight)
     q = (pool.reference - embedding).detach().double()
     values = oracles.slices(pool, x.double()).detach().sort(0).values
@@ -90,6 +90,7 @@ def test_the_defaults_need_no_calibration_at_once_or_in_a_stream(backend, mean, 
 
 @pytest.mark.parametrize("num_bins", [1, 2, 3, 8, 31, 32, 100, 512])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.slow_except(dtype=[torch.float32], num_bins=[1, 3, 31, 32, 512])
 def test_adaptive_bins_do_not_depend_on_the_order_of_the_values(backend, num_bins, dtype):
     x = torch.randn(400, 1).double()
     columns = [draw(x) for draw in DATA.values()] + [x * 0, x * 0 - 7, x.round(), 1e30 * x]

@@ -32,7 +32,7 @@ POOLS = STREAMING | {"diffem": (lambda: DiffEMAggregation(4, 2, heads=2), oracle
 
 @pytest.fixture(params=["torch", "numba", "blocks", kernel_param("triton")])
 def path(request, monkeypatch):
-    """Each way to the sums. Small sets go to BLAS too, in blocks of two rows."""
+    """Each code path that computes the sums. Small sets go to BLAS too, in blocks of two rows."""
     if request.param == "blocks":
         monkeypatch.setattr("pyg_setpool.ops.attend.tiles._LARGE_SET", 0.5)
         monkeypatch.setattr("pyg_setpool.ops.attend.cpu.blocks._block_length", lambda _: 2)
@@ -142,6 +142,7 @@ def test_nan_shows_at_weight_zero(path, name):
 
 @pytest.mark.parametrize("name", POOLS)
 @pytest.mark.parametrize("scale", [1e-30, 1e30])
+@pytest.mark.slow_except(name=["pma", "gated", "sse", "slot-sigmoid", "slot-exp", "diffem"])
 def test_tiny_and_huge_weights_in_float32(path, name, scale):
     pool, (x, index, weight) = build(name), make_case()
     weight[-1] *= name != "diffem"  # without its prior, one element has no variance

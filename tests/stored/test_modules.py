@@ -45,7 +45,7 @@ def test_state_dicts_give_the_same_values(archive, backend):
     assert_as_stored({call: restore(call, modules)(x, index) for call in modules}, modules)
 
 
-def test_streams_go_on_to_the_same_values(archive, backend):
+def test_streams_resume_to_the_same_values(archive, backend):
     modules, (x, index, streams) = load("modules.pt")[2], load("streams.pt")
     found = {}
     for call, case in streams.items():

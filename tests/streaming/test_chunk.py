@@ -91,7 +91,7 @@ def test_a_sample_keeps_its_own_weights():
     assert_same(found, [4 * of_x * drawn[:, None], 4 * of_weight * drawn])
 
 
-def test_weights_that_change_before_the_replay_are_noticed():
+def test_weights_that_change_before_the_replay_are_detected():
     weight = WEIGHT.clone()
     out = Model("pma")([Chunk(X, weight=weight)])
     weight.copy_(weight.flip(0))

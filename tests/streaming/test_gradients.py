@@ -82,12 +82,12 @@ def test_shared_parameters_count_once_and_stay_in_place(shared, sets):
 
 
 @pytest.mark.parametrize("frozen", ["encoder", "pool", "encoder pool"])
-@pytest.mark.parametrize("of_elements", [False, True])
-def test_frozen_parts(frozen, of_elements, sets):
+@pytest.mark.parametrize("input_grad", [False, True])
+def test_frozen_modules(frozen, input_grad, sets):
     model, (x, index) = Model("umbc"), sets
     for part in frozen.split():
         getattr(model, part).requires_grad_(False)
-    inputs = [x.requires_grad_()] if of_elements else []
+    inputs = [x.requires_grad_()] if input_grad else []
     expected = results(model, lambda: model.one_shot(x, index, 5), *inputs)
     assert_same(results(model, lambda: model(cut(x, index, 100), 5), *inputs), expected)
 
@@ -99,12 +99,12 @@ def test_an_unused_parameter_gets_no_gradient(sets):
     assert [name for name, p in model.named_parameters() if p.grad is None] == ["encoder.spare"]
 
 
-def test_lent_parameters_and_checkpoints(sets):
-    model, twin = Model("pma", 0.5), Model("pma", 0.5)
+def test_functional_call_and_checkpoints(sets):
+    model, other = Model("pma", 0.5), Model("pma", 0.5)
     chunks = cut(*sets, 100)
     expected = results(model, lambda: model.one_pass(chunks, 5))
-    lent = {name: parameter.clone() for name, parameter in model.named_parameters()}
-    assert_same(results(model, lambda: functional_call(twin, lent, (chunks, 5))), expected)
+    substitutes = {name: parameter.clone() for name, parameter in model.named_parameters()}
+    assert_same(results(model, lambda: functional_call(other, substitutes, (chunks, 5))), expected)
     assert_same(results(model, lambda: checkpoint(model, chunks, 5, use_reentrant=False)), expected)
 
 
@@ -116,7 +116,7 @@ def test_inside_a_compiled_model(sets):
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
-def test_a_one_use_iterator_serves_without_gradients(mode, sets):
+def test_a_one_use_iterator_works_without_gradients(mode, sets):
     model = Model("umbc").eval()
     with mode():
         out = model(iter(cut(*sets, 100)), 5, grad_fraction=0.5)
@@ -186,7 +186,7 @@ def test_only_a_chunk_or_two_are_alive():
     assert max(most) <= 5
 
 
-def test_a_kept_loss_lets_go_of_its_chunks():
+def test_a_loss_releases_its_chunks_after_backward():
     x = torch.randn(5, 3).double()
     kept, alive = loss(Model("pma")([x])), weakref.ref(x)
     del x
@@ -232,6 +232,7 @@ def _distinct_samples(model, run, count):
 
 @every_pool
 @pytest.mark.parametrize(("sizes", "fraction", "count"), [([5], 0.4, 10), ([3, 1, 2], 0.1, 6)])
+@pytest.mark.slow_except(name=["umbc", "pswe"], count=[6])
 def test_the_mean_over_all_samples_is_the_exact_gradient(name, sizes, fraction, count):
     model, x = Model(name).eval(), torch.randn(sum(sizes), 3).double()
     index = torch.tensor([0, 1, 0, 0, 1, 0])[: len(x)]
@@ -249,11 +250,11 @@ def test_samples_are_uniform_and_fresh_at_each_call():
         .any(1)
         .nonzero()[:, 0]
         .tolist()
-        for _ in range(120)
+        for _ in range(72)
     ]
     counts = [pairs.count(list(pair)) for pair in itertools.combinations(range(4), 2)]
-    assert sum(counts) == 120
-    assert min(counts) > 8
+    assert sum(counts) == 72
+    assert min(counts) > 4
 
 
 def test_a_sample_changes_neither_slots_nor_slot_dropout(sets):

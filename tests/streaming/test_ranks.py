@@ -28,8 +28,8 @@ RUNS = [("umbc", "update"), ("pswe", "update"), ("umbc", "chunks"), ("pswe", "ch
 
 
 class Sharded(Model):
-    def forward(self, x, index, way):
-        if way == "chunks":
+    def forward(self, x, index, method):
+        if method == "chunks":
             chunks = cut(x, index, 8) if len(x) else []
             return super().forward(chunks, 3, group=dist.group.WORLD)
         state = merge_across_ranks(self.pool, self.pool.init_state(3))
@@ -43,12 +43,12 @@ def _problem(name):
     return Sharded(name), x.detach(), index
 
 
-def _train(rank, name, way):
+def _train(rank, name, method):
     model, x, index = _problem(name)
     wrapped, outs = DistributedDataParallel(model, bucket_cap_mb=1e-3), []
-    for step, shares in enumerate(STEPS):
+    for step, sizes in enumerate(STEPS):
         torch.manual_seed(step)
-        outs.append(wrapped(*cut(x, index, shares)[rank][:2], way))
+        outs.append(wrapped(*cut(x, index, sizes)[rank][:2], method))
         loss(outs[-1]).backward()
     return [torch.stack(outs).detach(), *(p.grad for p in model.parameters())]
 
@@ -96,25 +96,25 @@ def _errors(rank):
             merge_across_ranks(pool, state)
         return str(caught.value)
 
-    def of_chunks(chunks):
+    def chunks_message(chunks):
         with pytest.raises((TypeError, ValueError)) as caught:
             pool_chunks(pool, chunks, 1, group=dist.group.WORLD)
         return str(caught.value)
 
     pool, other = _problem("umbc")[0].pool, Model("umbc").pool
-    ours, x = other if rank == 1 else pool, torch.ones(1, 4).double()
+    local_pool, x = other if rank == 1 else pool, torch.ones(1, 4).double()
     torch.manual_seed(rank)
     with pytest.raises(TypeError, match="Wrap the model"):
         pool_chunks(pool, [x], 1, DistributedDataParallel(torch.nn.Linear(4, 4)))
     with pytest.raises(TypeError, match=r"Pass pool\.module"):
         pool_chunks(DistributedDataParallel(pool), [x], 1)
     return {
-        "source": of_chunks(iter([x]) if rank == 1 else [x]),
-        "chunk": of_chunks([x, None] if rank == 1 else [x]),
-        "no_grad": torch.set_grad_enabled(rank > 0)(of_chunks)([x]),
+        "source": chunks_message(iter([x]) if rank == 1 else [x]),
+        "chunk": chunks_message([x, None] if rank == 1 else [x]),
+        "no_grad": torch.set_grad_enabled(rank > 0)(chunks_message)([x]),
         "slots": message(pool, pool.update(pool.init_state(), x)),
         "sets": message(pool, pool.init_state(1 + rank)),
-        "parameters": message(ours, ours.init_state()),
+        "parameters": message(local_pool, local_pool.init_state()),
         "state": message(pool, None if rank == 2 else pool.init_state()),
     }
 
@@ -140,7 +140,7 @@ def ranks(tmp_path_factory):
 
 
 def test_ddp_gives_the_outputs_and_gradients_of_one_process(ranks):
-    for name, way in RUNS:
+    for name, method in RUNS:
         model, x, index = _problem(name)
         outs = []
         for step in range(len(STEPS)):
@@ -148,29 +148,29 @@ def test_ddp_gives_the_outputs_and_gradients_of_one_process(ranks):
             outs.append(model.one_shot(x, index, 3))
             loss(outs[-1]).backward()
         expected = [torch.stack(outs).detach(), *(p.grad for p in model.parameters())]
-        assert_same({name: [found[name, way] for found in ranks]}, {name: [expected] * 3})
+        assert_same({name: [found[name, method] for found in ranks]}, {name: [expected] * 3})
 
 
 def test_a_rank_that_never_updates_takes_part(ranks):
     model, x, index = _problem("sse")
     out, *grads = results(model.pool, lambda: model.one_shot(x, index, 3), seed=1)
-    outs, *of_ranks = zip(*(found["idle"] for found in ranks), strict=True)
+    outs, *rank_grads = zip(*(found["idle"] for found in ranks), strict=True)
     assert_same(list(outs), [out] * 3)
-    assert_same([sum(each) / 3 for each in of_ranks], grads)
+    assert_same([sum(each) / 3 for each in rank_grads], grads)
 
 
 @pytest.mark.parametrize("name", ["pswe", "sse"])
 def test_ranks_with_and_without_weights_merge(ranks, name):
     model, x, index = _problem(name)
     weight = WEIGHT.masked_fill(torch.arange(37) >= 30, 1).requires_grad_()
-    out, *grads, of_weight = results(
+    out, *grads, weight_grad = results(
         model, lambda: model.one_shot(x, index, 3, weight=weight), weight
     )
     found = [each["weighted", name] for each in ranks]
-    assert_same(found[1][-1], 3 * of_weight[:30])
-    outs, *of_ranks = zip(*found, strict=False)
+    assert_same(found[1][-1], 3 * weight_grad[:30])
+    outs, *rank_grads = zip(*found, strict=False)
     assert_same(list(outs), [out] * 3)
-    assert_same([sum(each) / 3 for each in of_ranks], grads)
+    assert_same([sum(each) / 3 for each in rank_grads], grads)
 
 
 def test_second_derivatives_in_a_smaller_group(ranks):

@@ -1,4 +1,4 @@
-"""PyG's sum, mean, maximum and minimum in ``pool_chunks``, beside one call of the pool."""
+"""PyG's sum, mean, maximum and minimum in ``pool_chunks``, against one call of the pool."""
 
 import math
 
@@ -18,7 +18,7 @@ every_pool = pytest.mark.parametrize("pool", POOLS, ids=str)
 
 @every_pool
 @pytest.mark.parametrize("sizes", [[300], [0, 300, 1, 0, 20, 0]])
-def test_values_and_gradients_behind_a_relu(pool, sizes):
+def test_values_and_gradients_after_a_relu(pool, sizes):
     encoder = nn.Sequential(nn.Linear(3, 4), nn.ReLU()).double()
     x, index, _ = make_sets(sizes, 3, shuffle=True)
     expected = results(encoder, lambda: pool(encoder(x), index, dim_size=len(sizes)), x)
@@ -121,11 +121,11 @@ REFUSED = {
 
 
 @pytest.mark.parametrize("case", REFUSED)
-def test_what_is_refused(case):
+def test_bad_arguments(case):
     changes, error, message = REFUSED[case]
     with pytest.raises(error, match=message):
         pool_chunks(**{"pool": MaxAggregation(), "chunks": [X], "dim_size": 1} | changes)
 
 
-def test_a_subclass_that_pools_alike_is_taken():
+def test_a_subclass_that_overrides_nothing_is_accepted():
     assert_close(pool_chunks(type("Named", (SumAggregation,), {})(), [X], 1), X.sum(0, True))

@@ -45,7 +45,7 @@ def test_dropout_replays_and_later_draws_are_undisturbed(name, device):
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_sample_keeps_its_dropout_masks(device):
-    """So its elements get the exact gradient, under the masks that shaped the output, times 4."""
+    """Sampled elements get 4 times their exact gradient, under the forward pass's masks."""
     pool, x = PMAAggregation(3).double().to(device), X.to(device, copy=True).requires_grad_()
     encoder, seen = nn.Dropout(0.5), []
     update = pool.update
@@ -61,6 +61,7 @@ def test_a_sample_keeps_its_dropout_masks(device):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", list(POOLS))
+@pytest.mark.slow_except(name=["pma", "umbc", "pswe"])
 def test_autocast_replays(name, device):
     model, dtypes = Model(name, 0.2).float().to(device), set()
     chunks = X.float().to(device).split(20)
@@ -167,13 +168,13 @@ def test_chunks_that_differ_are_refused(change):
 
 
 @pytest.mark.parametrize("fraction", [1, 0.3])
-def test_a_generator_out_of_reach_is_refused(fraction):
+def test_a_generator_that_cannot_be_replayed_is_refused(fraction):
     loader = DataLoader(Augmented(np.random.default_rng(0).random), 9)
     with pytest.raises(RuntimeError, match=r"same chunks.*default generators"):
         loss(Model("pma")(loader, grad_fraction=fraction)).backward()
 
 
-def test_nan_in_a_chunk_is_no_difference():
+def test_nan_in_a_chunk_does_not_count_as_a_change():
     model = Model("pma")
     loss(model([X, X * torch.nan])).backward()
     assert model.pool.lin.weight.grad.isnan().any()
@@ -208,7 +209,7 @@ def test_second_derivatives_are_refused():
         torch.autograd.grad(loss(model([X])), model.pool.seed, create_graph=True)
 
 
-def test_a_tensor_that_the_encoder_does_not_own_is_refused():
+def test_an_unregistered_tensor_is_refused():
     pool, outside = PMAAggregation(3).double(), nn.Linear(3, 3).double()
     with pytest.raises(RuntimeError, match=r"also use a tensor.*Register"):
         pool_chunks(pool, [X], 1, Call(outside.forward))
@@ -246,13 +247,13 @@ def test_encoders_that_cannot_be_exact_are_refused(kind, grad):
 
 
 @pytest.mark.parametrize("sizes", [[40], [10, 30]])
-def test_blank_elements_at_the_start_hide_no_mixing(sizes):
+def test_mixing_is_detected_after_a_first_chunk_of_equal_elements(sizes):
     x = X * (torch.arange(40) >= 10)[:, None]
     with pytest.raises(ValueError, match="rest of its chunk"):
         pool_chunks(PMAAggregation(3).double(), x.split(sizes), 1, SAB(3).double())
 
 
-def test_a_compiled_pool_is_refused_with_its_own_remedy():
+def test_a_compiled_pool_is_refused_with_a_remedy():
     with pytest.raises(TypeError, match=r"Pass pool\._orig_mod"):
         pool_chunks(torch.compile(PMAAggregation(3), backend="eager"), [X], 1)
 

@@ -1,4 +1,4 @@
-"""On a GPU, a state that does not fit is a ValueError, and a stream does not synchronise.
+"""On a GPU, a stale state is a ValueError, and a stream does not synchronise.
 
 Under a dispatch mode the CPU takes the branches that a GPU takes.
 """
@@ -115,7 +115,9 @@ def test_a_stale_state_is_a_value_error(pool, change):
                 else pool.sketch_error(state)
             ),
         ]
-        for use in uses + [lambda: pool.update(state, X)] * (change in SEEN):
+        if change in SEEN:
+            uses.append(lambda: pool.update(state, X))
+        for use in uses:
             with pytest.raises(ValueError, match=STALE):
                 use()
 
@@ -151,13 +153,14 @@ def test_attention_without_a_state_reads_only_the_number_of_sets():
     assert gpu.reads == 1
 
 
-def test_nan_parameters_are_no_difference(pool):
+def test_nan_parameters_do_not_make_a_state_stale(pool):
     write_to_data(pool, torch.nan)
     with AsOnGpu():
         assert pool.finalize(pool.update(pool.init_state(), X)).isnan().all()
 
 
-def test_finished_streams_leave_nothing_behind(pool):
+@pytest.mark.slow_except(pool=["pma"])
+def test_finished_streams_leave_no_cache_entry(pool):
     gc.collect()
     before = len(checks.VERIFIED)
     with AsOnGpu(), torch.no_grad():
@@ -179,7 +182,7 @@ def test_the_synchronisations_of_pool_chunks_do_not_grow_with_the_chunks(pool):
 
 
 @pytest.mark.parametrize("change", list(UNSEEN))
-def test_the_replay_notices_what_autograd_does_not(pool, change):
+def test_the_replay_detects_writes_that_autograd_misses(pool, change):
     with AsOnGpu():
         out = pool_chunks(pool, X.split(10), 1)
         UNSEEN[change](pool)
@@ -187,7 +190,7 @@ def test_the_replay_notices_what_autograd_does_not(pool, change):
             out.sum().backward()
 
 
-def test_during_capture_nothing_is_read_and_a_misfit_gives_nan(pool, monkeypatch):
+def test_during_capture_nothing_is_read_and_a_stale_state_gives_nan(pool, monkeypatch):
     stale = pool.update(pool.init_state(), X)
     step(pool)
     fresh = pool.init_state()
@@ -207,7 +210,8 @@ def test_during_capture_nothing_is_read_and_a_misfit_gives_nan(pool, monkeypatch
             pool.finalize(state)
 
 
-@pytest.mark.parametrize("name", ["pma", "pswe"])
+@pytest.mark.slow_except(name=["gated"])
+@pytest.mark.parametrize("name", ["gated", "pma", "pswe"])
 @pytest.mark.parametrize("on_gpu", [False, True])
 def test_compiled_streams(name, on_gpu, monkeypatch):
     if on_gpu:
@@ -237,6 +241,7 @@ class Stream(torch.nn.Module):
         return self.pool.finalize(self.pool.merge(self.pool.update(start, x), start))
 
 
+@pytest.mark.slow_except(pool=["pswe"])
 def test_tracers_and_transforms(pool):
     assert_close(make_fx(Stream(pool))(X)(X + 1), pool(X + 1))
     gradients = [
@@ -247,7 +252,8 @@ def test_tracers_and_transforms(pool):
 
 
 @needs_fake_cuda
-def test_fake_cuda_tensors_meet_no_assertion_about_a_state(pool):
+@pytest.mark.slow_except(pool=["pma", "pswe"])
+def test_fake_cuda_tensors_reach_no_assertion_about_a_state(pool):
     messages, weights = [], Stream(pool).state_dict()
 
     class Assertions(TorchDispatchMode):

@@ -47,7 +47,7 @@ def reads(file, monkeypatch):
 
 
 @pytest.mark.parametrize("name", POOLS)
-def test_float16_meets_a_float32_encoder_or_pool(name):
+def test_float16_chunks_with_a_float32_encoder_or_pool(name):
     model, x = Model(name).float(), torch.from_numpy(X[:50]).float()
     expected = results(model, lambda: model.one_shot(x, None, 1))
     assert_near(results(model, lambda: model([X[:20], X[20:50]]))[:3], expected[:3], 1e-4)
@@ -65,7 +65,7 @@ def test_an_encoder_that_starts_in_half_precision_gets_it():
     assert seen == {torch.float16}
 
 
-def test_datasets_are_read_when_their_turn_comes(file, reads):
+def test_datasets_are_read_lazily(file, reads):
     model = Model("pma")
     expected = results(model, lambda: model.one_shot(torch.tensor(X[:70]).double(), None, 1))
     model.encoder.register_forward_hook(lambda *_: reads.append("encode"))
@@ -85,7 +85,7 @@ def test_index_and_weight_may_be_datasets(file, listed):
 
 def test_one_dataset_is_read_in_blocks(file, reads):
     pool, encoder = MaxAggregation(), nn.Linear(3, 4).double()
-    file["native"] = X  # torch shares its memory, so a chunk that is kept shows
+    file["native"] = X  # torch shares its memory, so a leaked chunk is detectable
     expected = results(encoder, lambda: pool(encoder(torch.from_numpy(X).double())))
     actual = results(encoder, lambda: pool_chunks(pool, file["native"], 1, encoder))
     assert_near(actual, expected, 1e-9)

@@ -1,4 +1,4 @@
-"""How chunks reach a GPU, and what the replay meets there."""
+"""How chunks reach a GPU, and how the replay runs on its thread."""
 
 import contextlib
 import multiprocessing
@@ -33,7 +33,7 @@ class Reusing:
 
 @pytest.fixture
 def log(monkeypatch):
-    """Plays CUDA on the CPU, and lists what is asked of it. A copy gives nonsense until the stream
+    """Mocks CUDA on the CPU, and logs the calls made to it. A copy holds garbage until the stream
     of the work has waited for the stream of the copy."""
     log, pinned, queued, current = [], [], [], ["work"]
     empty_like, to = torch.empty_like, torch.Tensor.to
@@ -154,7 +154,7 @@ def test_both_passes_keep_the_backend_on_any_thread(name):
 
 
 @pytest.mark.parametrize("method", ["fork", pytest.param("spawn", marks=pytest.mark.slow)])
-def test_workers_and_an_open_hdf5_file_serve_autograds_thread(tmp_path, method):
+def test_workers_and_an_open_hdf5_file_work_on_autograds_thread(tmp_path, method):
     pytest.importorskip("h5py")
     if method not in multiprocessing.get_all_start_methods():
         pytest.skip(f"cannot {method}")

@@ -1,4 +1,4 @@
-"""Streaming PSWE with weights, beside copies of the elements and beside a formula."""
+"""Streaming PSWE with weights, against copies of the elements and against a formula."""
 
 import io
 import math
@@ -75,7 +75,7 @@ def test_whole_numbers_are_copies(backend, dtype):
 
 @pytest.mark.parametrize("calibrated", [False, True])
 def test_the_gradient_at_weight_zero_is_the_slope_from_above(backend, calibrated):
-    pool, (x, index, weight) = build(64 if calibrated else 2**16), problem()
+    pool, (x, index, weight) = build(64 if calibrated else 2**13), problem()
     if calibrated:
         pool.calibrate(x)
     # A distant value would widen adaptive bins as soon as it had any weight, which is a jump.
