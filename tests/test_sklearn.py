@@ -60,7 +60,7 @@ def test_sets_that_differ_only_in_correlation_are_distinguished():
 def test_the_result_does_not_depend_on_batching(monkeypatch, sets, cells):
     embedding = SetEmbedding(40, 4, random_state=0).fit(sets)
     expected = embedding.transform(sets)
-    monkeypatch.setattr(ours, "_CELLS", cells)
+    monkeypatch.setattr(ours, "_BATCH_VALUES", cells)
     assert embedding.transform(sets) == pytest.approx(expected, abs=1e-12)
 
 
