@@ -128,6 +128,17 @@ def parse_sets(
     return x, _from_index(_as_index(index, x), num_rows, dim_size)
 
 
+def largest_set_size(x: Tensor, index: Tensor | None, ptr: Tensor | None, dim: int) -> int:
+    """Returns the size of the largest set, without the per-element buffers of ``parse_sets``."""
+    _check_features(x, dim)
+    if ptr is not None:
+        return int(check_ptr(_as_integer_vector("ptr", ptr, x), x.size(dim), None).diff().max())
+    if index is None:
+        return x.size(dim)
+    index = _as_index(index, x.movedim(dim, 0))
+    return int(index.bincount().max()) if index.min() >= 0 else 0  # parse_sets reports the rest
+
+
 def restore_layout(out: Tensor, x: Tensor, dim: int) -> Tensor:
     """Casts ``out`` ``[sets, *]`` to the dtype of ``x``, and moves the set axis to ``dim``.
 

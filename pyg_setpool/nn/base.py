@@ -11,6 +11,7 @@ from pyg_setpool._checks import check_count, check_input
 from pyg_setpool.nn.utils import lazy
 from pyg_setpool.nn.utils.layers import reset
 from pyg_setpool.nn.utils.settings import ModuleWithSettings
+from pyg_setpool.ops.sort import check_set_sizes
 from pyg_setpool.segments import Segments, flatten_sets, parse_sets, restore_layout, unflatten_sets
 
 
@@ -52,6 +53,19 @@ class SetPool(ModuleWithSettings, Aggregation):
     def _supports_weight(self) -> bool:
         return True
 
+    def __call__(
+        self,
+        x: Tensor,
+        index: Tensor | None = None,
+        ptr: Tensor | None = None,
+        dim_size: int | None = None,
+        dim: int = -2,
+        **kwargs: Any,
+    ) -> Tensor:
+        if index is None and ptr is None and not self._flatten_input:
+            check_set_sizes(x, None, None, dim)  # before PyG allocates an index for the one set
+        return super().__call__(x, index=index, ptr=ptr, dim_size=dim_size, dim=dim, **kwargs)
+
     def forward(
         self,
         x: Tensor,
@@ -88,6 +102,8 @@ class SetPool(ModuleWithSettings, Aggregation):
                 f"Expected no 'weight', since {self} does not support weighted sets. Use one "
                 f'that does, such as LearnedQuantileAggregation or PSWE(quantiles="barycentric")'
             )
+        if not self._flatten_input:
+            check_set_sizes(x, index, ptr, dim)
         x, sets = parse_sets(x, index, ptr, dim_size, dim, weight)
         if self._placeholders is not None:
             lazy.materialize(self, check_count("x.size(-1)", x.size(-1)))

@@ -8,14 +8,22 @@ from torch import Tensor
 from pyg_setpool.ops.backend import choose_backend, uses_triton
 from pyg_setpool.ops.precision import compute_dtype, widen
 from pyg_setpool.ops.sort import autograd, reference
-from pyg_setpool.ops.sort.cpu import CPU_INPUT_DTYPES, jacobian
+from pyg_setpool.ops.sort.cpu import CPU_INPUT_DTYPES, MAX_SET_SIZE, jacobian, size_error
 from pyg_setpool.ops.sort.pswe import sorting_order, split_readout
 from pyg_setpool.ops.sort.rules import Rule
 from pyg_setpool.ops.sort.weighted import autograd as weighted_autograd
 from pyg_setpool.ops.sort.weighted import reference as weighted_reference
-from pyg_setpool.segments import Segments, parse_sets
+from pyg_setpool.segments import Segments, largest_set_size, parse_sets, values_are_readable
 
-__all__ = ["Rule", "resample", "sort_pool", "sort_sets", "sorting_order", "split_readout"]
+__all__ = [
+    "Rule",
+    "check_set_sizes",
+    "resample",
+    "sort_pool",
+    "sort_sets",
+    "sorting_order",
+    "split_readout",
+]
 
 
 def sort_pool(
@@ -105,9 +113,24 @@ def sort_sets(
         )
     if index is None and ptr is None and dim_size is None:
         dim_size = 1
+    check_set_sizes(x, index, ptr, 0)
     x, segments = parse_sets(x, index, ptr, dim_size, 0)
     rows = _sorted_rows(x.detach(), segments)
     return x.gather(0, rows), rows
+
+
+def check_set_sizes(x: Tensor, index: Tensor | None, ptr: Tensor | None, dim: int) -> None:
+    """Raises if a set is too large for the CPU kernels, before anything of its size is allocated.
+
+    It takes a pool's arguments before ``parse_sets``.
+    """
+    if (
+        values_are_readable(x)
+        and max(x.shape, default=0) > MAX_SET_SIZE
+        and choose_backend(x.device) == "numba"
+        and (size := largest_set_size(x, index, ptr, dim)) > MAX_SET_SIZE
+    ):
+        raise size_error(size)
 
 
 def _for_columns(parameter: Tensor, x: Tensor, dtype: torch.dtype) -> Tensor:

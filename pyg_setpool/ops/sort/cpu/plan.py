@@ -11,7 +11,7 @@ import numpy as np
 
 from pyg_setpool.ops.cpu.jit import inline, kernel, optimize_for_size
 from pyg_setpool.ops.cpu.simd import LANES, advance, imin, line_pointer
-from pyg_setpool.ops.sort.cpu import MAX_SET_SIZE
+from pyg_setpool.ops.sort.cpu import MAX_SET_SIZE, size_error
 
 _BUCKET_ROWS = 256  # the most rows in a bucket of several sets, so that they stay cached
 
@@ -38,7 +38,7 @@ def make_plan(
         raise ValueError("The sets reach outside of 'x'. Check 'index', 'ptr' and 'dim_size'")
     blocks, largest = -(-channels // LANES), plan.item(4 * count - 2) if count else 0
     if largest > MAX_SET_SIZE:
-        raise ValueError('The kernel takes sets of up to 2**27 elements: use_backend("torch")')
+        raise size_error(largest)
     if threads == 1:
         return plan, [Task(0, count * blocks, largest)]
 
