@@ -1,4 +1,4 @@
-"""Stands in for Triton's GPU driver, and sends every launch to the interpreter."""
+"""Replaces Triton's GPU driver, and sends every launch to the interpreter."""
 
 from contextlib import contextmanager
 from types import SimpleNamespace

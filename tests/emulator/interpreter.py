@@ -75,7 +75,7 @@ def run(binary, grid, arguments):
 
 
 def _extent(tensor):
-    """The number of bytes from a tensor's first element to the end of its last."""
+    """Returns the number of bytes from a tensor's first element to the end of its last."""
     if tensor.numel() == 0:
         return 0
     last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
@@ -84,7 +84,7 @@ def _extent(tensor):
 
 @functools.cache
 def _load(ptx):
-    """The parsed kernel, its code as ``Instruction`` of ``cpp/warp.h``, and its constants."""
+    """Returns the kernel, its code as ``Instruction`` of ``cpp/warp.h``, and its constants."""
     kernel = Kernel(ptx)
     code = np.zeros((len(kernel.instructions), 5 + _MAX_OPERANDS), np.int32)
     for row, (text, mnemonic, guard, negated, operands) in enumerate(kernel.instructions):

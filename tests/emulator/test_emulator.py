@@ -80,7 +80,7 @@ def test_a_copy_moves_whole_sectors(launches):
     assert {(launch.name, launch.programs) for launch in launches} == {("copy", 2)}
 
 
-def test_a_warp_pays_for_its_longest_loop():
+def test_a_warp_costs_as_much_as_its_longest_loop():
     code = """mov.b32 %r1, 0;
         LOOP: add.s32 %r1, %r1, 1; setp.lt.s32 %p1, %r1, %r0; @%p1 bra LOOP;
         mad.wide.u32 %rd1, %r0, 4, %rd0; add.s64 %rd1, %rd1, 4; st.global.b32 [%rd1 + -4], %r1"""
@@ -171,7 +171,7 @@ def test_a_compiled_sum_without_its_barriers_races_in_shared_memory():
         ("mov.u32 %r1, %clock", "unknown operand"),
     ],
 )
-def test_faults_planted_in_ptx(code, message):
+def test_faults_injected_into_ptx(code, message):
     in_second_warp = "setp.ge.s32 %p1, %r0, 32"
     with pytest.raises(EmulatorError, match=message):
         run_ptx(assemble(f"{in_second_warp}; {code}"), torch.zeros(4), num_warps=2, shared=8)
@@ -186,7 +186,7 @@ def test_an_atomic_is_an_unknown_instruction():
         count[(2,)](torch.zeros(1))
 
 
-def test_a_fault_planted_in_a_launch_of_ours(monkeypatch):
+def test_a_fault_injected_into_a_real_launch(monkeypatch):
     from pyg_setpool.ops.attend.gpu import launch
 
     def one_row_short(kernel, programs, first, *rest, **constants):

@@ -29,7 +29,7 @@ def test_blocks_nest_and_restore():
     assert runs_kernel()
 
 
-def test_the_choice_belongs_to_the_thread():
+def test_the_backend_is_thread_local():
     seen = []
     with use_backend("torch"):
         thread = threading.Thread(target=lambda: seen.append(choose_backend(CPU)))
@@ -43,7 +43,7 @@ def test_unknown_backend():
         pass
 
 
-def test_on_other_devices_auto_takes_the_reference_and_numba_raises():
+def test_on_other_devices_auto_uses_the_reference_and_numba_raises():
     pool, x = FSPoolAggregation(2).to("meta"), torch.zeros(3, 2, device="meta")
     ptr = torch.tensor([0, 1, 3], device="meta")
     assert pool(x, ptr=ptr).shape == (2, 2)
@@ -67,43 +67,46 @@ def test_triton_needs_its_version_and_no_compiler_on_the_path(triton, reason, mo
     uncached = backend._triton_install_problem.__wrapped__
     monkeypatch.setattr(backend, "_triton_install_problem", uncached)
     found = backend._triton_unavailable_reason("cuda")
-    assert reason in found if reason else not found
+    assert reason in found
+    assert bool(found) == bool(reason)
 
 
 @pytest.fixture
 def gpu(monkeypatch):
-    """Stands for a GPU, which may be capturing a graph, and whose trials pass."""
-    gpu = SimpleNamespace(device=torch.device("cuda", 0), capturing=False, trials=[])
+    """A mock GPU, which may be capturing a graph, and whose self-tests pass."""
+    gpu = SimpleNamespace(device=torch.device("cuda", 0), capturing=False, self_tests=[])
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: gpu.capturing)
     monkeypatch.setattr(backend, "_triton_unavailable_reason", lambda _: "")
-    monkeypatch.setattr(backend, "run_self_test", lambda *trial: gpu.trials.append(trial) or "")
+    monkeypatch.setattr(backend, "run_self_test", lambda *key: gpu.self_tests.append(key) or "")
     monkeypatch.setattr(backend, "_self_tests", {})
     return gpu
 
 
 @pytest.mark.filterwarnings("error")
-def test_a_capture_puts_the_trial_off(gpu):
+def test_graph_capture_postpones_the_self_test(gpu):
     gpu.capturing = True
     assert choose_backend(gpu.device, "sort") == "torch"
     with use_backend("triton"):
         assert choose_backend(gpu.device, "sort") == "triton"
-    assert not gpu.trials
+    assert not gpu.self_tests
     for gpu.capturing in False, True:
         assert choose_backend(gpu.device, "sort") == "triton"
-    assert len(gpu.trials) == 1
+    assert len(gpu.self_tests) == 1
 
 
-def test_tf32_is_other_code_and_has_its_own_trial(gpu, set_precision):
+def test_tf32_has_a_separate_self_test(gpu, set_precision):
     for precision in "ieee", "tf32", "ieee":
         set_precision(precision)
         assert {choose_backend(gpu.device, name) for name in ("sort", "attend")} == {"triton"}
-    assert [trial[0] for trial in gpu.trials] == ["sort", "attend", "attend"]
+    assert [key[0] for key in gpu.self_tests] == ["sort", "attend", "attend"]
 
 
-def test_a_failed_trial_turns_off_one_primitive_in_one_dtype_on_one_device(gpu, monkeypatch):
+def test_a_failed_self_test_disables_one_primitive_dtype_and_device(gpu, monkeypatch):
     failing = "attend", gpu.device, torch.float64
-    monkeypatch.setattr(backend, "run_self_test", lambda *trial: "it differs" * (trial == failing))
+    monkeypatch.setattr(
+        backend, "run_self_test", lambda *key: "it differs" if key == failing else ""
+    )
     with pytest.warns(UserWarning, match="slower torch backend: it differs"):
         assert choose_backend(gpu.device, "attend", torch.float64) == "torch"
     assert choose_backend(gpu.device, "attend", torch.float32) == "triton"
@@ -118,19 +121,43 @@ def test_without_triton_auto_warns_once(gpu, monkeypatch):
     assert len(caught) == 1
 
 
-def test_the_environment_chooses_outside_of_blocks_and_in_every_thread():
-    program = """
-import concurrent.futures, torch, pyg_setpool
+NEW_PROCESS = """
+import concurrent.futures, sys, torch, torch_geometric.nn.aggr
+
+# Importing loads nothing heavy.
+before = set(sys.modules)
+import pyg_setpool
+heavy = ("numba", "triton", "sklearn", "pyg_setpool.bench", "pyg_setpool.data")
+assert not [name for name in set(sys.modules) - before if name.startswith(heavy)]
+
+# The environment variable applies outside of blocks, in every thread.
+pool = pyg_setpool.FSPoolAggregation(2)
+def runs_kernel():
+    return "Kernel" in type(pool(torch.ones(3, 2)).grad_fn).__name__
+assert not runs_kernel()
+assert not concurrent.futures.ThreadPoolExecutor().submit(runs_kernel).result()
+assert pyg_setpool.use_backend("auto")(runs_kernel)()
+
+# Kernels come from the cache, and only when they are needed.
+from pyg_setpool.ops.sort.cpu import kernels, ranking
+assert not kernels.backward.signatures and not ranking.rank.signatures
+with pyg_setpool.use_backend("auto"):
+    pool(torch.randn(9, 2), torch.randint(3, (9,))).sum().backward()
+for kernel in kernels.forward, kernels.backward:
+    assert kernel.stats.cache_hits and not kernel.stats.cache_misses
+
+# torch's older TF32 setting is honoured. It cannot be undone, so it needs its own process.
 from pyg_setpool.ops.precision import uses_tf32
-def kernel():
-    return "Kernel" in type(pyg_setpool.FSPoolAggregation(2)(torch.ones(3, 2)).grad_fn).__name__
-assert not kernel() and not concurrent.futures.ThreadPoolExecutor().submit(kernel).result()
-assert pyg_setpool.use_backend("auto")(kernel)()
 assert not uses_tf32(torch.float32)
-torch.set_float32_matmul_precision("high")  # torch's older switch, which cannot be undone
+torch.set_float32_matmul_precision("high")
 assert uses_tf32(torch.float32) and not uses_tf32(torch.float64)
 """
-    run_python("-c", program, PYG_SETPOOL_BACKEND="torch")
+
+
+def test_a_new_process():
+    """Starting a process takes seconds, so this one checks all that needs a fresh state."""
+    FSPoolAggregation(2)(torch.randn(3, 2)).sum().backward()  # fills the kernel cache
+    assert "compiling" not in run_python("-c", NEW_PROCESS, PYG_SETPOOL_BACKEND="torch").stderr
 
 
 def test_torch_func_transforms_work_under_auto():
@@ -141,48 +168,23 @@ def test_torch_func_transforms_work_under_auto():
     assert_close(torch.vmap(lambda x: pool(x, index))(torch.stack([x, -x]))[1], pool(-x, index))
 
 
-def test_importing_loads_nothing_heavy_and_patches_nothing():
-    run_python(
-        "-c",
-        """
-import sys, torch_geometric.nn.aggr as aggr
-names, before = dir(aggr), set(sys.modules)
-import pyg_setpool
-heavy = ("numba", "triton", "sklearn", "pyg_setpool.bench", "pyg_setpool.data")
-assert not [name for name in set(sys.modules) - before if name.startswith(heavy)]
-assert dir(aggr) == names
-""",
-    )
-
-
 @pytest.mark.parametrize(
-    ("sabotage", "reason"),
+    ("numba", "reason"),
     [
-        ("sys.modules['numba'] = None", "does not import"),
-        ("os.environ['NUMBA_DISABLE_JIT'] = '1'", "NUMBA_DISABLE_JIT"),
+        (None, "does not import"),
+        (SimpleNamespace(config=SimpleNamespace(DISABLE_JIT=1)), "NUMBA_DISABLE_JIT"),
     ],
 )
-def test_without_numba_auto_warns_once_and_numba_raises(sabotage, reason):
-    done = run_python(
-        "-W",
-        "always",
-        "-c",
-        f"""
-import os, sys
-{sabotage}
-import torch, pyg_setpool
-pool, x = pyg_setpool.FSPoolAggregation(1), torch.ones(1, 1)
-assert pool(x) == pool(x) == pool.weight[0, 0]
-try:
-    with pyg_setpool.use_backend("numba"):
+def test_without_numba_auto_warns_once_and_numba_raises(numba, reason, monkeypatch):
+    monkeypatch.setitem(sys.modules, "numba", numba)
+    uncached = backend._numba_unavailable_reason.__wrapped__
+    monkeypatch.setattr(backend, "_numba_unavailable_reason", uncached)
+    pool, x = FSPoolAggregation(1), torch.ones(1, 1)
+    with pytest.warns(UserWarning, match=f"slower torch backend.*{reason}") as caught:
+        assert pool(x) == pool(x) == pool.weight[0, 0]
+    assert len(caught) == 1
+    with use_backend("numba"), pytest.raises(RuntimeError, match=reason):
         pool(x)
-except RuntimeError as error:
-    print(error)
-""",
-    )
-    assert done.stderr.count("slower torch backend") == 1
-    assert reason in done.stderr
-    assert reason in done.stdout
 
 
 def test_a_traced_graph_keeps_the_kernel_and_its_gradient():

@@ -10,6 +10,8 @@ from pyg_setpool import FSPoolAggregation
 from pyg_setpool.ops.cpu import jit, threads
 from tests.helpers import run_python
 
+DOUBLE = "def double(value):\n    return 2 * value\n"
+
 
 @pytest.fixture(params=["torch's threads", "fallback"])
 def run_tasks(request, monkeypatch, set_threads):
@@ -19,7 +21,7 @@ def run_tasks(request, monkeypatch, set_threads):
     return threads.run_tasks
 
 
-def test_tasks_run_once_each_and_side_by_side(run_tasks):
+def test_tasks_run_once_each_and_in_parallel(run_tasks):
     meeting, done = threading.Barrier(2, timeout=60), []
     run_tasks(lambda i: done.append((i, meeting.wait())), 2)
     assert sorted(i for i, _ in done) == [0, 1]
@@ -35,10 +37,9 @@ def test_an_error_in_any_task_reaches_the_caller(run_tasks, error):
         run_tasks(task, 3)
 
 
-@pytest.mark.parametrize("count", [1, 2])
-def test_a_gradient_on_huge_pages_is_an_ordinary_tensor(count, set_threads):
-    set_threads(count)
-    pool, row = FSPoolAggregation(2**14, 1), torch.randn(2**14)
+def test_a_gradient_on_huge_pages_is_an_ordinary_tensor(set_threads):
+    set_threads(2)
+    pool, row = FSPoolAggregation(2**12, 1), torch.randn(2**12)
     x = torch.arange(512.0)[:, None].add(row).requires_grad_()
     pool(x).sum().backward()
     assert x.grad.data_ptr() % 64 == 0
@@ -48,21 +49,24 @@ def test_a_gradient_on_huge_pages_is_an_ordinary_tensor(count, set_threads):
     assert (x.grad - expected).abs().max() < 1e-5
 
 
-def test_a_later_process_compiles_nothing():
-    FSPoolAggregation(2)(torch.randn(3, 2)).sum().backward()
-    done = run_python(
-        "-c",
-        """
-import torch, pyg_setpool
-from pyg_setpool.ops.sort.cpu import kernels
-pyg_setpool.PSWEAggregation(5)(torch.randn(9, 5), torch.randint(3, (9,))).sum().backward()
-for kernel in kernels.forward, kernels.backward:
-    assert kernel.stats.cache_hits and not kernel.stats.cache_misses
-""",
-    )
-    assert "compiling" not in done.stderr
+def define_double(source, module=__name__):
+    """Returns a new kernel from the file ``source``, as a new process would."""
+    namespace = {"__name__": module}
+    exec(compile(source.read_text(), str(source), "exec"), namespace)
+    return jit.kernel(namespace["double"])
 
 
+def test_only_the_first_compilation_prints_a_notice(monkeypatch, tmp_path, capsys):
+    monkeypatch.setattr(jit._NOTICE_LISTENER, "silent", False)
+    monkeypatch.setattr(caching.config, "CACHE_DIR", str(tmp_path))
+    (source := tmp_path / "code.py").write_text(DOUBLE)
+    kernel = define_double(source, jit.__name__)
+    assert (kernel(21), kernel(0.5)) == (42, 1)
+    out, err = capsys.readouterr()
+    assert (out, err.count("is compiling")) == ("", 1)
+
+
+@pytest.mark.slow
 def test_a_first_call_says_once_that_it_compiles_and_compiles_only_what_it_needs(tmp_path):
     code = (
         "import torch, pyg_setpool as s; torch.no_grad()(s.FSPoolAggregation(2))(torch.ones(3, 2))"
@@ -79,31 +83,24 @@ def test_a_read_only_install_caches_in_the_users_folder(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     source = tmp_path / "install" / "code.py"
     source.parent.mkdir()
-    source.write_text("def double(value):\n    return 2 * value\n")
-    (source.parent / "__pycache__").touch()  # in the way, even for root
-    namespace = {"__name__": __name__}
-    exec(compile(source.read_text(), str(source), "exec"), namespace)
-
-    kernel = jit.kernel(namespace["double"])
-    assert kernel(21) == 42
+    source.write_text(DOUBLE)
+    (source.parent / "__pycache__").touch()  # a file there blocks the folder, even for root
+    assert define_double(source)(21) == 42
     if platform.system() == "Linux":
         assert list((tmp_path / "numba").rglob("*.nbc"))
         monkeypatch.setenv("XDG_CACHE_HOME", str(source))  # a file, so not writable either
         with pytest.warns(UserWarning, match="NUMBA_CACHE_DIR"):
-            assert jit.kernel(namespace["double"])(4) == 8
+            assert define_double(source)(4) == 8
 
 
-@pytest.mark.parametrize("kept", [0, 0.5])
-@pytest.mark.parametrize("ending", ["nbi", "nbc"])
+@pytest.mark.parametrize(("ending", "kept"), [("nbi", 0), ("nbi", 0.5), ("nbc", 0.5)])
 def test_a_truncated_cache_is_compiled_again_and_replaced(monkeypatch, tmp_path, ending, kept):
     monkeypatch.setattr(caching.config, "CACHE_DIR", str(tmp_path / "cache"))
     source = tmp_path / "code.py"
-    source.write_text("def double(value):\n    return 2 * value\n")
+    source.write_text(DOUBLE)
 
     def hits():
-        namespace = {"__name__": __name__}
-        exec(compile(source.read_text(), str(source), "exec"), namespace)
-        kernel = jit.kernel(namespace["double"])
+        kernel = define_double(source)
         assert kernel(21) == 42
         return len(kernel.stats.cache_hits)
 

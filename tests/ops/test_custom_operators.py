@@ -15,7 +15,7 @@ LEAVES |= {"weighted_sums": 2, "set_products": 2, "attend_within": 1, "attend_se
 
 
 def cases(kernel):
-    """For each operator, its arguments."""
+    """Returns the arguments for each operator."""
     with torch.device(KERNELS.get(kernel, "cpu")), use_backend("torch"):
         ptr, order = torch.tensor([0, 3, 3, 9]), torch.randperm(9)
 

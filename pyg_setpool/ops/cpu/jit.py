@@ -36,7 +36,8 @@ class _CompileNotice(event.Listener):
         pass
 
 
-event.register("numba:compile", _CompileNotice())
+_NOTICE_LISTENER = _CompileNotice()
+event.register("numba:compile", _NOTICE_LISTENER)
 
 
 def helper(function: Callable[..., Any]) -> Any:

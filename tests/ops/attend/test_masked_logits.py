@@ -28,7 +28,7 @@ def test_values_and_gradients():
     assert_close(*(torch.autograd.grad(out.sin().sum(), (x, keys)) for out in (found, expected)))
 
 
-def test_such_a_chunk_does_not_spoil_its_stream():
+def test_a_fully_masked_chunk_merges_as_empty():
     x, keys, heads = make_case()
     first, second = (
         attend_partial(x[rows], Segments(torch.tensor([0, 3]), None), heads, keys[rows])

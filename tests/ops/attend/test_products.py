@@ -54,7 +54,7 @@ def test_values(shape, layout, dtype, atol):
 
 
 @pytest.mark.parametrize("sizes", [[0, 0], [9000], [8000, 0, 1, 900, 0], [90] * 100])
-def test_threads_change_no_bit(set_threads, sizes):
+def test_threads_give_identical_results(set_threads, sizes):
     given, results = operands(sizes, 2, 16, 32), []
     for threads in 1, 3:
         set_threads(threads)
@@ -72,7 +72,7 @@ def test_a_bad_ptr_does_not_reach_the_kernel(ptr):
 @pytest.mark.parametrize(
     ("backend", "size", "used"), [("auto", 9, True), ("torch", 9, False), ("auto", 500, False)]
 )
-def test_small_sets_take_the_kernel(monkeypatch, backend, size, used):
+def test_only_small_sets_use_the_kernel(monkeypatch, backend, size, used):
     calls, start = [], launch._launch
     monkeypatch.setattr(launch, "_launch", lambda *args: calls.append(1) or start(*args))
     with use_backend(backend):

@@ -12,9 +12,9 @@ collect_ignore_glob = [] if HAS_TRITON else ["*.py"]
 
 @pytest.fixture
 def on_kernels(launches):
-    """Makes the kernels' device the default, where new buffers hold NaN or the largest integer.
+    """Selects Triton and its device, and fills new buffers with NaN or the largest integer.
 
-    Gives the emulator's list of launches, or None on a GPU.
+    Yields the emulator's list of launches, or None on a GPU.
     """
     torch.use_deterministic_algorithms(True)  # which also fills new tensors
     with torch.device(KERNELS["triton"]), use_backend("triton"):

@@ -41,14 +41,14 @@ def run_pass(pool, x, grad, **sets):
 
 
 def count_pass(pool, x, **sets):
-    """One eager pass on the Triton backend. The upstream gradient is ``upstream(out)``."""
+    """Counts one eager pass on the Triton backend, with the upstream gradient ``upstream(out)``."""
     with use_backend("torch"):
         grad = upstream(pool(x, **sets))
     with emulate() as launches, use_backend("triton"):
         weight = {"weight": sets["weight"][:1]} if "weight" in sets else {}
-        pool(x[:1], **weight)  # the trial at first use is not counted
+        pool(x[:1], **weight)  # the self-test at first use is not counted
         launches.clear()
-        # The package must act as on CUDA tensors, and as if nothing were watching it.
+        # The package must behave as it does on CUDA tensors, and must not notice the dispatch mode.
         with (
             mock.patch.object(torch.Tensor, "is_cpu", False),
             mock.patch.object(torch.Tensor, "is_cuda", True),

@@ -20,7 +20,6 @@ from pyg_setpool.ops.attend.autograd import attention_sums
 from pyg_setpool.ops.attend.gpu import launch
 from tests import oracles
 from tests.helpers import assert_near, make_sets, scramble, with_gradients
-from tests.nn import test_weighted_attention as weighted
 
 pytestmark = pytest.mark.usefixtures("on_kernels")
 
@@ -38,7 +37,7 @@ def around(*lengths):
 
 
 def make_inputs(sizes, shape=FEW, dtype=torch.float64, same=False):
-    """Keys, values, queries of ``shape``, offsets and no weights, then ``ptr``."""
+    """Returns keys, values, queries of ``shape``, offsets and None for the weights, and ``ptr``."""
     rows = sum(sizes), shape[0], shape[2]
     inputs = [torch.randn(s, dtype=dtype).requires_grad_() for s in (rows, rows, shape, shape[:2])]
     return [inputs[0], None if same else inputs[1], *inputs[2:], None], make_sets(sizes, 1)[2]
@@ -49,15 +48,15 @@ def backward_passes(launches):
     return sum(launch.name in names for launch in launches or [])
 
 
-def both(inputs, ptr, activation, divide, head_slots=None):
-    """The sums and all gradients, from the kernels and from the reference."""
-    count, mixes = 1 if divide else 2, None
+def kernels_and_reference(inputs, ptr, activation, divide, head_slots=None):
+    """Yields the sums and all gradients, first from the kernels and then from the reference."""
+    count, upstream = 1 if divide else 2, None
     inputs = [*inputs[:3], None if activation == "softmax" else inputs[3], inputs[4]]
     leaves = [t for t in inputs if t is not None and t.requires_grad]
     for function in attention_sums, use_backend("torch")(reference.attention_sums):
         sums = function(*inputs, ptr, head_slots or inputs[2].size(1), activation, divide)
-        mixes = mixes or [torch.randn_like(out) for out in sums[:count]]
-        grads = torch.autograd.grad(sums[:count], leaves, mixes)
+        upstream = upstream or [torch.randn_like(out) for out in sums[:count]]
+        grads = torch.autograd.grad(sums[:count], leaves, upstream)
         yield [*(out.detach() for out in sums[:2]), sums.peak.clamp(min=-1e3), *grads]
 
 
@@ -65,17 +64,17 @@ def both(inputs, ptr, activation, divide, head_slots=None):
 @pytest.mark.parametrize(("divide", "dtype"), list(zip([True, False], DTYPES, strict=True)))
 def test_small_sizes_and_every_tiles_edge(divide, dtype, shape, launches):
     inputs, ptr = make_inputs([0, 1, 2, *around(*LENGTHS), 0], shape, dtype, same=divide)
-    assert_near(*both(inputs, ptr, "softmax", divide), DTYPES[dtype])
+    assert_near(*kernels_and_reference(inputs, ptr, "softmax", divide), DTYPES[dtype])
     last = "softmax_tiles_backward" if shape == FEW else "rows_backward"
     assert launches is None or launches[-1].name == last
 
 
-@both_kernels
+@pytest.mark.parametrize("shape", [FEW, pytest.param(MANY, marks=pytest.mark.slow)])
 def test_more_tiles_than_one_step_of_the_merge(shape):
     sizes = [3, (4 * launch.MERGE["PARTS"] + 1) * launch.TILE + 1, 150]
     inputs, ptr = make_inputs(sizes, shape, torch.float32, same=True)
     inputs[0].data[-151] *= 3  # the last tile holds a peak
-    assert_near(*both(inputs, ptr, "softmax", True), 2e-5)
+    assert_near(*kernels_and_reference(inputs, ptr, "softmax", True), 2e-5)
 
 
 @pytest.mark.parametrize(
@@ -95,7 +94,7 @@ def test_few_queries_of_awkward_widths_on_rows_that_are_not_aligned(slots, key_w
     inputs[0] = torch.randn(inputs[0].numel() + 1)[1:].view_as(inputs[0]).requires_grad_()
     inputs[1] = width and torch.randn(len(inputs[0]), 1, width, requires_grad=True)
     inputs[2].data /= key_width**0.5
-    assert_near(*both(inputs, ptr, "softmax", True), 2e-5)
+    assert_near(*kernels_and_reference(inputs, ptr, "softmax", True), 2e-5)
 
 
 @pytest.mark.parametrize("same", [False, True])
@@ -103,29 +102,29 @@ def test_slots_and_channels_beyond_one_program(same):
     shape = 2, launch.SUM["SLOTS"] + 2, launch.SUM["WIDTH"] + 1
     inputs, ptr = make_inputs([3, 0, 33], shape, same=same)
     inputs[2].data /= 8
-    assert_near(*both(inputs, ptr, "slot-softmax", same, shape[1] // 2), 1e-12)
+    assert_near(*kernels_and_reference(inputs, ptr, "slot-softmax", same, shape[1] // 2), 1e-12)
 
 
 @pytest.mark.parametrize("sizes", [[], [0, 0]])
 @pytest.mark.parametrize("activation", ["softmax", "slot-sigmoid"])
 def test_no_elements(sizes, activation):
-    assert_close(*both(*make_inputs(sizes), activation, False))
+    assert_close(*kernels_and_reference(*make_inputs(sizes), activation, False))
 
 
 @both_kernels
 def test_logits_of_ten_thousand_whose_peak_moves_from_tile_to_tile(shape):
     inputs, ptr = make_inputs([2 * launch.TILE + 5], shape)
     inputs[0].data[:, 0, 0] += torch.linspace(-1e4, 1e4, len(inputs[0])).round(decimals=-3)
-    assert_near(*both(inputs, ptr, "softmax", True), 1e-9)
+    assert_near(*kernels_and_reference(inputs, ptr, "softmax", True), 1e-9)
 
 
 @pytest.mark.parametrize("value", [math.nan, math.inf, -math.inf])
 @pytest.mark.parametrize("activation", ["softmax", "slot-sigmoid"])
 @both_kernels
-def test_what_is_not_finite_stays_in_its_set(activation, value, shape):
+def test_non_finite_values_stay_in_their_set(activation, value, shape):
     inputs, ptr = make_inputs([3, launch.TILE + 1, 2], shape, same=True)
     inputs[0].data[3 + launch.TILE, 0, 1] = value  # alone in its tile
-    found, expected = both(inputs, ptr, activation, activation == "softmax")
+    found, expected = kernels_and_reference(inputs, ptr, activation, activation == "softmax")
     assert not found[0][1].isfinite().all()
     for i, clean in (0, [0, 2]), (1, [0, 2]), (3, [0, 1, 2, -2, -1]):
         assert_close(found[i][clean], expected[i][clean])
@@ -136,12 +135,12 @@ def test_what_is_not_finite_stays_in_its_set(activation, value, shape):
 )
 @pytest.mark.parametrize("learned", [False, True])
 @both_kernels
-def test_weights_of_which_a_tile_and_a_set_have_none(activation, divide, learned, shape):
+def test_zero_weights_in_a_whole_tile_and_a_whole_set(activation, divide, learned, shape):
     inputs, ptr = make_inputs([2, 0, launch.TILE + 9, 3], shape)
     weight = torch.randn(len(inputs[0]), dtype=torch.float64).exp()
     weight[: 2 + launch.TILE], weight[-2] = 0, 0
     inputs[4] = weight.requires_grad_(learned)
-    assert_near(*both(inputs, ptr, activation, divide), 1e-12)
+    assert_near(*kernels_and_reference(inputs, ptr, activation, divide), 1e-12)
 
 
 @both_kernels
@@ -149,21 +148,16 @@ def test_weights_of_which_a_tile_and_a_set_have_none(activation, divide, learned
 def test_a_set_whose_logits_are_all_minus_infinity_has_no_weight(divide, shape):
     inputs, ptr = make_inputs([2, launch.TILE + 1, 3], shape)
     inputs[0].data[:-3, :, 0], inputs[2].data[..., 0] = -math.inf, 1
-    found, expected = both(inputs, ptr, "softmax", divide)
+    found, expected = kernels_and_reference(inputs, ptr, "softmax", divide)
     assert not found[0][:2].any()
     assert_close(found, expected, equal_nan=True)  # the queries' gradient has 0 times infinity
-
-
-@pytest.mark.parametrize("gap", [95, 1e4])
-def test_an_absent_element_far_above_the_others(gap):
-    weighted.test_an_absent_element_far_above_the_others(None, gap)
 
 
 @pytest.mark.parametrize("width", [2, launch.ROWS["WIDTH"] + 1])
 def test_values_of_another_width_than_the_keys(width):
     inputs, ptr = make_inputs([3, 0, 33], (2, 2, 3))
     inputs[1] = torch.randn(36, 2, width, dtype=torch.float64, requires_grad=True)
-    assert_near(*both(inputs, ptr, "softmax", True, 1), 1e-12)
+    assert_near(*kernels_and_reference(inputs, ptr, "softmax", True, 1), 1e-12)
 
 
 POOLS = {
@@ -227,7 +221,7 @@ def test_batched_and_second_derivatives(activation, divide):
     inputs, ptr = make_inputs([3, 0, 2], same=divide)
     inputs[4] = (torch.rand(5, dtype=torch.float64) + 0.1).requires_grad_()
 
-    def mean(*inputs):  # of the sums alone, the peak would be a constant that moves
+    def mean(*inputs):  # the sums alone depend on the peak, which has no gradient
         sums = attention_sums(*inputs, ptr, FEW[1], activation, divide)
         return sums.total if divide else sums.mean()
 
@@ -235,7 +229,7 @@ def test_batched_and_second_derivatives(activation, divide):
     assert gradgradcheck(mean, inputs, fast_mode=True)
 
 
-def test_transforms_take_the_reference_even_if_the_kernels_are_named():
+def test_transforms_use_the_reference_even_if_triton_is_requested():
     pool, (x, index, _) = PMAAggregation(4).double(), make_sets([3, 2], 4)
     expected = torch.autograd.functional.jacobian(lambda x: pool(x, index), x)
     assert_close(torch.func.jacrev(lambda x: pool(x, index))(x), expected)

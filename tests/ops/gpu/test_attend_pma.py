@@ -1,4 +1,4 @@
-"""PMA's attention as one operator, against torch's own attention, and what it costs."""
+"""PMA's fused operator against ``torch.nn.MultiheadAttention``."""
 
 import math
 

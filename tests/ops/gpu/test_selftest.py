@@ -1,4 +1,4 @@
-"""How "auto" comes to take the kernels, or to give them up."""
+"""The self-test by which "auto" decides whether to use the Triton kernels."""
 
 import random
 import warnings
@@ -20,8 +20,8 @@ from tests.helpers import KERNELS, make_sets, with_gradients
 
 
 @pytest.fixture(autouse=True)
-def trials(on_kernels, monkeypatch):
-    """A process in which "auto" may take the kernels, and has not yet. Lists its trials."""
+def self_tests(on_kernels, monkeypatch):
+    """Resets "auto" to before its first use of Triton. Yields the self-tests that run."""
     monkeypatch.setattr(backend, "KERNELS", {KERNELS["triton"]: "triton"})
     monkeypatch.setattr(backend, "_self_tests", {})
     backend._warn_once.cache_clear()
@@ -52,13 +52,17 @@ def random_states():
     return [state.tolist() for state in states], random.getstate(), np.random.get_state()[1:3]  # noqa: NPY002
 
 
-def test_one_trial_for_each_primitive_and_dtype_and_no_random_number(trials):
+def test_it_runs_once_per_primitive_and_dtype_and_draws_no_random_number(self_tests):
     cases = [make_case(make) for make in (FSPoolAggregation, PMAAggregation)]
     before = repr(random_states())
     for model, x, ptr in cases * 2:
         assert on_kernel(model(x, ptr))
     assert on_kernel(model.double()(x.double(), ptr))
-    assert trials == [("sort", torch.float32), ("attend", torch.float32), ("attend", torch.float64)]
+    assert self_tests == [
+        ("sort", torch.float32),
+        ("attend", torch.float32),
+        ("attend", torch.float64),
+    ]
     assert repr(random_states()) == before
 
 
@@ -85,7 +89,7 @@ def wrong_gradient(function):
 
 
 @pytest.mark.parametrize(
-    ("make", "module", "name", "spoil", "cause"),
+    ("make", "module", "name", "corrupt", "cause"),
     [
         (FSPoolAggregation, sort, "resample", off_by_a_little, "sorting differs"),
         (FSPoolAggregation, sort, "start", cannot_compile, "OSError: ptxas is missing"),
@@ -93,8 +97,10 @@ def wrong_gradient(function):
         (PMAAggregation, attend, "start", has_no_c_compiler, "Failed to find C compiler"),
     ],
 )
-def test_auto_warns_once_and_a_name_raises(make, module, name, spoil, cause, monkeypatch, trials):
-    monkeypatch.setattr(module, name, spoil(getattr(module, name)))
+def test_on_failure_auto_warns_once_and_triton_raises(
+    make, module, name, corrupt, cause, monkeypatch, self_tests
+):
+    monkeypatch.setattr(module, name, corrupt(getattr(module, name)))
     model, x, ptr = make_case(make)
     with use_backend("torch"):
         expected = with_gradients(model(x, ptr), x, model)
@@ -104,7 +110,7 @@ def test_auto_warns_once_and_a_name_raises(make, module, name, spoil, cause, mon
         assert_close(with_gradients(model(x, ptr), x, model), expected)
     for other in FSPoolAggregation, PMAAggregation:  # with no further warning
         assert on_kernel(make_case(other)[0](x, ptr)) == (other is not make)
-    assert len(trials) == 2
+    assert len(self_tests) == 2
 
 
 @pytest.mark.skipif(not triton.__version__.startswith("3.4."), reason="needs Triton 3.4")
@@ -119,7 +125,7 @@ def test_on_triton_3_4_only_float64_attention_falls_back():
     assert on_kernel(make_case(FSPoolAggregation)[0].double()(x.double(), ptr))
 
 
-def test_running_out_of_memory_is_no_verdict(monkeypatch):
+def test_running_out_of_memory_does_not_disable_the_kernels(monkeypatch):
     def exhausted(*_, **__):
         raise torch.OutOfMemoryError
 
@@ -131,7 +137,7 @@ def test_running_out_of_memory_is_no_verdict(monkeypatch):
     assert on_kernel(model(x, ptr))
 
 
-def test_the_callers_modes_do_not_reach_the_trial(trials):
+def test_the_callers_modes_do_not_affect_it(self_tests):
     def refuse(_):
         raise AssertionError
 
@@ -144,21 +150,25 @@ def test_the_callers_modes_do_not_reach_the_trial(trials):
         FakeTensorMode(),
     ):
         assert backend.choose_backend(device, "attend") == "triton"
-    assert len(trials) == 1
+    assert len(self_tests) == 1
 
 
-def test_first_use_in_a_backward_pass_and_in_several_threads(trials):
+def test_first_use_in_a_backward_pass_and_in_several_threads(self_tests):
     x, chosen = torch.ones(1, requires_grad=True), []
     x.register_hook(lambda _: chosen.append(backend.choose_backend(x.device, "attend")))
     with ThreadPoolExecutor(2) as threads:
         list(threads.map(use_backend("auto")(torch.Tensor.backward), [x * 2, x * 3]))
-    assert (chosen, len(trials)) == (["triton"] * 2, 1)
+    assert (chosen, len(self_tests)) == (["triton"] * 2, 1)
 
 
 @pytest.mark.parametrize(
-    ("make", "operator"), [(FSPoolAggregation, "weigh_ranks"), (PMAAggregation, "attend_seeds")]
+    ("make", "operator"),
+    [
+        (FSPoolAggregation, "weigh_ranks"),
+        pytest.param(PMAAggregation, "attend_seeds", marks=pytest.mark.slow),
+    ],
 )
-def test_first_use_under_the_compiler(make, operator, trials):
+def test_first_use_under_the_compiler(make, operator, self_tests):
     def compiler(graph, inputs):
         graphs.append(graph.code)
         return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
@@ -171,13 +181,20 @@ def test_first_use_under_the_compiler(make, operator, trials):
             found = with_gradients(compiled(x, ptr), x, model)
         with use_backend("torch"):
             assert_close(found, with_gradients(model(x, ptr), x, model), rtol=1e-4, atol=1e-4)
-    assert len(trials) == 1
+    assert len(self_tests) == 1
     assert operator in graphs[0]
 
 
-@pytest.mark.parametrize("make", [FSPoolAggregation, PMAAggregation])
-@pytest.mark.parametrize("name", ["auto", "triton"])
-def test_only_a_named_kernel_is_exported(make, name):
+@pytest.mark.parametrize(
+    ("make", "name"),
+    [
+        (FSPoolAggregation, "auto"),
+        (FSPoolAggregation, "triton"),
+        (PMAAggregation, "triton"),
+        pytest.param(PMAAggregation, "auto", marks=pytest.mark.slow),
+    ],
+)
+def test_kernels_are_exported_only_if_triton_is_requested(make, name):
     model, x, ptr = make_case(make)
     with use_backend(name):
         rows = {0: torch.export.Dim.AUTO}

@@ -17,8 +17,8 @@ from tests.helpers import assert_near, make_sets, with_gradients
 pytestmark = pytest.mark.usefixtures("on_kernels")
 
 DTYPES = {torch.float32: 2e-5, torch.float64: 1e-12}
-RULES = [rule for rule in Rule if rule != Rule.FOURIER]  # which is for weighted sets
-SMALL, RUN, PART = sorting.SMALL.value, sorting.RUN.value, tiling.MIN_TILE_ROWS
+RULES = [rule for rule in Rule if rule != Rule.FOURIER]  # FOURIER is only for weighted sets
+SMALL, RUN, TILE = sorting.SMALL.value, sorting.RUN.value, tiling.MIN_TILE_ROWS
 
 
 def around(*lengths):
@@ -26,7 +26,7 @@ def around(*lengths):
 
 
 def knots_by_formula(x, knots, rule, weight=None):
-    """What each knot reads of one set: ``[knots, C]``."""
+    """Resamples one set at the knots: ``[knots, C]``."""
     if len(x) == 0:
         return x.new_zeros(knots, x.size(1))
     if rule == Rule.EXTREMES:
@@ -37,8 +37,8 @@ def knots_by_formula(x, knots, rule, weight=None):
         return oracles.weighted_quantiles(x, weight, knots)
     values = x.sort(dim=0, descending=rule == Rule.FSPOOL, stable=True).values
     if rule == Rule.FSPOOL:
-        place = torch.arange(len(x)).to(x) / max(len(x) - 1, 1) * (knots - 1)
-        return (1 - (place - torch.arange(knots)[:, None]).abs()).clamp(min=0) @ values
+        position = torch.arange(len(x)).to(x) / max(len(x) - 1, 1) * (knots - 1)
+        return (1 - (position - torch.arange(knots)[:, None]).abs()).clamp(min=0) @ values
     if rule == Rule.LINEAR:
         return oracles.linear_quantiles(values, knots)
     return oracles.barycentric_quantiles(values, knots)
@@ -54,7 +54,7 @@ def with_all_gradients(outs, *inputs):
 
 
 def run(x, index, num_sets, table, rule):
-    """The pooled and the resampled values, each with the gradients of ``x`` and ``table``."""
+    """Returns the pooled and resampled values, each with the gradients of ``x`` and ``table``."""
     sets = parse_sets(x, index, None, num_sets, 0)
     outs = sort_pool(*sets, table, rule), resample(*sets, table.size(1), rule)
     return with_all_gradients(outs, x, table)
@@ -63,8 +63,8 @@ def run(x, index, num_sets, table, rule):
 def assert_follows_formula(x, index, num_sets, knots, rule):
     table = torch.randn(x.size(1), knots, dtype=x.dtype, requires_grad=True)
     sets = [x.double()[index == s] for s in range(num_sets)]
-    read = torch.stack([knots_by_formula(rows, knots, rule).T for rows in sets])
-    expected = with_all_gradients([(read * table).sum(2), read], x, table)
+    resampled = torch.stack([knots_by_formula(rows, knots, rule).T for rows in sets])
+    expected = with_all_gradients([(resampled * table).sum(2), resampled], x, table)
     assert_near(run(x, index, num_sets, table, rule), expected, DTYPES[x.dtype])
 
 
@@ -87,7 +87,7 @@ def kernels_and_reference(x, index, num_sets, knots, rule):
         pytest.param([*around(*(2**i for i in range(8, 15))), 3 * RUN], 9, marks=pytest.mark.slow),
     ],
 )
-def test_every_class_of_size_sorts_stably(sizes, channels):
+def test_every_size_class_sorts_stably(sizes, channels):
     x, index, _ = make_sets(sizes, channels, torch.float32, shuffle=channels != 33)
     x = x.detach().round(decimals=1)
     assert_close(sort_sets(x, index), oracles.sort_sets(x, index), rtol=0, atol=0)
@@ -114,29 +114,15 @@ def test_more_and_fewer_knots_than_values(rule, knots):
 
 
 @pytest.mark.parametrize("rule", RULES)
-def test_a_part_may_end_at_any_rank(rule):
-    """Sets of 5 and of 3 rows take turns to lie across the end of a part."""
-    sizes = [
-        PART - 1,
-        5,
-        PART - 6,
-        5,
-        PART - 6,
-        5,
-        PART - 6,
-        5,
-        PART - 2,
-        3,
-        PART - 4,
-        3,
-        PART - 2,
-        2,
-    ]
+def test_a_tile_may_end_at_any_rank(rule):
+    """Small sets straddle the ends of tiles, at each of their ranks in turn."""
+    pairs = [(1, 5), (6, 5), (6, 5), (6, 5), (2, 3), (4, 3), (2, 2)]
+    sizes = [size for missing, small in pairs for size in (TILE - missing, small)]
     x, index, _ = make_sets(sizes, 1, torch.float32)
     assert_follows_formula(x, index, len(sizes), 17, rule)
 
 
-def test_more_knots_than_a_part_has_rows():
+def test_more_knots_than_a_tile_has_rows():
     x, index, _ = make_sets([7, 600], 1)
     assert_follows_formula(x, index, 2, tiling.MAX_TILE_ROWS + 3, Rule.BARYCENTRIC)
 
@@ -144,7 +130,7 @@ def test_more_knots_than_a_part_has_rows():
 @pytest.mark.parametrize("group_bits", [1, 2])
 def test_the_spans_of_large_sets_are_added_in_groups(group_bits, monkeypatch):
     monkeypatch.setattr(tiling, "GROUP_BITS", group_bits)
-    sizes = [4 * PART, 9 * PART + 1, 0, 3, 3 * PART - 5, 1, 17 * PART + 7, 5]
+    sizes = [4 * TILE, 9 * TILE + 1, 0, 3, 3 * TILE - 5, 1, 17 * TILE + 7, 5]
     x, index, _ = make_sets(sizes, 2)
     assert_follows_formula(x, index, len(sizes), 3, Rule.BARYCENTRIC)
     weight = (torch.rand(len(x), dtype=x.dtype) + 0.1).requires_grad_()
@@ -227,16 +213,16 @@ def test_the_table_alone_needs_a_gradient():
 
 @pytest.mark.parametrize(
     ("sizes", "channels", "dtype"),
-    [([1, 0, PART, 3, 3 * PART, 2], 33, torch.float32), ([2, RUN + 1], 1, torch.float64)],
+    [([1, 0, TILE, 3, 3 * TILE, 2], 33, torch.float32), ([2, RUN + 1], 1, torch.float64)],
 )
-def test_weighted_sets_across_parts(sizes, channels, dtype):
+def test_weighted_sets_across_tiles(sizes, channels, dtype):
     x, index, _ = make_sets(sizes, channels, dtype, shuffle=True)
     weight = (0.05 + torch.rand(len(x), dtype=dtype) ** 4).requires_grad_()
     table = torch.randn(channels, 7, dtype=dtype, requires_grad=True)
     found = sort_pool(*parse_sets(x, index, None, None, 0, weight), table, Rule.EXTREMES)
     sets = [(x.double()[index == s], weight.double()[index == s]) for s in range(len(sizes))]
-    read = torch.stack([knots_by_formula(rows, 7, Rule.EXTREMES, w).T for rows, w in sets])
-    outs = found, (read * table).sum(2)
+    resampled = torch.stack([knots_by_formula(rows, 7, Rule.EXTREMES, w).T for rows, w in sets])
+    outs = found, (resampled * table).sum(2)
     assert_near(*(with_all_gradients([y], x, table, weight) for y in outs), 10 * DTYPES[dtype])
 
 
@@ -258,15 +244,17 @@ def test_ties_and_special_values_rank_as_in_torch(rule, dtype):
     for channel, values in (2, [math.inf, -math.inf]), (3, [math.nan, -math.nan, math.inf]):
         rows = (index == channel - 1).nonzero()[::2, 0][:6]
         x.data[rows, channel] = torch.tensor(values * 3, dtype=dtype)[:6]
-    (out, grad_x, grad_weight, read, *_), expected = kernels_and_reference(x, index, 4, 6, rule)
+    (out, grad_x, grad_weight, resampled, *_), expected = kernels_and_reference(
+        x, index, 4, 6, rule
+    )
     assert_close(grad_x, expected[1])  # which shows each value's rank
     assert_close(out[:, 0], expected[0][:, 0])
     assert_close(grad_weight[0], expected[2][0])
     assert out.isfinite().equal(expected[0].isfinite())
     assert out[:, 3].isnan().tolist() == [False, False, True, False]
-    assert_close(read[:, 0], expected[3][:, 0])
-    assert read.isfinite().equal(expected[3].isfinite())
-    assert read[2, 3].isnan().all()
+    assert_close(resampled[:, 0], expected[3][:, 0])
+    assert resampled.isfinite().equal(expected[3].isfinite())
+    assert resampled[2, 3].isnan().all()
 
 
 def test_float64_values_that_differ_in_their_low_bits_only():
@@ -322,8 +310,8 @@ def test_programs_exported_with_0_2_0_still_run():
     """These are the calls that such a program holds, in both of its passes."""
     ops, (x, index, ptr) = torch.ops.pyg_setpool, make_sets([5, 0, 70], 2, torch.float32)
     table, upstream = torch.randn(2, 4, requires_grad=True), torch.randn(3, 2)
-    read = torch.stack([knots_by_formula(x[index == s], 4, Rule.LINEAR).T for s in range(3)])
-    expected = (read * table).sum(2)
+    resampled = torch.stack([knots_by_formula(x[index == s], 4, Rule.LINEAR).T for s in range(3)])
+    expected = (resampled * table).sum(2)
     expected = [expected, *torch.autograd.grad(expected, (x, table), upstream)]
 
     values, rows, owner = ops.rank_sets(x.detach(), ptr, None, False)

@@ -1,4 +1,4 @@
-"""Compiles the kernels for the A100 and H100."""
+"""Compiles the kernels for the H100, and in the slow tests for the A100."""
 
 import re
 from functools import partial
@@ -24,7 +24,7 @@ ATTEND = {"sum_tiles", "merge_tiles", "weights_backward", "rows_backward"}
 FEW = {"softmax_tiles", "merge_tiles", "softmax_tiles_backward", "projections_backward"}
 
 
-@pytest.mark.parametrize("capability", [80, 90])
+@pytest.mark.parametrize("capability", [pytest.param(80, marks=pytest.mark.slow), 90])
 @pytest.mark.parametrize(
     ("launch", "names", "dtype", "precision"),
     [
@@ -57,11 +57,11 @@ def test_compiles_without_spills_or_atomics(
         assert (used["STACK"], used["LOCAL"]) == (0, 0), binary.name
         assert not re.search(r"\b(atom|red)\.", ptx)
         assert binary.metadata.shared <= 48 * 1024  # what every GPU has
-    rounds = any(".tf32" in binary.asm["ptx"] for binary in built)
-    assert rounds == (precision == "tf32" and dtype == torch.float32)
+    has_tf32 = any(".tf32" in binary.asm["ptx"] for binary in built)
+    assert has_tf32 == (precision == "tf32" and dtype == torch.float32)
 
 
-def test_one_binary_serves_all_sizes_settings_and_addresses():
+def test_one_binary_handles_all_sizes_settings_and_addresses():
     with compiling_for(90) as built:
         for sizes in [1], [0, 16, 16], [129], [5000, 3] * 8:
             for count, rule in (1, 2), (16, 0), (37, 1):
@@ -75,7 +75,7 @@ def test_one_binary_serves_all_sizes_settings_and_addresses():
     assert len({binary.hash for binary in built}) == len(SORT | WEIGHTED | ATTEND) + 1
 
 
-def test_few_queries_compile_for_a_width_and_serve_all_set_sizes():
+def test_few_queries_compile_once_per_width():
     with compiling_for(90) as built:
         for sizes in [1], [0, 16, 16], [129], [5000, 3] * 8:
             launch_few_queries(torch.float32, sizes)
@@ -83,6 +83,6 @@ def test_few_queries_compile_for_a_width_and_serve_all_set_sizes():
 
 
 @pytest.mark.parametrize("make", [FSPoolAggregation, PMAAggregation])
-def test_on_the_cpu_it_says_why_not(make):
+def test_on_the_cpu_triton_raises_with_the_reason(make):
     with use_backend("triton"), pytest.raises(RuntimeError, match=r"on CUDA.*on cpu.*auto"):
         make(2)(torch.zeros(3, 2))

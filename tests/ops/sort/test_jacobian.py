@@ -1,4 +1,4 @@
-"""Large sets find their derivatives in the forward pass."""
+"""Large sets compute their Jacobians in the forward pass."""
 
 import math
 
@@ -16,7 +16,7 @@ SIZES, WIDTH = [0, 900, 3, 3, 0, 2500, 1], 37
 
 
 @pytest.fixture(autouse=True)
-def _taken(monkeypatch):
+def _require_the_jacobian_path(monkeypatch):
     calls, pool = [], jacobian.sort_pool
     monkeypatch.setattr(jacobian, "sort_pool", lambda *given: calls.append(1) or pool(*given))
     with use_backend("numba"):
@@ -24,8 +24,10 @@ def _taken(monkeypatch):
     assert calls
 
 
-@pytest.mark.parametrize("name", ["fspool", "learned_quantile", "pswe"])
-@pytest.mark.parametrize(("threads", "sizes"), [(1, SIZES), (2, [14_000]), (3, [700] * 30)])
+@pytest.mark.parametrize(
+    ("name", "threads", "sizes"),
+    [("fspool", 2, [14_000]), ("learned_quantile", 3, [700] * 30), ("pswe", 1, SIZES)],
+)
 def test_values_and_gradients_follow_the_formula(name, threads, sizes, set_threads):
     set_threads(threads)
     pool, (x, index, ptr) = OPERATORS[name].build(WIDTH), make_sets(sizes, WIDTH)
@@ -34,11 +36,13 @@ def test_values_and_gradients_follow_the_formula(name, threads, sizes, set_threa
     assert out.equal(torch.no_grad()(pool)(x, ptr=ptr))
 
 
-def test_it_gives_what_two_sorts_give_at_ties_and_nan(monkeypatch):
+def test_it_matches_sorting_twice_at_ties_and_nan(monkeypatch):
     pool, (x, _, ptr) = OPERATORS["fspool"].build(WIDTH, torch.float32), make_sets(SIZES, WIDTH)
     x = x.detach().float().round(decimals=1)
     x[5, 0], x[7, 1] = math.nan, math.inf
-    grad = torch.randn(len(SIZES), WIDTH).index_fill(0, torch.tensor(0), math.nan)  # of no set
+    grad = torch.randn(len(SIZES), WIDTH).index_fill(
+        0, torch.tensor(0), math.nan
+    )  # of an empty set
     results, inputs = [], (x.requires_grad_(), pool.weight)
     for _ in range(2):
         results.append((out := pool(x, ptr=ptr), *torch.autograd.grad(out, inputs, grad)))

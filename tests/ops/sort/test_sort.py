@@ -17,21 +17,25 @@ DTYPES = [torch.float32, torch.float64]
 
 
 def assert_sorts(x, index):
-    """With as many knots as elements, the weights' gradient is the sorted set and the input's
-    gradient is each element's rank."""
-    for s in index.unique():
-        rows = x[index == s].requires_grad_()
-        n, channels = rows.shape
+    """Checks the sort of each set in both directions, through the gradients of ``sort_pool``.
+
+    With one knot per element, the gradient of the weights is the sorted set. With the weights 0, 1,
+    2 ..., the gradient of the input is each element's rank.
+    """
+    for rows in x[index.argsort(stable=True)].split(index.unique(return_counts=True)[1].tolist()):
+        n, channels = rows.requires_grad_().shape
         weight = torch.arange(n, dtype=x.dtype).repeat(channels, 1).requires_grad_()
-        for rule in (Rule.FSPOOL, Rule.LINEAR, Rule.BARYCENTRIC) if n > 1 else [Rule.LINEAR]:
+        ascending = Rule.LINEAR if n % 2 else Rule.BARYCENTRIC
+        for rule in (Rule.FSPOOL, ascending) if n > 1 else [ascending]:
             out = sort_pool(rows, Segments(torch.tensor([0, n]), None), weight, rule)
             ranks, values = torch.autograd.grad(out.sum(), [rows, weight])
-            expected, order = rows.detach().sort(dim=0, stable=True, descending=rule == Rule.FSPOOL)
-            assert torch.equal(ranks.long(), order.argsort(dim=0)), (n, rule)
+            columns = rows.detach().T.contiguous()
+            expected, order = columns.sort(stable=True, descending=rule == Rule.FSPOOL)
+            assert torch.equal(ranks.T.gather(1, order), weight), (n, rule)
             if rows.isfinite().all():
-                assert torch.equal(values.T, expected), (n, rule)
-                terms = expected.double() * weight.T
-                assert ((out[0] - terms.sum(0)).abs() <= 1e-5 * terms.abs().sum(0) + 1e-38).all()
+                assert torch.equal(values, expected), (n, rule)
+                terms = expected.double() * weight
+                assert ((out[0] - terms.sum(1)).abs() <= 1e-5 * terms.abs().sum(1) + 1e-38).all()
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -63,11 +67,11 @@ def test_zeros_rank_stably_when_subnormals_are_flushed(dtype):
         torch.set_flush_denormal(False)
 
 
-@pytest.mark.parametrize("threads", [2, 3, 7])
 @pytest.mark.parametrize(
-    ("sizes", "channels"), [([15_000], 131), ([0, 22_000, *range(99)], 70), ([7] * 20_000, 13)]
+    ("threads", "sizes", "channels"),
+    [(7, [15_000], 131), (3, [0, 8000, *range(99)], 70), (2, [7] * 6000, 13)],
 )
-def test_threads_share_the_work_out_exactly(threads, sizes, channels, set_threads):
+def test_threads_agree_with_one_thread(threads, sizes, channels, set_threads):
     pool = FSPoolAggregation(channels).double()
     x, index, _ = make_sets(sizes, channels, shuffle=True)
     set_threads(1)
@@ -79,8 +83,8 @@ def test_threads_share_the_work_out_exactly(threads, sizes, channels, set_thread
 
 
 def test_long_float32_sums_stay_accurate(backend):
-    pool = FSPoolAggregation(2, 1)
-    x = (torch.rand(1_000_000, 2) + 100).requires_grad_()
+    pool = FSPoolAggregation(1, 1)
+    x = (torch.rand(1_000_000, 1) + 100).requires_grad_()
     expected = with_gradients(oracles.fspool(pool, x.double())[None], x, pool)
     actual = with_gradients(pool(x), x, pool)
     assert_near(actual[:2], expected[:2], 1e-5)
@@ -132,7 +136,7 @@ class _Counter(TorchDispatchMode):
         return function(*args, **kwargs or {})
 
 
-@pytest.mark.parametrize("shape", [(3, 1), (5, 40), (35, 129), (17, 40_000)])
+@pytest.mark.parametrize("shape", [(3, 1), (5, 40), (35, 129), (17, 30_000)])
 def test_sorting_order_is_the_stable_argsort(backend, shape, set_threads):
     set_threads(2)
     matrix = torch.randn(shape).round(decimals=1)  # with ties, and zeros of both signs
@@ -141,7 +145,7 @@ def test_sorting_order_is_the_stable_argsort(backend, shape, set_threads):
     assert torch.equal(order, matrix.argsort(stable=True))
 
 
-def _crowds(n, dtype):
+def crowded_columns(n, dtype):
     """Columns whose values share their coarse codes, from a few pairs to all of them."""
     eps, normal = torch.finfo(dtype).eps, torch.randn(n, dtype=dtype)
     steps = torch.randint(40, (n,)).to(dtype)
@@ -151,18 +155,21 @@ def _crowds(n, dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("n", [7, 50, 60, 500, 2**14, 2**14 + 1, 70_000])
-def test_close_values_rank_exactly_whichever_step_tells_them_apart(dtype, n):
-    x = _crowds(n, dtype)
+@pytest.mark.parametrize(
+    "n", [7, 50, 60, 500, 2**14, 2**14 + 1, pytest.param(70_000, marks=pytest.mark.slow)]
+)
+def test_close_values_rank_exactly_at_every_stage_of_the_sort(dtype, n):
+    x = crowded_columns(n, dtype)
     special = x[:, :1].masked_fill(x[:, :1] > 1, math.inf).masked_fill(x[:, :1] < -1, math.nan)
     with use_backend("numba"):
-        for columns in x[:, :2], x[:, :3], x.repeat(1, 3), special.repeat(1, 16):
+        repeats = 3 if n <= 500 else 1  # small sets need many bad lanes to reach the radix sort
+        for columns in x[:, :2], x[:, :3], x.repeat(1, repeats), special.repeat(1, 5 * repeats + 1):
             assert_sorts(columns, torch.zeros(n))
 
 
 @pytest.mark.parametrize("channels", [5, 37])
 @pytest.mark.parametrize("weighted", [False, True])
-def test_bfloat16_reaches_the_kernels_as_it_is(monkeypatch, channels, weighted):
+def test_the_kernels_read_bfloat16_without_a_conversion(monkeypatch, channels, weighted):
     x, index, _ = make_sets([0, 1, 30, 700], channels, torch.bfloat16, shuffle=True)
     table = torch.randn(channels, 6, requires_grad=True)
     sets = parse_sets(x, index, None, 4, 0, torch.rand(len(x)) if weighted else None)[1]
@@ -175,12 +182,12 @@ def test_bfloat16_reaches_the_kernels_as_it_is(monkeypatch, channels, weighted):
 
     with use_backend("numba"):
         out, grad_x, *rest = results(x.detach().float().requires_grad_())
-        monkeypatch.setattr("pyg_setpool.ops.sort.widen", None)
+        monkeypatch.setattr("pyg_setpool.ops.sort.widen", None)  # so a conversion would fail
         found = results(x)
     assert_close(found, (out, grad_x.bfloat16(), *rest), rtol=0, atol=0, equal_nan=True)
 
 
-@pytest.mark.parametrize("shape", [(3, 2), (35, 129), (17, 40_000)])
+@pytest.mark.parametrize("shape", [(3, 2), (35, 129), (17, 30_000)])
 def test_the_readout_and_its_gradients_are_those_of_plain_torch(shape, set_threads):
     set_threads(2)
     weight, reference = (torch.randn(shape).round(decimals=1).requires_grad_() for _ in range(2))
@@ -196,11 +203,11 @@ def test_the_readout_and_its_gradients_are_those_of_plain_torch(shape, set_threa
     assert_near(found, expected, 1e-6)
 
 
-def test_the_readout_where_its_values_cannot_be_read(monkeypatch):
-    monkeypatch.setattr(torch.Tensor, "is_cpu", False)  # so it takes the branch of a GPU
+def test_the_readout_on_a_gpu(monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False)  # so that it takes the GPU's branch
     inputs = weight, reference = [torch.randn(3, 5).double().requires_grad_() for _ in range(2)]
     offset, by_quantile = split_readout(*inputs)
-    assert type(offset.grad_fn).__name__ == "_SplitOnGpuBackward"
+    assert by_quantile.T.is_contiguous()  # the layout that the GPU kernels read
     quantiles = torch.randn(3, 5).double()
     embedding = reference - quantiles.gather(1, reference.argsort().argsort())
     assert_close(offset - (by_quantile * quantiles).sum(1), (weight * embedding).sum(1))

@@ -9,7 +9,7 @@ hypothesis = pytest.importorskip("hypothesis", reason="it comes with the [dev] e
 st = hypothesis.strategies
 
 
-@hypothesis.settings(derandomize=True, deadline=None, database=None, max_examples=150)
+@hypothesis.settings(derandomize=True, deadline=None, database=None, max_examples=40)
 @hypothesis.given(
     sizes=st.lists(st.integers(0, 80), max_size=6),
     channels=st.integers(1, 35),

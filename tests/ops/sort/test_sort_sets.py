@@ -28,7 +28,7 @@ def test_ties_and_special_values_under_an_unsorted_index(dtype):
     assert_same(sort_sets(x, index), oracles.sort_sets(x, index))
 
 
-def test_every_description_of_the_sets():
+def test_index_ptr_both_and_neither():
     x, index, ptr = make_sets([3, 0, 5], 2)
     for sets in {"ptr": ptr}, {"index": index.int(), "dim_size": 4}, {"index": index, "ptr": ptr}:
         assert_same(sort_sets(x.T.contiguous().T, **sets), oracles.sort_sets(x, index))
@@ -41,11 +41,11 @@ def test_gradients_go_back_to_their_rows():
     assert torch.autograd.gradcheck(lambda x: sort_sets(x, index)[0], x, fast_mode=True)
 
 
-def test_threads_share_the_sets(place, set_threads):  # noqa: F811
+def test_several_threads(place, set_threads):  # noqa: F811
     if place.backend != "numba":
-        pytest.skip("only Numba has threads of ours")
+        pytest.skip("only the Numba kernels divide the work among threads")
     set_threads(3)
-    x, index, _ = make_sets([9000, *range(60), 5, 5], 40, torch.float32, shuffle=True)
+    x, index, _ = make_sets([11_000, *range(60), 5, 5], 40, torch.float32, shuffle=True)
     assert_same(sort_sets(x, index), oracles.sort_sets(x, index))
 
 

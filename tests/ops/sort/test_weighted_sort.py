@@ -33,8 +33,8 @@ def run(name, pool, x, index, weight):
 def by_formula(name, pool, x, index, weight):
     sets = [(x.double()[index == s], weight.double()[index == s]) for s in range(index.max() + 1)]
     rows = {s: POOLS[name][1](pool, *pair) for s, pair in enumerate(sets) if len(pair[0])}
-    blank = torch.zeros_like(next(iter(rows.values())))
-    return gradients(torch.stack([rows.get(s, blank) for s in range(len(sets))]), x, weight, pool)
+    zeros = torch.zeros_like(next(iter(rows.values())))
+    return gradients(torch.stack([rows.get(s, zeros) for s in range(len(sets))]), x, weight, pool)
 
 
 def make_case(name, sizes, channels=2, dtype=torch.float64):
@@ -44,7 +44,7 @@ def make_case(name, sizes, channels=2, dtype=torch.float64):
 
 
 @pytest.mark.parametrize("name", POOLS)
-def test_values_and_all_gradients_of_light_and_heavy_sets(name):
+def test_values_and_gradients_at_total_weights_below_and_above_one(name):
     pool, x, index, weight = make_case(name, [1, 0, 2, 15, 17, 33, 4, 129])
     weight.data[index == 6] /= 20
     assert_near(run(name, pool, x, index, weight), by_formula(name, pool, x, index, weight), 1e-11)
@@ -69,7 +69,7 @@ def test_a_weight_of_zero_has_its_one_sided_derivative(name):
 
 
 @pytest.mark.parametrize("name", POOLS)
-def test_huge_values_of_weight_zero_round_nothing(name):
+def test_huge_values_of_weight_zero_cost_no_precision(name):
     pool, x, index, weight = make_case(name, [12], 2, torch.float32)
     x.data[:2], weight.data[:2] = torch.tensor([[1e30, 2e29], [-1e30, -3e29]]), 0
     kept = [t.detach()[2:].requires_grad_() for t in (x, weight)]
@@ -81,7 +81,7 @@ def test_huge_values_of_weight_zero_round_nothing(name):
 
 @pytest.mark.parametrize("scale", [1e-30, 1e30])
 @pytest.mark.parametrize("name", ["pswe", "embed"])
-def test_only_the_shares_count(name, scale):
+def test_scaling_all_weights_changes_nothing(name, scale):
     pool, x, index, weight = make_case(name, [3, 9], 2, torch.float32)
     expected = run(name, pool, x, index, weight)
     found = run(name, pool, x, index, (weight.detach() * scale).requires_grad_())
@@ -99,14 +99,27 @@ def test_backends_take_the_same_side_of_a_bands_edge(name):
 
 
 @pytest.mark.parametrize("name", ["quantile", "fsw"])
-def test_a_large_set_in_float32_on_several_threads(name, place, set_threads):  # noqa: F811
+def test_a_large_set_in_float32(name, place):  # noqa: F811
     if place == ("cpu", "triton"):
         pytest.skip("too slow for the emulator")
-    set_threads(3)
-    pool, x, index, weight = make_case(name, [20_000, 7, 7, 300], 40, torch.float32)
+    pool, x, index, weight = make_case(name, [20_000, 7, 7, 300], 2, torch.float32)
     if name == "fsw":  # so that rounding changes no order
-        pool.theta.data = torch.eye(40)
+        pool.theta.data = torch.eye(2)
     found, expected = run(name, pool, x, index, weight), by_formula(name, pool, x, index, weight)
     assert_near(found, expected, 1e-3)
-    large = index == 0  # whose shares are tiny beside the others'
+    large = index == 0  # its gradients are tiny beside those of the other sets
     assert_close(found[1][large].abs().mean(), expected[1][large].abs().mean(), rtol=1e-4, atol=0)
+
+
+@pytest.mark.parametrize("name", ["quantile", "fsw"])
+def test_threads_agree_with_one_thread(name, place, set_threads):  # noqa: F811
+    if place.backend != "numba":
+        pytest.skip("only the Numba kernels divide the work among threads")
+    pool, *inputs = make_case(name, [19_000, 7, 7, 300], 40, torch.float32)
+    if name == "fsw":
+        pool.theta.data = torch.eye(40)
+    results = []
+    for threads in 1, 3:
+        set_threads(threads)
+        results.append(run(name, pool, *inputs))
+    assert_near(*results, 1e-5)
