@@ -13,15 +13,15 @@ from torch_geometric.utils import to_dense_batch
 from pyg_setpool import ISAB, PMAAggregation, UMBCAggregation
 
 
-def pyg_twin(pool: PMAAggregation) -> PoolingByMultiheadAttention:
-    """PyG's module on the very parameters of ours."""
-    twin = PoolingByMultiheadAttention(pool.channels, pool.num_seeds, pool.heads, pool.layer_norm)
-    twin.load_state_dict(dict(pool.named_parameters()), assign=True)
-    return twin
+def as_pyg_module(pool: PMAAggregation) -> PoolingByMultiheadAttention:
+    """Returns PyG's PMA, sharing the parameters of ``pool``."""
+    module = PoolingByMultiheadAttention(pool.channels, pool.num_seeds, pool.heads, pool.layer_norm)
+    module.load_state_dict(dict(pool.named_parameters()), assign=True)
+    return module
 
 
-def pma_pyg(twin: PoolingByMultiheadAttention, x: Tensor, index: Tensor, num_sets: int) -> Tensor:
-    return twin(*to_dense_batch(x, index, batch_size=num_sets)).flatten(1)
+def pma_pyg(module: PoolingByMultiheadAttention, x: Tensor, index: Tensor, num_sets: int) -> Tensor:
+    return module(*to_dense_batch(x, index, batch_size=num_sets)).flatten(1)
 
 
 def pma_padded(pool: PMAAggregation, x: Tensor, index: Tensor, num_sets: int) -> Tensor:

@@ -1,4 +1,4 @@
-"""What is timed: our operators, PyG's, and the plain-torch versions of ours."""
+"""What is timed: our pools, PyG's, and plain-torch versions of ours."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -6,26 +6,12 @@ from functools import partial
 
 import torch
 from torch import Tensor
-from torch_geometric.nn.aggr import (
-    MaxAggregation,
-    MeanAggregation,
-    MultiAggregation,
-    SortAggregation,
-)
+from torch_geometric.nn import aggr
 
+import pyg_setpool as sp
 from benchmarks import attention_baselines as padded
 from benchmarks import sort_baselines as plain
 from benchmarks.workloads import Workload
-from pyg_setpool import (
-    ISAB,
-    FSPoolAggregation,
-    LearnedQuantileAggregation,
-    PMAAggregation,
-    PSWEAggregation,
-    SSEAggregation,
-    UMBCAggregation,
-    use_backend,
-)
 
 QUANTILES, MULTI = "Learned quantiles", "mean, sum and max"
 PLAIN = ("torch backend", "padded", "set by set")
@@ -34,21 +20,20 @@ PLAIN = ("torch backend", "padded", "set by set")
 @dataclass(frozen=True)
 class Contender:
     module: torch.nn.Module
-    pool: Callable[..., Tensor]  # of x, index and the number of sets
+    pool: Callable[..., Tensor]  # takes x, index and the number of sets
     agrees_with: str | None = None
     slow: bool = False  # takes part in the first rounds only
     per_element: bool = False  # gives a row for each element, not each set
-    widening: int = 1  # of the output over the input
-    width: int | None = None  # of the output, where it is no multiple of the input's
+    width: int | None = None  # of the output, if it differs from the input's
     weights: str | None = None  # "fixed", or "learned" for weights that need a gradient
-    tolerance: float | None = None  # of its agreement, in place of that of the dtype
-    dtype: torch.dtype | None = None  # of its input, in place of that of the batch
+    tolerance: float | None = None  # overrides the dtype's tolerance
+    dtype: torch.dtype | None = None  # overrides the batch's dtype
 
 
 @torch.no_grad()
-def trained_pswe(workload: Workload, quantiles: str = "linear") -> PSWEAggregation:
-    """A reference that was still in order would save us a sort."""
-    pool = PSWEAggregation(
+def trained_pswe(workload: Workload, quantiles: str = "linear") -> sp.PSWEAggregation:
+    """Returns a PSWE whose parameters are random, as after training."""
+    pool = sp.PSWEAggregation(
         workload.channels, num_ref_points=workload.mean_size, quantiles=quantiles
     )
     pool.theta.normal_()
@@ -57,9 +42,9 @@ def trained_pswe(workload: Workload, quantiles: str = "linear") -> PSWEAggregati
 
 
 @torch.no_grad()
-def trained_quantiles(channels: int) -> LearnedQuantileAggregation:
-    """No longer the mean, which it starts as."""
-    pool = LearnedQuantileAggregation(channels)
+def trained_quantiles(channels: int) -> sp.LearnedQuantileAggregation:
+    """Returns learned quantiles with random parameters, so that they differ from the mean."""
+    pool = sp.LearnedQuantileAggregation(channels)
     for parameter in pool.parameters():
         parameter.normal_(std=0.2)
     return pool
@@ -67,7 +52,7 @@ def trained_quantiles(channels: int) -> LearnedQuantileAggregation:
 
 def sort_contenders(workload: Workload) -> dict[str, Contender]:
     channels = workload.channels
-    sort = SortAggregation(k=workload.mean_size)
+    sort = aggr.SortAggregation(k=workload.mean_size)
     product = torch.nn.Linear(channels, channels, bias=False)
     pswe = trained_pswe(workload)
 
@@ -75,26 +60,26 @@ def sort_contenders(workload: Workload) -> dict[str, Contender]:
         return sort(*plain.grouped(x, index), dim_size=num_sets)
 
     contenders = {
-        "mean": as_contender(MeanAggregation()),
-        "max": as_contender(MaxAggregation()),
-        MULTI: replace(as_contender(MultiAggregation(["mean", "sum", "max"])), widening=3),
+        "mean": as_contender(aggr.MeanAggregation()),
+        "max": as_contender(aggr.MaxAggregation()),
+        MULTI: as_contender(aggr.MultiAggregation(["mean", "sum", "max"]), width=3 * channels),
         QUANTILES: as_contender(trained_quantiles(channels)),
-        "SortAggregation": Contender(sort, sort_pool, slow=True, widening=sort.k),
+        "SortAggregation": Contender(sort, sort_pool, slow=True, width=sort.k * channels),
         "slicing product": Contender(product, lambda x, *_: product(x), per_element=True),
     }
     for name, pool, dense, by_set in (
-        ("FSPool", FSPoolAggregation(channels), plain.fspool_padded, plain.fspool_by_set),
+        ("FSPool", sp.FSPoolAggregation(channels), plain.fspool_padded, plain.fspool_by_set),
         ("PSWE", pswe, plain.pswe_padded, plain.pswe_by_set),
     ):
         contenders[name] = ours = as_contender(pool)
-        versions = use_backend("torch")(ours.pool), partial(dense, pool), partial(by_set, pool)
+        versions = sp.use_backend("torch")(ours.pool), partial(dense, pool), partial(by_set, pool)
         for label, version in zip(PLAIN, versions, strict=True):
             contenders[f"{name}, {label}"] = Contender(pool, version, name, slow=True)
     return contenders
 
 
 def bfloat16_contenders(known: dict[str, Contender], products: bool) -> dict[str, Contender]:
-    """FSPool on bfloat16 input. With ``products``, also PSWE and its product under autocast."""
+    """Returns FSPool on bfloat16, and with ``products`` PSWE and its product under autocast."""
     found = {"FSPool, bfloat16": replace(known["FSPool"], dtype=torch.bfloat16)}
     for name in ("PSWE", "slicing product") if products else ():
         cast = torch.autocast("cpu", torch.bfloat16, cache_enabled=False)(known[name].pool)
@@ -105,37 +90,41 @@ def bfloat16_contenders(known: dict[str, Contender], products: bool) -> dict[str
 def attention_contenders(workload: Workload, reference: bool = False) -> dict[str, Contender]:
     """With ``reference``, our torch backend is a further baseline."""
     channels, contenders = workload.channels, {}
-    one = PMAAggregation(channels, heads=4)
-    many = PMAAggregation(channels, workload.mean_size, heads=4, readout="weighted")
-    isab, umbc = ISAB(channels, heads=4), UMBCAggregation(channels, slot_type="deterministic")
+    one = sp.PMAAggregation(channels, heads=4)
+    many = sp.PMAAggregation(channels, workload.mean_size, heads=4, readout="weighted")
+    isab, umbc = sp.ISAB(channels, heads=4), sp.UMBCAggregation(channels, slot_type="deterministic")
     for name, module, baseline in (
-        ("PMA", one, partial(padded.pma_pyg, padded.pyg_twin(one))),
+        ("PMA", one, partial(padded.pma_pyg, padded.as_pyg_module(one))),
         ("PMA with many seeds", many, partial(padded.pma_padded, many)),
         ("ISAB", isab, partial(padded.isab_padded, isab)),
         ("UMBC", umbc, partial(padded.umbc_padded, umbc)),
     ):
-        contenders[name] = ours = replace(as_contender(module), per_element=module is isab)
+        contenders[name] = ours = as_contender(module, per_element=module is isab)
         contenders[f"{name}, padded"] = replace(ours, pool=baseline, agrees_with=name)
         if reference:
-            version = use_backend("torch")(ours.pool)
+            version = sp.use_backend("torch")(ours.pool)
             contenders[f"{name}, {PLAIN[0]}"] = replace(ours, pool=version, agrees_with=name)
     return contenders
 
 
 def latency_contenders(workload: Workload) -> dict[str, Contender]:
-    """Mean pooling and three of ours, each with a padded version to check it."""
+    """Returns mean pooling and three of our pools, each with a padded version to check it."""
     known = sort_contenders(workload) | attention_contenders(workload)
     names = (name + version for name in ("FSPool", "PSWE", "PMA") for version in ("", ", padded"))
     return {name: known[name] for name in ("mean", *names)}
 
 
 def streaming_pools(channels: int) -> dict[str, torch.nn.Module]:
-    pools = PMAAggregation(channels, heads=4), SSEAggregation(channels), UMBCAggregation(channels)
+    pools = (
+        sp.PMAAggregation(channels, heads=4),
+        sp.SSEAggregation(channels),
+        sp.UMBCAggregation(channels),
+    )
     return {name: pool.eval() for name, pool in zip(("PMA", "SSE", "UMBC"), pools, strict=True)}
 
 
-def as_contender(module: torch.nn.Module) -> Contender:
+def as_contender(module: torch.nn.Module, **fields: object) -> Contender:
     def pool(x: Tensor, index: Tensor, num_sets: int, **weight: Tensor) -> Tensor:
         return module(x, index, dim_size=num_sets, **weight)
 
-    return Contender(module, pool)
+    return Contender(module, pool, **fields)

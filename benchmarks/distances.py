@@ -10,13 +10,14 @@ from sklearn.metrics import euclidean_distances
 from threadpoolctl import threadpool_limits
 
 from benchmarks.report import format_number, markdown, processor_name
+from benchmarks.script import positive
 from pyg_setpool.sklearn import SetEmbedding
 
 SETTINGS = (128, 32), (128, 256), (512, 64)  # slices and quantiles
 
 
 def draw_sets(count: int, rng: np.random.Generator) -> list[np.ndarray]:
-    """50 to 200 points in space, from two Gaussians of a set's own."""
+    """Returns sets of 50 to 200 points in 3D, each from its own two Gaussians."""
     sets = []
     for n in rng.integers(50, 201, count):
         points = rng.normal(size=(n, 3)) @ rng.normal(0, 0.5, (3, 3))
@@ -25,7 +26,7 @@ def draw_sets(count: int, rng: np.random.Generator) -> list[np.ndarray]:
 
 
 def compare(sets: list[np.ndarray], pairs: np.ndarray, slices: int, quantiles: int) -> list[str]:
-    """POT takes one pair a call. It gets our directions, so that errors are not its own noise."""
+    """Returns a table row. POT takes one pair per call, and uses our directions."""
     start, embedding = time.perf_counter(), SetEmbedding(slices, quantiles, random_state=0)
     ours = euclidean_distances(embedding.fit_transform(sets))
     middle, directions = time.perf_counter(), embedding.directions_.T
@@ -42,10 +43,10 @@ def compare(sets: list[np.ndarray], pairs: np.ndarray, slices: int, quantiles: i
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sets", type=int, default=1000)
-    parser.add_argument("--pairs", type=int, default=1000, help="that POT computes, at random")
+    parser.add_argument("--pairs", type=positive, default=1000, help="random pairs for POT")
     args = parser.parse_args(argv)
-    if args.sets < 2 or args.pairs < 1:
-        parser.error("it takes at least two sets and one pair")
+    if args.sets < 2:
+        parser.error("--sets must be at least 2")
     rng = np.random.default_rng(0)
     sets = draw_sets(args.sets, rng)
     pairs = rng.permutation(np.transpose(np.triu_indices(args.sets, 1)))[: args.pairs]

@@ -1,6 +1,6 @@
-"""The ways to give a ragged batch to fswlib, which has no ``index``.
+"""The input forms in which fswlib, which has no ``index``, can take a batch of sets.
 
-Each computes with the parameters of one of our operators, so that gradients can be compared.
+Each uses the parameters of one of our pools, so that gradients can be compared.
 """
 
 from collections.abc import Callable
@@ -18,25 +18,27 @@ from pyg_setpool import FSWAggregation
 
 Form = Callable[[Module, Tensor, Tensor, int], Tensor]
 # The sparse graph mode takes about 230 bytes and 2 microseconds for each element and slice.
-MOST_SPARSE_CELLS = 2**24
-MOST_CALLS = 10_000  # set by set; each takes a millisecond or more
+MAX_SPARSE_VALUES = 2**24
+MAX_CALLS = 10_000  # set by set; each takes a millisecond or more
 
 
-def twin_of(pool: FSWAggregation) -> Module:
-    """fswlib's module, without parameters until ``call`` lends it ours."""
+def as_fswlib_module(pool: FSWAggregation) -> Module:
+    """Returns fswlib's module without parameters. ``call`` gives it those of ``pool``."""
     from fswlib import FSWEmbedding
 
     learn = {"learnable_slices": True, "learnable_frequencies": True}
-    twin = FSWEmbedding(pool.in_channels, pool.num_slices, enable_bias=False, device="cpu", **learn)
-    del twin.slice_vectors, twin.frequencies
-    return twin
+    module = FSWEmbedding(
+        pool.in_channels, pool.num_slices, enable_bias=False, device="cpu", **learn
+    )
+    del module.slice_vectors, module.frequencies
+    return module
 
 
 def call(
-    form: Form, twin: Module, pool: FSWAggregation, x: Tensor, index: Tensor, num_sets: int
+    form: Form, module: Module, pool: FSWAggregation, x: Tensor, index: Tensor, num_sets: int
 ) -> Tensor:
-    vars(twin).update(slice_vectors=F.normalize(pool.theta), frequencies=pool.frequency)
-    return form(twin, x, index, num_sets)
+    vars(module).update(slice_vectors=F.normalize(pool.theta), frequencies=pool.frequency)
+    return form(module, x, index, num_sets)
 
 
 def padded(embed: Module, x: Tensor, index: Tensor, num_sets: int) -> Tensor:
@@ -58,18 +60,18 @@ def by_set(embed: Module, x: Tensor, index: Tensor, num_sets: int) -> Tensor:
 
 
 def by_size(embed: Module, x: Tensor, index: Tensor, num_sets: int) -> Tensor:
-    """One call for all the sets of each size, so that nothing is padded."""
+    """Makes one call for all the sets of each size, so that nothing is padded."""
     sizes, order = index.bincount(minlength=num_sets).sort(stable=True)
-    place = order.argsort()
+    rank = order.argsort()
     sizes, counts = sizes.unique_consecutive(return_counts=True)
-    groups = grouped(x, place[index])[0].split((sizes * counts).tolist())
+    groups = grouped(x, rank[index])[0].split((sizes * counts).tolist())
     parts = [
         embed(rows.unflatten(0, (count, -1)))
         if len(rows)
         else x.new_zeros(count, len(embed.frequencies))
         for rows, count in zip(groups, counts.tolist(), strict=True)
     ]
-    return torch.cat(parts).index_select(0, place)
+    return torch.cat(parts).index_select(0, rank)
 
 
 def sparse(embed: Module, x: Tensor, index: Tensor, num_sets: int) -> Tensor:
@@ -81,7 +83,7 @@ def sparse(embed: Module, x: Tensor, index: Tensor, num_sets: int) -> Tensor:
 
 
 def forms_for(batch: Batch) -> tuple[dict[str, Form], list[str]]:
-    """Those that suit batches like this one, and why any of the others is left out."""
+    """Returns the forms that suit this batch, and the reasons for leaving out others."""
     forms: dict[str, Form] = {}
     if len(batch.index.bincount(minlength=batch.num_sets).unique()) == 1:
         forms |= {"uniform": uniform, "uniform, 32 slices at once": partial(uniform, at_once=32)}
@@ -90,10 +92,10 @@ def forms_for(batch: Batch) -> tuple[dict[str, Form], list[str]]:
     if batch.num_sets > 1:  # or they would be the uniform form again
         forms |= {"padded": padded, "set by set": by_set}
     forms["sparse graph"], left_out = sparse, []
-    if batch.num_sets > MOST_CALLS:
+    if batch.num_sets > MAX_CALLS:
         del forms["set by set"]
         left_out.append("set by set (not tried: its passes would take minutes)")
-    if batch.x.numel() > MOST_SPARSE_CELLS:
+    if batch.x.numel() > MAX_SPARSE_VALUES:
         del forms["sparse graph"]
         left_out.append("sparse graph (not tried: it needs gigabytes, and would take minutes)")
     return forms, left_out

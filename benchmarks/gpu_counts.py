@@ -11,28 +11,21 @@ from functools import partial
 import numpy as np
 import torch
 
+import pyg_setpool as sp
 from benchmarks import report
-from benchmarks.measure import DisagreementError, compare_results
+from benchmarks.measure import compare_results
+from benchmarks.script import positive, with_exit_status
 from benchmarks.targets import Figure
-from pyg_setpool import (
-    FSPoolAggregation,
-    FSWAggregation,
-    GatedAttentionAggregation,
-    LearnedQuantileAggregation,
-    PMAAggregation,
-    PSWEAggregation,
-    use_backend,
-)
 from tests.helpers import CAN_EMULATE
 from tests.ops.gpu.counting import count_pass, run_pass, upstream
 
 POOLS = {
-    "FSPool": FSPoolAggregation,
-    "Learned quantiles": LearnedQuantileAggregation,
-    "PSWE": PSWEAggregation,
-    "FSW": FSWAggregation,
-    "PMA": partial(PMAAggregation, heads=4),
-    "Gated attention": GatedAttentionAggregation,
+    "FSPool": sp.FSPoolAggregation,
+    "Learned quantiles": sp.LearnedQuantileAggregation,
+    "PSWE": sp.PSWEAggregation,
+    "FSW": sp.FSWAggregation,
+    "PMA": partial(sp.PMAAggregation, heads=4),
+    "Gated attention": sp.GatedAttentionAggregation,
 }
 CHANNELS = 32  # which the targets are for
 # Instructions and bytes per value, and the multiple of them that each sorting pool may take.
@@ -49,7 +42,7 @@ LAUNCH_TARGETS = {("FSPool", "molecules"): 7, ("Learned quantiles", "molecules")
 
 
 def set_sizes() -> dict[str, np.ndarray]:
-    """The sets of the speed workloads, but fewer of them, and a smaller slide."""
+    """Returns the sets of the speed workloads, but fewer of them, and a smaller slide."""
     rng = np.random.default_rng(0)
     return {
         "molecules": rng.integers(10, 40, 64),
@@ -67,7 +60,7 @@ def count(name: str, sizes: np.ndarray, channels: int) -> dict[str, float]:
         parameter.data.add_(torch.randn_like(parameter), alpha=0.1)
     x = torch.randn(int(ptr[-1]), channels).relu().requires_grad_()
     results, launches, operators, operator_bytes = count_pass(pool, x, ptr=ptr)
-    with use_backend("torch"):
+    with sp.use_backend("torch"):
         expected = run_pass(pool, x, upstream(results[0]), ptr=ptr)
     compare_results(f"{name}, reference", expected, results)
     return {
@@ -80,7 +73,7 @@ def count(name: str, sizes: np.ndarray, channels: int) -> dict[str, float]:
 
 
 def targets(name: str, workload: str) -> list[float]:
-    """In the order of the counts."""
+    """Returns the limits, in the order of the counts."""
     multiple = MULTIPLES.get(name, np.inf)
     return [
         *(multiple * limit for limit in SORT_TARGETS[workload]),
@@ -90,40 +83,30 @@ def targets(name: str, workload: str) -> list[float]:
     ]
 
 
-def _cell(figure: Figure) -> str:
-    target = f" (≤ {figure.at_most:,.0f})" if figure.at_most < np.inf else ""
-    return f"{figure.value:,.0f}{target}{' **missed**' if figure.missed else ''}"
-
-
-def main(argv: list[str] | None = None) -> int:
+@with_exit_status
+def main(argv: list[str] | None) -> list[Figure]:
     sizes = set_sizes()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workload", choices=list(sizes), action="append", help="(default: all)")
     parser.add_argument("--pool", choices=list(POOLS), action="append", help="(default: all)")
-    parser.add_argument("--channels", type=int, default=CHANNELS, help="only 32 has targets")
+    parser.add_argument("--channels", type=positive, default=CHANNELS, help="only 32 has targets")
     args = parser.parse_args(argv)
     if not CAN_EMULATE:
         parser.error("install g++, and torch's CUDA build for Linux, which brings Triton")
-    if args.channels < 1 or args.channels % 4:
-        parser.error("--channels must be a positive multiple of 4, the number of PMA's heads")
+    if args.channels % 4:
+        parser.error("--channels must be a multiple of 4, the number of PMA's heads")
 
     tables: dict[str, list[Figure]] = {}
     for name in args.pool or POOLS:
         for workload in args.workload or sizes:
             print(f"Counting {name} on {workload}", file=sys.stderr)
-            try:
-                counts = count(name, sizes[workload], args.channels)
-            except DisagreementError as error:
-                print(f"{error}. No count is reported.", file=sys.stderr)
-                return 2
+            counts = count(name, sizes[workload], args.channels)
             for (title, value), limit in zip(counts.items(), targets(name, workload), strict=True):
                 limit = limit if args.channels == CHANNELS else np.inf
                 tables.setdefault(title, []).append(Figure(name, workload, value, limit))
     for title, figures in tables.items():
-        print(
-            report.format_table(title, ((f.row, f.column, _cell(f)) for f in figures)), end="\n\n"
-        )
-    return int(any(figure.missed for figures in tables.values() for figure in figures))
+        print(report.format_figures(title, figures, decimals=0), end="\n\n")
+    return [figure for figures in tables.values() for figure in figures]
 
 
 if __name__ == "__main__":

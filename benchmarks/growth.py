@@ -1,52 +1,42 @@
 """How each pool's time and memory grow with ten times the sets."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 import torch
 from torch.nn import Module
 
+import pyg_setpool as sp
 from benchmarks.contenders import QUANTILES, as_contender, trained_pswe, trained_quantiles
 from benchmarks.measure import make_step, time_call
 from benchmarks.memory import peak_megabytes, release_free_pages
 from benchmarks.targets import Figure
 from benchmarks.workloads import Batch, Workload
-from pyg_setpool import (
-    DiffEMAggregation,
-    FSPoolAggregation,
-    FSWAggregation,
-    GatedAttentionAggregation,
-    PMAAggregation,
-    SSEAggregation,
-    StreamingPSWEAggregation,
-    UMBCAggregation,
-)
 
 TIME = {"molecules": 13, "proteins": 13, "threads": 13, "neighbours": 15}  # at most
 MEMORY = 12
 
 
 def growing_pools(workload: Workload) -> dict[str, Module]:
-    """With few slots and bins, since 200,000 sets would not fit the memory with more."""
+    """Returns all pools, with few slots and bins so that 200,000 sets fit in memory."""
     channels = workload.channels
     return {
         QUANTILES: trained_quantiles(channels),
-        "FSPool": FSPoolAggregation(channels),
+        "FSPool": sp.FSPoolAggregation(channels),
         "PSWE": trained_pswe(workload),
-        "FSW": FSWAggregation(channels),
-        "Streaming PSWE": StreamingPSWEAggregation(channels, num_ref_points=4, num_bins=8),
-        "Gated attention": GatedAttentionAggregation(channels),
-        "PMA": PMAAggregation(channels, heads=4),
-        "SSE": SSEAggregation(channels, num_slots=4, slot_type="deterministic"),
-        "UMBC": UMBCAggregation(channels, num_slots=4, slot_type="deterministic"),
-        "DiffEM": DiffEMAggregation(channels, 2),
+        "FSW": sp.FSWAggregation(channels),
+        "Streaming PSWE": sp.StreamingPSWEAggregation(channels, num_ref_points=4, num_bins=8),
+        "Gated attention": sp.GatedAttentionAggregation(channels),
+        "PMA": sp.PMAAggregation(channels, heads=4),
+        "SSE": sp.SSEAggregation(channels, num_slots=4, slot_type="deterministic"),
+        "UMBC": sp.UMBCAggregation(channels, num_slots=4, slot_type="deterministic"),
+        "DiffEM": sp.DiffEMAggregation(channels, 2),
     }
 
 
 def measure_growth(workload: Workload, pool: Module, rounds: int) -> tuple[float, float]:
-    """The factors of time and of memory, on one thread."""
-    contender = replace(as_contender(pool), width=pool.out_channels)
+    """Returns the factors by which time and memory grow, on one thread."""
+    contender = as_contender(pool, width=pool.out_channels)
 
     def seconds(batch: Batch) -> float:
         step = make_step(contender, batch)

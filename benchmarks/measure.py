@@ -1,4 +1,4 @@
-"""Checks, times and weighs forward plus backward passes."""
+"""Checks that contenders agree, and measures their time and peak memory."""
 
 import os
 import subprocess
@@ -6,7 +6,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -18,7 +18,7 @@ from benchmarks.contenders import Contender
 from benchmarks.memory import peak_megabytes
 from benchmarks.workloads import Batch, Workload
 
-# Of a tensor's largest entry. Float32 sums of 100,000 terms differ by about 1e-4.
+# Relative to a tensor's largest entry. Float32 sums of 100,000 terms differ by about 1e-4.
 TOLERANCE = {torch.float32: 1e-3, torch.float64: 1e-9}
 CHUNK = 4096
 FLOOR = "floor"
@@ -31,22 +31,20 @@ class DisagreementError(Exception):
 
 @dataclass(frozen=True)
 class Measurement:
-    seconds: dict[tuple[str, int], np.ndarray]  # by contender and threads, one entry a round
+    seconds: dict[tuple[str, int], np.ndarray]  # by contender and threads, one entry per round
     megabytes: dict[str, float]
+    left_out: Sequence[str] = ()  # the baselines that were not timed, with the reasons
 
     def on(self, threads: int) -> dict[str, np.ndarray]:
         return {name: times for (name, count), times in self.seconds.items() if count == threads}
 
 
 def make_step(contender: Contender, batch: Batch) -> Callable[[], list[Tensor]]:
-    """A forward and backward pass, with everything that should not be timed made beforehand."""
+    """Returns a function that runs one forward and backward pass on inputs made in advance."""
     x = batch.x.to(contender.dtype or batch.x.dtype, copy=True).requires_grad_()
-    width = contender.width or x.size(1) * contender.widening
-    shape, generator = (
-        (len(x) if contender.per_element else batch.num_sets, width),
-        torch.Generator(),
-    )
-    upstream = torch.randn(shape, generator=generator.manual_seed(0)).to(x)
+    rows = len(x) if contender.per_element else batch.num_sets
+    generator = torch.Generator().manual_seed(0)
+    upstream = torch.randn(rows, contender.width or x.size(1), generator=generator).to(x)
     inputs, extra = [x, *contender.module.parameters()], {}
     if contender.weights:
         extra["weight"] = 0.5 + torch.rand(len(x), generator=generator).to(x)
@@ -61,21 +59,17 @@ def make_step(contender: Contender, batch: Batch) -> Callable[[], list[Tensor]]:
 
 
 def make_floor(batch: Batch) -> Callable[[], list[Tensor]]:
-    """What no pool can avoid: reading the input, and writing as much to pages that it has."""
+    """Returns a lower bound for any pool: reading the input, and filling a buffer of its size."""
     gradient, x = torch.zeros_like(batch.x), batch.x.clone()
     return lambda: [x.sum(), gradient.fill_(1)]
 
 
-def _wait_for_cuda() -> None:
-    if torch.cuda.is_initialized():
-        torch.cuda.synchronize()
-
-
 def time_call(work: Callable[[], object]) -> float:
-    _wait_for_cuda()
+    synchronize = torch.cuda.synchronize if torch.cuda.is_initialized() else lambda: None
+    synchronize()
     start = time.perf_counter()
     results = work()
-    _wait_for_cuda()
+    synchronize()
     elapsed = time.perf_counter() - start
     del results  # only now, so that freeing them is not timed
     return elapsed
@@ -91,8 +85,7 @@ def compare_results(
 
 
 def check_agreement(contenders: dict[str, Contender], batch: Batch, threads: list[int]) -> None:
-    """Raises unless each baseline gives the values and gradients that ours does, at every thread
-    count and in the dtype of the batch."""
+    """Raises unless each baseline gives our values and gradients, at every thread count."""
     ours, checked = defaultdict(list), {contender.agrees_with for contender in contenders.values()}
     for name, contender in contenders.items():
         contender.module.to(batch.x)
@@ -114,15 +107,15 @@ def measure(
     check_in: torch.dtype,
     threaded_rounds: int,
 ) -> Measurement:
-    """In each round the contenders get one fresh batch, and take their turns in a fresh order.
+    """Times the contenders in rounds, each with a new batch and in a new random order.
 
     Only the first ``threaded_rounds`` are also run on more than one thread.
     """
 
-    def joins(name: str, turn: int, count: int) -> bool:
+    def takes_part(name: str, round_: int, count: int) -> bool:
         if name != FLOOR and contenders[name].slow:
-            return turn < (workload.slow_rounds if count == 1 else 1)
-        return count == 1 or turn < threaded_rounds
+            return round_ < (workload.slow_rounds if count == 1 else 1)
+        return count == 1 or round_ < threaded_rounds
 
     rng = np.random.default_rng(0)
     batch = workload.draw(rng)
@@ -133,11 +126,13 @@ def measure(
 
     makers = {FLOOR: make_floor} | {name: partial(make_step, c) for name, c in contenders.items()}
     seconds = {(name, count): [] for name in makers for count in threads}
-    for turn in range(rounds):
+    for round_ in range(rounds):
         batch = workload.draw(rng)
         for count in rng.permutation(threads).tolist():
             torch.set_num_threads(count)
-            for name in rng.permutation([n for n in makers if joins(n, turn, count)]).tolist():
+            for name in rng.permutation(
+                [n for n in makers if takes_part(n, round_, count)]
+            ).tolist():
                 seconds[name, count].append(time_call(makers[name](batch)))
     return Measurement({key: np.array(times) for key, times in seconds.items()}, megabytes)
 
@@ -145,7 +140,7 @@ def measure(
 def measure_latency(
     workload: Workload, contenders: dict[str, Contender], rounds: int
 ) -> dict[str, np.ndarray]:
-    """Seconds for a call without gradients, on one thread. Baselines only check the results."""
+    """Returns the seconds per call without gradients, on one thread. Baselines are only checked."""
 
     @torch.no_grad()
     def burst(contender: Contender, batches: list[Batch]) -> list[Tensor]:
@@ -163,7 +158,7 @@ def measure_latency(
 
 @torch.no_grad()
 def measure_stream(workload: Workload, pool: torch.nn.Module, rounds: int) -> float:
-    """The time of streaming one set over that of pooling it at once, on one thread."""
+    """Returns the time of streaming one set divided by that of pooling it at once."""
 
     def stream(x: Tensor) -> Tensor:
         state = pool.init_state(1)
@@ -196,7 +191,7 @@ print(time.perf_counter() - start)
 
 
 def measure_start() -> tuple[float, float]:
-    """Seconds for the first calls of a process with an empty kernel cache, and of the next one."""
+    """Returns the seconds of a process's first calls, with an empty and a full kernel cache."""
     with tempfile.TemporaryDirectory() as cache:
         command, env = [sys.executable, "-c", _FIRST_CALL], os.environ | {"NUMBA_CACHE_DIR": cache}
         cold, warm = (float(subprocess.check_output(command, env=env)) for _ in range(2))

@@ -29,7 +29,7 @@ def release_free_pages() -> None:
 
 
 def peak_megabytes(work: Callable[[], object], device: torch.device | str = "cpu") -> float:
-    """How far ``work`` raises torch's CUDA memory, or else the resident set.
+    """Returns how far ``work`` raises torch's CUDA memory, or on the CPU the resident set.
 
     The latter is NaN except on Linux with glibc 2.33 or later.
     """

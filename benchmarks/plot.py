@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks.measure import Measurement
-from benchmarks.targets import rival_of, speed_up
+from benchmarks.targets import fastest_baseline, speed_up
 
 PANELS = {
     "FSPool": ("sort", "FSPool, beside plain torch"),
@@ -26,7 +26,9 @@ def draw(suites: dict[str, dict[str, Measurement]], path: Path) -> None:
     for axes, (name, (suite, title)) in zip(row, panels.items(), strict=True):
         for y, workload in enumerate(workloads):
             seconds = suites[suite][workload].on(1)
-            ours, other = (1e3 * np.median(seconds[key]) for key in (name, rival_of(name, seconds)))
+            ours, other = (
+                1e3 * np.median(seconds[key]) for key in (name, fastest_baseline(name, seconds))
+            )
             axes.plot([ours, other], [y, y], color="#cccccc", linewidth=2)
             axes.plot(ours, y, "o", color=OURS, label="pyg_setpool")
             axes.plot(other, y, "s", color=OTHER, label="the same result without it")

@@ -42,7 +42,7 @@ def render(
     ]
     for title, table in ("Ratios", figures), ("One set of 30, without gradients", latency):
         if table:
-            parts.append(format_table(title, ((f.row, f.column, format_figure(f)) for f in table)))
+            parts.append(format_figures(title, table))
     parts += notes
     for count in sorted({threads for m in measurements.values() for _, threads in m.seconds}):
         cells = (
@@ -50,7 +50,7 @@ def render(
             for workload, m in measurements.items()
             for name, seconds in m.on(count).items()
         )
-        where = f"{count} thread{'s' * (count > 1)}" if device == "cpu" else "the GPU"
+        where = format_threads(count) if device == "cpu" else "the GPU"
         parts.append(format_table(f"Milliseconds on {where}: median (quartiles)", cells))
     cells = (
         (name, workload, format_number(megabytes))
@@ -63,22 +63,28 @@ def render(
 
 
 def markdown(headings: list[str], lines: list[list[str]], names: int = 1) -> str:
-    """The first `names` columns are aligned left."""
+    """Returns a Markdown table whose first ``names`` columns are aligned left."""
     rule = ["---"] * names + ["---:"] * (len(headings) - names)
     return "".join(f"| {' | '.join(line)} |\n" for line in [headings, rule, *lines])
 
 
 def format_table(title: str, cells: Iterable[tuple[str, str, str]]) -> str:
+    """Returns a titled table from cells given as (row, column, text)."""
     text = {(row, column): cell for row, column, cell in cells}
     rows, columns = (list(dict.fromkeys(names)) for names in zip(*text, strict=True))
     lines = [[row, *(text.get((row, column), "") for column in columns)] for row in rows]
     return f"## {title}\n\n{markdown(['', *columns], lines).strip()}"
 
 
-def format_figure(figure: Figure) -> str:
+def format_figures(title: str, figures: Iterable[Figure], decimals: int | None = None) -> str:
+    return format_table(title, ((f.row, f.column, _format_figure(f, decimals)) for f in figures))
+
+
+def _format_figure(figure: Figure, decimals: int | None) -> str:
     target = f" (≤ {figure.at_most:g})" if figure.at_most < np.inf else ""
     target += f" (≥ {figure.at_least:g})" if figure.at_least > -np.inf else ""
-    return f"{format_number(figure.value)}{target}{' **missed**' if figure.missed else ''}"
+    value = format_number(figure.value) if decimals is None else f"{figure.value:,.{decimals}f}"
+    return f"{value}{target}{' **missed**' if figure.missed else ''}"
 
 
 def _milliseconds(seconds: np.ndarray) -> str:
@@ -90,6 +96,10 @@ def _milliseconds(seconds: np.ndarray) -> str:
 
 def format_number(value: float) -> str:
     return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
+
+
+def format_threads(count: int) -> str:
+    return "1 thread" if count == 1 else f"{count} threads"
 
 
 def processor_name() -> str:

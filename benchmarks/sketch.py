@@ -6,7 +6,6 @@ Prints Markdown. The exit status is 1 if a target is missed.
 import argparse
 import sys
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 import torch
@@ -14,7 +13,8 @@ from torch import Tensor
 
 from benchmarks.contenders import as_contender
 from benchmarks.measure import make_step, time_call
-from benchmarks.report import format_figure, format_table, processor_name
+from benchmarks.report import format_figures, format_threads, processor_name
+from benchmarks.script import positive, with_exit_status
 from benchmarks.targets import Figure
 from benchmarks.workloads import WORKLOADS
 from pyg_setpool import PSWEAggregation, StreamingPSWEAggregation
@@ -36,7 +36,7 @@ def _pair(channels: int, num_ref_points: int) -> tuple[PSWEAggregation, Streamin
 
 
 def errors() -> Iterator[Figure]:
-    """In percent of the spread of the exact quantiles, for the worst slice and set size."""
+    """Yields the errors in percent of the exact quantiles' spread, for the worst slice and size."""
     exact, pool = _pair(SLICES, 64)
 
     def error(x: Tensor) -> float:
@@ -58,27 +58,26 @@ def errors() -> Iterator[Figure]:
 
 
 def times(rounds: int) -> Iterator[Figure]:
-    """Of forward plus backward. The two take turns, and swap places each round."""
+    """Yields time ratios for forward plus backward. The order alternates between rounds."""
     slide, rng, most = WORKLOADS["slide"], np.random.default_rng(0), torch.get_num_threads()
     for knots in 32, slide.mean_size:
         pools = [as_contender(pool) for pool in _pair(slide.channels, knots)]
         for threads in sorted({1, most}):
             torch.set_num_threads(threads)
             ratios = []
-            for turn in range(rounds + 1):  # the first loads the kernels
-                step, order = partial(make_step, batch=slide.draw(rng)), (-1) ** turn
-                exact, ours = [time_call(step(pool)) for pool in pools[::order]][::order]
-                ratios.append(ours / exact)
-            column = f"{threads} thread{'s' * (threads > 1)}"
+            for round_ in range(rounds + 1):  # the first loads the kernels
+                batch, order = slide.draw(rng), (1, 0) if round_ % 2 else (0, 1)
+                seconds = {i: time_call(make_step(pools[i], batch)) for i in order}
+                ratios.append(seconds[1] / seconds[0])
+            column = format_threads(threads)
             yield Figure(f"{knots:,} reference points", column, float(np.median(ratios[1:])), 1)
 
 
-def main(argv: list[str] | None = None) -> int:
+@with_exit_status
+def main(argv: list[str] | None) -> list[Figure]:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5, help="timed rounds")
+    parser.add_argument("--rounds", type=positive, default=5, help="timed rounds")
     args = parser.parse_args(argv)
-    if args.rounds < 1:
-        parser.error("--rounds must be at least 1")
     torch.manual_seed(0)
     tables = {
         "Error of the quantiles, in percent of their spread": list(errors()),
@@ -86,8 +85,8 @@ def main(argv: list[str] | None = None) -> int:
     }
     print(f"{processor_name()}, torch {torch.__version__}")
     for title, figures in tables.items():
-        print(f"\n{format_table(title, ((f.row, f.column, format_figure(f)) for f in figures))}")
-    return int(any(figure.missed for figures in tables.values() for figure in figures))
+        print(f"\n{format_figures(title, figures)}")
+    return [figure for figures in tables.values() for figure in figures]
 
 
 if __name__ == "__main__":

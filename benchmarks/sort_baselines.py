@@ -63,7 +63,7 @@ def pswe_by_set(pool: PSWEAggregation, x: Tensor, index: Tensor, num_sets: int) 
 def _sort_padded(
     x: Tensor, index: Tensor, num_sets: int, descending: bool
 ) -> tuple[Tensor, Tensor]:
-    """Sorted values ``[sets, C, longest]`` with zeros behind each set, and the mask."""
+    """Returns the sorted values ``[sets, C, longest]``, padded with zeros, and the mask."""
     last = -math.inf if descending else math.inf
     dense, mask = to_dense_batch(*grouped(x, index), fill_value=last, batch_size=num_sets)
     values = dense.transpose(1, 2).contiguous().sort(descending=descending, stable=True).values
@@ -76,7 +76,7 @@ def _sort_by_set(x: Tensor, index: Tensor, num_sets: int, descending: bool) -> l
 
 
 def _hats(sizes: Tensor, length: int, num_pieces: int) -> Tensor:
-    """Each rank's share of each knot, ``[*, length, knots]``."""
+    """Returns each rank's share of each knot, ``[*, length, knots]``."""
     position = torch.arange(length, device=sizes.device) * num_pieces / (sizes - 1).clamp(min=1)
     knots = torch.arange(num_pieces + 1, device=sizes.device)
     return (1 - (position[..., None] - knots).abs()).clamp(min=0)
@@ -87,7 +87,7 @@ def _slices(pool: PSWEAggregation, x: Tensor) -> Tensor:
 
 
 def _pieces(sizes: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
-    """For each quantile, the ranks that its line goes through, and where on it to read."""
+    """Returns the two ranks that each quantile interpolates between, and the fraction."""
     level = torch.arange(1, count + 1, dtype=torch.float64, device=sizes.device)
     position = level * (sizes + 1) / (count + 1) - 1
     left = position.floor().long().minimum(sizes - 2).clamp(min=0)

@@ -1,4 +1,4 @@
-"""The ratios that are reported, and the targets that they are held against."""
+"""The reported ratios, and their targets."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -9,13 +9,13 @@ from benchmarks.contenders import MULTI, PLAIN, QUANTILES
 from benchmarks.measure import FLOOR, Measurement
 
 SORTERS = ("FSPool", "PSWE")
-# Sort pooling is held against max pooling, since mean pooling's time moves with the allocator.
+# Sort pooling is compared with max pooling, since mean pooling's time depends on the allocator.
 AT_MOST = {
     ("FSPool", "max"): (0.18, 0.34, 0.37, 0.21, 0.55),
     (QUANTILES, MULTI): (0.4, 0.4, 0.4, 0.4, 0.6),
     ("PSWE", "slicing product"): (1.15, 1.34, 1.23, 1.22, 2.5),
 }
-_LIMITED = "molecules", "proteins", "threads", "clouds", "slide"  # the columns of those
+_LIMITED = "molecules", "proteins", "threads", "clouds", "slide"  # the workloads of these limits
 SMALL_CALL = {"FSPool": 3, "PSWE": 4, "PMA": 8}  # over mean pooling
 FIRST_CALL, CACHED_CALL = 8, 2  # seconds
 OVER_PYG = {"molecules": 3, "proteins": 5, "threads": 10, "clouds": 2.5}
@@ -26,6 +26,8 @@ WEIGHTED_OVER_PLAIN = 2.5
 
 
 class Figure(NamedTuple):
+    """One number in a report's table, with its target."""
+
     row: str
     column: str
     value: float
@@ -38,20 +40,20 @@ class Figure(NamedTuple):
 
 
 def median_ratio(row: str, workload: str, ratios: np.ndarray, **target: float) -> Figure:
-    """Of the ratios within each round, which the machine's drift cancels out of."""
+    """Returns the median of the per-round ratios, in which the machine's drift cancels."""
     return Figure(row, workload, float(np.median(ratios)), **target)
 
 
-def rival_of(name: str, seconds: dict[str, np.ndarray]) -> str:
-    """The fastest of the plain-torch versions of ``name``."""
+def fastest_baseline(name: str, seconds: dict[str, np.ndarray]) -> str:
+    """Returns the name of the fastest plain-torch version of ``name``."""
     versions = (key for label in PLAIN if (key := f"{name}, {label}") in seconds)
     return min(versions, key=lambda key: np.median(seconds[key]))
 
 
 def speed_up(name: str, seconds: dict[str, np.ndarray]) -> np.ndarray:
-    """The time of its rival over that of ``name``, in each round that both joined."""
-    rival = seconds[rival_of(name, seconds)]
-    return rival / seconds[name][: len(rival)]
+    """Returns the time of the fastest baseline divided by that of ``name``, for each round."""
+    baseline = seconds[fastest_baseline(name, seconds)]
+    return baseline / seconds[name][: len(baseline)]
 
 
 def sort_ratios(workload: str, measurement: Measurement) -> Iterator[Figure]:
@@ -67,14 +69,15 @@ def sort_ratios(workload: str, measurement: Measurement) -> Iterator[Figure]:
     for name in "mean", *SORTERS:
         yield median_ratio(f"{name} / floor", workload, one[name] / one[FLOOR])
     for name in SORTERS:
-        least = 1 if workload in ("slide", "neighbours") else -np.inf
+        minimum = 1 if workload in ("slide", "neighbours") else -np.inf
         yield median_ratio(
-            f"Fastest plain torch / {name}", workload, speed_up(name, one), at_least=least
+            f"Fastest plain torch / {name}", workload, speed_up(name, one), at_least=minimum
         )
-    for name in (*SORTERS, "slicing product") if two else ():  # the last shows what a core can give
-        least = 1.5 if name in SORTERS and workload in ("clouds", "slide") else -np.inf
+    # The last shows the best possible scaling.
+    for name in (*SORTERS, "slicing product") if two else ():
+        minimum = 1.5 if name in SORTERS and workload in ("clouds", "slide") else -np.inf
         yield median_ratio(
-            f"{name}, one thread / two", workload, one[name] / two[name], at_least=least
+            f"{name}, one thread / two", workload, one[name] / two[name], at_least=minimum
         )
 
 
@@ -90,13 +93,13 @@ def attention_ratios(workload: str, measurement: Measurement) -> Iterator[Figure
     one = measurement.on(1)
     for name in (name for name in one if f"{name}, padded" in one):
         row, targets = ("PyG's padded", OVER_PYG) if name == "PMA" else ("Padded", OVER_PADDED)
-        least = targets.get(workload, -np.inf)
-        yield median_ratio(f"{row} / {name}", workload, speed_up(name, one), at_least=least)
+        minimum = targets.get(workload, -np.inf)
+        yield median_ratio(f"{row} / {name}", workload, speed_up(name, one), at_least=minimum)
     yield median_ratio("PMA / floor", workload, one["PMA"] / one[FLOOR])
 
 
 def gpu_ratios(workload: str, measurement: Measurement) -> Iterator[Figure]:
-    """Of whichever of our operators were timed beside the reference."""
+    """Yields the ratios of each pool that was timed beside the reference."""
     one = measurement.on(1)
     for name in (name for name in one if f"{name}, {PLAIN[0]}" in one):
         pairs = {
@@ -105,7 +108,9 @@ def gpu_ratios(workload: str, measurement: Measurement) -> Iterator[Figure]:
         }
         padded = "PyG's padded" if name == "PMA" else "Padded"
         pairs |= {f"{padded} / {name}": (f"{name}, padded", name)}
-        for row, (above, below) in pairs.items():
-            if above in one and below in one:
-                rounds = min(len(one[above]), len(one[below]))
-                yield median_ratio(row, workload, one[above][:rounds] / one[below][:rounds])
+        for row, (numerator, denominator) in pairs.items():
+            if numerator in one and denominator in one:
+                rounds = min(len(one[numerator]), len(one[denominator]))
+                yield median_ratio(
+                    row, workload, one[numerator][:rounds] / one[denominator][:rounds]
+                )

@@ -20,7 +20,7 @@ def _tiny(monkeypatch, set_threads):
     monkeypatch.setitem(WORKLOADS, "slide", Workload(lambda _: np.array([99]), 99, 1, channels=8))
 
 
-def test_targets_are_held_against_the_right_ratios():
+def test_ratios_and_their_targets():
     keys = [("PMA", ONE_SHOT, 10), ("PMA", CHUNKS, 10), ("PMA", CHUNKS, 99)]
     seconds = dict(zip(keys, np.array([[2.0], [3], [90]]), strict=True))
     megabytes = dict(zip(keys, np.array([[500.0], [40], [70]]), strict=True))
@@ -38,8 +38,10 @@ def test_tables_and_plot(tmp_path, capsys):
 
 
 def test_no_time_is_reported_for_a_wrong_result(monkeypatch, capsys):
-    right = large_sets.pool_chunks
-    monkeypatch.setattr(large_sets, "pool_chunks", lambda pool, x, *rest: right(pool, x[:1], *rest))
+    original = large_sets.pool_chunks
+    monkeypatch.setattr(
+        large_sets, "pool_chunks", lambda pool, x, *rest: original(pool, x[:1], *rest)
+    )
     assert large_sets.main(ARGUMENTS) == 2
     assert capsys.readouterr().out == ""
 

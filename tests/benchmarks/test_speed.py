@@ -1,8 +1,8 @@
 """The speed benchmark's machinery, on a tiny workload. No test depends on a time."""
 
 import dataclasses
-import gc
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,38 +10,39 @@ import pytest
 import torch
 
 import pyg_setpool
-from benchmarks import fsw_baselines, rivals, sort_baselines, speed
+from benchmarks import fsw_baselines, growth, measure, rivals, sort_baselines, speed
 from benchmarks.contenders import Contender, bfloat16_contenders, sort_contenders
 from benchmarks.measure import Measurement, make_step
-from benchmarks.memory import MEASURABLE
+from benchmarks.memory import MEASURABLE, peak_megabytes
 from benchmarks.targets import gpu_ratios, latency_ratios, sort_ratios
 from benchmarks.weights import weight_ratios
 from benchmarks.workloads import WORKLOADS, Workload
 from pyg_setpool import FSWAggregation
 from pyg_setpool.ops.backend import requested_backend
-from tests.helpers import run_python
 
 ARGUMENTS = ["neighbours", "--quick", "--rounds", "1", "--suite", "sort", "--suite", "attention"]
 
 
 @pytest.fixture(autouse=True)
 def _tiny(monkeypatch, set_threads):
-    tiny = dataclasses.replace(WORKLOADS["neighbours"], draw_sizes=lambda _: np.arange(12))
+    tiny = dataclasses.replace(
+        WORKLOADS["neighbours"], draw_sizes=lambda _: np.arange(12), channels=8
+    )
     monkeypatch.setitem(WORKLOADS, "neighbours", tiny)
     for name, sizes in {"threads": [3, 9], "clouds": [4, 4], "slide": [5000]}.items():
         monkeypatch.setitem(
             WORKLOADS, name, Workload(lambda _, s=sizes: np.array(s), 5, 1, channels=8)
         )
-    gc.freeze()  # each reading of the peak memory collects garbage, which would be most of the time
-    yield
-    gc.unfreeze()
+    for module in measure, growth:  # reading the real peak would take most of the time
+        monkeypatch.setattr(module, "peak_megabytes", lambda work, device: 1.0)
 
 
-def test_the_attention_baselines_agree_and_are_written_out(tmp_path):
+def test_the_attention_page_is_written_without_matplotlib(tmp_path, monkeypatch, capsys):
     arguments = ["threads", "clouds", "slide", "--suite", "attention", "--out", str(tmp_path)]
-    pytest.importorskip("matplotlib", reason="it comes with the [bench] extra")
-    assert speed.main([*arguments, "--rounds", "1", "--plot", str(tmp_path / "a.png")]) in (0, 1)
-    assert [path.name for path in tmp_path.glob("*.png")] == ["a.png"]
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    assert speed.main([*arguments, "--rounds", "1"]) in (0, 1)
+    assert [path.name for path in tmp_path.iterdir()] == ["attention-speed.md"]
+    assert "matplotlib is not installed" in capsys.readouterr().err
     report = (tmp_path / "attention-speed.md").read_text("utf-8")
     for row in "PyG's padded / PMA", "Padded / ISAB", "UMBC, streamed / one-shot forward":
         assert f"| {row} |" in report
@@ -57,37 +58,32 @@ def test_every_contender_agrees_and_is_reported(capsys):
 def test_a_full_run_adds_latency_threads_and_the_plot(monkeypatch, tmp_path, set_threads):
     pytest.importorskip("matplotlib", reason="it comes with the [bench] extra")
     set_threads(2)
-    monkeypatch.setattr(speed, "measure_start", lambda: (1, 1))  # it compiles the kernels afresh
+    monkeypatch.setattr(measure, "measure_start", lambda: (1, 1))  # it compiles the kernels afresh
     for suite in "rivals", "weights", "growth":
         monkeypatch.delitem(speed.SUITES, suite)
-    assert speed.main(["clouds", "--rounds", "2", "--out", str(tmp_path)]) in (0, 1)
+    assert speed.main(
+        ["clouds", "--rounds", "1", "--out", str(tmp_path), "--plot", str(tmp_path / "a.png")]
+    ) in (0, 1)
     report = (tmp_path / "sort-speed.md").read_text("utf-8")
     for text in "| Microseconds | Over mean |", "| PMA |", "| FSPool, one thread / two |":
         assert text in report
-    assert (tmp_path / "speed.png").read_bytes().startswith(b"\x89PNG")
-
-
-def test_the_pages_are_written_without_matplotlib(monkeypatch, tmp_path, capsys):
-    monkeypatch.setitem(sys.modules, "matplotlib", None)
-    assert speed.main([*ARGUMENTS, "--out", str(tmp_path)]) in (0, 1)
-    assert [path.name for path in tmp_path.iterdir()] == ["sort-speed.md"]
-    assert "matplotlib is not installed" in capsys.readouterr().err
+    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.parametrize(
-    ("spoil", "what"),
+    ("corrupt", "what"),
     [(lambda out: out + 0.1, "values"), (lambda out: out + 0.1 * (out - out.detach()), "gradient")],
 )
-def test_no_time_is_reported_when_results_differ(monkeypatch, capsys, spoil, what):
-    honest = sort_baselines.fspool_padded
-    monkeypatch.setattr(sort_baselines, "fspool_padded", lambda *args: spoil(honest(*args)))
+def test_no_time_is_reported_when_results_differ(monkeypatch, capsys, corrupt, what):
+    original = sort_baselines.fspool_padded
+    monkeypatch.setattr(sort_baselines, "fspool_padded", lambda *args: corrupt(original(*args)))
     assert speed.main(ARGUMENTS) == 2
     out, err = capsys.readouterr()
     assert out == ""
     assert what in err
 
 
-def test_targets_are_held_against_ratios():
+def test_sort_ratios_and_their_targets():
     times = {"floor": 0.5, "mean": 1, "max": 10, "slicing product": 4, "FSPool": 7, "PSWE": 11}
     times |= {"FSPool, padded": 70, "FSPool, set by set": 21, "PSWE, padded": 22}
     times |= {"Learned quantiles": 8, "mean, sum and max": 25, "FSPool, bfloat16": 3.5}
@@ -112,12 +108,12 @@ def run_suite(suite, *arguments):
 
 
 @pytest.fixture
-def _trials_tie(monkeypatch):
+def _equal_times(monkeypatch):
     pytest.importorskip("fswlib", reason="it comes with the [dev] extra")
-    monkeypatch.setattr(rivals, "_trial", lambda step: 1)
+    monkeypatch.setattr(rivals, "_time_once", lambda step: 1)
 
 
-@pytest.mark.usefixtures("_trials_tie")
+@pytest.mark.usefixtures("_equal_times")
 @pytest.mark.filterwarnings("ignore:Sparse invariant checks")
 def test_every_form_of_fswlib_agrees_and_the_plot_is_left_alone(tmp_path):
     assert run_suite("rivals", "clouds", "neighbours", "--out", str(tmp_path)) in (0, 1)
@@ -128,25 +124,25 @@ def test_every_form_of_fswlib_agrees_and_the_plot_is_left_alone(tmp_path):
     assert page.name == "rivals-speed.md"
 
 
-@pytest.mark.usefixtures("_trials_tie")
+@pytest.mark.usefixtures("_equal_times")
 def test_forms_that_are_left_out_are_named(monkeypatch, capsys):
     seconds = iter([1, 1.2, 3])
-    monkeypatch.setattr(rivals, "_trial", lambda step: next(seconds))
-    monkeypatch.setattr(fsw_baselines, "MOST_SPARSE_CELLS", 10)
+    monkeypatch.setattr(rivals, "_time_once", lambda step: next(seconds))
+    monkeypatch.setattr(fsw_baselines, "MAX_SPARSE_VALUES", 10)
     assert run_suite("rivals", "threads") in (0, 1)
     report = capsys.readouterr().out
     for text in "sparse graph (not tried", "set by set (3.0 times", "| fswlib, padded |":
         assert text in report
     assert "| fswlib, set by set |" not in report
-    monkeypatch.setattr(fsw_baselines, "MOST_CALLS", 1)
+    monkeypatch.setattr(fsw_baselines, "MAX_CALLS", 1)
     forms, left_out = fsw_baselines.forms_for(WORKLOADS["threads"].draw(np.random.default_rng(0)))
     assert (list(forms), len(left_out)) == (["size by size", "padded"], 2)
 
 
-@pytest.mark.usefixtures("_trials_tie")
+@pytest.mark.usefixtures("_equal_times")
 def test_a_form_that_disagrees_stops_the_run(monkeypatch, capsys):
-    honest = fsw_baselines.by_size
-    monkeypatch.setattr(fsw_baselines, "by_size", lambda *args: 1.001 * honest(*args))
+    original = fsw_baselines.by_size
+    monkeypatch.setattr(fsw_baselines, "by_size", lambda *args: 1.001 * original(*args))
     assert run_suite("rivals", "threads") == 2
     assert "'fswlib, size by size' and ours differ" in capsys.readouterr().err
 
@@ -180,8 +176,8 @@ def test_weights_are_timed_only_if_they_count_as_copies(monkeypatch, capsys):
     assert run_suite("weights", "threads") in (0, 1)
     report = capsys.readouterr().out
     assert report.count("fixed weights / none") == report.count("learned weights / none") == 9
-    honest = FSWAggregation.forward
-    monkeypatch.setattr(FSWAggregation, "forward", lambda *a, weight=None, **k: honest(*a, **k))
+    original = FSWAggregation.forward
+    monkeypatch.setattr(FSWAggregation, "forward", lambda *a, weight=None, **k: original(*a, **k))
     assert run_suite("weights", "threads") == 2
     assert "FSW on copies" in capsys.readouterr().err
 
@@ -216,46 +212,37 @@ def test_ratios_on_a_gpu():
 
 @pytest.mark.parametrize(("suite", "pool"), [("sort", "PSWE"), ("attention", "UMBC")])
 def test_off_the_cpu_the_reference_is_a_baseline(suite, pool):
-    workload = dataclasses.replace(WORKLOADS["threads"], device="cpu:0")  # passes for a GPU
-    figures = speed.SUITES[suite]({"threads": workload}, [1], 1, True).figures
+    workload = dataclasses.replace(WORKLOADS["threads"], device="cpu:0")  # is treated as a GPU
+    figures = speed.SUITES[suite]("threads", workload, [1], 1)[1]
     assert f"Reference / {pool}" in [figure.row for figure in figures]
 
 
-def test_on_a_gpu_the_kernels_are_named(monkeypatch):
+def test_on_a_gpu_triton_is_requested(monkeypatch):
     asked = []
 
     def suite(*args):
         asked.append(requested_backend())
-        return speed.Results({}, [], [])
+        return None, []
 
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setitem(speed.SUITES, "sort", suite)
-    assert speed.main(["--suite", "sort", "--device", "cuda"]) == 0
+    assert speed.main(["slide", "--suite", "sort", "--device", "cuda"]) == 0
     assert asked == ["triton"]
 
 
-def test_latency_is_held_against_mean_pooling():
+def test_latency_is_relative_to_mean_pooling():
     seconds = {"mean": np.array([2.0]), "FSPool": np.array([7.0]), "PMA": np.array([15.0])}
     assert [f[:3] for f in latency_ratios(seconds) if f.missed] == [("FSPool", "Over mean", 3.5)]
 
 
-PEAKS = """
-import contextlib, torch
-from benchmarks.memory import peak_megabytes
-
-torch.ones(5_000_000).sum()
-for turn in range(10):
-    if turn == 5:  # a failed allocation moves the thread to another of glibc's arenas
-        with contextlib.suppress(RuntimeError):
-            torch.empty(10**15)
-    print(peak_megabytes(lambda: torch.ones(5_000_000).sum()))
-"""
-
-
 @pytest.mark.skipif(not MEASURABLE, reason="peak memory is read from Linux and glibc")
 def test_peak_memory_sees_a_buffer_that_was_freed_again():
-    peaks = [float(line) for line in run_python("-c", PEAKS).stdout.split()]
-    assert peaks == pytest.approx([20] * 10, abs=3)
+    def peaks():
+        torch.ones(5_000_000).sum()
+        return [peak_megabytes(lambda: torch.ones(5_000_000).sum()) for _ in range(3)]
+
+    with ThreadPoolExecutor(1) as thread:  # it allocates from another of glibc's arenas
+        assert peaks() + thread.submit(peaks).result() == pytest.approx([20] * 6, abs=3)
 
 
 @pytest.mark.gpu
