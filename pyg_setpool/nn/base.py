@@ -53,19 +53,6 @@ class SetPool(ModuleWithSettings, Aggregation):
     def _supports_weight(self) -> bool:
         return True
 
-    def __call__(
-        self,
-        x: Tensor,
-        index: Tensor | None = None,
-        ptr: Tensor | None = None,
-        dim_size: int | None = None,
-        dim: int = -2,
-        **kwargs: Any,
-    ) -> Tensor:
-        if index is None and ptr is None and not self._flatten_input:
-            check_set_sizes(x, None, None, dim)  # before PyG allocates an index for the one set
-        return super().__call__(x, index=index, ptr=ptr, dim_size=dim_size, dim=dim, **kwargs)
-
     def forward(
         self,
         x: Tensor,

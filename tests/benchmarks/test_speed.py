@@ -1,6 +1,7 @@
 """The speed benchmark's machinery, on a tiny workload. No test depends on a time."""
 
 import dataclasses
+import gc
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -241,6 +242,7 @@ def test_peak_memory_sees_a_buffer_that_was_freed_again():
         torch.ones(5_000_000).sum()
         return [peak_megabytes(lambda: torch.ones(5_000_000).sum()) for _ in range(3)]
 
+    gc.freeze()  # each reading collects garbage, which would take most of the time
     with ThreadPoolExecutor(1) as thread:  # it allocates from another of glibc's arenas
         assert peaks() + thread.submit(peaks).result() == pytest.approx([20] * 6, abs=3)
 

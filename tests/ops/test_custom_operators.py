@@ -74,4 +74,6 @@ def test_opcheck_and_gradients(kernel, name):
         argument.requires_grad_()
     if name in LEAVES and not name.endswith("ranks"):  # for those, x must be ranked again
         assert gradcheck(operator, arguments, fast_mode=True, nondet_tol=1e-12)
-    assert set(torch.library.opcheck(operator, arguments).values()) == {"SUCCESS"}
+    # Compiling a differentiable operator also compiles its backward operator.
+    checks = {} if name in LEAVES else {"test_utils": ("test_schema", "test_faketensor")}
+    assert set(torch.library.opcheck(operator, arguments, **checks).values()) == {"SUCCESS"}

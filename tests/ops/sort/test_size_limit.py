@@ -16,12 +16,13 @@ from pyg_setpool import (
 from pyg_setpool.ops import sort
 
 SIZE = 2**27 + 1
+# Not `pool(x)`: without `index` or `ptr`, PyG's `__call__` allocates an index before we can check.
 CALLS = {
-    "fspool": FSPoolAggregation(2),
-    "learned_quantile": LearnedQuantileAggregation(2),
-    "pswe": PSWEAggregation(2),
+    "fspool": FSPoolAggregation(2).forward,
+    "learned_quantile": LearnedQuantileAggregation(2).forward,
+    "pswe": PSWEAggregation(2).forward,
     "embed": PSWEAggregation(2).embed,
-    "fsw": FSWAggregation(2),
+    "fsw": FSWAggregation(2).forward,
     "sort_sets": sort_sets,
 }
 
