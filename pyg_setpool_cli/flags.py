@@ -81,10 +81,15 @@ class DataOptions:
         (), "The attributes or columns that are features. Takes a list."
     )
     splits: UserPath | None = _data(
-        None, "Folds in the JSON of Errica et al., or a folder of NAME_splits.json."
+        None,
+        "A column, none, folds in the JSON of Errica et al., or a folder of NAME_splits.json.",
+        "a column of splits or folds, or the dataset's own split",
     )
     groups: Any = _data(
-        None, "A column or file of groups, such as patients, each kept in one fold."
+        None, "A column or file of groups, each kept in one fold, or none.", "a column of patients"
+    )
+    group_duplicates: bool | None = _data(
+        None, "Keep exact duplicates in one fold.", "on, but off under paper"
     )
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pydantic import ValidationError
 
 from pyg_setpool.bench.errors import BenchError
-from pyg_setpool.data.dataset import Source
+from pyg_setpool.data.source import Source
 from pyg_setpool_cli.flags import PAPER_DEFAULTS as PAPER_DEFAULTS
 from pyg_setpool_cli.flags import RunOptions as RunOptions
 from pyg_setpool_cli.flags import Settings as Settings

@@ -1,1 +1,6 @@
-"""Readers for the benchmark's datasets. Internal: the command line is the public surface."""
+"""Reads datasets for the command line. Data flows one way:
+
+path or Python objects -> manifest (`layouts/`) -> raw examples (`readers/`) -> `Schema` -> dataset
+
+`load.py` has these steps. Labels, splits and groups come from the manifest's columns alone.
+"""

@@ -3,8 +3,8 @@
 - Format 1 (0.1.0 and 0.2.0) stored a pool as the user wrote it, so its defaults are recorded here.
   Its backbones had no defaults.
 - Format 2 adds `model`, `baseline` and `calibration` to a fold.
-- Format 3 adds `name` and `data["kind"]`, stores the settings that have their default too, and
-  renames the keys of a checkpoint.
+- Format 3 adds `name` and `data["kind"]`, stores the settings that have their default too,
+  renames the keys of a checkpoint, and stores a `Schema` in the inputs.
 """
 
 import math
@@ -102,7 +102,8 @@ def upgrade_inputs(inputs: Stored, record: Stored) -> Stored:
     if version == 1:
         settings = settings | {"pool": _resolve(settings["pool"], _width(data, settings))}
     settings = _added_since(version, data) | settings
-    return inputs | {"format_version": FORMAT_VERSION, "settings": settings}
+    schema = inputs["schema"] if version > 2 else _format_2_schema(inputs, data["kind"], settings)
+    return {"format_version": FORMAT_VERSION, "settings": settings, "schema": schema}
 
 
 def upgrade_checkpoint(state: Stored) -> Stored:
@@ -135,6 +136,33 @@ def earlier_names(row: Stored) -> Iterator[str]:
                 yield _name(data, settings, model)
             else:
                 yield from _format_1_names(data, settings, model)
+
+
+def _format_2_schema(inputs: Stored, kind: str, settings: Stored) -> Stored:
+    """Formats 1 and 2 had one flat schema for all kinds of data, and the statistics beside it."""
+    old = inputs["schema"]
+    labels = {key: old[key] for key in ("task", "classes", "targets")}
+    if kind == "graphs":
+        empty: Stored = {"attributes": {}, "labels": {}, "offsets": {}}
+        features = {
+            "features": settings["features"],
+            "nodes": empty | old.get("node", {}),
+            "edges": empty | old["edge"] if "edge" in old else {},
+            "max_degree": old["width"] - 1,
+            "elements": old.get("elements"),
+        }
+    elif kind == "bags":
+        columns = old.get("columns")  # a table without a header had "column 3" and so on
+        features = {"width": old["width"], "columns": None if "bag" in old else columns}
+    else:
+        features = {key: old[key] for key in (("size", "up") if kind == "clouds" else ("levels",))}
+    return {
+        "dataset": old["name"],
+        "kind": kind,
+        "labels": labels | {"num_outputs": old["outputs"]},
+        "features": features,
+        "statistics": inputs["fitted"],
+    }
 
 
 def _added_since(version: int, data: Stored) -> Stored:

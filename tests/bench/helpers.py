@@ -13,9 +13,9 @@ import pytest
 from torch_geometric.nn import aggr
 
 from pyg_setpool.bench.kinds.graphs import GraphProblem
-from pyg_setpool.data.dataset import Source
-from pyg_setpool.data.graphs import read_graphs
+from pyg_setpool.data.source import Source
 from pyg_setpool_cli import main
+from tests.data.helpers import load
 from tests.data.media import write, write_bag
 
 ENTRY_POINT = "-c", "from pyg_setpool_cli import main; main()"  # as the installed script does
@@ -24,8 +24,8 @@ SMALL = {"pool": "mean", "hidden": 8, "epochs": 4, "folds": 3, "batch_size": 8, 
 SMALL |= {"layers": 2, "threads": 1, "device": "cpu", "quiet": True}
 
 
-def read(path):
-    return read_graphs(Source(path))
+def read(path, **options):
+    return load(path, **options)
 
 
 def graph_problem(graphs, settings):

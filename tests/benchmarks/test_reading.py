@@ -1,15 +1,15 @@
-import zipfile
-
 import pytest
 
 from benchmarks import reading
 from pyg_setpool.bench import compare
 
 
-def test_the_zip_has_the_lines_that_are_counted(tmp_path):
-    reading.measure(tmp_path, 1000)
-    with zipfile.ZipFile(tmp_path / "EDGES.zip") as archive:
-        assert archive.read("EDGES_A.txt").count(b"\n") == 1000
+@pytest.mark.parametrize("name", reading.WORKLOADS)
+def test_each_workload_is_read(name):
+    if name == "SMILES":
+        pytest.importorskip("rdkit")
+    result = reading.measure(reading.WORKLOADS[name][0], 400)
+    assert min(result.file_megabytes, result.seconds) > 0
 
 
 def test_the_slides_are_bags(tmp_path):

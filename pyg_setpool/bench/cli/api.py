@@ -23,7 +23,7 @@ from pyg_setpool.bench.run.ranks import Ranks, join_ranks
 from pyg_setpool.bench.run.tensorboard import TensorBoardLog
 from pyg_setpool.bench.run.workers import run_jobs
 from pyg_setpool.bench.settings import Comparison
-from pyg_setpool.data.dataset import Source
+from pyg_setpool.data.source import Source
 from pyg_setpool.ops.backend import use_backend
 
 

@@ -19,7 +19,7 @@ from pyg_setpool.bench.models.pools import POOLS
 from pyg_setpool.bench.results.rows import choose_reference
 from pyg_setpool.bench.settings import Comparison, check_name, flag_name, validating
 from pyg_setpool.bench.specs import expand, format_choices, parse, parse_choices
-from pyg_setpool.data.dataset import Source
+from pyg_setpool.data.source import Source
 from pyg_setpool_cli.flags import FLAGS, DataOptions, Grid, RunOptions, Settings
 
 if sys.version_info >= (3, 11):

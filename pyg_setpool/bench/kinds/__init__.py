@@ -1,8 +1,7 @@
-"""The kinds of data. The first that is sure of a dataset takes it."""
+"""The kinds of data: how each is batched, modelled and scored."""
 
-import math
+from dataclasses import replace
 
-from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.kinds.bags import BagProblem
 from pyg_setpool.bench.kinds.clouds import CloudProblem
 from pyg_setpool.bench.kinds.clustering import ClusteringProblem
@@ -10,7 +9,8 @@ from pyg_setpool.bench.kinds.graphs import GraphProblem
 from pyg_setpool.bench.kinds.images import ImageProblem
 from pyg_setpool.bench.kinds.problem import Problem
 from pyg_setpool.bench.settings import check_name
-from pyg_setpool.data.dataset import Source
+from pyg_setpool.data.load import find_manifest
+from pyg_setpool.data.source import Source
 
 KINDS: dict[str, type[Problem]] = {
     "clustering": ClusteringProblem,
@@ -21,20 +21,12 @@ KINDS: dict[str, type[Problem]] = {
 }
 
 
-def choose_kind(source: Source) -> str:
-    """The kind that has by far the most files, unless one is sure."""
+def choose_kind(source: Source) -> tuple[str, Source]:
+    """Returns the dataset's kind, and the source with its manifest, so that it is listed once."""
     if source.kind is not None:
         check_name("kind", source.kind, KINDS)
-        return source.kind
-    counts = {}
-    for name, problem in KINDS.items():
-        counts[name] = problem.claims(source)
-        if counts[name] == math.inf:
-            return name
-    first, second, *_ = sorted(counts, key=lambda name: (-counts[name], name != "graphs"))
-    if counts[second] > max(3, counts[first] / 100):
-        raise BenchError(
-            f"{source.dataset} could be {counts[first]} {first} or {counts[second]} {second}. "
-            f"Choose with --kind {first} or --kind {second}."
-        )
-    return first
+    if source.kind == "clustering" or (source.kind is None and ClusteringProblem.applies(source)):
+        return "clustering", source
+    if (manifest := find_manifest(source)) is None:
+        return "graphs", source  # only those are downloaded
+    return manifest.kind, replace(source, dataset=manifest)

@@ -14,7 +14,8 @@ from pyg_setpool.bench.models.wiring import resolve_backbone
 from pyg_setpool.bench.results.metrics import Scores
 from pyg_setpool.bench.results.tables import Studies
 from pyg_setpool.bench.settings import Settings
-from pyg_setpool.data.dataset import Source, Split
+from pyg_setpool.data.manifest import Split
+from pyg_setpool.data.source import Source
 
 
 class Fold(ABC):
@@ -70,11 +71,6 @@ class Problem(Studies, ABC):
 
     def backbone_defaults(self) -> dict[str, Any]:
         return {}
-
-    @classmethod
-    @abstractmethod
-    def claims(cls, source: Source) -> float:
-        """How many of the dataset's files are of this kind. Infinity, if it surely is."""
 
     @classmethod
     def default_backbone(cls, source: Source) -> str:

@@ -21,7 +21,7 @@ from pyg_setpool.bench.models import plugins
 from pyg_setpool.bench.models.wiring import check_options
 from pyg_setpool.bench.settings import Settings, check_name
 from pyg_setpool.bench.specs import parse
-from pyg_setpool.data.graphs.molecules.ogb import bond_encoder
+from pyg_setpool.data.io.ogb import bond_encoder
 
 Encoder = Callable[[int], nn.Module]  # from a width to a module that embeds edge features in it
 

@@ -10,7 +10,7 @@ from pyg_setpool.bench.models.pools import make_pool
 from pyg_setpool.bench.models.tasks import Task
 from pyg_setpool.bench.models.wiring import Wiring
 from pyg_setpool.bench.settings import Settings
-from pyg_setpool.data.graphs.molecules.ogb import atom_encoder
+from pyg_setpool.data.io.ogb import atom_encoder
 
 
 class Network(nn.Module):

@@ -81,6 +81,8 @@ def _figures(title: str, results: list[Result], kinds: Kinds) -> Iterator[tuple[
     for model, of_model in models.items():
         suffix = f"{file_name(of_model[0].row['backbone'])}-{digest(model)[:6]}"
         yield f"curves-{name}-{suffix}", _curves(f"{full_title}, backbone {model}", of_model, pools)
+    if "study" not in results[0].records[0]:
+        return
     study_title = f"{title}, last epoch" if rows[0]["optimistic"] else title
     for prefix, figure in kinds[rows[0]["kind"]].figures(study_title, results):
         yield f"{prefix}-{name}", figure

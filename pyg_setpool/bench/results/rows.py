@@ -185,7 +185,7 @@ def _paired_interval(differences: list[float], folds: list[Record]) -> dict[str,
     by_split = defaultdict(list)
     for record, difference in zip(folds, differences, strict=True):
         # A dataset's own split has one test set, although each seed draws its validation set.
-        predefined = record["data"]["split"] == "own"
+        predefined = record["data"]["split"].startswith("own")
         by_split["own" if predefined else record["split_hash"]].append(difference)
     corrected = len(by_split) > 1
     sample = np.array([np.mean(same) for same in by_split.values()] if corrected else differences)

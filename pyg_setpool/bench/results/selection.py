@@ -93,7 +93,7 @@ def _why_not_saved(rows: list[Row]) -> str:
 
 
 def _describe(row: Row, label: str, saved: list[StoredFold]) -> str:
-    schema = saved[0].load("inputs")["schema"] if saved and saved[0].has("inputs") else {}
-    targets, split = " ".join(schema.get("targets", ())), row["split"].partition("-")[0]
+    labels = saved[0].load("inputs")["schema"]["labels"] if saved and saved[0].has("inputs") else {}
+    targets, split = " ".join(labels.get("targets", ())), row["split"].partition("-")[0]
     text = ", ".join(filter(None, [row["dataset"], targets, label, f"{split} folds"]))
     return text if saved else f"{text} (no saved weights)"

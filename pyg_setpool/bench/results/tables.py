@@ -44,6 +44,8 @@ Kinds = Mapping[str, type[Studies]]
 def all_tables(rows: list[Row], records: list[Record], kinds: Kinds) -> list[Table]:
     tables = [_explain_spread(_table(title, group), group) for title, group in _comparable(rows)]
     for title, results in complete_groups(rows, records):
+        if "study" not in results[0].records[0]:
+            continue
         group = [result.row for result in results]
         for table in kinds[group[0]["kind"]].tables(title, results):
             if group[0]["optimistic"]:

@@ -18,7 +18,7 @@ from pyg_setpool.bench.run.tensorboard import TensorBoardLog
 from pyg_setpool.bench.run.training import InitialLossError, Trainer
 from pyg_setpool.bench.run.tuning import Choice, tuned_values
 from pyg_setpool.bench.settings import RunOptions
-from pyg_setpool.data.dataset import Split
+from pyg_setpool.data.manifest import Split
 
 Candidates = list[tuple[Choice, Problem]]
 

@@ -9,8 +9,8 @@ import torch
 
 from pyg_setpool.bench.errors import BenchError, describe
 from pyg_setpool.bench.kinds import KINDS, choose_kind
+from pyg_setpool.bench.kinds.labelled import split_digest
 from pyg_setpool.bench.kinds.problem import Problem
-from pyg_setpool.bench.kinds.splits import split_digest
 from pyg_setpool.bench.models import plugins
 from pyg_setpool.bench.models.pools import class_name
 from pyg_setpool.bench.results.store import Record, Store, fold_name, new_row_name, row_hash
@@ -20,9 +20,10 @@ from pyg_setpool.bench.run.ranks import Ranks
 from pyg_setpool.bench.run.training import build_model
 from pyg_setpool.bench.settings import Comparison, Settings, flag_name
 from pyg_setpool.bench.specs import parse, register_names
-from pyg_setpool.data.dataset import Source, Split
 from pyg_setpool.data.errors import DataError
 from pyg_setpool.data.io.extras import require
+from pyg_setpool.data.manifest import Split
+from pyg_setpool.data.source import Source
 from pyg_setpool.migrations import runs as migrations
 
 register_names(name for kind in KINDS.values() for name in kind.backbones)
@@ -61,7 +62,7 @@ def _load(
     source: Source, comparison: Comparison, device: str
 ) -> Iterator[tuple[Problem, Candidates]]:
     """Reads the data once. Yields each row's problem, and those that its folds choose among."""
-    kind = choose_kind(source)
+    kind, source = choose_kind(source)
     defaults = {k: v for k, v in KINDS[kind].defaults.items() if k not in comparison.given}
     backbone = KINDS[kind].default_backbone(source)
     grid = [replace(one, backbone=one.backbone or backbone, **defaults) for one in comparison.grid]

@@ -19,8 +19,12 @@ from pyg_setpool.bench.results.text import to_csv
 from pyg_setpool.bench.run.training import build_model
 from pyg_setpool.bench.settings import Settings
 from pyg_setpool.bench.specs import parse
-from pyg_setpool.data.dataset import Labelled, Source, Split
+from pyg_setpool.data.datasets.base import Dataset
 from pyg_setpool.data.io.atomic import replacing
+from pyg_setpool.data.load import load_unlabelled
+from pyg_setpool.data.manifest import Split
+from pyg_setpool.data.schema import Schema
+from pyg_setpool.data.source import Source
 
 Models = list[tuple[LabelledFold, Any]]
 
@@ -29,7 +33,7 @@ Models = list[tuple[LabelledFold, Any]]
 def apply_run(
     folds: list[StoredFold], source: Source, device: str, elements: Path | None
 ) -> list[dict[str, Any]]:
-    """A line for each example, from the mean of the folds' models."""
+    """Returns a line for each example, from the mean of the folds' models."""
     if elements and elements.exists() and not _holds_weights(elements):
         raise BenchError(f"{elements} exists, and holds something else. Pass another --elements.")
     data, models = _restore(folds, source, device)
@@ -44,14 +48,14 @@ def apply_run(
         raise BenchError("An output is not finite. Check the scale of the features.") from None
     columns = {"name": list(data.names)} | models[0][0].task.averaged(torch.stack(outs))
     lines = [dict(zip(columns, line, strict=True)) for line in zip(*columns.values(), strict=True)]
-    for place in data.rejected:
-        lines[place] = dict.fromkeys(columns) | {"name": data.names[place]}
+    for row in data.unreadable:
+        lines[row] = dict.fromkeys(columns) | {"name": data.names[row]}
     if elements:
         _write_elements(elements, data, models)
     return lines
 
 
-def _restore(folds: list[StoredFold], source: Source, device: str) -> tuple[Labelled, Models]:
+def _restore(folds: list[StoredFold], source: Source, device: str) -> tuple[Dataset, Models]:
     record, store = folds[0]
     kind = KINDS[record["data"]["kind"]]
     if not issubclass(kind, LabelledProblem):
@@ -66,12 +70,13 @@ def _restore(folds: list[StoredFold], source: Source, device: str) -> tuple[Labe
     _note_edits(record, source)
     inputs = [stored.load("inputs") for stored in folds]
     grid = [Settings(**saved["settings"]) for saved in inputs]
-    how: Any = {"features": grid[0].features, "edge_features": grid[0].edge_features}
-    problems: Any = kind.load(replace(source, like=inputs[0]["schema"], **how), grid, device)
-    data, models = problems[0].data, []
+    schemas = [Schema.from_dict(saved["schema"]) for saved in inputs]
+    data, models = load_unlabelled(source, schemas[0]), []
+    problems = kind.for_dataset(data, source, grid, device)
     everything = Split(np.arange(len(data)), np.arange(0), np.arange(0))
-    for stored, saved, problem in zip(folds, inputs, problems, strict=True):
-        fold = problem.fold(everything, device, saved["fitted"])
+    for stored, schema, problem in zip(folds, schemas, problems, strict=True):
+        problem.data = replace(data, schema=schema)  # the folds differ in their statistics
+        fold = problem.fold(everything, device)
         with torch.random.fork_rng(devices=[]):
             model = build_model(fold)
         try:
@@ -79,7 +84,7 @@ def _restore(folds: list[StoredFold], source: Source, device: str) -> tuple[Labe
         except RuntimeError as error:
             raise BenchError(
                 f"The saved weights do not fit {data.name}, or a class has changed since. Give "
-                f"the data the features of {saved['schema']['name']}."
+                f"the data the features of {schema.dataset}."
             ) from error
         models.append((fold, model.eval()))
     return data, models
@@ -99,7 +104,7 @@ def _holds_weights(path: Path) -> bool:
     return False
 
 
-def _write_elements(path: Path, data: Labelled, models: Models) -> None:
+def _write_elements(path: Path, data: Dataset, models: Models) -> None:
     try:
         with replacing(path) as file:
             for lines in _elements(data, models):
@@ -108,8 +113,8 @@ def _write_elements(path: Path, data: Labelled, models: Models) -> None:
         raise BenchError(f"Cannot write {path}: {error.strerror}. Check --elements.") from error
 
 
-def _elements(data: Labelled, models: Models) -> Iterator[list[list[Any]]]:
-    """The heading, and then the lines of one example at a time."""
+def _elements(data: Dataset, models: Models) -> Iterator[list[list[Any]]]:
+    """Yields the header, and then the lines of one example at a time."""
     axes = models[0][0].count_axes()
     yield [["name", "element", "weight", *"xyz"[:axes]]]
     for example, name in enumerate(data.names):
@@ -119,15 +124,17 @@ def _elements(data: Labelled, models: Models) -> Iterator[list[list[Any]]]:
             weights = weights + _attention(model.pool, x) / len(models)
         if coords is not None and (coords.ndim != 2 or len(coords) != len(x)):
             shape = list(coords.shape)
-            raise BenchError(f"{name} has {len(x)} elements, but coords of shape {shape}. Mend it.")
-        places = [[]] * len(x) if coords is None else coords.tolist()
+            raise BenchError(
+                f"{name} has {len(x)} elements, but coords of shape {shape}. Correct them."
+            )
+        positions = [[]] * len(x) if coords is None else coords.tolist()
         yield [
-            [name, n, float(f"{weight:.7g}"), *[*place, *[None] * axes][:axes]]
-            for n, (weight, place) in enumerate(zip(weights.tolist(), places, strict=True))
+            [name, n, float(f"{weight:.7g}"), *[*position, *[None] * axes][:axes]]
+            for n, (weight, position) in enumerate(zip(weights.tolist(), positions, strict=True))
         ]
 
 
 def _attention(pool: Any, x: torch.Tensor) -> torch.Tensor:
-    """`[N]`, adding up to 1: the mean over heads and slots of an element's share in each."""
+    """Returns each element's share of the attention, averaged over heads and slots."""
     shares = pool.attention(x).flatten(1).cpu().double()
     return (shares / shares.sum(dim=0).clamp(min=1e-300)).mean(dim=1)

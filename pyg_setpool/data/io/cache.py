@@ -1,4 +1,4 @@
-"""Arrays that are slow to make, stored under a hash of all that they depend on."""
+"""Caches arrays that are slow to compute, under a hash of everything that they depend on."""
 
 import hashlib
 import warnings
@@ -11,18 +11,20 @@ import numpy as np
 
 from pyg_setpool.data.io.atomic import replacing
 
-FORMAT = 1  # raise it when the same key would give other values
+FORMAT = 1  # increase it when the same key would give other values
 
 
 def cached(
     folder: Path | None, key: str, length: int, blocks: Callable[[], Iterable[np.ndarray]]
 ) -> np.ndarray:
-    """The float32 `blocks()` joined to `length` rows, mapped from a file in `folder` if given.
+    """Returns `blocks()` concatenated into `length` float32 rows.
 
-    A file appears only when it is complete, so runs may share a folder or be interrupted.
+    With a `folder`, the result is memory-mapped from a file there. That file appears only when it
+    is complete, so runs may share a folder or be interrupted.
     """
     if folder is not None:
-        path = folder / f"{hashlib.sha256(f'{FORMAT} {key}'.encode()).hexdigest()[:32]}.npy"
+        digest = hashlib.sha256(f"{FORMAT} {key}".encode()).hexdigest()
+        path = folder / f"{digest[:32]}.cache.npy"
         with suppress(OSError, ValueError, EOFError):  # absent or cut short
             return np.load(path, mmap_mode="c")
         try:
@@ -31,7 +33,7 @@ def cached(
             return np.load(path, mmap_mode="c")
         except OSError as error:
             warnings.warn(
-                f"Cannot write to {folder}: {error.strerror}. Going on without a cache.",
+                f"Cannot write to {folder}: {error.strerror}. Continuing without a cache.",
                 stacklevel=2,
             )
     return np.concatenate(list(blocks()), dtype=np.float32)

@@ -1,60 +1,106 @@
-"""Fetch a dataset's zip."""
+"""Downloads a dataset's zip with requests, and retries with tenacity."""
 
-import shutil
+import os
 import tempfile
+import zipfile
 from collections.abc import Callable
-from http.client import HTTPException
 from pathlib import Path
 from typing import TypeVar
-from urllib.error import HTTPError
-from urllib.request import urlopen
+
+import requests
+import tenacity
+from urllib3.exceptions import ReadTimeoutError
 
 from pyg_setpool.data.errors import DataError
+from pyg_setpool.data.io.atomic import DISK_FULL
 
 T = TypeVar("T")
 
 TU_URL = "https://www.chrsmrrs.com/graphkerneldatasets"
-TIMEOUT_SECONDS = 30
+TIMEOUT_SECONDS = 30  # without any data from the server
+ATTEMPTS = 3
+BACKOFF_SECONDS = 1  # before the second attempt, and doubled for each further one
+
+
+class _CutShortError(requests.RequestException):
+    """The response ended inside the zip."""
 
 
 def tu_url(name: str) -> str:
     return f"{TU_URL}/{name}.zip"
 
 
-def download(url: str, target: Path, read: Callable[[Path], T]) -> T:
-    """Download and read a dataset. `target` appears only once it has been read in full."""
-    name, root = target.stem, target.parent
+def download(url: str, target: Path, check: Callable[[Path], T]) -> T:
+    """Downloads a zip and returns `check(path)`. `target` appears only once that has passed."""
+    retrying = tenacity.Retrying(
+        stop=tenacity.stop_after_attempt(ATTEMPTS),
+        wait=tenacity.wait_exponential(BACKOFF_SECONDS),
+        retry=tenacity.retry_if_exception(_is_transient),
+        reraise=True,
+    )
+    root = target.parent
     try:
         root.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".download-", dir=root) as scratch:
-            partial = Path(scratch, target.name)
-            _fetch(url, partial, target)
+        with tempfile.TemporaryDirectory(prefix=".download-", dir=root) as temporary:
+            partial = Path(temporary, target.name)
+            retrying(_fetch, url, partial)
             try:
-                dataset = read(partial)
+                result = check(partial)
             except DataError as error:
                 cause = str(error).replace(str(partial), url)
-                raise DataError(f"The download of {name} is not usable. {cause}") from error
+                raise DataError(f"The download of {target.stem} is not usable. {cause}") from error
             partial.replace(target)
+    except requests.RequestException as error:  # a subclass of OSError
+        raise DataError(_explain(error, url, target)) from error
     except OSError as error:
+        if error.errno in DISK_FULL:
+            raise DataError(
+                f"The disk of {root} is full ({error.strerror}). "
+                "Free some space, or pass a --root on another disk."
+            ) from error
         raise DataError(
             f"Cannot write to {root}: {error.strerror}. Pass a writable folder as --root."
         ) from error
-    return dataset
+    return result
 
 
-def _fetch(url: str, partial: Path, target: Path) -> None:
-    with partial.open("wb") as file:
-        try:
-            with urlopen(url, timeout=TIMEOUT_SECONDS) as response:
-                shutil.copyfileobj(response, file)
-        except (OSError, HTTPException) as error:
-            if isinstance(error, HTTPError) and error.code == 404:
-                raise DataError(
-                    f"Unknown dataset {target.stem!r}: it is neither in {target.parent} nor at "
-                    f"{url}. Use digits, a TU name such as ENZYMES (case matters), an OGB name "
-                    "such as ogbg-molbace, or the path of a folder or zip."
-                ) from error
+def _fetch(url: str, path: Path) -> None:
+    with path.open("w+b") as file:
+        with requests.get(url, stream=True, timeout=TIMEOUT_SECONDS) as response:
+            response.raise_for_status()
+            file.writelines(response.iter_content(2**16))
+        file.flush()
+        os.fsync(file.fileno())
+        if not zipfile.is_zipfile(file):
+            file.seek(0)
+            if b"PK".startswith(file.read(2)):  # requests notices only if a length was announced
+                raise _CutShortError
             raise DataError(
-                f"Cannot download {url}: {getattr(error, 'reason', error)}. "
-                f"Check the name and the connection, or save that file as {target}."
-            ) from error
+                f"{url} returned something other than a zip, such as a sign-in page. "
+                "Open it in a browser to see why."
+            )
+
+
+def _is_transient(error: BaseException) -> bool:
+    if isinstance(error, requests.HTTPError) and error.response is not None:
+        return error.response.status_code >= 500 or error.response.status_code in (408, 429)
+    return isinstance(error, requests.RequestException)
+
+
+def _explain(error: requests.RequestException, url: str, target: Path) -> str:
+    cause = error.args[0] if error.args else None  # urllib3's error
+    if isinstance(error, requests.HTTPError) and error.response is not None:
+        if error.response.status_code == 404:
+            return (
+                f"Unknown dataset {target.stem!r}: it is neither in {target.parent} nor at {url}. "
+                "Use digits, a TU name such as ENZYMES (case matters), an OGB name such as "
+                "ogbg-molbace, or the path of a folder or zip."
+            )
+        reason = f"the server answered {error.response.status_code} {error.response.reason}"
+    elif isinstance(error, requests.Timeout) or isinstance(cause, ReadTimeoutError):
+        reason = f"the server sent nothing for {TIMEOUT_SECONDS:g} seconds"
+    elif isinstance(error, _CutShortError | requests.exceptions.ChunkedEncodingError):
+        reason = "the download was cut short"
+    else:
+        reason = f"the connection failed ({getattr(cause, 'reason', cause)})"
+    return f"Cannot download {url}: {reason}. Try again, or save that file as {target}."

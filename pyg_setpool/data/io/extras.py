@@ -7,6 +7,7 @@ from pyg_setpool.data.errors import DataError
 
 
 def require(module: str, extra: str, purpose: str) -> Any:
+    """Imports a module, or raises an error that says which extra installs it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:

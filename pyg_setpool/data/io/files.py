@@ -1,205 +1,176 @@
-"""One view of the files in a folder or a zip. Nothing is extracted."""
+"""Files in a directory or a zip, behind one interface. Nothing is extracted."""
 
 import gzip
-import hashlib
 import io
-import lzma
 import os
+import re
+import unicodedata
 import zipfile
-import zlib
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from pyg_setpool.data.errors import DataError
-from pyg_setpool.data.io.formats import format_name, tally
-from pyg_setpool.data.io.text import normalize
+from bs4 import UnicodeDammit
+
+from pyg_setpool.data.errors import DataError, reading
 
 LIMIT_VARIABLE = "PYG_SETPOOL_MAX_UNPACKED_GB"
 DEFAULT_LIMIT_GB = 2.0
-_TEXT_SHARE = 0.25  # of that limit, since text takes several times its size while it is parsed
-
-# RuntimeError is zipfile's word for a password or an unknown compression method.
-_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError)
-_DEFLATE_RATIO = 1032  # the most that a gzip file can grow
-_UTF8_NAME = 0x800  # a zip member's flag
+_TEXT_SHARE = 0.25  # of the limit, since parsing takes several times the size of the text
+_UTF8_FLAG = 0x800
+# Hidden files, what macOS and Synology add, and our own results and caches.
+_IGNORED = re.compile(r"\.[^.].*|__MACOSX|@eaDir|seed\d+-fold\d+\..*|[0-9a-f]{32}\.cache\.npy")
 
 
-class Files:
-    """The files with these suffixes in a folder or zip, in sorted order.
+@dataclass(frozen=True)
+class File:
+    """A file of a `Folder`. `str(file)` is its full path, for messages."""
 
-    Without a `depth` the files are the data, such as images: hidden ones are strays, and a folder
-    that cannot be read is an error. With one, they are looked for in so many levels of a folder.
-    """
+    folder: "Folder"
+    stored_name: str  # as the directory or the zip spells it
 
-    def __init__(self, path: Path, suffixes: tuple[str, ...], depth: int | None = None) -> None:
-        if not os.path.exists(path):
-            raise DataError(f"{path} does not exist. Pass the path of a folder or zip.")
-        if os.path.isfile(path) and (known := format_name(path)):
-            raise DataError(f"{path} is {known}, which is not read. Convert or unpack it.")
-        self.path = path
-        self._opened: dict[int, zipfile.ZipFile] = {}
-        self._texts: dict[PurePosixPath, int] = {}
-        try:
-            if path.is_dir():
-                stored, size = {name: name for name in _walk(path, depth)}, 0
-            else:
-                members = [member for member in self._archive().infolist() if not member.is_dir()]
-                stored = {_spelled(member): member.filename for member in members}
-                size = sum(member.file_size for member in members)
-        except (OSError, *_ZIP_ERRORS) as error:
-            raise self._unreadable(getattr(error, "filename", None) or path, error) from error
-        check_unpacked_size(path, size)
-        names = {PurePosixPath(normalize(n).replace("\\", "/")): raw for n, raw in stored.items()}
-        self._all = [
-            name
-            for name in sorted(names, key=lambda name: name.parts)
-            if not any(_is_stray(part, depth) for part in name.parts)
-        ]
-        self.names = {name: names[name] for name in self._all if name.suffix.lower() in suffixes}
+    @classmethod
+    def at(cls, path: Path) -> "File":
+        return cls(Folder(path.parent), path.name)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_opened": {}}
+    def __str__(self) -> str:
+        return str(self.folder.path / self.path)
+
+    @cached_property
+    def path(self) -> PurePosixPath:
+        """The path within the folder."""
+        return PurePosixPath(normalize(self.stored_name).replace("\\", "/"))
 
     @property
-    def title(self) -> str:
-        stem = self.path.stem.removesuffix(".csv")
-        return normalize(self.path.resolve().name if self.path.is_dir() else stem)
+    def suffix(self) -> str:
+        return self.path.suffix.lower()
 
-    def having(self, *suffixes: str) -> list[PurePosixPath]:
-        return [name for name in self.names if name.suffix.lower() in suffixes]
+    def read(self) -> bytes:
+        with reading(self):
+            if self.folder.is_zip:
+                return b"".join(self._unzip())
+            return (self.folder.path / self.stored_name).read_bytes()
 
-    def has(self, *suffixes: str) -> bool:
-        """Whether any file, listed or not, has one of these suffixes."""
-        return any(name.suffix.lower() in suffixes for name in self._all)
+    def open(self) -> Path | io.BytesIO:
+        """Returns the path, so that a library can read parts of the file, or a zipped content."""
+        if self.folder.is_zip:
+            return io.BytesIO(self.read())
+        return self.folder.path / self.stored_name
 
-    def locate(self, name: PurePosixPath) -> str:
-        return f"{self.path}/{name}"
+    def text(self) -> str:
+        """Returns the decoded content of a plain or gzipped file."""
+        if self.folder.is_zip:
+            self.folder.count_text(self, self.folder.archive().getinfo(self.stored_name).file_size)
+        if self.suffix != ".gz":
+            return decode(self.read())
+        packed, size = self.read(), 0
+        with reading(self), gzip.open(io.BytesIO(packed)) as stream:
+            while chunk := stream.read(2**16):  # check the size before anything is kept
+                size += len(chunk)
+                self.folder.count_text(self, size)
+            return decode(gzip.decompress(packed))
 
-    def read(self, name: PurePosixPath) -> bytes:
-        try:
-            if self.path.is_dir():
-                return (self.path / self.names[name]).read_bytes()
-            return b"".join(self._unzip(self.names[name]))
-        except (OSError, *_ZIP_ERRORS) as error:
-            raise self._unreadable(self.locate(name), error) from error
-
-    def text(self, name: PurePosixPath) -> bytes:
-        """A file that is parsed in memory, gzipped or not. Those that were packed share a limit."""
-        place = self.locate(name)
-        size = sum(other for key, other in self._texts.items() if key != name)
-        if not self.path.is_dir():
-            self._texts[name] = self._archive().getinfo(self.names[name]).file_size
-            check_unpacked_size(place, size + self._texts[name], _TEXT_SHARE)
-        if name.suffix.lower() != ".gz":
-            return self.read(name)
-        packed = self.read(name)
-        try:
-            if size + len(packed) * _DEFLATE_RATIO > _TEXT_SHARE * _limit():
-                with gzip.open(io.BytesIO(packed)) as file:  # count first, and keep nothing
-                    while chunk := file.read(2**16):
-                        check_unpacked_size(place, size := size + len(chunk), _TEXT_SHARE)
-            content = gzip.decompress(packed)
-        except (OSError, EOFError, zlib.error) as error:
-            raise DataError(
-                f"Cannot read {place} as gzip ({error}). Replace it with a sound copy."
-            ) from error
-        self._texts[name] = len(content)
-        return content
-
-    def account(self, *groups: Collection[PurePosixPath]) -> str:
-        """A line that says which files were read, and which were not."""
-        used = set().union(*groups)
-        others = [name for name in self._all if name not in used and name.name[0] != "."]
-        line = f"{self.title}: read {'; '.join(tally(sorted(group)) for group in groups if group)}."
-        return f"{line} Left out {tally(others)}." if others else line
-
-    def unread_formats(self) -> str:
-        """A sentence for an error, if some files are of well-known formats that no reader takes."""
-        found = [name for name in self._all if format_name(name)]
-        return f" It has {tally(found)}: convert them." if found else ""
-
-    def digest(self, names: Iterable[PurePosixPath]) -> str:
-        """A hash of the bytes of these files, in this order."""
-        sha = hashlib.sha256()
-        for name in names:
-            sha.update(hashlib.sha256(self.read(name)).digest())
-        return sha.hexdigest()
-
-    def _archive(self) -> zipfile.ZipFile:
-        """Opened once in each process: a fork would share its parent's place in the file."""
-        if os.getpid() not in self._opened:
-            self._opened[os.getpid()] = zipfile.ZipFile(self.path)
-        return self._opened[os.getpid()]
-
-    def _unzip(self, name: str) -> Iterator[bytes]:
+    def _unzip(self) -> Iterator[bytes]:
         # zipfile stops at the size that the header states, but only after unpacking all that one
         # read brings in. Small reads bound that for every method but bzip2.
-        method = self._archive().getinfo(name).compress_type
+        archive = self.folder.archive()
+        method = archive.getinfo(self.stored_name).compress_type
         if method == zipfile.ZIP_BZIP2:
-            raise zipfile.BadZipFile("its bzip2 compression cannot be held to a size limit")
-        with self._archive().open(name) as file:
-            while chunk := file.read(2**12 if method == zipfile.ZIP_LZMA else 2**20):
+            raise DataError(f"{self} uses bzip2, whose size cannot be limited. Unpack the zip.")
+        with archive.open(self.stored_name) as stream:
+            while chunk := stream.read(2**12 if method == zipfile.ZIP_LZMA else 2**20):
                 yield chunk
 
-    @staticmethod
-    def _unreadable(place: Path | str, error: Exception) -> DataError:
-        if isinstance(error, OSError):
-            return DataError(
-                f"Cannot read {place}: {error.strerror or error}. Check the file's permissions."
-            )
-        return DataError(
-            f"Cannot read {place} as a zip ({error}). "
-            "Replace it with a sound copy, or pass the folder of the dataset's files."
-        )
+
+class Folder:
+    """A directory or a zip."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.is_zip = path, path.is_file()
+        self.unreadable: list[OSError] = []  # the subdirectories that `files` could not list
+        self._archives: dict[int, zipfile.ZipFile] = {}
+        self._text_sizes: dict[str, int] = {}
+        self._text_total = 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "files"} | {
+            "_archives": {}
+        }
+
+    @property
+    def name(self) -> str:
+        stem = self.path.stem.removesuffix(".csv")
+        return normalize(stem if self.is_zip else self.path.resolve().name)
+
+    @cached_property
+    def files(self) -> list[File]:
+        """All files at any depth, sorted by path."""
+        if self.is_zip:
+            members = [member for member in self.archive().infolist() if not member.is_dir()]
+            check_unpacked_size(self.path, sum(member.file_size for member in members))
+            names = [member.filename for member in members]
+        else:
+            names = list(self._walk())
+        files = [File(self, name) for name in names]
+        files = [file for file in files if not any(map(_IGNORED.fullmatch, file.path.parts))]
+        return sorted(files, key=lambda file: file.path.parts)
+
+    def archive(self) -> zipfile.ZipFile:
+        """Opens the zip once per process, since a fork would share its parent's file position."""
+        if os.getpid() not in self._archives:
+            with reading(f"{self.path} as a zip"):
+                archive = zipfile.ZipFile(self.path)
+            for member in archive.infolist():
+                if not member.flag_bits & _UTF8_FLAG:  # macOS writes UTF-8 without the flag
+                    with suppress(UnicodeError):
+                        member.filename = member.filename.encode("cp437").decode()
+                        archive.NameToInfo[member.filename] = member
+            self._archives[os.getpid()] = archive
+        return self._archives[os.getpid()]
+
+    def count_text(self, file: File, size: int) -> None:
+        """Counts a compressed text file towards the limit that all of them share."""
+        self._text_total += size - self._text_sizes.get(file.stored_name, 0)
+        self._text_sizes[file.stored_name] = size
+        check_unpacked_size(file, self._text_total, _TEXT_SHARE)
+
+    def _walk(self) -> Iterator[str]:
+        """Follows links, except those that lead back to a parent."""
+        walk = os.walk(self.path, onerror=self.unreadable.append, followlinks=True)
+        for top, subfolders, names in walk:
+            relative = Path(top).relative_to(self.path)
+            if Path(top).resolve() in [(self.path / up).resolve() for up in relative.parents]:
+                subfolders.clear()
+                continue
+            subfolders[:] = [name for name in subfolders if not _IGNORED.fullmatch(name)]
+            yield from ((relative / name).as_posix() for name in names)
 
 
-def check_unpacked_size(place: Path | str, size: int, share: float = 1) -> None:
-    if size > (limit := share * _limit()):
+def decode(content: bytes) -> str:
+    """Decodes UTF-8, UTF-16 or Windows-1252 to text with plain line ends."""
+    encodings = ["utf-8", "windows-1252", "latin-1"]  # the last accepts any byte
+    text = (content and UnicodeDammit(content, user_encodings=encodings).unicode_markup) or ""
+    return normalize(text).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def normalize(text: str) -> str:
+    """Joins accents to their letters, which macOS stores separately."""
+    return unicodedata.normalize("NFC", text)
+
+
+def check_unpacked_size(location: object, size: int, share: float = 1) -> None:
+    setting = os.environ.get(LIMIT_VARIABLE) or str(DEFAULT_LIMIT_GB)
+    try:
+        limit = share * float(setting)
+    except ValueError:
         raise DataError(
-            f"{place} unpacks beyond the limit of {limit / 1e9:g} GB. "
+            f"{LIMIT_VARIABLE} is {setting!r}. Set it to a number of gigabytes, such as 10."
+        ) from None
+    if size > limit * 1e9:
+        raise DataError(
+            f"{location} unpacks beyond the limit of {limit:g} GB. "
             f"If you trust it, set {LIMIT_VARIABLE} to more than {size / share / 1e9:.3g}."
         )
-
-
-def read_file(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise DataError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-
-
-def _is_stray(part: str, depth: int | None) -> bool:
-    """macOS leaves binary twins of each file, named ._NAME, most often under __MACOSX."""
-    hidden = part.startswith("." if depth is None else ("._", ".ipynb_checkpoints"))
-    return hidden or part in ("__MACOSX", "@eaDir")
-
-
-def _walk(folder: Path, depth: int | None, above: tuple[Path, ...] = ()) -> Iterator[str]:
-    """Follows links, except those that lead back up."""
-    if (real := folder.resolve()) in above or len(above) == depth:
-        return
-    with suppress(*[OSError] * (depth is not None)):
-        for entry in list(os.scandir(folder)):
-            if not entry.is_dir():
-                if depth is None or entry.is_file() or entry.is_symlink():
-                    yield entry.name
-            elif not _is_stray(entry.name, depth):
-                inside = _walk(Path(entry), depth, (*above, real))
-                yield from (f"{entry.name}/{name}" for name in inside)
-
-
-def _spelled(member: zipfile.ZipInfo) -> str:
-    if not member.flag_bits & _UTF8_NAME:  # macOS writes UTF-8 without saying so
-        with suppress(UnicodeError):
-            return member.filename.encode("cp437").decode()
-    return member.filename
-
-
-def _limit() -> float:
-    text = os.environ.get(LIMIT_VARIABLE) or DEFAULT_LIMIT_GB
-    with suppress(ValueError):
-        if float(text) > 0:
-            return float(text) * 1e9
-    raise DataError(f"{LIMIT_VARIABLE} is {text!r}. Set it to a number of gigabytes, such as 10.")

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from pyg_setpool import __version__
 from pyg_setpool.bench.kinds import KINDS
 from pyg_setpool.bench.models.tasks import TASKS
-from pyg_setpool.data.graphs.features import KINDS as FEATURES
+from pyg_setpool.data.datasets.graph_schema import FEATURES
 from pyg_setpool.ops.backend import BACKENDS
 from pyg_setpool_cli.commands import app
 from tests.bench.helpers import ENTRY_POINT

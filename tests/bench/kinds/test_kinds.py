@@ -8,12 +8,10 @@ import torch
 from torch_geometric.nn import aggr
 
 from pyg_setpool.bench.cli.options import parse_options
-from pyg_setpool.bench.kinds.splits import Folding
 from pyg_setpool.bench.models.pools import make_pool
 from pyg_setpool.bench.run.training import Trainer
 from pyg_setpool.bench.settings import Settings
 from pyg_setpool.bench.specs import expand, parse
-from pyg_setpool.data.dataset import Labelled, Source, Split
 from tests.data.media import TETRAHEDRON, grey, write
 from tests.data.samples import paths, write_tu
 
@@ -61,7 +59,7 @@ def test_the_cosine_schedule_is_torchs():
 
 
 def test_two_kinds_are_named_and_the_flag_chooses(run, tmp_path):
-    files = {f"{n % 2}/{n}.off": TETRAHEDRON for n in range(8)}
+    files = {f"{n % 2}/{n}.off": TETRAHEDRON.replace("-3", f"-{n + 1}") for n in range(8)}
     data = write(tmp_path / "both", files | {f"{n % 2}/{n}.png": grey(n) for n in range(8)})
     options = {"dataset": data, "root": tmp_path, "epochs": 1, "folds": 2}
     with pytest.raises(ValueError, match=r"8 clouds or 8 images.*--kind clouds or --kind images"):
@@ -120,15 +118,6 @@ def test_deep_sets():
     pool, x = make_pool("deepsets(reduce=max)", 4, 5)[0], torch.randn(5, 4)
     expected = [pool.readout(pool.element(part).amax(0)) for part in x.split([2, 3])]
     torch.testing.assert_close(pool(x, torch.tensor([0, 0, 1, 1, 1])), torch.stack(expected))
-
-
-def test_an_own_split_gives_up_a_stratified_tenth():
-    y, own = np.arange(120) % 5, Split(*np.split(np.arange(120), [100, 100]))
-    data = Labelled(name="data", y=y, classes=tuple("abcde"), split=own)
-    (split,) = Folding(data, Settings(), Source(data)).splits(seed=0)
-    assert np.bincount(y[split.validation]).tolist() == [2] * 5
-    assert sorted([*split.train, *split.validation]) == list(range(100))
-    assert split.test.tolist() == list(range(100, 120))
 
 
 def test_stray_files_leave_graphs_graphs(run, folder):

@@ -17,7 +17,6 @@ from pyg_setpool.bench.models.pools import POOLS, class_name, make_pool, resolve
 from pyg_setpool.bench.models.tasks import Classification
 from pyg_setpool.bench.settings import Settings
 from pyg_setpool.bench.specs import parse
-from pyg_setpool.data.graphs.features import choose_features
 from pyg_setpool.nn import POOLS as OUR_POOLS
 from tests.bench.helpers import need_ogb, read
 from tests.data.samples import write_tu
@@ -30,8 +29,8 @@ TASK = Classification(None, ("a", "b"))
 def batcher(tmp_path):
     """A triangle with a tail, a graph without nodes, and a pair with an isolated node."""
     files = {"A": "1,2\n2,3\n3,1\n3,4\n5,7\n", "graph_indicator": "1\n1\n1\n1\n3\n3\n3\n"}
-    graphs = read(write_tu(tmp_path, **files))
-    return Batcher(graphs, choose_features(graphs, "attributes"), "cpu")
+    graphs = read(write_tu(tmp_path, **files), features="attributes")
+    return Batcher(graphs, graphs.node_features, "cpu")
 
 
 def pyg_layer(name, ours):
@@ -72,7 +71,7 @@ def test_gin_with_bonds_equals_pygs_gine(batcher):
     graphs = batcher.graphs
     row, col = graphs.adjacency.nonzero()
     bonds = np.stack([(row + col) % 5, row * col % 6, np.abs(row - col) % 2], axis=1).astype(int)
-    batch = Batcher(replace(graphs, bonds=bonds), batcher.features, "cpu").collate(np.array([2, 0]))
+    batch = Batcher(replace(graphs, bonds=bonds), batcher.nodes, "cpu").collate(np.array([2, 0]))
     ours, x = choose_layer(Settings("gin", features="atoms"), 0)(4, 5), torch.randn(7, 4)
     theirs = GINEConv(nn.Identity())
     edges = (torch.tensor(np.stack([row, col])).long() + 3) % 7  # graph 2 now comes first
@@ -106,9 +105,9 @@ def test_one_row_per_graph_when_the_last_has_no_nodes(batcher, backbone, pool):
     ("backbone", "hidden"),
     [*((name, 4) for name in BACKBONES), ("isab", 300), ("torch_geometric.nn:SAGEConv", 4)],
 )
-def test_leaving_out_unused_degrees_changes_nothing(batcher, backbone, hidden):
-    graphs = batcher.graphs
-    batch = Batcher(graphs, choose_features(graphs, "degree"), "cpu").collate(np.array([2, 0]))
+def test_leaving_out_unused_degrees_changes_nothing(batcher, tmp_path, backbone, hidden):
+    graphs = read(tmp_path, features="degree")
+    batch = Batcher(graphs, graphs.node_features, "cpu").collate(np.array([2, 0]))
     assert batch.x.shape == (7, 4)
     dense = batch._replace(x=torch.eye(300)[[1, 0, 1, 2, 2, 3, 1]], columns=None)
     model = Network(Settings(backbone, "mean", hidden=hidden, layers=1), 300, TASK, set_size=3)

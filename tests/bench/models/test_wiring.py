@@ -10,9 +10,8 @@ from pyg_setpool.bench.models.backbones import BACKBONES, choose_layer
 from pyg_setpool.bench.models.network import Network
 from pyg_setpool.bench.models.wiring import ElementMLP
 from pyg_setpool.bench.settings import Settings
-from pyg_setpool.data.graphs.features import choose_features, edge_features
 from tests.bench.models.test_network import TASK
-from tests.data.graphs.helpers import load
+from tests.data.helpers import load
 from tests.data.samples import write_tu
 from tests.helpers import scramble
 
@@ -24,8 +23,8 @@ def batcher(tmp_path):
     """A triangle with a tail, a pair, and one node."""
     files = {"A": "1,2\n2,3\n3,1\n3,4\n5,6\n", "graph_indicator": "1\n1\n1\n1\n2\n2\n3\n"}
     files["edge_attributes"] = "1,0\n.5,2\n-1,1\n3,0\n0,-2\n"
-    graphs = load(write_tu(tmp_path, **files), edge_features=True)
-    return Batcher(graphs, choose_features(graphs, "attributes"), "cpu", edge_features(graphs))
+    graphs = load(write_tu(tmp_path, **files), edge_features=True, features="attributes")
+    return Batcher(graphs, graphs.node_features, "cpu", graphs.edge_features)
 
 
 @pytest.mark.parametrize("norm", ["batch", "layer"])

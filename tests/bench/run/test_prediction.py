@@ -199,7 +199,7 @@ def test_a_table_names_the_slides_and_some_lack_coords(train, tmp_path):
     write(tmp_path, {"new/list.csv": "slide_id\na\nc\n", "new/more.csv": "slide_id\na\nc\nd"})
     predict("out", "new/list.csv", elements="e.csv")
     assert [(line["name"], line["x"]) for line in read_csv("e.csv")] == [("a", ""), ("c", "0")]
-    with pytest.raises(ValueError, match="line 4: there is no bag called 'd'"):
+    with pytest.raises(ValueError, match="line 4: there is no example called 'd'"):
         predict("out", "new/more.csv")
 
 
@@ -224,7 +224,7 @@ def test_it_asks_which_row(train, folder):
     [
         ({"element": "Xe"}, "'Xe' in 'element', which training never saw. It knows 'C', 'N'"),
         ({"mass": [1, 2]}, r"2 value\(s\) in 'mass', but the model was trained on 1"),
-        ({"mass": None}, "trained with 'mass', which this data lacks"),
+        ({"mass": None}, "lack 'mass', which the model was trained with"),
     ],
 )
 def test_other_features_get_a_clear_message(train, change, message):

@@ -3,16 +3,15 @@ import pickle
 import struct
 import tracemalloc
 import zipfile
-from pathlib import PurePosixPath
 
 import pytest
 
 from pyg_setpool.data.errors import DataError
-from pyg_setpool.data.io.files import LIMIT_VARIABLE, Files
-from tests.data.graphs.helpers import load
+from pyg_setpool.data.io.files import LIMIT_VARIABLE, File, Folder
+from tests.data.helpers import load
 from tests.data.samples import assert_toy, write_zip
 
-NAME, BIG = PurePosixPath("a.txt"), 64 * 10**6
+NAME, BIG = "a.txt", 64 * 10**6
 
 
 def restate_size(path, size):
@@ -58,9 +57,9 @@ def test_a_zip_beyond_the_limit_is_refused_until_it_is_raised(tmp_path, monkeypa
 
 def test_a_header_that_understates_the_size(tmp_path):
     with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        archive.writestr(str(NAME), bytes(BIG))
-    files = Files(restate_size(tmp_path / "a.zip", 10), (".txt",))
-    assert peak_of_refusal(lambda: files.read(NAME), "Bad CRC") < BIG / 10
+        archive.writestr(NAME, bytes(BIG))
+    folder = Folder(restate_size(tmp_path / "a.zip", 10))
+    assert peak_of_refusal(lambda: File(folder, NAME).read(), "Bad CRC") < BIG / 10
 
 
 def test_gzip_files_share_the_limit_whatever_their_trailers_say(tmp_path, monkeypatch):
@@ -72,20 +71,18 @@ def test_gzip_files_share_the_limit_whatever_their_trailers_say(tmp_path, monkey
         "c": million * 64 + gzip.compress(b""),
     }.items():
         (tmp_path / f"{name}.gz").write_bytes(content)
-    files = Files(tmp_path, (".gz",))
-    assert peak_of_refusal(lambda: files.text(PurePosixPath("c.gz")), "beyond") < BIG / 10
-    assert files.text(PurePosixPath("a.gz")) == bytes(10**6)
+    folder = Folder(tmp_path)
+    assert peak_of_refusal(File(Folder(tmp_path), "c.gz").text, "beyond") < BIG / 10
+    assert File(folder, "a.gz").text() == "\0" * 10**6
     with pytest.raises(DataError, match=r"b\.gz unpacks beyond"):
-        files.text(PurePosixPath("b.gz"))
+        File(folder, "b.gz").text()
 
 
 def test_lzma_is_read_and_bzip2_is_refused(tmp_path):
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
         archive.writestr("a.txt", b"12" * 5000, zipfile.ZIP_LZMA)
         archive.writestr("b.txt", b"12", zipfile.ZIP_BZIP2)
-    files = pickle.loads(
-        pickle.dumps(Files(tmp_path / "a.zip", (".txt",)))
-    )  # as a worker would get it
-    assert files.read(NAME) == b"12" * 5000
-    with pytest.raises(DataError, match=r"bzip2.*pass the folder"):
-        files.read(PurePosixPath("b.txt"))
+    folder = pickle.loads(pickle.dumps(Folder(tmp_path / "a.zip")))  # as a worker would get it
+    assert File(folder, NAME).read() == b"12" * 5000
+    with pytest.raises(DataError, match=r"bzip2.*Unpack"):
+        File(folder, "b.txt").read()

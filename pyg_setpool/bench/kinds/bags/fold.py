@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,13 +11,13 @@ from torch.utils.checkpoint import checkpoint
 from torch_geometric.nn import aggr
 
 from pyg_setpool import Chunk, pool_chunks
-from pyg_setpool.bench.kinds.labelled import Fitted, LabelledFold
+from pyg_setpool.bench.kinds.labelled import LabelledFold
 from pyg_setpool.bench.models.pools import make_pool
 from pyg_setpool.bench.models.tasks import Task
 from pyg_setpool.bench.models.wiring import ElementMLP
 from pyg_setpool.bench.settings import Settings
-from pyg_setpool.data.bags import Bags
-from pyg_setpool.data.dataset import Split
+from pyg_setpool.data.datasets.bags import Bags
+from pyg_setpool.data.manifest import Split
 
 CHUNK_SIZE = 16_384
 _MAX_MEAN_SIZE = 32  # a slide's true size would make `mean_size` far too large for any pool
@@ -44,40 +45,42 @@ class _Chunks:
         self.read, self.ids = read, ids
 
     def __iter__(self) -> Iterator[Chunk]:
-        for place, bag in enumerate(self.ids):
+        for position, bag in enumerate(self.ids):
             for x in self.read(bag):
-                yield Chunk(x, torch.full((len(x),), place, device=x.device))
+                yield Chunk(x, torch.full((len(x),), position, device=x.device))
 
 
 class BagFold(LabelledFold):
     noun = "bag"
 
-    def __init__(
-        self, bags: Bags, settings: Settings, split: Split, device: str, fitted: Fitted | None
-    ) -> None:
-        super().__init__(bags, settings, split, device)
+    def __init__(self, bags: Bags, settings: Settings, split: Split, device: str) -> None:
         self.bags, self.size = bags, settings.chunk_size or CHUNK_SIZE
-        self.fitted = fitted or {
-            "set_size": min(_MAX_MEAN_SIZE, round(bags.sizes[split.train].mean())),
-            "scaling": bags.scaling(split.train) if settings.standardize else [[0.0], [1.0]],
+        super().__init__(bags, settings, split, device)
+        self.shift, self.scale = torch.tensor(self.schema.statistics["scaling"], device=device)
+
+    def fit_statistics(self) -> dict[str, Any]:
+        train = self.split.train
+        return {
+            "set_size": min(_MAX_MEAN_SIZE, round(self.bags.sizes[train].mean())),
+            "scaling": self.bags.scaling(train) if self.settings.standardize else [[0.0], [1.0]],
         }
-        self.shift, self.scale = torch.tensor(self.fitted["scaling"], device=device)
 
     def model(self) -> nn.Module:
-        model = BagNetwork(self.settings, self.bags.width, self.task, self.fitted["set_size"])
+        size = self.schema.statistics["set_size"]
+        model = BagNetwork(self.settings, self.bags.width, self.task, size)
         return model.to(self.device)
 
     def forward(self, model: nn.Module, ids: np.ndarray, rng: np.random.Generator | None) -> Tensor:
         assert isinstance(model, BagNetwork)
         needs_batch = model.training and model.encoder.wiring.norm == "batch"
         if needs_batch or self.bags.sizes[ids].sum() <= self.size:
-            return model.head(self._whole(model, ids))
+            return model.head(self._pool_whole(model, ids))
         chunks = _Chunks(self._read, ids)
         if model.streams:
             return model.head(pool_chunks(model.pool, chunks, len(ids), model.encoder))
         # One bag at a time, each computed again in the backward pass. The tensor tells
         # `checkpoint` whose random numbers to repeat.
-        alone = [partial(self._whole, model, one) for one in ids[:, None]]
+        alone = [partial(self._pool_whole, model, one) for one in ids[:, None]]
         pooled = [checkpoint(lambda _, f=f: f(), self.shift, use_reentrant=False) for f in alone]
         return model.head(torch.cat(pooled))
 
@@ -89,7 +92,7 @@ class BagFold(LabelledFold):
         found = (bag.coords() for bag in self.bags.bags)
         return min(3, max(0 if coords is None else coords.shape[-1] for coords in found))
 
-    def _whole(self, model: BagNetwork, ids: np.ndarray) -> Tensor:
+    def _pool_whole(self, model: BagNetwork, ids: np.ndarray) -> Tensor:
         x = torch.cat([x for bag in ids for x in self._read(bag)])
         index = torch.repeat_interleave(torch.from_numpy(self.bags.sizes[ids])).to(self.device)
         return model.pool(model.encoder(x), index, dim_size=len(ids))

@@ -8,11 +8,13 @@ from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.kinds.clouds.fold import CloudFold
 from pyg_setpool.bench.kinds.clouds.robustness import Corruptions, choose_corruptions
 from pyg_setpool.bench.kinds.clouds.tables import study_tables
-from pyg_setpool.bench.kinds.labelled import USES, Fitted, LabelledProblem, count
+from pyg_setpool.bench.kinds.labelled import USES, LabelledProblem
 from pyg_setpool.bench.models.slot_dropout import SAMPLES
 from pyg_setpool.bench.settings import Settings, check_name
-from pyg_setpool.data.clouds import AUGMENTATIONS, Clouds, count_clouds, read_clouds
-from pyg_setpool.data.dataset import Source, Split
+from pyg_setpool.data.augment.clouds import AUGMENTATIONS
+from pyg_setpool.data.datasets.clouds import Clouds
+from pyg_setpool.data.manifest import Split
+from pyg_setpool.data.source import Source
 
 POINTS = 1024  # as in the PSWE paper
 
@@ -31,25 +33,24 @@ class CloudProblem(LabelledProblem):
         return study_figures(*group)
 
     @classmethod
-    def claims(cls, source: Source) -> float:
-        return count(source, count_clouds)
-
-    @classmethod
-    def load(cls, source: Source, grid: list[Settings], device: str) -> list["CloudProblem"]:
-        clouds = read_clouds(source)
-        corruptions = choose_corruptions(None if source.like else grid[0].corruptions, clouds)
-        return [cls(clouds, settings, source, corruptions) for settings in grid]
+    def for_dataset(
+        cls, data: Clouds, source: Source, grid: list[Settings], device: str
+    ) -> list["CloudProblem"]:
+        corruptions = choose_corruptions(grid[0].corruptions if data.labelled else None, data)
+        return [cls(data, settings, source, corruptions) for settings in grid]
 
     def __init__(
         self, clouds: Clouds, settings: Settings, source: Source, corruptions: Corruptions
     ) -> None:
         self.corruptions, self.size = corruptions, clouds.points.shape[1]
         self.points = settings.points or min(POINTS, self.size)
-        if self.points > self.size and not source.like:
+        if self.points > self.size and clouds.labelled:
             raise BenchError(
-                f"{clouds.name} has {self.size} points a cloud, so none has {self.points}. "
+                f"{clouds.name} has {self.size} points per cloud, not {self.points}. "
                 f"Use --points {self.size} or fewer."
             )
+        if not clouds.classes and (settings.corruptions or settings.test_points):
+            raise BenchError("--corruptions and --test-points are for classes. Leave them out.")
         check_name("augment", augment := settings.augment or "pswe", AUGMENTATIONS)
         self.untested = [size for size in settings.test_sizes() if size > self.size]
         tested = [size for size in settings.test_sizes() if size <= self.size]
@@ -63,7 +64,7 @@ class CloudProblem(LabelledProblem):
         )
         super().__init__(clouds, settings, source)
 
-    def fold(self, split: Split, device: str, fitted: Fitted | None = None) -> CloudFold:
+    def fold(self, split: Split, device: str) -> CloudFold:
         return CloudFold(self.data, self.corruptions, self.resolved, split, device)
 
     def cost(self) -> int:

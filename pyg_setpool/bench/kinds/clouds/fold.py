@@ -16,8 +16,9 @@ from pyg_setpool.bench.kinds.labelled import LabelledFold, torch_generator
 from pyg_setpool.bench.models.slot_dropout import drops_slots
 from pyg_setpool.bench.results.metrics import reliability
 from pyg_setpool.bench.settings import Settings
-from pyg_setpool.data.clouds import AUGMENTATIONS, Clouds, fixed_sample, subsample
-from pyg_setpool.data.dataset import Split
+from pyg_setpool.data.augment.clouds import AUGMENTATIONS, fixed_sample, subsample
+from pyg_setpool.data.datasets.clouds import Clouds
+from pyg_setpool.data.manifest import Split
 
 RATES = (0.0, 0.1, 0.25, 0.5, 0.75, 0.9)
 COUNTS = (1, 2, 5, 10, 20)
@@ -62,6 +63,8 @@ class CloudFold(LabelledFold):
 
     def study(self, model: CloudNetwork) -> dict[str, Any]:
         """Lists of flat entries, which docs/guides/point-clouds.md describes."""
+        if not self.clouds.classes:
+            return {}
         points, y = self.clouds.batch(self.split.test), self.y[self.split.test]
         study: dict[str, Any] = {"sizes": [], "dropout": [], "corruptions": []}
         for size in sorted({self.points, *self.settings.test_sizes()}):

@@ -10,7 +10,7 @@ from pyg_setpool import UMBCAggregation
 from pyg_setpool.bench.models.backbones import BACKBONES, Batch
 from pyg_setpool.bench.models.network import Network
 from pyg_setpool.bench.models.slot_dropout import SAMPLES, drops_slots, sample_slots
-from pyg_setpool.bench.models.tasks import Task
+from pyg_setpool.bench.models.tasks import Classification, Task
 from pyg_setpool.bench.models.wiring import check_options
 from pyg_setpool.bench.settings import Settings
 from pyg_setpool.bench.specs import parse
@@ -27,6 +27,7 @@ class CloudNetwork(Network):
         settings, k = _pop_k(settings)
         super().__init__(settings, 3, task, set_size)
         self.k = k if self.layers[-1].uses_edges else None
+        self.has_classes = isinstance(task, Classification)
         self.samples = settings.samples or SAMPLES
 
     def elements(self, points: Tensor) -> tuple[Tensor, Tensor]:
@@ -36,7 +37,8 @@ class CloudNetwork(Network):
 
     def forward(self, points: Tensor) -> Tensor:  # type: ignore[override]
         if drops_slots(self.pool) and not self.training:
-            return average(self.sample(self.state(points), self.umbc.slot_dropout, self.samples))
+            samples = self.sample(self.state(points), self.umbc.slot_dropout, self.samples)
+            return average(samples) if self.has_classes else samples.mean(0)
         return self.head(self.pool(*self.elements(points), dim_size=len(points)))
 
     @property

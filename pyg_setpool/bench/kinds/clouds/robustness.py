@@ -11,7 +11,10 @@ from torch import Tensor
 
 from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.results.text import digest
-from pyg_setpool.data.clouds import CORRUPTIONS, Clouds, corrupt, read_modelnet_c, subsample
+from pyg_setpool.data.augment.clouds import subsample
+from pyg_setpool.data.augment.corruptions import CORRUPTIONS, corrupt
+from pyg_setpool.data.datasets.clouds import Clouds
+from pyg_setpool.data.datasets.modelnet_c import read_modelnet_c
 from pyg_setpool.data.errors import DataError
 
 SEVERITIES = range(1, 6)

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from pyg_setpool.data.clouds import Clouds, fixed_sample
+from pyg_setpool.data.augment.clouds import fixed_sample
+from pyg_setpool.data.datasets.clouds import Clouds
 
 SHOWN = 5  # shapes at either end, and classes
 _POINTS = 512

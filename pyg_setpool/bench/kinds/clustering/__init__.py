@@ -1,6 +1,5 @@
 """Amortised clustering, of generated mixtures or of images."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -14,7 +13,8 @@ from pyg_setpool.bench.kinds.problem import Problem
 from pyg_setpool.bench.models.slot_dropout import SAMPLES
 from pyg_setpool.bench.results.protocols import PROTOCOLS
 from pyg_setpool.bench.settings import PAPER_DEFAULTS, Settings
-from pyg_setpool.data.dataset import Source, Split
+from pyg_setpool.data.manifest import Split
+from pyg_setpool.data.source import Source
 
 POINTS, STEPS = 128, 100
 
@@ -33,9 +33,9 @@ class ClusteringProblem(Problem):
 
         return study_figures(*group)
 
-    @classmethod
-    def claims(cls, source: Source) -> float:
-        return math.inf if source.task == "clustering" or is_mixtures(source) else 0
+    @staticmethod
+    def applies(source: Source) -> bool:
+        return source.task == "clustering" or is_mixtures(source)
 
     @classmethod
     def default_backbone(cls, source: Source) -> str:

@@ -16,20 +16,15 @@ from pyg_setpool.bench.kinds.clustering.sources import (
     project,
 )
 from pyg_setpool.bench.kinds.images import backbones
-from pyg_setpool.bench.kinds.labelled import count as count_files
 from pyg_setpool.bench.models.wiring import check_options
 from pyg_setpool.bench.results.protocols import PROTOCOLS
 from pyg_setpool.bench.results.text import digest
 from pyg_setpool.bench.settings import Settings, check_name
 from pyg_setpool.bench.specs import Spec, expand, parse
-from pyg_setpool.data.dataset import Source
-from pyg_setpool.data.images import (
-    Images,
-    count_images,
-    frozen_features,
-    read_images,
-    weights_digest,
-)
+from pyg_setpool.data.datasets.image_features import frozen_features, weights_digest
+from pyg_setpool.data.datasets.images import Images
+from pyg_setpool.data.load import load
+from pyg_setpool.data.source import Source
 
 NETWORKS = ("resnet50", "resnet18")
 IMAGE_SIZE, FEATURES = 224, 512
@@ -53,12 +48,8 @@ def mixtures(source: Source, grid: list[Settings]) -> Iterator[tuple[TaskSource,
 def classes(
     source: Source, grid: list[Settings], device: str
 ) -> Iterator[tuple[TaskSource, Settings]]:
-    if not count_files(source, count_images):
-        raise BenchError(
-            f"--task clustering found no images in {source.locate() or source.dataset!s:.200}. "
-            "Pass a folder or zip of class folders as --dataset, or mixtures."
-        )
-    images, size = read_images(source), grid[0].image_size or IMAGE_SIZE
+    images = load(replace(source, kind="images", task=None))
+    size = grid[0].image_size or IMAGE_SIZE
     specs = {settings.backbone: parse(settings.backbone) for settings in grid}
     validate, components = PROTOCOLS[grid[0].protocol].validate, {}
     for text, spec in specs.items():  # before any features are computed

@@ -8,7 +8,7 @@ from torch_geometric.nn import aggr
 from torch_geometric.utils import scatter, to_dense_batch
 
 from pyg_setpool.bench.models.pools import DeepSets
-from pyg_setpool.data.mixtures import stream
+from pyg_setpool.data.datasets.mixtures import stream
 
 _REDUCTIONS = {aggr.MeanAggregation: "mean", aggr.SumAggregation: "sum", aggr.MaxAggregation: "max"}
 

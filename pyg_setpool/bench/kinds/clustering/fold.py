@@ -16,8 +16,8 @@ from pyg_setpool.bench.kinds.problem import Fold
 from pyg_setpool.bench.models.slot_dropout import drops_slots
 from pyg_setpool.bench.results.metrics import Scores
 from pyg_setpool.bench.settings import Settings
-from pyg_setpool.data.dataset import Split
-from pyg_setpool.data.mixtures import STREAMS, Mixture, Tasks
+from pyg_setpool.data.datasets.mixtures import STREAMS, Mixture, Tasks
+from pyg_setpool.data.manifest import Split
 
 PARTITIONS, CHUNK_SIZES = 100, (2, 4, 8, 16, 32, 64)  # appendix C
 DROPOUT_RATES = (0, 0.25, 0.5, 0.75)

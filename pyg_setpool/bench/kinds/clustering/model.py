@@ -15,7 +15,7 @@ from pyg_setpool.bench.models.slot_dropout import drops_slots, sample_slots
 from pyg_setpool.bench.models.wiring import ElementMLP
 from pyg_setpool.bench.settings import Settings
 from pyg_setpool.bench.specs import parse
-from pyg_setpool.data.mixtures import Mixture
+from pyg_setpool.data.datasets.mixtures import Mixture
 
 _MIN_DEVIATION = 0.01  # in standardised units. Else a repeated element has unbounded likelihood
 

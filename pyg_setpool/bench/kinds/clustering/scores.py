@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_setpool.bench.errors import DivergenceError
-from pyg_setpool.data.mixtures import Mixture, Tasks
+from pyg_setpool.data.datasets.mixtures import Mixture, Tasks
 
 
 def score_tasks(mixture: Mixture, tasks: Tasks, metric: str) -> dict[str, Tensor]:

@@ -8,8 +8,8 @@ import torch
 from torch import Generator, Tensor
 
 from pyg_setpool.bench.results.text import digest
-from pyg_setpool.data.dataset import Split
-from pyg_setpool.data.mixtures import Mixture, Tasks, sample_tasks, sample_weights
+from pyg_setpool.data.datasets.mixtures import Mixture, Tasks, sample_tasks, sample_weights
+from pyg_setpool.data.manifest import Split
 
 COMPONENTS = 4
 NUM_TASKS = {"validation": 128, "test": 256}  # fixed, and the same for every model

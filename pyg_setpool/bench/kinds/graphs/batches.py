@@ -4,48 +4,49 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.sparse import identity
+from scipy.sparse import csr_array, identity
 
 from pyg_setpool.bench.models.backbones import Batch
-from pyg_setpool.data.graphs.dataset import Graphs, gather_ranges
-from pyg_setpool.data.graphs.features import Features
+from pyg_setpool.data.datasets.graphs import Features, Graphs, gather_ranges
 
 
 class Batcher:
     def __init__(
-        self, graphs: Graphs, features: Features, device: str, edges: Features | None = None
+        self, graphs: Graphs, nodes: Features, device: str, edges: Features | None = None
     ) -> None:
-        self.graphs, self.features, self.edges, self.device = graphs, features, edges, device
-        looped = (graphs.adjacency + identity(graphs.ptr[-1], dtype=bool, format="csr")).tocsr()
-        looped.sort_indices()  # as the bonds are
-        self.rowptr = looped.indptr.astype(np.int64)
-        degree = np.diff(self.rowptr)
-        row = np.arange(len(degree)).repeat(degree)
-        self.hop = looped.indices - row  # column - row is the same wherever a graph is placed
-        self.norm = ((degree[row] * degree[looped.indices]) ** -0.5).astype(np.float32)
+        self.graphs, self.nodes, self.edges, self.device = graphs, nodes, edges, device
+        adjacency = graphs.adjacency
+        self.looped = (adjacency + identity(graphs.ptr[-1], dtype=bool, format="csr")).tocsr()
+        self.looped.sort_indices()  # as the edges' features are
+        self.degree = np.diff(self.looped.indptr).astype(np.int64)
+        if graphs.edge_weights is not None:
+            weighted = csr_array(
+                (graphs.edge_weights, adjacency.indices, adjacency.indptr), adjacency.shape
+            )
+            self.degree = 1 + weighted.sum(axis=1)
 
     def collate(self, ids: np.ndarray) -> Batch:
-        nodes, ptr = gather_ranges(self.graphs.ptr, ids)
-        entries, rowptr = gather_ranges(self.rowptr, nodes)
+        graphs = self.graphs
+        nodes, ptr = gather_ranges(graphs.ptr, ids)
+        entries, rowptr = gather_ranges(self.looped.indptr, nodes)
         graph = np.arange(len(ids)).repeat(np.diff(ptr))
-        col = np.arange(len(nodes)).repeat(np.diff(rowptr)) + self.hop[entries]
-        (x, columns), y = self.features.narrowed(nodes), self.graphs.y[ids]
-        bonds, filled = self.graphs.bonds, np.diff(ptr) > 0
-        if self.edges:
-            bonds = self.edges.dense(gather_ranges(self.graphs.adjacency.indptr, nodes)[0])
-        elif bonds is not None:
-            bonds = bonds[gather_ranges(self.graphs.adjacency.indptr, nodes)[0]]
-        arrays = (
-            x,
-            y,
-            graph,
-            rowptr,
-            col,
-            self.norm[entries],
-            bonds,
-            None if all(filled) else filled,
-            columns,
-        )
+        row = np.arange(len(nodes)).repeat(np.diff(rowptr))
+        col = row + (self.looped.indices[entries] - nodes[row])  # a graph's nodes stay consecutive
+        degree = self.degree[nodes]
+        norm = ((degree[row] * degree[col]) ** -0.5).astype(np.float32)
+
+        edge_attr = None
+        if self.edges or graphs.bonds is not None or graphs.edge_weights is not None:
+            edges = gather_ranges(graphs.adjacency.indptr, nodes)[0]
+            if graphs.edge_weights is not None:
+                norm[row != col] *= graphs.edge_weights[edges]
+            if self.edges:
+                edge_attr = self.edges.dense(edges)
+            elif graphs.bonds is not None:
+                edge_attr = graphs.bonds[edges].astype(np.int64)
+        (x, columns), has_nodes = self.nodes.compact(nodes), np.diff(ptr) > 0
+        filled = None if has_nodes.all() else has_nodes
+        arrays = x, graphs.y[ids], graph, rowptr, col, norm, edge_attr, filled, columns
         tensors: list[Any] = [
             a if a is None else torch.from_numpy(a).to(self.device) for a in arrays
         ]

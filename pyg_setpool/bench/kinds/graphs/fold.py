@@ -1,19 +1,19 @@
 """Batches, the loss and the scores of one split of a graph dataset."""
 
 import functools
+from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
 
 from pyg_setpool.bench.kinds.graphs.batches import Batcher
-from pyg_setpool.bench.kinds.labelled import Fitted, LabelledFold
+from pyg_setpool.bench.kinds.labelled import LabelledFold
 from pyg_setpool.bench.models.network import Network
 from pyg_setpool.bench.results.metrics import Scores
 from pyg_setpool.bench.settings import Settings
-from pyg_setpool.data.dataset import Split
-from pyg_setpool.data.graphs.dataset import Graphs, gather_ranges
-from pyg_setpool.data.graphs.features import Features
-from pyg_setpool.data.graphs.molecules import ogb
+from pyg_setpool.data.datasets.graphs import Graphs, gather_ranges
+from pyg_setpool.data.io import ogb
+from pyg_setpool.data.manifest import Split
 
 evaluator = functools.cache(ogb.evaluator)
 
@@ -21,36 +21,34 @@ evaluator = functools.cache(ogb.evaluator)
 class GraphFold(LabelledFold):
     noun = "graph"
 
-    def __init__(
-        self,
-        graphs: Graphs,
-        nodes: Features,
-        edges: Features | None,
-        settings: Settings,
-        split: Split,
-        device: str,
-        fitted: Fitted | None,
-    ) -> None:
+    def __init__(self, graphs: Graphs, settings: Settings, split: Split, device: str) -> None:
+        self.graphs = graphs
         super().__init__(graphs, settings, split, device)
-        self.graphs, self.schema["width"] = graphs, nodes.width
-        if graphs.atoms is not None:
-            self.schema["elements"] = np.unique(graphs.atoms[:, 0]).tolist()
-        self.fitted = fitted or self._fit(nodes, edges)
+        nodes, edges, statistics = (
+            graphs.node_features,
+            graphs.edge_features,
+            self.schema.statistics,
+        )
         if settings.standardize:
-            nodes = nodes.scaled(*self.fitted["nodes"])
-            edges = edges and edges.scaled(*self.fitted["edges"])
+            nodes = nodes.scaled(*statistics["nodes"])
+            edges = edges and edges.scaled(*statistics["edges"])
         self.batcher = Batcher(graphs, nodes, device, edges)
 
-    def _fit(self, nodes: Features, edges: Features | None) -> Fitted:
-        graphs, own = self.graphs, self.graphs.nodes(self.split.train)
+    def fit_statistics(self) -> dict[str, Any]:
+        graphs, edges = self.graphs, self.graphs.edge_features
+        nodes = graphs.nodes(self.split.train)
         return {
             "set_size": max(1, round(graphs.sizes[self.split.train].mean())),
-            "nodes": nodes.scaling(own),
-            "edges": edges and edges.scaling(gather_ranges(graphs.adjacency.indptr, own)[0]),
+            "nodes": graphs.node_features.scaling(nodes),
+            "edges": edges and edges.scaling(gather_ranges(graphs.adjacency.indptr, nodes)[0]),
         }
 
     def model(self) -> nn.Module:
-        nodes, edges, size = self.batcher.features, self.batcher.edges, self.fitted["set_size"]
+        nodes, edges, size = (
+            self.batcher.nodes,
+            self.batcher.edges,
+            self.schema.statistics["set_size"],
+        )
         model = Network(self.settings, nodes.width, self.task, size, edges.width if edges else 0)
         return model.to(self.device)
 

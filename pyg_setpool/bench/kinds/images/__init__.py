@@ -8,16 +8,12 @@ from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.kinds.images.backbones import BACKBONES, choose_backbone, pretrained
 from pyg_setpool.bench.kinds.images.fold import ImageFold, choose_augmentations
 from pyg_setpool.bench.kinds.images.inputs import Maps
-from pyg_setpool.bench.kinds.labelled import USES, Fitted, LabelledProblem, count
+from pyg_setpool.bench.kinds.labelled import USES, LabelledProblem
 from pyg_setpool.bench.settings import PAPER_DEFAULTS, Settings
-from pyg_setpool.data.dataset import Source, Split
-from pyg_setpool.data.images import (
-    Images,
-    count_images,
-    frozen_features,
-    read_images,
-    weights_digest,
-)
+from pyg_setpool.data.datasets.image_features import frozen_features, weights_digest
+from pyg_setpool.data.datasets.images import Images
+from pyg_setpool.data.manifest import Split
+from pyg_setpool.data.source import Source
 
 
 class ImageProblem(LabelledProblem):
@@ -28,28 +24,25 @@ class ImageProblem(LabelledProblem):
     data: Images
 
     @classmethod
-    def claims(cls, source: Source) -> float:
-        return count(source, count_images)
+    def check(cls, settings: Settings) -> None:
+        choose_backbone(settings.backbone)
 
     @classmethod
-    def load(cls, source: Source, grid: list[Settings], device: str) -> list["ImageProblem"]:
-        for settings in grid:  # before the slow part
-            choose_backbone(settings.backbone)
-        images = read_images(source)
-        problems = [cls(images, settings, source) for settings in grid]
-        if not source.like:
-            problems[0].splits(0)  # its mistakes are told before the slow part
+    def for_dataset(
+        cls, data: Images, source: Source, grid: list[Settings], device: str
+    ) -> list["ImageProblem"]:
+        problems = [cls(data, settings, source) for settings in grid]
+        if data.labelled:
+            problems[0].splits(0)  # raises for a mistake before the slow part
 
         @functools.cache
         def maps(name: str, size: int) -> Maps:
-            how: Any = {"cache": source.cache, "device": device, "notify": source.notify}
-            return Maps(frozen_features(images, pretrained(name), size=size, **how))
+            options: Any = {"cache": source.cache, "device": device, "notify": source.notify}
+            return Maps(frozen_features(data, pretrained(name), size=size, **options))
 
-        frozen = [problem for problem in problems if problem.backbone.weights == "frozen"]
-        for problem in frozen:
-            problem.maps = maps(problem.backbone.spec.name, problem.size)
-        if not frozen:  # or else every image has been decoded
-            images.check()
+        for problem in problems:
+            if problem.backbone.weights == "frozen":
+                problem.maps = maps(problem.backbone.spec.name, problem.size)
         return problems
 
     def __init__(self, images: Images, settings: Settings, source: Source) -> None:
@@ -81,7 +74,7 @@ class ImageProblem(LabelledProblem):
             facts["weights_hash"] = weights_digest(pretrained(self.backbone.spec.name))[:16]
         return facts
 
-    def fold(self, split: Split, device: str, fitted: Fitted | None = None) -> ImageFold:
+    def fold(self, split: Split, device: str) -> ImageFold:
         return ImageFold(self.data, self.maps, self.resolved, split, device)
 
     def cost(self) -> int:

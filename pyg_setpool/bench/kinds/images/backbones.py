@@ -13,7 +13,7 @@ from pyg_setpool.bench.models import plugins
 from pyg_setpool.bench.models.wiring import ElementMLP, check_options
 from pyg_setpool.bench.settings import Settings, check_name
 from pyg_setpool.bench.specs import Spec, parse
-from pyg_setpool.data.images import Backbone
+from pyg_setpool.data.datasets.image_features import Backbone
 from pyg_setpool.data.io.extras import require
 
 NETWORKS = {"resnet18": "resnet18.a1_in1k", "resnet50": "resnet50.a1_in1k"}  # timm's names

@@ -14,8 +14,9 @@ from pyg_setpool.bench.kinds.images.inputs import Maps, Pixels
 from pyg_setpool.bench.kinds.images.model import Network
 from pyg_setpool.bench.kinds.labelled import LabelledFold, torch_generator
 from pyg_setpool.bench.settings import Settings, check_name
-from pyg_setpool.data.dataset import Split
-from pyg_setpool.data.images import Images, cutout, flip, random_crop
+from pyg_setpool.data.augment.images import cutout, flip, random_crop
+from pyg_setpool.data.datasets.images import Images
+from pyg_setpool.data.manifest import Split
 
 # In the order in which they apply.
 AUGMENTATIONS: dict[str, Callable[..., Tensor]] = {

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyg_setpool.data.images import Images
+from pyg_setpool.data.datasets.images import Images
 
 KEPT_BYTES = 2**30
 Change = Callable[[Tensor], Tensor]

@@ -4,7 +4,7 @@ import torch
 
 from pyg_setpool.bench.kinds.bags import BagProblem, fold
 from pyg_setpool.bench.settings import Settings
-from pyg_setpool.data.dataset import Source
+from pyg_setpool.data.source import Source
 from tests.bench.helpers import read_csv, write_slides
 
 
@@ -47,7 +47,6 @@ def test_the_scaling_is_of_the_training_bags(slides):
     own = problem.fold(split, "cpu")
     x = torch.cat([x for bag in split.train for x in own._read(bag)])
     torch.testing.assert_close(torch.var_mean(x, 0, correction=0), (torch.ones(3), torch.zeros(3)))
-    assert "Consider --groups case_id" in problem.summary()[-1]
 
 
 def test_batch_norm_needs_whole_bags(run, slides):

@@ -9,7 +9,8 @@ from pyg_setpool.bench.kinds.clouds.shapes import unpack
 from pyg_setpool.bench.models.tasks import Classification
 from pyg_setpool.bench.run.training import Trainer
 from pyg_setpool.bench.settings import Settings
-from pyg_setpool.data.clouds import Clouds, fixed_sample
+from pyg_setpool.data.augment.clouds import fixed_sample
+from pyg_setpool.data.datasets.clouds import Clouds
 from tests.bench.helpers import SMALL, read_csv, read_markdown, stored_folds, timeless
 from tests.data.media import TETRAHEDRON, write, zipped
 from tests.helpers import ROOT
@@ -173,9 +174,8 @@ def test_modelnet_c(run, arrays, tmp_path):
 
 
 def test_a_cut_cloud_keeps_its_share_of_added_points():
-    clouds = Clouds(
-        name="dots", points=np.zeros((500, 360, 3), np.float32), y=np.zeros(500), classes=("a",)
-    )
+    points = np.zeros((500, 360, 3), np.float32)
+    clouds = Clouds(name="dots", names=(), schema=None, points=points, y=np.zeros(500))
     tests = Corruptions(names=("background",)).tests(clouds, np.arange(500), 40)
     shares = [points.any(2).float().mean().item() for _, _, points, _ in tests]
     assert shares == pytest.approx([1 / 46, 1 / 41, 1 / 37, 1 / 31, 1 / 21], rel=0.15)
@@ -220,7 +220,6 @@ def test_pictures(run, tmp_path):
         ({"corruptions": "all"}, "too few for cutout"),
         ({"backbone": "mlp(k=3)"}, "It takes layers"),
         ({"backbone": "gcn(k=0)"}, "k must be a positive integer"),
-        ({"task": "regression"}, "Leave out --task regression"),
         (
             {"features": "degree"},
             "--features is for graphs, .* as clouds",
@@ -250,3 +249,10 @@ def test_configs_run(name, count, tmp_path):
     smaller |= {"dataset": tmp_path / "a.npz", "epochs": 1, "seed": 0, "points": 8}
     rows = compare(ROOT / f"benchmarks/configs/clouds-{name}.toml", **smaller)
     assert [row["problems"] for row in rows] == [[]] * count
+
+
+def test_a_quantity_can_be_the_target(run, arrays, tmp_path):
+    arrays["labels"] = arrays["points"][..., 2].std(axis=1)
+    (row,) = run(pool="max", epochs=20, augment="none", out=tmp_path / "out")
+    assert (row["task"], row["mean"] < row["baseline"]["mean"] / 2) == ("regression", True)
+    assert report(tmp_path / "out", plots=False)[0]["mean"] == row["mean"]

@@ -4,7 +4,6 @@ import torch
 from scipy import stats
 
 from pyg_setpool.bench import compare, report
-from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.kinds.clustering import ClusteringProblem
 from pyg_setpool.bench.kinds.clustering.sources import NUM_TASKS, Mixtures
 from pyg_setpool.bench.models.pools import POOLS
@@ -141,11 +140,11 @@ def test_other_numbers_of_components(run):
         ({"backbone": "resnet50"}, "Choose from mlp"),
         ({"image_size": 64}, "not for mixtures"),
         ({"augment": "flip"}, "--augment is for"),
-        ({"dataset": "digits", "task": "clustering"}, "no images in digits"),
+        ({"dataset": "digits", "task": "clustering"}, "path of the images"),
     ],
 )
 def test_mistakes_are_named(run, options, message):
-    with pytest.raises(BenchError, match=message):
+    with pytest.raises(ValueError, match=message):
         run(**options)
 
 

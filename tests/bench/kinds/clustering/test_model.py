@@ -10,7 +10,7 @@ from pyg_setpool.bench.kinds.clustering.scores import adjusted_rand_index, score
 from pyg_setpool.bench.kinds.clustering.sources import Scaling
 from pyg_setpool.bench.models.pools import make_pool
 from pyg_setpool.bench.settings import Settings
-from pyg_setpool.data.mixtures import STREAMS, sample_tasks, stream
+from pyg_setpool.data.datasets.mixtures import STREAMS, sample_tasks, stream
 from tests.data.media import seeded
 
 TRANSFORMER = "set-transformer(seed_points=4)"

@@ -9,9 +9,8 @@ import torch
 from sklearn import metrics
 from torch_geometric.data import Data
 
-from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.settings import Settings
-from pyg_setpool.data.graphs.molecules import ogb
+from pyg_setpool.data.io import ogb
 from tests.bench.helpers import graph_problem, need_ogb, read_csv, stored_folds, write_splits
 from tests.data.samples import paths, real_data, real_zip, write_tu
 
@@ -96,7 +95,7 @@ def test_saved_columns_have_the_users_names(run, tmp_path, source):
 
 
 def test_an_undefined_roc_auc_is_refused_before_training(run, epochs):
-    with pytest.raises(BenchError, match="ROC-AUC is undefined"):
+    with pytest.raises(ValueError, match="ROC-AUC is undefined"):
         run(dataset=points(lambda centre: (centre > 0).float(), 9), folds=9)
     assert epochs == []
 
@@ -127,8 +126,8 @@ def test_given_splits_are_used_as_they_are(bench, tmp_path, protocol, held_out):
     assert len(stored_folds(tmp_path / "out")) == 3
 
 
-def test_splits_that_part_a_group_are_refused(run, tmp_path):
-    with pytest.raises(BenchError, match="parts 15 of the --groups"):
+def test_splits_that_divide_a_group_are_refused(run, tmp_path):
+    with pytest.raises(ValueError, match="divides 15 of its groups"):
         run(splits=write_splits(tmp_path / "splits.json"), groups=list(range(15)) * 2)
 
 

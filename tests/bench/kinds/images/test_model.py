@@ -10,8 +10,7 @@ from pyg_setpool.bench.cli.options import parse_options
 from pyg_setpool.bench.kinds.images import ImageProblem, inputs
 from pyg_setpool.bench.kinds.images.backbones import pretrained
 from pyg_setpool.bench.kinds.images.model import Patches, fourier_codes, papers_mlp
-from pyg_setpool.data.dataset import Source
-from pyg_setpool.data.images import read_images
+from tests.data.helpers import load
 
 
 @pytest.fixture
@@ -86,7 +85,7 @@ def test_where_weights_start_and_which_are_trained(make, hub):
 
 def test_a_frozen_network_sees_augmented_images_in_training_only(make, hub, folder):
     problem, fold = make(backbone="resnet18(weights=frozen)", image_size=64, augment="flip")
-    ids, images = np.arange(24), read_images(Source(folder)).batch(range(24), 64)
+    ids, images = np.arange(24), load(folder).batch(range(24), 64)
     with torch.no_grad():
         plain, mirrored = map(pretrained("resnet18").eval(), (images, images.flip(3)))
     torch.testing.assert_close(fold.forward(lambda maps: maps, ids, None), plain)
@@ -103,7 +102,7 @@ def test_a_frozen_network_sees_augmented_images_in_training_only(make, hub, fold
 @pytest.mark.parametrize("augment", ["crop", "flip", "vflip", "cutout", "none"])
 def test_each_augmentation_changes_training_batches_only(make, folder, augment):
     fold, ids = make(backbone="patches(size=4)", image_size=16, augment=augment)[1], np.arange(24)
-    images, rng = read_images(Source(folder)).batch(ids, 16), np.random.default_rng(0)
+    images, rng = load(folder).batch(ids, 16), np.random.default_rng(0)
     first, second, tested = (fold.forward(lambda x: x, ids, draw) for draw in (rng, rng, None))
     assert torch.equal(first, images) == torch.equal(first, second) == (augment == "none")
     assert torch.equal(tested, images)
@@ -112,7 +111,7 @@ def test_each_augmentation_changes_training_batches_only(make, folder, augment):
 
 def test_images_beyond_the_memory_limit_are_decoded_again(folder, monkeypatch):
     monkeypatch.setattr(inputs, "KEPT_BYTES", 5 * 3 * 8 * 8)
-    images = read_images(Source(folder))
+    images = load(folder)
     pixels = inputs.Pixels(images, 8)
     for ids in [3, 1, 2], [9, 2, 8, 7, 0], [7, 3, 9, 20]:
         assert torch.equal(pixels.batch(np.array(ids), "cpu"), images.batch(ids, 8))

@@ -6,7 +6,7 @@ import pytest
 from pyg_setpool.bench import compare, report
 from pyg_setpool.bench.kinds.images import backbones
 from pyg_setpool.bench.run.training import Trainer
-from pyg_setpool.data.images import Images
+from pyg_setpool.data.datasets.images import Images
 from tests.bench.helpers import read_csv, stored_folds, timeless
 from tests.bench.kinds.images.conftest import stripes
 from tests.data.media import grey, write, zipped
@@ -127,7 +127,7 @@ def test_a_users_own_backbone(run):
         ({"image_size": 4}, "Raise --image-size"),
         ({"augment": "umbc"}, "Choose from none, crop, flip"),
         ({"augment": "none,flip"}, "takes none, or a list"),
-        ({"task": "regression"}, "Leave out --task regression"),
+        ({"task": "regression"}, "'across' is text"),
         ({"points": 8}, "--points is for"),
         ({"folds": 25}, "--folds 24 or fewer"),
     ],
@@ -141,7 +141,7 @@ def test_mistakes_are_told_before_training(run, epochs, options, message):
 @pytest.mark.parametrize("options", [{}, FROZEN])
 def test_a_corrupt_image_is_named_before_training(run, folder, hub, epochs, options):
     write(folder, {"down/23.png": grey(0)[:45]})
-    with pytest.raises(ValueError, match=r"Cannot decode .*down/23\.png"):
+    with pytest.raises(ValueError, match=r"Cannot read .*down/23\.png"):
         run(**options)
     assert not epochs
 
@@ -163,7 +163,7 @@ from pyg_setpool_cli.commands import app
 for flags in "PHOTOS", "PHOTOS --backbone resnet18(weights=frozen)", "PATHS":
     common = "bench --pool mean --hidden 4 --epochs 1 --folds 2 --threads 1 --dataset"
     result = CliRunner().invoke(app, f"{common} {flags}".split(), catch_exceptions=False)
-    print(result.exit_code, result.output.strip() if result.exit_code else "ran")
+    print(result.exit_code, result.output.splitlines()[-1] if result.exit_code else "ran")
 """
 
 

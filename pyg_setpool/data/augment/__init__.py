@@ -1,0 +1,1 @@
+"""Random augmentations and corruptions of batches, drawn from a CPU generator."""

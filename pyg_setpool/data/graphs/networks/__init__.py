@@ -1,1 +1,0 @@
-"""Graphs as networkx holds them, and folders of the files that it reads."""

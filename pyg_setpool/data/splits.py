@@ -1,0 +1,203 @@
+"""Splits and folds that come with the data: in a manifest's columns, or in a JSON file."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pyg_setpool.data import columns
+from pyg_setpool.data.errors import DataError, quote, quote_all, reading
+from pyg_setpool.data.io.files import File, Folder
+from pyg_setpool.data.manifest import Manifest, Split, find_name
+from pyg_setpool.data.readers.cells import to_categories, to_number, to_numbers
+from pyg_setpool.data.source import Source
+
+_JSON_FOLD = '{"test": [...], "model_selection": [{"train": [...], "validation": [...]}]}'
+_IGNORE = "To ignore the column, pass --splits none."
+
+
+def assign_split(manifest: Manifest, source: Source) -> Path | None:
+    """Sets the manifest's `split` or `fold` from a column of the user's, if there is one.
+
+    Returns the file of folds if `--splits` names one instead.
+    """
+    table = manifest.columns.drop(columns=list(manifest.targets))
+    if source.splits is None:
+        name = _detect_column(table, manifest.name)
+    elif source.splits.exists():
+        return source.splits
+    elif source.splits.name.lower() == "none":
+        manifest.table = manifest.table.drop(columns="split", errors="ignore")
+        manifest.published_split = name = None
+    elif (name := find_name(source.splits.name, list(table))) is None:
+        raise DataError(f"{source.splits} is neither a file nor a column. Check --splits.")
+    if name is None:
+        return None
+
+    column = table[name]
+    if (missing := columns.is_missing(column)).any():
+        raise manifest.error(missing.argmax(), f"{quote(name)} is empty. Fill it in. {_IGNORE}")
+    splits = _read_flags(name, table) if columns.is_split_flag(name) else _read_words(column)
+    if splits.notna().all() and "split" in manifest.table:
+        _check_agreement(manifest, name, splits)
+    if splits.notna().all():
+        manifest.table["split"] = splits
+    elif splits.notna().any():
+        row = splits.isna().argmax()
+        cause = f"{quote(column.iloc[row])} in {quote(name)} is not train, val or test."
+        raise manifest.error(row, f"{cause} Correct it. {_IGNORE}")
+    elif "split" in manifest.table and source.splits is None:
+        return None  # the folds divide the training part of a dataset that has a test part
+    else:
+        manifest.table["fold"] = _read_folds(manifest, name, column, source.splits is not None)
+        manifest.table = manifest.table.drop(columns="split", errors="ignore")
+    manifest.split_column, manifest.published_split = name, None
+    return None
+
+
+def _detect_column(table: pd.DataFrame, dataset: str) -> str | None:
+    """A split comes before folds, which then divide only its training part."""
+    varying = [name for name in table if table[name].nunique() > 1]
+    folds = [name for name in varying if columns.is_fold(name)]
+    splits = [name for name in varying if name not in folds and columns.is_split(name, table[name])]
+    if splits and all(map(columns.is_split_flag, splits)):
+        return splits[0]
+    if len(found := splits or folds) > 1:
+        raise DataError(
+            f"{dataset} has several columns of splits or folds: {quote_all(found)}. "
+            "Name one with --splits, or ignore them with --splits none."
+        )
+    return found[0] if found else None
+
+
+def _read_words(column: pd.Series) -> pd.Series:
+    return column.map({value: columns.split_in_cell(value) for value in column.unique()})
+
+
+def _read_flags(name: str, table: pd.DataFrame) -> pd.Series:
+    """Reads columns such as `is_train` and `is_test` together."""
+    flags = {columns.split_in_name(key): key for key in table if columns.is_split_flag(key)}
+    splits = pd.Series("test" if "train" in flags else "train", table.index, dtype=object)
+    for split, key in flags.items():
+        values = to_numbers(table[key].astype(str).str.lower().replace({"yes": "1", "no": "0"}))[0]
+        if not np.isin(values, [0, 1]).all():
+            raise DataError(f"{quote(key)} is not all true or false. Correct it. {_IGNORE}")
+        splits[values == 1] = split
+    return splits
+
+
+def _check_agreement(manifest: Manifest, name: str, splits: pd.Series) -> None:
+    """A column may mark validation examples in the training folder, but not move test examples."""
+    if (moved := (manifest.table["split"] == "test") & (splits != "test")).any():
+        cause = f"{quote(name)} says {splits[moved].iloc[0]}, but the example is stored under test."
+        raise manifest.error(moved.argmax(), f"{cause} Correct it. {_IGNORE}")
+
+
+def _read_folds(manifest: Manifest, name: str, column: pd.Series, named: bool) -> np.ndarray:
+    folds = to_categories(column)
+    values = quote_all(folds.categories)
+    if not (columns.is_fold(name) or named) and len(folds.categories) <= 3:
+        raise DataError(
+            f"In {manifest.name}, {values} in {quote(name)} could be folds, or stand for train and "
+            f"test. Write those words, or pass --splits {quote(name)} for folds. {_IGNORE}"
+        )
+    if "-1" in folds.categories:
+        raise DataError(
+            f"In {manifest.name}, -1 in {quote(name)} could mark a test set, or examples that are "
+            f"only trained on. Give them a fold, or add a column of train and test. {_IGNORE}"
+        )
+    return folds.codes
+
+
+def own_split(manifest: Manifest) -> Split | None:
+    """Returns the dataset's own split. Without a `test` part, `val` is tested on."""
+    if "split" not in manifest.table:
+        return manifest.published_split
+    splits = manifest.table["split"].to_numpy(object)
+    is_test = splits == ("test" if (splits == "test").any() else "val")
+    is_validation = (splits == "val") & ~is_test
+    split = Split(*map(np.flatnonzero, (~is_test & ~is_validation, is_validation, is_test)))
+    return split if len(split.train) and len(split.test) else None
+
+
+def own_folds(manifest: Manifest) -> list[Split]:
+    if "fold" not in manifest.table:
+        return []
+    folds = manifest.table["fold"].to_numpy()
+    return [
+        Split(np.flatnonzero(folds != fold), np.arange(0), np.flatnonzero(folds == fold))
+        for fold in np.unique(folds)
+    ]
+
+
+def read_folds(path: Path, dataset: str, count: int) -> list[Split]:
+    """Reads folds in the format of Errica et al. (ICLR 2020), for a dataset of `count` examples.
+
+    `path` is a JSON file, or a folder that holds `NAME_splits.json`.
+    """
+    file = _find_file(path, dataset) if path.is_dir() else File.at(path)
+    with reading(f"{file} as a JSON list of folds, each {_JSON_FOLD}"):
+        entries = json.loads(file.text())
+    if not isinstance(entries, list) or not entries:
+        raise DataError(f"{file} holds no list of folds. Write each fold as {_JSON_FOLD}.")
+    folds = [_read_fold(f"{file}, fold {n}", entry, count) for n, entry in enumerate(entries, 1)]
+
+    tested = np.bincount(np.concatenate([fold.test for fold in folds]), minlength=count)
+    if tested.max() > 1:
+        raise DataError(
+            f"{file}: example {tested.argmax()} is in the test part of {tested.max()} folds. "
+            "Test each example in one fold at most."
+        )
+    used = np.unique(np.concatenate([part for fold in folds for part in fold]))
+    if len(used) != count:
+        raise DataError(
+            f"{file} covers {len(used)} examples, but {dataset} has {count}. "
+            "Pass the file that was made for this dataset."
+        )
+    return folds
+
+
+def check_split(location: str, split: Split) -> Split:
+    """Raises if a part is empty, or an example is listed twice."""
+    for name, part in split.parts().items():
+        if len(part) == 0:
+            raise DataError(f"{location}: the {name} part is empty. Give it some examples.")
+    counts = np.bincount(np.concatenate(split))
+    if counts[example := counts.argmax()] > 1:
+        parts = " and ".join(name for name, part in split.parts().items() if example in part)
+        raise DataError(
+            f"{location}: example {example} is listed {counts[example]} times, in {parts}. "
+            "List it once."
+        )
+    return split
+
+
+def _find_file(folder: Path, dataset: str) -> File:
+    files = Folder(folder).files
+    # Errica et al. name PROTEINS after its variant with more attributes. The graphs are the same.
+    for wanted in (f"{dataset}_splits.json", f"{dataset}_full_splits.json"):
+        found = [file for file in files if file.path.name.lower() == wanted.lower()]
+        if len(found) > 1:
+            raise DataError(f"{folder} holds {quote_all(f.path for f in found)}. Pass one of them.")
+        if found:
+            return found[0]
+    raise DataError(f"{folder} holds no {dataset}_splits.json. Pass the file of folds itself.")
+
+
+def _read_fold(location: str, entry: Any, count: int) -> Split:
+    match entry:
+        case {"test": [*test], "model_selection": [{"train": [*train], "validation": [*held_out]}]}:
+            parts = train, held_out, test
+        case _:
+            raise DataError(f"{location} has another form. Write it as {_JSON_FOLD}.")
+    for name, part in zip(Split._fields, parts, strict=True):
+        for n, value in enumerate(part):
+            part[n] = number = None if isinstance(value, bool) else to_number(value)
+            if number is None or not 0 <= number < count or number % 1:
+                raise DataError(
+                    f"{location}: {quote(value)} in {name} is not an example. Use the numbers 0 "
+                    f"to {count - 1}, or the file that was made for this dataset."
+                )
+    return check_split(location, Split(*(np.array(part, np.int64) for part in parts)))

@@ -1,1 +1,0 @@
-"""Tables, and the labels, groups and folds that they hold."""
