@@ -115,7 +115,7 @@ class SetPool(ModuleWithSettings, Aggregation):
 
     def state_dict(self, *args: Any, **kwargs: Any) -> Any:
         """As in ``torch.nn.Module``, but also works while the width is unknown."""
-        if self._placeholders is not None:
+        if self._placeholders is not None and any(map(is_lazy, self.parameters())):
             kwargs["keep_vars"] = True  # uninitialised parameters cannot be detached
         return super().state_dict(*args, **kwargs)
 

@@ -13,6 +13,7 @@ from pyg_setpool import (
     FSPoolAggregation,
     FSWAggregation,
     PMAAggregation,
+    PSWEAggregation,
     SSEAggregation,
     StreamingPSWEAggregation,
     UMBCAggregation,
@@ -51,7 +52,9 @@ def test_it_becomes_the_eager_operator_and_trains(make):
     assert not torch.allclose(pool(x, index), first)
 
 
-@pytest.mark.parametrize("make", [FSWAggregation, PMAAggregation, StreamingPSWEAggregation])
+@pytest.mark.parametrize(
+    "make", [FSWAggregation, PMAAggregation, PSWEAggregation, StreamingPSWEAggregation]
+)
 def test_it_starts_from_the_same_values(make):
     pool, x = make(-1), torch.ones(1, CHANNELS)
     torch.manual_seed(0)

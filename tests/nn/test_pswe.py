@@ -167,6 +167,14 @@ def test_bad_settings(options, error, message):
         PSWEAggregation(4, **options)(torch.randn(5, 4))
 
 
+def test_a_lazy_pool_with_a_slicer_loads_although_no_tensor_shows_its_width():
+    trained, pool = (PSWEAggregation(c, 3, slicer=MLP([4, 3], norm=None)) for c in (4, -1))
+    pool.load_state_dict(scramble(trained).state_dict())
+    assert_close(pool.state_dict(), trained.state_dict())
+    x = torch.randn(7, 4)
+    assert_close(pool(x), trained(x))
+
+
 def test_threads_may_race_to_the_first_call():
     x = torch.randn(9, 4)
     for _ in range(10):

@@ -92,7 +92,7 @@ def materialize(pool: Any, channels: int) -> None:
 
 def prepare_to_load(pool: Any, state_dict: dict[str, Any], prefix: str) -> None:
     """Takes the width from ``state_dict``, or skips what was saved before the width was known."""
-    saved = {key: value for key, value in state_dict.items() if key.startswith(prefix)}
+    saved = {k: v for k, v in state_dict.items() if k.startswith(prefix) and isinstance(v, Tensor)}
     if any(map(is_lazy, saved.values())):
         for key, current in pool.state_dict(prefix=prefix, keep_vars=True).items():
             if key in saved and (is_lazy(saved[key]) or saved[key].numel() == 0):

@@ -184,9 +184,7 @@ class _Replay(torch.autograd.Function):
         )
         if not _compat.keeps_graph():
             del ctx.passes, ctx.state  # so that keeping the loss does not keep the chunks
-        if all(
-            total is None for total in parameter_grads
-        ):  # no elements: zeros, as for one-shot pooling
+        if all(grad is None for grad in parameter_grads):  # no elements: zeros, as in one call
             parameter_grads = [torch.zeros_like(parameter) for parameter in parameters]
         pairs = zip(ctx.keys, saved[count:], strict=True)
         input_grads = [

@@ -61,7 +61,7 @@ class Passes(Module):
         return self.transfer
 
     def _move(self, chunk: Chunk) -> Chunk:
-        """Moves it to the device of the pool, else of the encoder, else of the first chunk."""
+        """Moves ``chunk`` to the pool's device, else the encoder's, else the first chunk's."""
         chunk = (self.transfer or self._set_device(chunk.x.device))(chunk)
         if self.encoder is None:
             return chunk
@@ -92,13 +92,12 @@ class Passes(Module):
         return state
 
     def _update(self, state: S, chunk: Chunk) -> S:
-        if chunk.weight is None:
-            return self.pool.update(state, chunk.x, chunk.index)
         return self.pool.update(state, chunk.x, chunk.index, weight=chunk.weight)
 
     def _record_update(self, state: S, step: int, chunk: Chunk, rows: Tensor | None) -> S:
         """Updates ``state``, and records what the pool draws, as an adapter with dropout does."""
-        with self.tape.record(("update" if rows is None else "update all", step), rows is None):
+        label = "update" if rows is None else "update all"
+        with self.tape.record((label, step), repeats=rows is None):
             updated = self._update(state, chunk)
         if rows is None or not self.tape.last_step_drew:
             return updated
@@ -120,12 +119,10 @@ class Passes(Module):
         chunk_grads, checksums = {}, Checksums()
         with self.tape.fork(), use_training_modes(self.modes):
             for step, chunk, rows in self._read(record=False):
-                leaves = {
-                    n: t.detach().requires_grad_() for n, t in fields_requiring_grad(chunk).items()
-                }
-                chunk_state = self._replay_chunk(
-                    empty_state, step, chunk._replace(**leaves), rows, checksums
-                )
+                inputs = fields_requiring_grad(chunk)
+                leaves = {name: field.detach().requires_grad_() for name, field in inputs.items()}
+                chunk = chunk._replace(**leaves)
+                chunk_state = self._replay_chunk(empty_state, step, chunk, rows, checksums)
                 scale = 1 if rows is None else chunk.x.size(0) / rows.size(0)
                 new_grads = _vjp(chunk_state, grads, scale, [*parameters, *leaves.values()])
                 totals = list(map(_add, totals, new_grads))
@@ -210,7 +207,8 @@ class Passes(Module):
     ) -> Tensor:
         if not record:
             return encode(encoder, x)
-        recording = self.tape.record(("encode" if rows is None else "all", step), rows is None)
+        label = "encode" if rows is None else "encode all"
+        recording = self.tape.record((label, step), repeats=rows is None)
         with recording, torch.set_grad_enabled(self.bit_exact):  # a graph may take other kernels
             out = encode(encoder, x).detach()
         if self.bit_exact:
