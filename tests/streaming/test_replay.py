@@ -49,7 +49,7 @@ def test_a_sample_keeps_its_dropout_masks(device):
     pool, x = PMAAggregation(3).double().to(device), X.to(device, copy=True).requires_grad_()
     encoder, seen = nn.Dropout(0.5), []
     update = pool.update
-    pool.update = lambda state, x, index: seen.append(x) or update(state, x, index)
+    pool.update = lambda state, x, index, weight: seen.append(x) or update(state, x, index)
     out = pool_chunks(pool, x.split(8), 1, encoder, grad_fraction=0.25)
     masks = 2.0 * (torch.cat(seen) != 0)
     expected = pool(x * masks)
