@@ -87,6 +87,7 @@ nav:
       - reference/models.md
       - reference/protocols.md
       - reference/runs.md
+      - reference/datasets.md
       - reference/graph-formats.md
       - reference/cloud-and-image-formats.md
       - reference/compatibility.md

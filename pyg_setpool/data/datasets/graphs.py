@@ -131,9 +131,10 @@ def undirected_adjacency(edges: np.ndarray, num_nodes: int) -> tuple[csr_array, 
         entries = low[rows].astype(dtype), high[rows].astype(dtype)
         upper = upper.maximum(csr_array(((count - start - rows).astype(dtype), entries), shape))
     matrix = (upper + upper.T).tocsr()
+    del upper
     matrix.sort_indices()
     pattern = np.ones(matrix.nnz, bool), matrix.indices, matrix.indptr
-    return csr_array(pattern, shape), count - matrix.data
+    return csr_array(pattern, shape), np.subtract(count, matrix.data, out=matrix.data)
 
 
 def gather_ranges(ptr: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -23,10 +23,10 @@ _BAG = re.compile(r"(bag|slide|wsi|set)s?([ _.-]?(id|name|number|index))?", re.I
 _MOLECULE_NAMES = r"(\w+_)?name", r"(\w+_)?(c?id|identifier)", r"mol(ecule)?|compound|drug|title"
 
 
-def is_data_table(file: File, *other_splits: File) -> bool:
+def is_data_table(listing: Listing, file: File) -> bool:
     """Whether a table clearly holds many examples: it has SMILES, or bags with several rows."""
     with suppress(DataError):
-        table = Table(file, comments=False)
+        table = listing.data_table(file)
         if any(map(_SMILES.fullmatch, first_row(table.head(_SMILES)))):
             return True
         head = table.head(_BAG)
@@ -39,7 +39,7 @@ def is_data_table(file: File, *other_splits: File) -> bool:
 def chosen_data_table(listing: Listing) -> Manifest | None:
     """A table of SMILES or instances that the user named, whatever lies around it."""
     file = listing.chosen
-    is_clear = file and TABLE_ENDING.search(file.path.name) and is_data_table(file)
+    is_clear = file and TABLE_ENDING.search(file.path.name) and is_data_table(listing, file)
     return data_table(listing) if is_clear else None
 
 
@@ -57,14 +57,14 @@ def data_table(listing: Listing) -> Manifest | None:
     name = table_stem(first)
     if len(sets[0]) > 1:
         name = columns.without_split(name) or listing.folder.name
-    tables = {split: Table(file, comments=False) for split, file in sets[0].items()}
+    tables = {split: listing.data_table(file) for split, file in sets[0].items()}
     table = next(iter(tables.values()))
     has_smiles = any(map(_SMILES.fullmatch, first_row(table.head(_SMILES))))
     if has_smiles and listing.allows("graphs"):
         read = _molecules
     else:
         _refuse_unnamed_smiles(table)
-        if not listing.allows("bags") or _has_other_files(listing, sets[0]):
+        if not listing.allows("bags") or _has_other_files(listing, table):
             return None
         read = _instances
     if listing.chosen:
@@ -87,11 +87,10 @@ def read_bag_tables(manifest: Manifest, source: Source) -> None:
     manifest.add_columns(constant.drop(columns=list(manifest.columns), errors="ignore"))
 
 
-def _has_other_files(listing: Listing, tables: TableSet) -> bool:
+def _has_other_files(listing: Listing, table: Table) -> bool:
     """Whether a folder's table, without a column of bags, may be the labels of unread files."""
-    if listing.chosen or len(listing.folder.files) <= len(tables) + 3:
-        return False
-    return not any(map(_BAG.fullmatch, first_row(Table(next(iter(tables.values()))).head(_BAG))))
+    has_bags = any(map(_BAG.fullmatch, first_row(table.head(_BAG))))
+    return not (has_bags or listing.chosen or len(listing.folder.files) <= len(listing.tables) + 3)
 
 
 def _molecules(name: str, tables: dict[str | None, Table], listing: Listing) -> Manifest:
@@ -144,7 +143,7 @@ def _molecules(name: str, tables: dict[str | None, Table], listing: Listing) -> 
 
 def _refuse_unnamed_smiles(table: Table) -> None:
     for column, cells in table.head(_BAG).items():
-        values = cells[1:].unique()
+        values = set(cells.to_numpy()[1:])
         if len(values) > 2 and sum(map(smiles.looks_like_smiles, values)) > 0.8 * len(values):
             if smiles.looks_like_smiles(cells.iloc[0]):
                 remedy = "Add a header that calls it 'smiles', such as 'smiles,label'."

@@ -24,7 +24,7 @@ from pyg_setpool.data.layouts.listing import Listing, TableSet, table_stem
 from pyg_setpool.data.layouts.matching import LOCATION, NAME_COLUMN, name_files
 from pyg_setpool.data.manifest import Manifest, find_name, make_table
 from pyg_setpool.data.readers import FORMATS
-from pyg_setpool.data.readers.table import TABLE_ENDING, Table, name_columns
+from pyg_setpool.data.readers.table import TABLE_ENDING, Table, first_row, name_columns
 
 _MEDIA = ("clouds", "images")
 _STRAYS = 3  # so few files of one kind are ignored beside more of another
@@ -54,11 +54,10 @@ def manifest_file(listing: Listing) -> Manifest | None:
         return None
     if listing.labelled and columns.split_in_name(table_stem(found[0])):
         return None  # it has the other splits beside it
-    table = Table(found[0])
-    head = table.head(NAME_COLUMN)
-    if head.empty or (key := find_name("path", head.iloc[0].tolist())) is None:
+    head = listing.data_table(found[0]).head(NAME_COLUMN)
+    if (key := find_name("path", first_row(head))) is None or is_data_table(listing, found[0]):
         return None
-    cells = table.cells(NAME_COLUMN)
+    cells = (table := Table(found[0])).cells(NAME_COLUMN)
     rows = name_columns(cells.iloc[1:], cells.iloc[0].tolist(), table.file)
     files = pd.Series(_resolve(table.file, rows[key]), rows.index, dtype=object)
     if not any(_kind_of(file) for file in files.dropna()):
@@ -151,7 +150,11 @@ def any_label_table(listing: Listing) -> Manifest | None:
     if manifest := label_table(listing, _MEDIA):
         return manifest
     candidates = label_table_candidates(listing)
-    if listing.labelled and len(candidates) == 1 and not is_data_table(*candidates[0].values()):
+    if (
+        listing.labelled
+        and len(candidates) == 1
+        and not is_data_table(listing, next(iter(candidates[0].values())))
+    ):
         for kind in ("graphs", "bags"):
             if len(files := list(filter(listing.includes, listing.examples(kind)))) > 2:
                 return _from_tables(listing, kind, files, candidates[0])
@@ -206,7 +209,7 @@ def _examples(listing: Listing, kind: str) -> list[File]:
         return listing.examples(kind)
     tables = listing.tables
     if len(tables) <= (_STRAYS if listing.labelled else 1) or is_data_table(
-        tables[len(tables) // 2]
+        listing, tables[len(tables) // 2]
     ):
         return []
     labels = choose_label_tables(listing, tables) or {}

@@ -14,7 +14,7 @@ from pyg_setpool.data.errors import DataError
 from pyg_setpool.data.io.files import File, Folder
 from pyg_setpool.data.layouts.summary import describe_files, unread_format
 from pyg_setpool.data.readers import FORMATS
-from pyg_setpool.data.readers.table import TABLE_ENDING
+from pyg_setpool.data.readers.table import TABLE_ENDING, Table
 from pyg_setpool.data.schema import Schema
 from pyg_setpool.data.source import Source
 
@@ -36,6 +36,7 @@ class Listing:
         self.chosen = File.at(path) if path.is_file() and is_known else None
         self.folder = self.chosen.folder if self.chosen else Folder(path)
         self._examples: dict[str, list[File]] = {}
+        self._data_tables: dict[File, Table] = {}
 
     def allows(self, kind: str) -> bool:
         return self.source.kind in (None, kind)
@@ -70,6 +71,12 @@ class Listing:
     @cached_property
     def tables(self) -> list[File]:
         return [file for file in self.folder.files if TABLE_ENDING.search(file.path.name)]
+
+    def data_table(self, file: File) -> Table:
+        """Opens a table that may hold examples. It may be large, so all layouts share it."""
+        if file not in self._data_tables:
+            self._data_tables[file] = Table(file, comments=False)
+        return self._data_tables[file]
 
     def ambiguous(self, readings: str, example: object = None) -> None:
         """Refuses to choose between two readings of a layout, unless `--include` has chosen."""

@@ -25,9 +25,10 @@ class Molecule(NamedTuple):
 def looks_like_smiles(text: str) -> bool:
     """A test that needs no RDKit. Ring numbers come in pairs, unlike those of names such as c1."""
     first = text.split()[0] if text.split() else ""
+    if not (first[:1].isalpha() or first.startswith("[")) or not _TOKENS.fullmatch(first):
+        return False
     digits = re.findall(r"\d", re.sub(r"\[.*?\]", "", first))
-    paired = all(digits.count(digit) % 2 == 0 for digit in digits)
-    return bool(re.match(r"[A-Za-z\[]", first) and _TOKENS.fullmatch(first) and paired)
+    return all(digits.count(digit) % 2 == 0 for digit in digits)
 
 
 def split_name(text: str) -> tuple[str, str]:

@@ -5,6 +5,7 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -67,7 +68,7 @@ class Table:
 
     def head(self, header: re.Pattern[str] | None = None) -> pd.DataFrame:
         """Returns the first rows, as `cells` does, but unchecked."""
-        return _drop_titles(_tidy(self._parse(dtype=str, nrows=_SAMPLE_LINES)), header)
+        return _drop_titles(self._sample, header)
 
     def cells(self, header: re.Pattern[str] | None = None) -> pd.DataFrame:
         """Returns the cells as text, without titles, empty rows and empty last columns.
@@ -75,8 +76,7 @@ class Table:
         The first row is the one with a cell that matches `header`, or else the first with two
         cells. A row of another width is an error.
         """
-        cells = self._parse(dtype=str)
-        cells = _drop_titles(_tidy(cells), header)
+        cells = _drop_titles(_tidy(self._parse(dtype=object)), header)
         if cells.empty:
             raise DataError(f"{self.file} is empty. Give it one row per example.")
         width = len(first_row(cells))
@@ -94,7 +94,7 @@ class Table:
     def numbers(self, width: int | None = None, dtype: Any = np.float64) -> np.ndarray:
         """Returns a table without a header as an array `[rows, width]` of finite numbers."""
         if width is None:  # the first row may be the odd one out
-            widths = _tidy(self._parse(dtype=str, nrows=_SAMPLE_LINES)).ne("").sum(axis=1)
+            widths = self._sample.ne("").sum(axis=1)
             width = int(widths.mode().max()) if len(widths) else 0
         parts = [self._to_array(chunk, width, dtype) for chunk in self._chunks()]
         return np.concatenate(parts) if parts else np.empty((0, width), dtype)
@@ -128,6 +128,10 @@ class Table:
         values = values.loc[widths > 0].iloc[:, : width if width > 0 else 0]
         return values.apply(lambda column: column.str.strip()) if as_text else values
 
+    @cached_property
+    def _sample(self) -> pd.DataFrame:
+        return _tidy(self._parse(dtype=object, nrows=_SAMPLE_LINES))
+
     def _parse(self, first_line: int = 1, **options: Any) -> Any:
         content = io.BytesIO(self._content)
         for _ in range(first_line - 1):
@@ -152,9 +156,9 @@ class Table:
         """Counts, for each row, the line breaks inside the quoted cells above it."""
         if b'"' not in self._content:
             return 0
-        texts = frame.select_dtypes(exclude=["number", "bool"]).fillna("").astype(str)
-        breaks = sum((texts[column].str.count("\n") for column in texts), pd.Series(0, frame.index))
-        return (breaks.cumsum() - breaks).to_numpy()
+        texts = frame.select_dtypes(exclude=["number", "bool"]).to_numpy(object)
+        breaks = np.array(["".join(map(str, row)).count("\n") for row in texts], np.int64)
+        return breaks.cumsum() - breaks
 
     def _numeric_options(self) -> dict[str, Any]:
         return {"na_values": [""], "decimal": "," if self.decimal_comma else "."} | _EXACT
@@ -257,8 +261,11 @@ def _choose_separator(lines: list[str], spaces: bool) -> str:
 
 def _tidy(cells: pd.DataFrame) -> pd.DataFrame:
     """Collapses white space, and drops the empty rows."""
-    cells = cells.fillna("").map(lambda cell: " ".join(cell.split()))
-    return cells[(cells != "").any(axis=1)]
+    collapse = np.frompyfunc(
+        lambda cell: " ".join(cell.split()) if isinstance(cell, str) else "", 1, 1
+    )
+    values = collapse(cells.to_numpy(object))
+    return pd.DataFrame(values, cells.index, dtype=object)[(values != "").any(axis=1)]
 
 
 def _drop_titles(cells: pd.DataFrame, header: re.Pattern[str] | None) -> pd.DataFrame:

@@ -18,7 +18,7 @@ class Batcher:
         adjacency = graphs.adjacency
         self.looped = (adjacency + identity(graphs.ptr[-1], dtype=bool, format="csr")).tocsr()
         self.looped.sort_indices()  # as the edges' features are
-        self.degree = np.diff(self.looped.indptr).astype(np.int64)
+        self.degree = np.diff(self.looped.indptr)
         if graphs.edge_weights is not None:
             weighted = csr_array(
                 (graphs.edge_weights, adjacency.indices, adjacency.indptr), adjacency.shape
@@ -32,7 +32,7 @@ class Batcher:
         graph = np.arange(len(ids)).repeat(np.diff(ptr))
         row = np.arange(len(nodes)).repeat(np.diff(rowptr))
         col = row + (self.looped.indices[entries] - nodes[row])  # a graph's nodes stay consecutive
-        degree = self.degree[nodes]
+        degree = self.degree[nodes].astype(np.float64)
         norm = ((degree[row] * degree[col]) ** -0.5).astype(np.float32)
 
         edge_attr = None
