@@ -9,7 +9,7 @@ import pandas as pd
 from pyg_setpool.data import columns
 from pyg_setpool.data.errors import DataError, quote, quote_all
 from pyg_setpool.data.io.files import File
-from pyg_setpool.data.layouts.listing import Listing, TableSet, table_sets, table_stem
+from pyg_setpool.data.layouts.listing import Listing, table_sets, table_stem
 from pyg_setpool.data.manifest import Manifest, find_name, make_table, snake_case
 from pyg_setpool.data.readers import smiles
 from pyg_setpool.data.readers.cells import to_categories, to_number, to_numbers
