@@ -77,9 +77,9 @@ def sum_sets(x: Tensor, index: Tensor, num_sets: int) -> Tensor:
     row = torch.arange(x.size(0), device=x.device)
     tile = index + (row // 2**_TILE_BITS if _onnx.exporting() else row >> _TILE_BITS)
     num_tiles = num_sets + x.size(0) // 2**_TILE_BITS + 1  # a size of 1 is special to compilers
-    parts = _onnx.add_rows(x.new_zeros(num_tiles, *x.shape[1:]), tile, x)
+    tile_sums = _onnx.add_rows(x.new_zeros(num_tiles, *x.shape[1:]), tile, x)
     owner = index.new_zeros(num_tiles).scatter(0, tile, index)
-    return _onnx.add_rows(x.new_zeros(num_sets, *x.shape[1:]), owner, parts)
+    return _onnx.add_rows(x.new_zeros(num_sets, *x.shape[1:]), owner, tile_sums)
 
 
 def segment_mass(segments: Segments) -> Tensor:

@@ -190,10 +190,13 @@ def load_masked(_: Any, base: Any, offset: Any, width: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         stored = ir.VectorType(context.get_value_type(base.dtype), vector.count)
         result = cgutils.alloca_once(builder, stored)
-        with builder.if_else(builder.icmp_signed("==", args[2], I64(vector.count))) as (full, part):
+        with builder.if_else(builder.icmp_signed("==", args[2], I64(vector.count))) as (
+            full,
+            masked,
+        ):
             with full:  # masks are slow on some CPUs
                 builder.store(emit_load(builder, args[0], args[1], stored), result)
-            with part:
+            with masked:
                 builder.store(_emit_masked(builder, "load", args, stored(None)), result)
         value = builder.load(result)
         return _from_bfloat16(builder, value) if base.dtype == types.uint16 else value
@@ -207,10 +210,13 @@ def store_masked(_: Any, base: Any, offset: Any, width: Any, value: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         stored = _to_bfloat16(builder, args[3]) if base.dtype == types.uint16 else args[3]
-        with builder.if_else(builder.icmp_signed("==", args[2], I64(value.count))) as (full, part):
+        with builder.if_else(builder.icmp_signed("==", args[2], I64(value.count))) as (
+            full,
+            masked,
+        ):
             with full:
                 emit_store(builder, args[0], args[1], stored)
-            with part:
+            with masked:
                 _emit_masked(builder, "store", args[:3], stored)
 
     return types.none(base, types.int64, types.int64, vector_of(base)), emit

@@ -49,10 +49,8 @@ class _WeightedSketch(torch.autograd.Function):
         counted: bool,
     ) -> tuple[Tensor, Tensor, Tensor]:
         total = z.new_empty(ptr.size(0) - 1, z.size(1), num_bins)
-        mass, count = (
-            torch.empty_like(total),
-            ptr.new_empty(*total.shape[:2], num_bins if counted else 0),
-        )
+        mass = torch.empty_like(total)
+        count = ptr.new_empty(*total.shape[:2], num_bins if counted else 0)
         launch("sketch", (z, weight, bins, ptr), total, mass, count, module="weighted")
         ctx.save_for_backward(z, weight, bins, ptr)
         ctx.set_materialize_grads(False)
@@ -77,10 +75,8 @@ class _WeightedSketch(torch.autograd.Function):
             if needs_grad_weight:
                 grad_weight = (total_grads * z + grad_mass.reshape(-1)[cells]).sum(1)
         else:
-            grad_z, grad_weight = (
-                z.new_empty(z.shape),
-                z.new_empty(z.size(0) if needs_grad_weight else 0),
-            )
+            grad_z = z.new_empty(z.shape)
+            grad_weight = z.new_empty(z.size(0) if needs_grad_weight else 0)
             inputs = (*inputs, grad_total, grad_mass)
             launch("sketch_backward", inputs, grad_z, grad_weight, module="weighted", axis=0)
         return grad_z, grad_weight if needs_grad_weight else None, None, None, None, None

@@ -60,10 +60,8 @@ def weighted_sketch(
         return cells.scatter_add(0, cell, values.expand_as(z).flatten()).view(shape)
 
     weight = weight[:, None]
-    total, mass = (
-        scatter_sum(_to_float64(z * weight)).to(z.dtype),
-        scatter_sum(_to_float64(weight)).to(z.dtype),
-    )
+    total = scatter_sum(_to_float64(z * weight)).to(z.dtype)
+    mass = scatter_sum(_to_float64(weight)).to(z.dtype)
     count = scatter_sum((weight > 0).long()) if counted else ptr.new_zeros(*shape[:2], 0)
     return total, mass, count
 

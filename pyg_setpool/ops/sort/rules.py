@@ -41,7 +41,7 @@ def make_taps(rule: Rule, segments: Segments, num_rows: int, knots: int, like: T
     The taps of an empty set may refer to row ``num_rows``.
     """
     index, rank, knot, numerator, denominator = (
-        torch.cat(parts) for parts in zip(*_RULES[rule](segments, num_rows, knots), strict=True)
+        torch.cat(groups) for groups in zip(*_RULES[rule](segments, num_rows, knots), strict=True)
     )
     coef = numerator.to(like.dtype) / denominator.clamp(min=1).to(like.dtype)
     return Taps(index, segments.ptr[index] + rank, knot, coef * (segments.sizes[index] > 0))
@@ -85,10 +85,10 @@ def _barycentric(segments: Segments, num_rows: int, knots: int) -> list[_TapGrou
 
 def _extremes(segments: Segments, num_rows: int, knots: int) -> list[_TapGroup]:
     inner = _barycentric(segments, num_rows, knots - 2)
-    parts = [(index, rank, knot + 1, *share) for index, rank, knot, *share in inner]
+    groups = [(index, rank, knot + 1, *share) for index, rank, knot, *share in inner]
     index, zero, n = _every_knot(segments, 1)
     ends = (zero, zero), ((n - 1).clamp(min=0), zero + (knots - 1))
-    return [*parts, *((index, rank, knot, n, n) for rank, knot in ends)]  # type: ignore[list-item]
+    return [*groups, *((index, rank, knot, n, n) for rank, knot in ends)]  # type: ignore[list-item]
 
 
 def _every_knot(segments: Segments, knots: int) -> tuple[Tensor, Tensor, Tensor]:

@@ -71,7 +71,7 @@ def test_small_sizes_and_every_tiles_edge(divide, dtype, shape, launches):
 
 @pytest.mark.parametrize("shape", [FEW, pytest.param(MANY, marks=pytest.mark.slow)])
 def test_more_tiles_than_one_step_of_the_merge(shape):
-    sizes = [3, (4 * launch.MERGE["PARTS"] + 1) * launch.TILE + 1, 150]
+    sizes = [3, (4 * launch.MERGE["TILES"] + 1) * launch.TILE + 1, 150]
     inputs, ptr = make_inputs(sizes, shape, torch.float32, same=True)
     inputs[0].data[-151] *= 3  # the last tile holds a peak
     assert_near(*kernels_and_reference(inputs, ptr, "softmax", True), 2e-5)

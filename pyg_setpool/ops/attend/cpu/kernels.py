@@ -41,7 +41,7 @@ def _block(a: Any, b: Any, c: Any, shape: Any, steps: Any, accumulate: bool) -> 
     j = 0
     while j < columns:
         s0 = s1 = s2 = s3 = t0 = t1 = t2 = t3 = zeros(c)
-        pair, part = columns - j >= 2 * width, min(width, columns - j)
+        pair, active = columns - j >= 2 * width, min(width, columns - j)
         if pair:
             for k in range(depth):
                 u, v, pos = load(b, k * b_term + j), load(b, k * b_term + j + width), k * a_term
@@ -51,17 +51,17 @@ def _block(a: Any, b: Any, c: Any, shape: Any, steps: Any, accumulate: bool) -> 
                 s3, t3 = fma(s3, u, a3[pos]), fma(t3, v, a3[pos])
         else:
             for k in range(depth):
-                u, pos = load_masked(b, k * b_term + j, part), k * a_term
+                u, pos = load_masked(b, k * b_term + j, active), k * a_term
                 s0, s1 = fma(s0, u, a[pos]), fma(s1, u, a1[pos])
                 s2, s3 = fma(s2, u, a2[pos]), fma(s3, u, a3[pos])
         for _ in range(1 + pair):
-            _store(c, j, part, s0, accumulate)
+            _store(c, j, active, s0, accumulate)
             if rows > 1:
-                _store(c, c_row + j, part, s1, accumulate)
+                _store(c, c_row + j, active, s1, accumulate)
             if rows > 2:
-                _store(c, 2 * c_row + j, part, s2, accumulate)
+                _store(c, 2 * c_row + j, active, s2, accumulate)
             if rows > 3:
-                _store(c, 3 * c_row + j, part, s3, accumulate)
+                _store(c, 3 * c_row + j, active, s3, accumulate)
             s0, s1, s2, s3, j = t0, t1, t2, t3, j + width
 
 
@@ -129,10 +129,8 @@ def softmax_sums(
                 shares[i, k] = np.exp(shares[i, k] - (0.0 if top == -np.inf else top))
                 mass += shares[i, k]
             peak[s, k], norm[s, k] = top, mass
-        left, right = (
-            advance(pointer(shares), start * slots),
-            advance(pointer(values), start * width),
-        )
+        left = advance(pointer(shares), start * slots)
+        right = advance(pointer(values), start * width)
         out, shape = advance(pointer(total), s * slots * width), (slots, end - start, width)
         _multiply(left, right, out, shape, (1, slots, width, width), 1, out)
 
@@ -155,15 +153,11 @@ def softmax_sums_backward(
     for s in range(first, last):
         start, rows = ptr[s], ptr[s + 1] - ptr[s]
         grad, padding = advance(pointer(grad_total), s * slots * width), pointer(scratch)
-        left, out = (
-            advance(pointer(values), start * width),
-            advance(pointer(grad_shares), start * slots),
-        )
+        left = advance(pointer(values), start * width)
+        out = advance(pointer(grad_shares), start * slots)
         _multiply(left, grad, out, (rows, width, slots), (width, 1, 1, slots), width, padding)
-        left, out = (
-            advance(pointer(shares), start * slots),
-            advance(pointer(grad_values), start * width),
-        )
+        left = advance(pointer(shares), start * slots)
+        out = advance(pointer(grad_values), start * width)
         _multiply(left, grad, out, (rows, slots, width), (slots, 1, width, width), 1, padding)
         for i in range(start, start + rows):
             for k in range(slots):

@@ -21,7 +21,7 @@ from pyg_setpool.segments import Segments
 
 TILE = 128  # rows that one program sums
 SUM = {"TILE": TILE, "ROWS": 16, "SLOTS": 16, "WIDTH": 64, "num_warps": 4, "num_stages": 1}
-MERGE = {"TILE": TILE, "PARTS": 16, "WIDTH": 32, "num_warps": 1}
+MERGE = {"TILE": TILE, "TILES": 16, "WIDTH": 32, "num_warps": 1}
 WEIGHTS = {"ROWS": 32, "SLOTS": 16, "WIDTH": 32, "num_warps": 4, "num_stages": 1}
 ROWS = {"ROWS": 32, "SLOTS": 16, "WIDTH": 64, "num_warps": 4, "num_stages": 1}
 
@@ -194,11 +194,11 @@ def few_backward(
     num_sets = len(ptr) - 1
     tiles = count_tiles(len(keys), num_sets, TILE)
     given = _contiguous(*outputs, grad_total, grad_norm)
-    grad_keys, parts = keys.new_empty(keys.shape), query.new_empty(tiles, *query.shape)
+    grad_keys, tile_grads = keys.new_empty(keys.shape), query.new_empty(tiles, *query.shape)
     grad_values = keys.new_empty(0 if values is None else values.shape)
-    tensors = *inputs, *given, grad_keys, grad_values, parts, grad_logits
+    tensors = *inputs, *given, grad_keys, grad_values, tile_grads, grad_logits
     start(few_queries.softmax_tiles_backward, tiles, *tensors, num_sets, **constants)
-    return grad_keys, grad_values, parts.sum(0)
+    return grad_keys, grad_values, tile_grads.sum(0)
 
 
 def _are_few(query: Tensor, values: Tensor, activation: str) -> bool:

@@ -22,7 +22,7 @@ def merge_tiles(
     divided: tensor,
     divide: tensor,
     TILE: tl.constexpr,
-    PARTS: tl.constexpr,
+    TILES: tl.constexpr,
     WIDTH: tl.constexpr,
 ) -> None:
     """Completes the sets that have several tiles or none. With ``divide``, the total is the mean.
@@ -37,16 +37,16 @@ def merge_tiles(
         return
     dtype: tl.constexpr = total.dtype.element_ty
 
-    tops = tl.full((4 * PARTS,), float("-inf"), dtype)
-    for offset in range(0, count, 4 * PARTS):
-        tile = offset + tl.arange(0, 4 * PARTS)
-        part = tl.load(tile_peak + (first + tile) * slots + slot, tile < count, float("-inf"))
-        tops = tl.maximum(tops, part)
+    tops = tl.full((4 * TILES,), float("-inf"), dtype)
+    for offset in range(0, count, 4 * TILES):
+        tile = offset + tl.arange(0, 4 * TILES)
+        peaks = tl.load(tile_peak + (first + tile) * slots + slot, tile < count, float("-inf"))
+        tops = tl.maximum(tops, peaks)
     top = tl.where(divided != 0, tl.max(tops), 0)
 
-    sums, masses = tl.zeros((PARTS, WIDTH), dtype), tl.zeros((PARTS, 1), dtype)
-    for offset in range(0, count, PARTS):
-        tile = offset + tl.arange(0, PARTS)[:, None]
+    sums, masses = tl.zeros((TILES, WIDTH), dtype), tl.zeros((TILES, 1), dtype)
+    for offset in range(0, count, TILES):
+        tile = offset + tl.arange(0, TILES)[:, None]
         base, exists = (first + tile) * slots + slot, tile < count
         scale = tl.exp(tl.load(tile_peak + base, exists, float("-inf")) - finite_peak(top))
         masses += scale * tl.load(tile_norm + base, exists, 0)

@@ -66,7 +66,7 @@ def forward(
     optimize_for_size()
     channels, knots = weight.shape
     blocks, sign = (channels + LANES - 1) // LANES, -1.0 if rule == FSPOOL else 1.0
-    buckets, sets, all_rows, num_sets, num_rows = unpack_plan(plan)
+    buckets, sets, all_rows, _, _ = unpack_plan(plan)
     taps = align(line_pointer(scratch))
     weights = advance(taps, taps_size(pitch, knots))
     table = advance(weights, slots * knots * LANES)
@@ -75,20 +75,19 @@ def forward(
 
     for item in range(begin, end):
         bucket, column = advance(buckets, item // blocks * 4), item % blocks * LANES
-        n, count, width = bucket[0], bucket[1], imin(LANES, channels - column)
+        n, count, first_set, first_row = bucket[0], bucket[1], bucket[2], bucket[3]
+        width = imin(LANES, channels - column)
         if n != taps_rows:
             fill_taps(taps, rule, n, knots)
         slot, taps_rows = advance(weights, (item - begin) % slots * knots * LANES), n
         if item < begin + blocks:
             load_columns(advance(line_pointer(weight), column * knots), knots, width, slot)
         knots_to_ranks(taps, rule, n, knots, slot, table)
-        source, last = advance(line_pointer(x), column), column + LANES >= channels
-        channel_step, row_step, set_step = prefetch_offsets(
-            bucket, column, last, num_sets, num_rows
-        )
+        source = advance(line_pointer(x), column)
+        channel_step, row_step, set_step = prefetch_offsets(plan, bucket, column, channels)
 
-        for member in range(bucket[2], bucket[2] + count):
-            rows = advance(all_rows, bucket[3] + (member - bucket[2]) * n)
+        for member in range(first_set, first_set + count):
+            rows = advance(all_rows, first_row + (member - first_set) * n)
             prefetch(line_pointer(out), sets[member + set_step] * channels + column + channel_step)
             for j in range(n):
                 prefetch(source, rows[j + row_step] * channels + channel_step)
@@ -105,14 +104,14 @@ def forward(
             # Every rank is multiplied, if only by zero, so a NaN always shows.
             total = widen(zeros(table))
             for start in range(0, n, _SHORT_SUM):
-                part = zeros(table)
+                partial_sum = zeros(table)
                 for j in range(start, imin(start + _SHORT_SUM, n)):
                     if direct:
                         value = narrow(decode(load(keys, padded_row(j) * LANES)), table)
                     else:
                         value = load(planes, pitch + j * LANES)
-                    part = add(part, mul(value, load(table, j * LANES)))
-                total = add(total, widen(part))
+                    partial_sum = add(partial_sum, mul(value, load(table, j * LANES)))
+                total = add(total, widen(partial_sum))
             pos = sets[member] * channels + column
             store_masked(line_pointer(out), pos, width, mul(narrow(total, table), sign))
 
@@ -144,31 +143,30 @@ def backward(
     optimize_for_size()
     channels, knots = weight.shape
     blocks, sign = (channels + LANES - 1) // LANES, -1.0 if rule == FSPOOL else 1.0
-    buckets, sets, all_rows, num_sets, num_rows = unpack_plan(plan)
+    buckets, sets, all_rows, _, _ = unpack_plan(plan)
     taps = align(line_pointer(scratch))
-    weights, kept = advance(taps, taps_size(pitch, knots)), slots * knots * LANES
-    table = advance(weights, 2 * kept)
+    weights, grad_offset = advance(taps, taps_size(pitch, knots)), slots * knots * LANES
+    table = advance(weights, 2 * grad_offset)
     grad_table, planes = advance(table, pitch), advance(table, 2 * pitch)
     origins, taps_rows = as_int32(advance(planes, 2 * pitch)), 0
 
     for item in range(begin, end):
         bucket, column = advance(buckets, item // blocks * 4), item % blocks * LANES
-        n, count, width = bucket[0], bucket[1], imin(LANES, channels - column)
+        n, count, first_set, first_row = bucket[0], bucket[1], bucket[2], bucket[3]
+        width = imin(LANES, channels - column)
         if n != taps_rows:
             fill_taps(taps, rule, n, knots)
         slot, taps_rows = advance(weights, (item - begin) % slots * knots * LANES), n
         if item < begin + blocks:
             load_columns(advance(line_pointer(weight), column * knots), knots, width, slot)
         if jacobian or item < begin + blocks:
-            clear(advance(slot, kept), knots)
+            clear(advance(slot, grad_offset), knots)
         knots_to_ranks(taps, rule, n, knots, slot, table)
         source, target = advance(line_pointer(x), column), advance(line_pointer(grad_x), column)
-        channel_step, row_step, set_step = prefetch_offsets(
-            bucket, column, column + LANES >= channels, num_sets, num_rows
-        )
+        channel_step, row_step, set_step = prefetch_offsets(plan, bucket, column, channels)
 
-        for member in range(bucket[2], bucket[2] + count):
-            rows = advance(all_rows, bucket[3] + (member - bucket[2]) * n)
+        for member in range(first_set, first_set + count):
+            rows = advance(all_rows, first_row + (member - first_set) * n)
             prefetch(line_pointer(grad), sets[member + set_step] * channels + column + channel_step)
             upstream = load_masked(line_pointer(grad), sets[member] * channels + column, width)
             if jacobian:
@@ -186,7 +184,7 @@ def backward(
                     prefetch(source, rows[j + row_step] * channels + channel_step)
                     prefetch(target, rows[j + row_step] * channels + channel_step)
                 pos = j * LANES
-                earlier = load(grad_table, pos) if member > bucket[2] else zeros(table)
+                earlier = load(grad_table, pos) if member > first_set else zeros(table)
                 store(grad_table, pos, add(earlier, mul(load(planes, pitch + pos), factor)))
                 scatter(planes, advance(origins, pos), load(table, pos))
             for j in range(n):
@@ -195,19 +193,19 @@ def backward(
                 store_masked(
                     target, rows[j] * channels, width, mul(load(planes, j * LANES), upstream)
                 )
-        ranks_to_knots(taps, rule, n, knots, grad_table, advance(slot, kept))
-        first = sets[bucket[2]] * channels + column if jacobian else column
+        ranks_to_knots(taps, rule, n, knots, grad_table, advance(slot, grad_offset))
+        first = sets[first_set] * channels + column if jacobian else column
         if jacobian:
             total = widen(zeros(table))
             for start in range(0, n * LANES, _SHORT_SUM * LANES):
-                part = zeros(table)
+                partial_sum = zeros(table)
                 for pos in range(start, imin(start + _SHORT_SUM * LANES, n * LANES), LANES):
-                    part = add(part, mul(load(grad_table, pos), load(table, pos)))
-                total = add(total, widen(part))
+                    partial_sum = add(partial_sum, mul(load(grad_table, pos), load(table, pos)))
+                total = add(total, widen(partial_sum))
             store_masked(line_pointer(grad), first, width, narrow(total, table))
         if jacobian or item + blocks >= end:
             gradients = advance(line_pointer(grad_weight), first * knots)
-            transpose(advance(slot, kept), LANES, gradients, knots, knots, width)
+            transpose(advance(slot, grad_offset), LANES, gradients, knots, knots, width)
 
 
 @kernel
@@ -231,10 +229,11 @@ def sorted_rows(
 
     for item in range(begin, end):
         bucket, column = advance(buckets, item // blocks * 4), item % blocks * LANES
-        n, width = bucket[0], imin(LANES, channels - column)
-        for member in range(bucket[1]):
-            rows = advance(all_rows, bucket[3] + member * n)
-            target = advance(line_pointer(out), ptr[sets[bucket[2] + member]] * channels + column)
+        n, count, first_set, first_row = bucket[0], bucket[1], bucket[2], bucket[3]
+        width = imin(LANES, channels - column)
+        for member in range(count):
+            rows = advance(all_rows, first_row + member * n)
+            target = advance(line_pointer(out), ptr[sets[first_set + member]] * channels + column)
             for j in range(n):
                 value = load_masked(line_pointer(x), rows[j] * channels + column, width)
                 store(planes, j * LANES, value)
@@ -253,15 +252,13 @@ def load_columns(source: Any, knots: int, width: int, block: Any) -> None:
 
 
 @helper
-def prefetch_offsets(bucket: Any, column: int, last: bool, num_sets: int, num_rows: int) -> Any:
+def prefetch_offsets(plan: Any, bucket: Any, column: int, channels: int) -> Any:
     """Returns how many channels, rows and sets ahead of the current ones to prefetch."""
-    if bucket[0] > _MAX_CACHED_ROWS:
+    n, count, first_set, first_row = bucket[0], bucket[1], bucket[2], bucket[3]
+    if n > _MAX_CACHED_ROWS:
         return 0, _PREFETCH_ROWS, 0
-    if not last:
+    if column + LANES < channels:  # the next item is the next block of this bucket
         return LANES, 0, 0
-    rows = bucket[0] * bucket[1]
-    return (
-        -column,
-        imin(rows, num_rows - bucket[3] - rows),
-        imin(bucket[1], num_sets - bucket[2] - bucket[1]),
-    )
+    _, _, _, num_sets, num_rows = unpack_plan(plan)
+    rows_left, sets_left = num_rows - first_row - n * count, num_sets - first_set - count
+    return -column, imin(n * count, rows_left), imin(count, sets_left)

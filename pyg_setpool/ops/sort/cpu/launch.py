@@ -48,20 +48,18 @@ def backward(
     upstream, grad_x = _as_gradient(grad, weight, ptr.size(0) - 1), empty_like(x)
     # The threads of a single set have different channels, so they can write to one buffer.
     copies = len(tasks) if len(upstream) > 1 else 1
-    target, parts = _array(grad_x), [np.zeros(knots.shape, knots.dtype) for _ in range(copies)]
+    target, partials = _array(grad_x), [np.zeros(knots.shape, knots.dtype) for _ in range(copies)]
     addresses = sort_keys_address(), rank_address(knots.dtype)
 
     def run(i: int) -> None:
-        arguments, results = (
-            _scratch_arguments(tasks[i], knots, 2, 2 + PLANES),
-            (target, parts[i % copies]),
-        )
+        arguments = _scratch_arguments(tasks[i], knots, 2, 2 + PLANES)
+        results = (target, partials[i % copies])
         kernels.backward(
             values, knots, plan, rule, *arguments, *addresses, upstream, *results, False
         )
 
     run_tasks(run, len(tasks))
-    return grad_x, _sum_arrays(parts)
+    return grad_x, _sum_arrays(partials)
 
 
 def forward_with_jacobian(
@@ -70,10 +68,8 @@ def forward_with_jacobian(
     """Returns ``forward``, its Jacobian for ``x``, and each set's Jacobian for ``weight``."""
     values, knots = _operands(x, weight, rule)
     plan, tasks = _plan(values, ptr, None, one_set_per_bucket=True)
-    out, jacobian_x = (
-        np.zeros((plan.item(0), len(knots)), knots.dtype),
-        empty_like(x),
-    )
+    out = np.zeros((plan.item(0), len(knots)), knots.dtype)
+    jacobian_x = empty_like(x)
     jacobian_weight, target = np.zeros((out.size, knots.shape[1]), knots.dtype), jacobian_x.numpy()
     addresses = sort_keys_address(), rank_address(knots.dtype)
 
@@ -117,10 +113,12 @@ def integrate_backward(
     inputs, tasks = _prepare_weighted(x, table, weight, ptr, order, rule)
     upstream, grad_x = _as_gradient(grad, table, len(ptr) - 1), empty_like(x)
     shapes = inputs[1].shape, inputs[2].shape, len(weight) if needs_grad_weight else 0
-    parts = [[np.zeros(shape) for shape in shapes] for _ in tasks]
+    partials = [[np.zeros(shape) for shape in shapes] for _ in tasks]
     mode, target = weighted.WITH_WEIGHTS if needs_grad_weight else weighted.BACKWARD, _array(grad_x)
-    run_tasks(lambda i: _integrate(inputs, mode, tasks[i], upstream, target, *parts[i]), len(tasks))
-    grad_curves, grad_ends, grad_weight = map(_sum_arrays, zip(*parts, strict=True))
+    run_tasks(
+        lambda i: _integrate(inputs, mode, tasks[i], upstream, target, *partials[i]), len(tasks)
+    )
+    grad_curves, grad_ends, grad_weight = map(_sum_arrays, zip(*partials, strict=True))
     grad_curves, grad_ends = grad_curves[: len(table)], grad_ends[: len(table)]
     if rule == Rule.FOURIER:
         grad_table = frequency_backward(grad_curves[:, :, 0], table)
@@ -239,16 +237,14 @@ def _prepare_weighted(
     plan, tasks = _plan(values, ptr, order)
     if spare := -len(table) % LANES:
         table = torch.cat([table, table.new_ones(spare, table.size(1))])
-    curves, ends = (
-        _array(make_curves(table, rule)),
-        np.take(as_numpy(table), [0, -1], 1).astype(float),
-    )
+    curves = _array(make_curves(table, rule))
+    ends = np.take(as_numpy(table), [0, -1], 1).astype(float)
     return (values, curves, ends, _array(weight), plan, rule), tasks
 
 
-def _sum_arrays(parts: Sequence[np.ndarray]) -> Tensor:
+def _sum_arrays(partials: Sequence[np.ndarray]) -> Tensor:
     """Adds arrays in torch, since NumPy would warn about infinities."""
-    return reduce(Tensor.add_, map(torch.from_numpy, parts))
+    return reduce(Tensor.add_, map(torch.from_numpy, partials))
 
 
 def _as_gradient(grad: Tensor, table: Tensor, num_sets: int) -> np.ndarray:

@@ -79,7 +79,7 @@ def integrate(
     optimize_for_size()
     channels, bands, planes = x.shape[1], curves.shape[1], align(line_pointer(scratch))
     blocks = (channels + LANES - 1) // LANES
-    buckets, sets, all_rows, num_sets, num_rows = unpack_plan(plan)
+    buckets, sets, all_rows, _, _ = unpack_plan(plan)
     values, origins = advance(planes, pitch), as_int32(advance(planes, 2 * pitch))
     shares, weight_terms = advance(planes, 3 * pitch), advance(planes, 4 * pitch)
     cells, lines = as_int32(advance(planes, 5 * pitch)), line_pointer(doubles)
@@ -87,16 +87,15 @@ def integrate(
 
     for item in range(begin, end):
         bucket, column = advance(buckets, item // blocks * 4), item % blocks * LANES
-        n, width, members = bucket[0], imin(LANES, channels - column), advance(sets, bucket[2])
+        n, count, first_set, first_row = bucket[0], bucket[1], bucket[2], bucket[3]
+        width, members = imin(LANES, channels - column), advance(sets, first_set)
         source, target = advance(line_pointer(x), column), advance(line_pointer(grad_x), column)
         curve = advance(line_pointer(curves), 2 * column * bands)
         grad_curve = advance(line_pointer(grad_curves), 2 * column * bands)
-        channel_step, row_step, _ = prefetch_offsets(
-            bucket, column, column + LANES >= channels, num_sets, num_rows
-        )
+        channel_step, row_step, _ = prefetch_offsets(plan, bucket, column, channels)
 
-        for member in range(bucket[1]):
-            rows, mass, size = advance(all_rows, bucket[3] + member * n), 0.0, n
+        for member in range(count):
+            rows, mass, size = advance(all_rows, first_row + member * n), 0.0, n
             for j in range(n):
                 prefetch(source, rows[j + row_step] * channels + channel_step)
                 store(planes, j * LANES, load_masked(source, rows[j] * channels, width))
@@ -120,8 +119,8 @@ def integrate(
                 continue
 
             upstream = load_masked(line_pointer(pooled), cell, width)
-            spare = cells, shares, weight_terms, grad_curve
-            common = _backward(ranked, curve, bands, rule, scale, widen(upstream), mode, spare)
+            buffers = cells, shares, weight_terms, grad_curve
+            common = _backward(ranked, curve, bands, rule, scale, widen(upstream), mode, buffers)
             for lane in range(width if rule == EXTREMES and mass > 0 else 0):
                 for side in range(2):
                     end_pos = _extreme(ranked, lane, side)

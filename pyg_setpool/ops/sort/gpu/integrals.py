@@ -71,10 +71,8 @@ def value_interval(
         )
 
     counts = (after.positive > before.positive) & (rule == EXTREMES)
-    is_lowest, is_highest = (
-        counts & (after.positive == 1),
-        counts & (after.positive == set_total.positive),
-    )
+    is_lowest = counts & (after.positive == 1)
+    is_highest = counts & (after.positive == set_total.positive)
     factor = integral + tl.load(table, is_lowest, 0)
     factor += tl.load(table + (knots - 1) * channels, is_highest, 0)
 

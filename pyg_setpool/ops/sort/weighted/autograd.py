@@ -69,10 +69,8 @@ def _backward(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Tensor | None, .
     return *grads[:2], grads[2] if settings[1] else None, *[None] * (ctx.num_inputs - 3)
 
 
-_INPUTS, _GRADIENTS = (
-    "Tensor x, Tensor table, Tensor weight",
-    "Tensor grad, Tensor table, Tensor weight",
-)
+_INPUTS = "Tensor x, Tensor table, Tensor weight"
+_GRADIENTS = "Tensor grad, Tensor table, Tensor weight"
 _SETTINGS = "int rule, bool of_weight) -> (Tensor, Tensor, Tensor)"
 _integrate = define(
     f"integrate({_INPUTS}, Tensor ptr, Tensor? order, int rule) -> Tensor",

@@ -148,10 +148,8 @@ def _fourier_coefficients(intervals: _Intervals, frequency: Tensor) -> Tensor:
     A set of total weight below 1 is topped up with the value 0, which shifts the positive values.
     """
     is_light = intervals.mass < 1
-    mass, gap = (
-        intervals.mass.masked_fill(is_light, 1),
-        (1 - intervals.mass).masked_fill(~is_light, 0),
-    )
+    mass = intervals.mass.masked_fill(is_light, 1)
+    gap = (1 - intervals.mass).masked_fill(~is_light, 0)
     share, start = intervals.weight / mass, intervals.before / mass + gap * (intervals.values > 0)
     turns = (frequency * (start + share / 2)).frac().to(frequency.dtype)
     share = share.to(frequency.dtype)
