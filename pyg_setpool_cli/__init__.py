@@ -6,6 +6,8 @@ seconds. `--help` should not wait for that.
 
 
 def main() -> None:
-    from pyg_setpool_cli.commands import app
-
+    try:
+        from pyg_setpool_cli.commands import app
+    except KeyboardInterrupt:  # from here on, Typer handles it
+        raise SystemExit(130) from None
     app(prog_name="pyg-setpool")
