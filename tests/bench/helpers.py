@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from torch_geometric.nn import aggr
 
 from pyg_setpool.bench.kinds.graphs import GraphProblem
 from pyg_setpool.data.source import Source
@@ -58,14 +57,12 @@ def wait_until(condition):
 
 
 def run_main(arguments, env, streams):
-    """Runs the command in a new process, as a script would that defines the pool `InScript`."""
+    """Runs the command as the target of a new process."""
     os.setsid()
     signal.signal(signal.SIGINT, signal.default_int_handler)
     os.environ.update(env)
     for descriptor, path in enumerate(streams, 1):
         os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), descriptor)
-    pool = type("InScript", (aggr.SumAggregation,), {"__module__": "__main__"})
-    sys.modules["__main__"].InScript = pool
     sys.argv[1:] = arguments
     main()
 

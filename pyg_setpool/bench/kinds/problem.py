@@ -1,4 +1,4 @@
-"""All that training, storage and reports know of a kind of data."""
+"""The interface through which training, storage and reports use a kind of data."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -19,53 +19,55 @@ from pyg_setpool.data.source import Source
 
 
 class Fold(ABC):
-    """One split of a problem, on one device. Whatever is fitted to data is fitted to `train`."""
+    """One split of a problem, on one device. Only the training examples are fitted to."""
 
     @abstractmethod
     def model(self) -> nn.Module:
-        """With fresh weights. Its `state_dict` holds all that training changes."""
+        """Returns a new model. Its `state_dict` must hold everything that training changes."""
 
     @abstractmethod
     def losses(self, model: Any, rng: np.random.Generator) -> Iterator[Tensor]:
-        """One epoch, batch by batch. Order and augmentation draw on `rng`, as no pool does."""
+        """Yields one epoch's losses. Order and augmentation use `rng`, which no pool affects."""
 
     @abstractmethod
     def evaluate(self, model: Any) -> dict[str, Scores]:
-        """Scores on "test", and on "validation" if the split has any."""
+        """Returns the scores on "test", and on "validation" if the split has any."""
 
     @abstractmethod
     def predictions(self, model: Any) -> dict[str, list[Any]]:
-        """The columns of a table with one line for each example."""
+        """Returns the columns of a table with one line per example."""
 
     @abstractmethod
     def baseline(self) -> Scores:
-        """The test scores of the best prediction that ignores the input."""
+        """Returns the test scores of the best prediction that ignores the input."""
 
     def calibration(self) -> list[float] | None:
-        """`calibration_gaps` on the test part, as of the last `evaluate`."""
+        """Returns the test set's `calibration_gaps` from the last call of `evaluate`."""
         return None
 
     def study(self, model: Any) -> dict[str, Any]:
-        """What is too slow to measure each epoch, as plain JSON. Runs once, on the kept weights."""
+        """Returns extra measurements as JSON values. It runs once, with the final weights."""
         return {}
 
     def inputs(self) -> dict[str, Any]:
-        """What `predict` needs beside the weights, in plain Python values. Empty, if it cannot."""
+        """Returns what `predict` needs besides the weights, as plain Python values."""
         return {}
 
 
 class Problem(Studies, ABC):
-    """The class is a kind of data. An instance is one dataset under the settings of one row, and
-    is pickled for worker processes."""
+    """One dataset under the settings of one row. Each subclass is a kind of data.
+
+    Instances are pickled for worker processes.
+    """
 
     backbones: ClassVar[tuple[str, ...]]
-    uses: ClassVar[tuple[str, ...]]  # the options that it takes, of those that not every kind does
+    uses: ClassVar[tuple[str, ...]]  # its options, among those that only some kinds take
     defaults: ClassVar[dict[str, Any]] = {}  # where they differ from those of `Settings`
-    settings: Settings  # as the user named them, with what the data decides filled in
+    settings: Settings  # as the user gave them, with detected values filled in
 
     @cached_property
     def resolved(self) -> Settings:
-        """What models are built from: `settings`, with the backbone's and the pool's defaults."""
+        """`settings` with the backbone's and the pool's defaults, from which models are built."""
         backbone = resolve_backbone(self.settings.backbone, self.backbone_defaults())
         return replace(self.settings, backbone=backbone, pool=resolve_pool(self.settings.pool))
 
@@ -79,11 +81,11 @@ class Problem(Studies, ABC):
     @classmethod
     @abstractmethod
     def load(cls, source: Source, grid: list[Settings], device: str) -> Sequence["Problem"]:
-        """Reads the data once, for all of `grid`. It raises for a `--task` that it lacks."""
+        """Reads the data once, and returns a problem for each entry of `grid`."""
 
     @abstractmethod
     def facts(self) -> dict[str, Any]:
-        """Stored with each fold. Folds are reused only while these and the settings are equal.
+        """Returns a fold's "data". A stored fold is reused only if this is equal.
 
         It has at least "kind", "dataset", "data_hash", "split" and "metric", the reported score.
         """
@@ -96,8 +98,8 @@ class Problem(Studies, ABC):
 
     @abstractmethod
     def summary(self) -> list[str]:
-        """A headline, then details and notes, for a person."""
+        """Returns the lines to print: a headline, then details and notes."""
 
     @abstractmethod
     def cost(self) -> int:
-        """An epoch's work in any unit, for the progress bar."""
+        """Returns an epoch's work in any unit, for the progress bar."""

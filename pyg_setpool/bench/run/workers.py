@@ -1,5 +1,6 @@
 """Runs folds in this process, or in parallel in loky's worker processes."""
 
+import multiprocessing
 import os
 import random
 import re
@@ -10,11 +11,12 @@ from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager, suppress
 from functools import partial
-from multiprocessing import Pipe
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 import torch
 from joblib.externals.loky import ProcessPoolExecutor
 from joblib.externals.loky.process_executor import TerminatedWorkerError
@@ -27,7 +29,7 @@ from pyg_setpool.ops.backend import requested_backend, use_backend
 OnEpoch = Callable[[Job, int], None]
 
 _PYG_IMPORT_WARNING = "ignore:`torch.jit.script` is"
-_parent: Connection  # in a worker, the pipe to the main process
+_progress: Connection  # in a worker, the pipe on which it reports finished epochs
 
 
 def run_jobs(
@@ -70,19 +72,21 @@ class _Worker:
 
     def __init__(self, device: str, threads: int) -> None:
         self.device, self.threads = device, threads
-        self.pipe, self.child_pipe = Pipe()
+        self.pipe, self.child_pipe = multiprocessing.Pipe(duplex=False)
         self.executor: Any = None
 
     def submit(self, job: Job) -> Future[Record]:
         self.executor = self.executor or ProcessPoolExecutor(
             max_workers=1,
+            context=multiprocessing.get_context("fork") if _can_fork(self.threads) else None,
             initializer=_start_worker,
-            initargs=(self.child_pipe, self.threads),
+            initargs=(self.child_pipe, os.getpid()),
             env={"PYTHONWARNINGS": ",".join([*sys.warnoptions, _PYG_IMPORT_WARNING])},
         )
         classes = plugins.classes_in_main(job.problem.settings)
+        arguments = job, self.device, self.threads, requested_backend(), classes
         with _ignoring_interrupts():  # the first job starts the process
-            return self.executor.submit(_run_job, job, self.device, requested_backend(), classes)
+            return self.executor.submit(_run_job, *arguments)
 
     def result(self, job: Job, future: Future[Record]) -> Record:
         try:
@@ -100,24 +104,38 @@ class _Worker:
             self.executor = None
 
 
-def _start_worker(pipe: Connection, threads: int) -> None:
-    global _parent
-    _parent = pipe
-    torch.set_num_threads(threads)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+def _can_fork(threads: int) -> bool:
+    """Returns whether a fork is safe. It saves the five seconds that loky's process takes to start.
+
+    GPUs, torch's thread pool and autograd's threads do not survive a fork. The last start even
+    without a GPU, once something has been compiled or exported.
+    """
+    if sys.platform != "linux" or threads > 1 or torch.accelerator.is_available():
+        return False
+    with suppress(OSError):  # a thread may end meanwhile
+        names = [path.read_text() for path in Path("/proc/self/task").glob("*/comm")]
+        return not any(name.startswith("pt_autograd") for name in names)
+    return False
 
 
-def _exit_with_parent() -> None:
-    """loky lets a worker finish its job after the main process was killed and lost its lock."""
-    with suppress(EOFError, OSError):
-        _parent.recv()
+def _start_worker(progress: Connection, parent_pid: int) -> None:
+    global _progress
+    _progress = progress
+    sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__  # a fork has the progress bar's
+    threading.Thread(target=_exit_with, args=[parent_pid], daemon=True).start()
+
+
+def _exit_with(pid: int) -> None:
+    """Otherwise a worker would keep writing after the main process, with its lock, was killed."""
+    with suppress(psutil.NoSuchProcess):
+        psutil.Process(pid).wait()
     os._exit(1)
 
 
-def _run_job(job: Job, device: str, backend: str, classes: dict[str, Any]) -> Record:
+def _run_job(job: Job, device: str, threads: int, backend: str, classes: dict[str, Any]) -> Record:
     plugins.received.update(classes)
-    with use_backend(backend):
-        return job.run(device, _parent.send)
+    with _isolated(threads), use_backend(backend):
+        return job.run(device, _progress.send)
 
 
 @contextmanager

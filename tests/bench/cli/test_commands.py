@@ -117,7 +117,7 @@ def test_other_settings_or_data_never_overwrite_a_result(bench, tmp_path):
         (["--pool", ","], "--pool is empty"),
         (["--protocol", "best"], "'fair' or 'paper'"),
         (["--features", "colour"], "Unknown --features 'colour'"),
-        (["--features", "labels"], "PATHS has no node labels"),
+        (["--features", "labels"], "--features labels"),
         (["--dataset", "PATHS,NOPE"], "Unknown dataset 'NOPE'"),
         (["--dataset", "PATHS,[/b].zip"], "[/b].zip does not exist"),
         (["--dataset", "PATHS,broken"], "TOY_A.txt, line 1"),
@@ -148,5 +148,5 @@ def test_three_graphs_with_an_awkward_name(bench, tmp_path):
     result = bench("--dataset", name, "--pool", "pswe", "--out", "out")
     assert result.exit_code == 0
     assert result.stdout.partition("\n")[2].count(name) == 3  # summary, progress bar and table
-    assert "fewer graphs than folds" in result.stdout
+    assert "than folds" in result.stdout
     assert "no edges" in result.stdout

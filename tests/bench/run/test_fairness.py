@@ -23,6 +23,10 @@ def train(graphs, split, **settings):
     return timeless(trainer.curves)
 
 
+def with_attributes(graphs, values):
+    return replace(graphs, node_features=replace(graphs.node_features, values=values))
+
+
 @pytest.fixture
 def split(graphs):
     return graph_problem(graphs, SETTINGS).splits(0)[0]
@@ -49,17 +53,17 @@ def test_only_under_paper_do_test_labels_change_a_choice(run, tmp_path, protocol
 
 @pytest.mark.parametrize("pool", ["mean", "streaming-pswe(bins=8)"])
 def test_test_attributes_do_not_influence_training(graphs, split, pool):
-    attributes = graphs.attributes.copy()
+    attributes = graphs.node_features.values.copy()
     attributes[graphs.nodes(split.test)] *= -50
     before = train(graphs, split, pool=pool)
-    after = train(replace(graphs, attributes=attributes), split, pool=pool)
+    after = train(with_attributes(graphs, attributes), split, pool=pool)
     assert (before["train"], before["validation"]) == (after["train"], after["validation"])
     assert before["test"] != after["test"]
 
 
 @pytest.mark.parametrize("standardize", [False, True])
 def test_standardizing_makes_the_units_irrelevant(graphs, split, standardize):
-    scaled = replace(graphs, attributes=graphs.attributes * 64)
+    scaled = with_attributes(graphs, graphs.node_features.values * 64)
     a, b = (train(data, split, standardize=standardize) for data in (graphs, scaled))
     assert (a == b) == standardize
 

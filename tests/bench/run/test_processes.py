@@ -11,8 +11,19 @@ from pathlib import Path
 
 import pytest
 
+from pyg_setpool.bench.run import workers
 from pyg_setpool_cli.commands import INTERRUPTED
-from tests.bench.helpers import ENTRY_POINT, QUICK, run_main, stored_folds, timeless, wait_until
+from tests.bench.custom_pools import Noisy
+from tests.bench.helpers import (
+    ENTRY_POINT,
+    QUICK,
+    SMALL,
+    run_main,
+    stored_folds,
+    timeless,
+    wait_until,
+)
+from tests.helpers import run_python
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs signals and /proc")
 
@@ -51,9 +62,8 @@ def free_port():
 
 
 def test_workers_match_one_process_survive_a_crash_and_stop_on_ctrl_c(bench, tmp_path):
-    """One test for all of this, since each worker takes seconds to import torch."""
     flags = [*FLAGS, "--backend", "torch", "--save", "--tune", "lr=0.01|0.02", "--folds", "2"]
-    pools = f"pswe,__main__:InScript,{POOLS}:ExitsOnce,{POOLS}:Hangs"
+    pools = f"pswe,{POOLS}:Noisy,{POOLS}:ExitsOnce,{POOLS}:Hangs"
     command = Command("bench", *flags, "--pool", pools, "--jobs", "2", "--out", "two")
     try:
         wait_until(lambda: len(list(tmp_path.glob("*.hangs"))) == 2 or command.process.exitcode)
@@ -67,28 +77,45 @@ def test_workers_match_one_process_survive_a_crash_and_stop_on_ctrl_c(bench, tmp
     folds = stored_folds("two")
     crashed = [fold["error"] for name, fold in folds.items() if "ExitsOnce" in name]
     assert sorted("(7)" in str(error) for error in crashed) == [False, True]
-    assert Command("bench", *flags, "--pool", "pswe,__main__:InScript", "--out", "one").wait() == 0
+    assert bench(*flags, "--pool", f"pswe,{POOLS}:Noisy", "--out", "one").exit_code == 0
     assert len(stored_folds("one")) == 4
     assert stored_folds("one").items() < folds.items()
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("threads", [1, 2])
-def test_two_jobs_from_python(run, tmp_path, epochs, threads):
-    options = {"pool": f"pswe,{POOLS}:Noisy", "epochs": 3, "threads": threads}
+@pytest.mark.parametrize("threads", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_spawned_workers_get_a_scripts_class(run, tmp_path, epochs, monkeypatch, threads):
+    pool = type("InScript", (Noisy,), {"__module__": "__main__"})
+    monkeypatch.setattr(sys.modules["__main__"], "InScript", pool, raising=False)
+    monkeypatch.setattr(workers, "_can_fork", lambda threads: False)
+    options = {"pool": pool, "epochs": 2, "threads": threads, "backend": "torch"}
     rows = run(jobs=2, out=tmp_path / "two", **options)
-    assert epochs == []
+    assert (epochs, rows[0]["problems"], rows[0]["backend"]) == ([], [], "torch")
     assert timeless(rows) == timeless(run(out=tmp_path / "one", **options))
     assert stored_folds(tmp_path / "two") == stored_folds(tmp_path / "one")
 
 
 @pytest.mark.slow
+def test_workers_train_after_an_export_and_under_no_grad(folder):
+    """An export makes autograd start threads, which a fork would lack."""
+    program = f"""
+import torch
+from pyg_setpool.bench import compare
+with torch.no_grad():
+    assert not compare(dataset={str(folder)!r}, jobs=2, **{SMALL})[0]["problems"]
+torch.export.export(torch.nn.Linear(2, 2), (torch.ones(2, 2),))
+torch.ones(1, requires_grad=True).sum().backward()
+assert not compare(dataset={str(folder)!r}, jobs=2, **{SMALL})[0]["problems"]
+"""
+    run_python("-c", program)
+
+
 def test_killing_the_command_ends_its_workers(bench, tmp_path):
     command = Command("bench", *FLAGS, "--pool", f"{POOLS}:Hangs", "--jobs", "2")
     try:
         wait_until(lambda: len(list(tmp_path.glob("*.hangs"))) == 2)
     finally:
         command.process.kill()
+        command.wait()
     wait_until(lambda: not any(is_running(path.stem) for path in tmp_path.glob("*.hangs")))
 
 

@@ -9,6 +9,7 @@ from pyg_setpool.bench.kinds.clouds.fold import CloudFold
 from pyg_setpool.bench.kinds.clouds.robustness import Corruptions, choose_corruptions
 from pyg_setpool.bench.kinds.clouds.tables import study_tables
 from pyg_setpool.bench.kinds.labelled import USES, LabelledProblem
+from pyg_setpool.bench.models.backbones import BACKBONES
 from pyg_setpool.bench.models.slot_dropout import SAMPLES
 from pyg_setpool.bench.settings import Settings, check_name
 from pyg_setpool.data.augment.clouds import AUGMENTATIONS
@@ -21,7 +22,7 @@ POINTS = 1024  # as in the PSWE paper
 
 class CloudProblem(LabelledProblem):
     kind = "clouds"
-    backbones = ("mlp", "isab", "gcn", "gat", "gin")
+    backbones = tuple(dict.fromkeys(["mlp", *BACKBONES]))  # the first is the default
     uses = (*USES, "points", "test_points", "augment", "corruptions", "samples")
     data: Clouds
     tables = staticmethod(study_tables)
@@ -50,7 +51,7 @@ class CloudProblem(LabelledProblem):
                 f"Use --points {self.size} or fewer."
             )
         if not clouds.classes and (settings.corruptions or settings.test_points):
-            raise BenchError("--corruptions and --test-points are for classes. Leave them out.")
+            raise BenchError("--corruptions and --test-points need class labels. Leave them out.")
         check_name("augment", augment := settings.augment or "pswe", AUGMENTATIONS)
         self.untested = [size for size in settings.test_sizes() if size > self.size]
         tested = [size for size in settings.test_sizes() if size <= self.size]

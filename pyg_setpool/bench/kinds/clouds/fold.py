@@ -1,4 +1,4 @@
-"""Training on one split of a dataset of clouds, and what is measured once it ends."""
+"""Trains on one split of a dataset of clouds, and takes extra measurements afterwards."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -20,8 +20,8 @@ from pyg_setpool.data.augment.clouds import AUGMENTATIONS, fixed_sample, subsamp
 from pyg_setpool.data.datasets.clouds import Clouds
 from pyg_setpool.data.manifest import Split
 
-RATES = (0.0, 0.1, 0.25, 0.5, 0.75, 0.9)
-COUNTS = (1, 2, 5, 10, 20)
+DROPOUT_RATES = (0.0, 0.1, 0.25, 0.5, 0.75, 0.9)
+SAMPLE_COUNTS = (1, 2, 5, 10, 20)
 
 
 class CloudFold(LabelledFold):
@@ -62,7 +62,7 @@ class CloudFold(LabelledFold):
         return 3
 
     def study(self, model: CloudNetwork) -> dict[str, Any]:
-        """Lists of flat entries, which docs/guides/point-clouds.md describes."""
+        """Returns lists of flat entries, which docs/guides/point-clouds.md describes."""
         if not self.clouds.classes:
             return {}
         points, y = self.clouds.batch(self.split.test), self.y[self.split.test]
@@ -86,30 +86,32 @@ class CloudFold(LabelledFold):
     def _dropout(
         self, model: CloudNetwork, points: Tensor, y: np.ndarray, size: int
     ) -> Iterator[dict[str, Any]]:
-        """The points are pooled once, and fewer samples are the first of more."""
-        states = [model.state(batch) for batch in self._fixed(points, size)]
-        counts = sorted({*COUNTS, model.samples})
-        for rate in sorted({*RATES, model.umbc.slot_dropout}):
-            most = counts[-1] if rate else 1
-            logits = torch.cat([model.sample(state, rate, most) for state in states], dim=1)
+        """Yields scores by rate and sample count. A smaller count uses the first samples."""
+        states = [model.state(batch) for batch in self._eval_batches(points, size)]
+        counts = sorted({*SAMPLE_COUNTS, model.samples})
+        for rate in sorted({*DROPOUT_RATES, model.umbc.slot_dropout}):
+            max_count = counts[-1] if rate else 1
+            logits = torch.cat([model.sample(state, rate, max_count) for state in states], dim=1)
             for count in counts:
                 scores = self._scores(average(logits[:count]).cpu().double(), y)
                 yield {"points": size, "rate": rate, "samples": count, **scores}
 
     def _distances(self, model: CloudNetwork, pool: PSWEAggregation) -> np.ndarray:
-        """Each training cloud's sliced 2-Wasserstein distance to the reference."""
+        """Returns each training cloud's sliced 2-Wasserstein distance to the reference."""
         squares = [
             pool.embed(*model.elements(batch), dim_size=len(batch)).square().mean((1, 2))
-            for batch in self._fixed(self.clouds.batch(self.split.train), self.points)
+            for batch in self._eval_batches(self.clouds.batch(self.split.train), self.points)
         ]
         return torch.cat(squares).sqrt().cpu().numpy()
 
-    def _fixed(self, points: Tensor, size: int) -> Iterator[Tensor]:
+    def _eval_batches(self, points: Tensor, size: int) -> Iterator[Tensor]:
         for batch in points.split(self.settings.batch_size):
             yield fixed_sample(batch, size).to(self.device)
 
     def _logits(self, model: CloudNetwork, points: Tensor, size: int) -> Tensor:
-        return torch.cat([model(batch) for batch in self._fixed(points, size)]).cpu().double()
+        return (
+            torch.cat([model(batch) for batch in self._eval_batches(points, size)]).cpu().double()
+        )
 
     def _scores(self, out: Tensor, y: np.ndarray) -> dict[str, Any]:
         if not out.isfinite().all():

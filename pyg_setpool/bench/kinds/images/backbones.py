@@ -1,4 +1,4 @@
-"""What `--backbone` names for images."""
+"""The backbones for images: an MLP on patches, timm's networks, or a user's class."""
 
 import copy
 import functools
@@ -23,14 +23,14 @@ WEIGHTS = ("scratch", "pretrained", "frozen")
 
 @functools.cache
 def pretrained(name: str) -> Backbone:
-    """One copy a process, on the CPU. Loading it leaves the generator as it was."""
+    """Returns this process's copy of the network, on the CPU, without using random numbers."""
     with torch.random.fork_rng(devices=[]):
         return Backbone(NETWORKS[name], pretrained=True)
 
 
 @dataclass(frozen=True)
-class Choice:
-    """A checked backbone. Its spec omits defaults, so that two spellings share their results."""
+class ImageBackbone:
+    """A validated backbone. Its spec omits the options that have their default."""
 
     spec: Spec
 
@@ -44,7 +44,7 @@ class Choice:
         return self.spec.options.get("size", 16) if self.spec.name == "patches" else None
 
     def encoder(self, settings: Settings) -> nn.Module:
-        """The part that is trained. It takes images, or a frozen network's feature maps."""
+        """Returns the trained encoder. It takes images, or a frozen network's feature maps."""
         name, options = self.spec
         if self.patch:
             width = 3 * self.patch**2
@@ -59,10 +59,10 @@ class Choice:
         return Grid(nn.Identity() if self.weights == "frozen" else copy.deepcopy(pretrained(name)))
 
 
-def choose_backbone(text: str) -> Choice:
+def choose_backbone(text: str) -> ImageBackbone:
     spec = parse(text)
     if spec.is_custom:
-        return Choice(spec)
+        return ImageBackbone(spec)
     check_name("backbone", spec.name, [*BACKBONES, "module:Class"])
     if spec.name == "patches":
         check_options(spec, ["size"])
@@ -75,4 +75,6 @@ def choose_backbone(text: str) -> Choice:
     else:
         require("timm", "vision", f"The backbone {spec.name}")
     defaults = ("size", 16), ("weights", "scratch")
-    return Choice(Spec(spec.name, dict(o for o in spec.options.items() if o not in defaults)))
+    return ImageBackbone(
+        Spec(spec.name, dict(o for o in spec.options.items() if o not in defaults))
+    )

@@ -37,8 +37,10 @@ def choose_augmentations(text: str) -> list[str]:
 
 
 class ImageFold(LabelledFold):
-    """With `maps`, the network is frozen and no part of the model. It runs only on augmented
-    images, since the others' feature maps are stored."""
+    """With `maps`, the network is frozen and is not part of the model.
+
+    It then runs only on augmented images, since the feature maps of the originals are stored.
+    """
 
     noun = "image"
 
@@ -51,7 +53,7 @@ class ImageFold(LabelledFold):
         self.backbone = choose_backbone(settings.backbone)
         self.augmentations = choose_augmentations(settings.augment)
         self.pixels = Pixels(images, settings.image_size)
-        self.plain, self.frozen = maps or self.pixels, None
+        self.unaugmented, self.frozen = maps or self.pixels, None
         if maps and self.augmentations:
             net = copy.deepcopy(pretrained(self.backbone.spec.name))
             self.frozen = net.requires_grad_(False).eval().to(device)
@@ -59,11 +61,11 @@ class ImageFold(LabelledFold):
     def model(self) -> nn.Module:
         # Built before the pool, so that one seed gives every pool the same encoder.
         encoder = self.backbone.encoder(self.settings)
-        example = self.plain.batch(self.split.train[:1], "cpu")
+        example = self.unaugmented.batch(self.split.train[:1], "cpu")
         return Network(encoder, self.settings, self.task, example).to(self.device)
 
     def elements(self, model: Network, example: int) -> tuple[Tensor, np.ndarray]:
-        x = model.encoder(self.plain.batch(np.array([example]), self.device))[0]
+        x = model.encoder(self.unaugmented.batch(np.array([example]), self.device))[0]
         row, column = np.divmod(np.arange(len(x)), math.isqrt(len(x)))
         return x, np.stack([column, row], axis=1)
 
@@ -72,8 +74,10 @@ class ImageFold(LabelledFold):
 
     def forward(self, model: nn.Module, ids: np.ndarray, rng: np.random.Generator | None) -> Tensor:
         if rng is None or not self.augmentations:
-            return model(self.plain.batch(ids, self.device))
+            return model(self.unaugmented.batch(ids, self.device))
         generator = torch_generator(rng)
-        changes = [partial(AUGMENTATIONS[name], generator=generator) for name in self.augmentations]
-        batch = self.pixels.batch(ids, self.device, changes)
+        transforms = [
+            partial(AUGMENTATIONS[name], generator=generator) for name in self.augmentations
+        ]
+        batch = self.pixels.batch(ids, self.device, transforms)
         return model(batch if self.frozen is None else self.frozen(batch))

@@ -1,4 +1,4 @@
-"""What a model is fed: decoded images, or a frozen network's stored feature maps."""
+"""A model's inputs: decoded images, or a frozen network's stored feature maps."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -9,27 +9,27 @@ from torch import Tensor
 
 from pyg_setpool.data.datasets.images import Images
 
-KEPT_BYTES = 2**30
-Change = Callable[[Tensor], Tensor]
+CACHE_BYTES = 2**30
+Transform = Callable[[Tensor], Tensor]
 
 
 class Pixels:
-    """Decodes an image when it is first needed, and keeps it while `KEPT_BYTES` last."""
+    """Decodes an image when it is first needed, and caches up to `CACHE_BYTES` of them."""
 
     def __init__(self, images: Images, size: int) -> None:
         self.images, self.size = images, size
-        self.kept: dict[int, Tensor] = {}
+        self.cache: dict[int, Tensor] = {}
 
-    def batch(self, ids: np.ndarray, device: str, changes: Iterable[Change] = ()) -> Tensor:
-        """`[B, 3, size, size]`, from 0 to 1. The `changes` come first, as bytes are quicker."""
-        missing = [i for i in ids.tolist() if i not in self.kept]
-        fresh = dict(zip(missing, self.images.pixels(missing, self.size), strict=True))
-        room = KEPT_BYTES // (3 * self.size**2) - len(self.kept)
-        self.kept |= {i: fresh[i] for i in missing[:room]}
-        found = [fresh[i] if i in fresh else self.kept[i] for i in ids.tolist()]
+    def batch(self, ids: np.ndarray, device: str, transforms: Iterable[Transform] = ()) -> Tensor:
+        """Returns `[B, 3, size, size]` in [0, 1]. `transforms` run on uint8, which is faster."""
+        missing = [i for i in ids.tolist() if i not in self.cache]
+        decoded = dict(zip(missing, self.images.pixels(missing, self.size), strict=True))
+        room = CACHE_BYTES // (3 * self.size**2) - len(self.cache)
+        self.cache |= {i: decoded[i] for i in missing[:room]}
+        found = [decoded[i] if i in decoded else self.cache[i] for i in ids.tolist()]
         batch = torch.stack(found).to(device)
-        for change in changes:
-            batch = change(batch)
+        for transform in transforms:
+            batch = transform(batch)
         return batch.float().div_(255)
 
 

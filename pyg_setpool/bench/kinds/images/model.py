@@ -1,4 +1,4 @@
-"""From an image to a set, and the network in which the pools are compared on such sets."""
+"""Encoders that turn an image into a set, and the network that pools it."""
 
 import math
 
@@ -13,7 +13,7 @@ from pyg_setpool.transforms import grid_set, patch_set
 
 
 def fourier_codes(pos: Tensor, channels: int, resolution: int) -> Tensor:
-    """`[N, channels]` for places `[N, 2]` from 0 to 1, on a grid of `resolution` cells a side.
+    """Returns `[N, channels]` for positions `[N, 2]` in [0, 1], on a grid of side `resolution`.
 
     As in Perceiver (Jaegle et al., 2021), the frequencies rise evenly from one period across the
     image to the grid's Nyquist frequency. Each gives sin(row), sin(column), cos(row), cos(column).
@@ -24,6 +24,7 @@ def fourier_codes(pos: Tensor, channels: int, resolution: int) -> Tensor:
 
 
 def papers_mlp(width: int, hidden: int, layers: int) -> nn.Module:
+    """Returns the patch encoder of the PSWE paper."""
     mlp = nn.Sequential()
     for _ in range(layers - 1):
         mlp += nn.Sequential(
@@ -34,7 +35,7 @@ def papers_mlp(width: int, hidden: int, layers: int) -> nn.Module:
 
 
 class Patches(nn.Module):
-    """Each patch through one MLP, plus the code of its place (PSWE supplement, 2.5)."""
+    """Applies an MLP to each patch, and adds a positional encoding (PSWE supplement, 2.5)."""
 
     def __init__(self, size: int, mlp: nn.Module) -> None:
         super().__init__()
@@ -42,13 +43,13 @@ class Patches(nn.Module):
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         x, pos, index = patch_set(images, self.size)
-        x = self.mlp(x).unflatten(0, (len(images), -1))  # every image has the first one's places
+        x = self.mlp(x).unflatten(0, (len(images), -1))  # all images share their positions
         codes = fourier_codes(pos[: x.size(1)], x.size(2), images.size(2) // self.size)
         return (x + codes).flatten(0, 1), index
 
 
 class Grid(nn.Module):
-    """The cells of a network's feature map."""
+    """Returns the cells of a network's feature map as a set."""
 
     def __init__(self, net: nn.Module) -> None:
         super().__init__()
@@ -63,7 +64,7 @@ class Grid(nn.Module):
 
 
 class Network(nn.Module):
-    """An encoder, a pool and a head. A batch of one `example` gives the widths."""
+    """An encoder, a pool and a head. `example`, a batch of one image, determines the widths."""
 
     def __init__(self, encoder: nn.Module, settings: Settings, task: Task, example: Tensor) -> None:
         super().__init__()

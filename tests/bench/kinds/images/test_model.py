@@ -110,9 +110,9 @@ def test_each_augmentation_changes_training_batches_only(make, folder, augment):
 
 
 def test_images_beyond_the_memory_limit_are_decoded_again(folder, monkeypatch):
-    monkeypatch.setattr(inputs, "KEPT_BYTES", 5 * 3 * 8 * 8)
+    monkeypatch.setattr(inputs, "CACHE_BYTES", 5 * 3 * 8 * 8)
     images = load(folder)
     pixels = inputs.Pixels(images, 8)
     for ids in [3, 1, 2], [9, 2, 8, 7, 0], [7, 3, 9, 20]:
         assert torch.equal(pixels.batch(np.array(ids), "cpu"), images.batch(ids, 8))
-    assert list(pixels.kept) == [3, 1, 2, 9, 8]
+    assert list(pixels.cache) == [3, 1, 2, 9, 8]

@@ -120,7 +120,7 @@ def test_a_users_own_backbone(run):
     [
         ({"backbone": "gcn"}, "Choose from patches, resnet18"),
         ({"backbone": "patches(weights=frozen)"}, "no option 'weights'. It takes .*size"),
-        ({"backbone": "patches(size=0)"}, "size must be a whole number"),
+        ({"backbone": "patches(size=0)"}, "size must be a positive integer"),
         ({"backbone": "resnet18(weights=true)"}, "Choose from scratch, pretrained, frozen"),
         ({"backbone": "torch.nn:Flatten"}, "Cannot build"),
         ({"image_size": 18}, "--image-size to a multiple of 4"),
