@@ -52,7 +52,8 @@ def time_rivals(name: str, workload: Workload, threads: list[int], rounds: int |
     timed, left_out = rivals.rival_contenders(workload, _has("fswlib"))
     # In float32, rounding swaps close values of a slice, and with them their gradients.
     found = measure.measure(workload, timed, [1], rounds or workload.rounds, torch.float64, 0)
-    return replace(found, left_out=left_out), list(rivals.rival_ratios(name, found))
+    found = Measurement(found.seconds, found.megabytes, left_out)
+    return found, list(rivals.rival_ratios(name, found))
 
 
 def time_weights(name: str, workload: Workload, threads: list[int], rounds: int | None) -> Result:
