@@ -129,6 +129,7 @@ def test_a_run_keeps_the_rows_of_the_command_until_its_config_changes(tmp_path):
     assert not Experiment("toy", tmp_path, tmp_path).comparison("TOY", "mlp")
 
 
+@pytest.mark.slow
 def test_the_table_of_robustness_is_that_of_the_stored_studies(tmp_path):
     points = np.random.default_rng(0).normal(size=(4, 400, 3))
     np.savez(tmp_path / "ModelNet10.npz", points=points, labels=[0, 1] * 2, is_train=[1, 1, 1, 0])

@@ -129,9 +129,8 @@ def test_report_shows_the_studies(archive):
             assert f" {scores['log_likelihood']:.3f} " in text
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=[] if n == "0.1.0" else [pytest.mark.slow]) for n in ARCHIVES]
-)
+@pytest.mark.slow_except(name=["0.1.0"])
+@pytest.mark.parametrize("name", ARCHIVES)
 def test_report_draws_the_studies(unpack, name, monkeypatch):
     unpack(name)
     figure = pytest.importorskip("matplotlib.figure").Figure

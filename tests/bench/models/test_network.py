@@ -9,6 +9,7 @@ import torch
 from torch import nn
 from torch_geometric.nn import GATConv, GCNConv, GINConv, GINEConv
 
+from pyg_setpool import use_backend
 from pyg_setpool.bench.kinds.graphs.batches import Batcher
 from pyg_setpool.bench.models import backbones
 from pyg_setpool.bench.models.backbones import BACKBONES, choose_layer
@@ -91,6 +92,7 @@ def test_a_custom_layer_gets_pygs_edges(batcher):
     ("backbone", "pool"),
     [*(("gcn", pool) for pool in POOLS), *((backbone, "max") for backbone in BACKBONES)],
 )
+@use_backend("torch")  # which saves compiling kernels
 def test_one_row_per_graph_when_the_last_has_no_nodes(batcher, backbone, pool):
     model = Network(Settings(backbone, pool, hidden=4, head="linear"), 2, TASK, set_size=3).eval()
     together = model(batcher.collate(np.array([2, 0, 1])))

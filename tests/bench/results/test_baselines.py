@@ -20,6 +20,7 @@ def split_labels(path):
     return ([float(n["label"]) for n in lines if n["part"] == name] for name in ("train", "test"))
 
 
+@pytest.mark.slow_except(metric=["accuracy", "nll"])
 @pytest.mark.parametrize("task", ["classification", "binary"])
 @pytest.mark.parametrize("metric", ["accuracy", "nll", "rocauc", "ap"])
 def test_the_baseline_predicts_the_training_frequencies(run, tmp_path, task, metric):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from pyg_setpool import use_backend
 from pyg_setpool.bench.kinds.graphs.batches import Batcher
 from pyg_setpool.bench.run.training import Trainer
 from pyg_setpool.bench.settings import Settings
@@ -15,6 +16,7 @@ from tests.data.samples import paths, write_tu
 SETTINGS = Settings(pool="mean", hidden=8, folds=3, batch_size=8, lr=0.02)
 
 
+@use_backend("torch")  # which saves compiling kernels
 def train(graphs, split, **settings):
     fold = graph_problem(graphs, replace(SETTINGS, **settings)).fold(split, "cpu")
     trainer = Trainer(fold, "accuracy", replace(SETTINGS, lr=0.02), (0,))
@@ -37,7 +39,7 @@ def test_only_under_paper_do_test_labels_change_a_choice(run, tmp_path, protocol
     flipped = "1\n0\n" * 5 + "0\n1\n" * 10  # those of fold 0's test graphs
     other = write_tu(tmp_path / "other", "PATHS", paths([0, 1] * 15), graph_labels=flipped)
     options = {"splits": write_splits(tmp_path / "splits.json"), "protocol": protocol}
-    options |= {"epochs": 6, "lr": 0.01, "save": True, "standardize": True}
+    options |= {"epochs": 6, "lr": 0.01, "save": protocol == "fair", "standardize": True}
     (original,) = run(out=tmp_path / "a", **options)
     (changed,) = run(out=tmp_path / "b", dataset=other, **options)
     same = original["chosen_epochs"][0] == changed["chosen_epochs"][0]

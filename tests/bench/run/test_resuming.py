@@ -81,9 +81,9 @@ def test_a_full_disk(bench, check_resumes, monkeypatch, pool, writes, rest):
 
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", fsync)
-        result = bench(*NOISY, "--pool", pool, "--out", "out")
+        result = bench(*NOISY, "--pool", pool, "--backend", "torch", "--out", "out")
     assert (result.exit_code, "No space left on device" in result.stderr) == (1, True)
-    check_resumes("--pool", pool, rest=rest)
+    check_resumes("--pool", pool, "--backend", "torch", rest=rest)
 
 
 def test_a_failed_fold_is_reported_and_tried_again(bench, set_fault, check_resumes):

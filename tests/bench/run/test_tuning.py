@@ -54,6 +54,7 @@ def test_other_test_labels_change_no_choice(run, tmp_path):
         assert changed["scores"][fold] == pytest.approx(1 - row["scores"][fold])
 
 
+@pytest.mark.slow_except(trained=[3])
 @pytest.mark.parametrize("trained", [1, 2, 3])
 def test_an_interrupted_search_resumes(run, epochs, tmp_path, monkeypatch, trained):
     options = {"tune": {"lr": [0.02, 0.0001], "backbone.dropout": [0.1]}} | SHORT
