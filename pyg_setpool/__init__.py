@@ -4,8 +4,10 @@ import importlib
 from typing import Any
 
 from pyg_setpool import nn, testing, transforms
+from pyg_setpool.explain import element_scores, plot
 from pyg_setpool.nn import *  # noqa: F403  (the pools and set layers)
 from pyg_setpool.nn.dense import pool_dense
+from pyg_setpool.nn.global_pool import GlobalPool, GlobalPool2d
 from pyg_setpool.nn.registry import register
 from pyg_setpool.ops.backend import use_backend
 from pyg_setpool.ops.sort import sort_sets
@@ -17,7 +19,11 @@ __version__ = "0.3.0.dev0"
 
 __all__ = [
     "Chunk",
+    "GlobalPool",
+    "GlobalPool2d",
+    "element_scores",
     "merge_across_ranks",
+    "plot",
     "pool_chunks",
     "pool_dense",
     "register",
@@ -30,6 +36,6 @@ __all__ += nn.__all__
 
 
 def __getattr__(name: str) -> Any:
-    if name == "sklearn":  # scikit-learn takes a second to import
-        return importlib.import_module("pyg_setpool.sklearn")
+    if name in ("sklearn", "sentence_transformers"):  # their libraries are slow to import
+        return importlib.import_module(f"pyg_setpool.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -141,7 +141,7 @@ def predict(
         Option("--row", "--pool", help="Which row: its number in bench's table, or its pool."),
     ] = None,
     elements: Annotated[
-        Path | None, Option(help="A CSV file for each element's attention weight.")
+        Path | None, Option(help="A CSV file for each element's share in the pool's output.")
     ] = None,
     include: Annotated[str | None, Option(help="Read only these folders or files.")] = None,
     root: Annotated[Path, Option(help="Where named datasets are found.")] = Path("data"),

@@ -306,3 +306,14 @@ def diffem(pool, x):
         parts += [pi, mu.flatten(), var.flatten()]
         likelihoods.append(log_joint(pi, mu, var).logsumexp(1).sum())
     return torch.cat([*parts, torch.stack(likelihoods).softmax(0)])
+
+
+@torch.no_grad()
+def influence(function, x, step=1e-7):
+    """Each element's share in ``function(x)``, by moving it a little towards the mean."""
+    moves = []
+    for i in range(len(x)):
+        moved = x.clone()
+        moved[i] += step * (x.mean(0) - x[i])
+        moves.append((function(moved) - function(x)).norm())
+    return torch.stack(moves) / sum(moves)

@@ -26,7 +26,7 @@ PAGES = {name: (ROOT / name).read_text("utf-8") for name in OUTSIDE}
 PAGES |= {page.name: page.read_text("utf-8") for page in sorted(ROOT.glob("docs/**/*.md"))}
 COMMANDS = typer.main.get_command(app).commands
 PUBLIC = ["pyg_setpool", "pyg_setpool.transforms", "pyg_setpool.testing", "pyg_setpool.bench"]
-PUBLIC += ["pyg_setpool.sklearn"]
+PUBLIC += ["pyg_setpool.sklearn", "pyg_setpool.sentence_transformers"]
 
 
 def blocks(page, language):

@@ -92,10 +92,24 @@ class SetPool(ModuleWithSettings, Aggregation):
         if not self._flatten_input:
             check_set_sizes(x, index, ptr, dim)
         x, sets = parse_sets(x, index, ptr, dim_size, dim, weight)
+        if x.dim() == 4 and dim == -2 and ptr is None:
+            self._check_not_feature_map(x, sets)
         if self._placeholders is not None:
             lazy.materialize(self, check_count("x.size(-1)", x.size(-1)))
         check_input(x, self.in_channels, _compat.first_parameter(self))
         return x, sets
+
+    def _check_not_feature_map(self, x: Tensor, sets: Segments) -> None:
+        """Refuses an input that may be ``[B, C, H, W]``, and is given here as ``[H, B, C, W]``.
+
+        PyG replaces a missing index with zeros, so such a call arrives as a single set.
+        """
+        if self.in_channels in (-1, x.size(2)) and sets.num_sets == 1:
+            raise ValueError(
+                f"Expected 'x' as [*, elements, channels], but {list(x.movedim(0, 2).shape)} may "
+                f"be a feature map [B, C, H, W]. Pool a map with pyg_setpool.GlobalPool2d(pool). "
+                f"If the elements are in axis 2 and the channels in axis 3, pass dim=2"
+            )
 
     def _first_parameter(self) -> Any:
         """Returns a parameter that shows the pool's dtype and device, or None if it has none."""
@@ -129,3 +143,24 @@ class SetPool(ModuleWithSettings, Aggregation):
     def __repr__(self) -> str:
         arguments = filter(None, [str(self.in_channels), self.extra_repr()])
         return f"{type(self).__name__}({', '.join(arguments)})"
+
+
+class SortingPool(SetPool):
+    """A pool in which output ``l`` is a weighted sum of the sorted values of slice ``l``.
+
+    A subclass implements ``_pool_slices`` instead of ``_forward``. ``plot`` and ``element_scores``
+    read the weights from its gradient.
+    """
+
+    _flatten_input = False
+
+    def _slice(self, x: Tensor) -> Tensor:
+        """Maps ``[N, *, in_channels]`` to ``[N, *, out_channels]``."""
+        return x
+
+    def _pool_slices(self, z: Tensor, sets: Segments) -> Tensor:
+        """Pools each channel of ``z`` ``[N, *, out_channels]`` separately."""
+        raise NotImplementedError
+
+    def _forward(self, x: Tensor, sets: Segments) -> Tensor:
+        return self._pool_slices(self._slice(x), sets)

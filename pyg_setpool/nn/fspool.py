@@ -2,13 +2,13 @@ import torch
 from torch import Tensor
 
 from pyg_setpool._checks import check_choice, check_count
-from pyg_setpool.nn.base import SetPool
+from pyg_setpool.nn.base import SortingPool
 from pyg_setpool.nn.utils.settings import Settings
 from pyg_setpool.ops.sort import Rule, sort_pool
 from pyg_setpool.segments import Segments, per_row
 
 
-class FSPoolAggregation(SetPool):
+class FSPoolAggregation(SortingPool):
     """Featurewise sort pooling (Zhang, Hare and Prügel-Bennett, ICLR 2020).
 
     Sorts each channel of a set in descending order and sums it under a learned function of the
@@ -37,8 +37,6 @@ class FSPoolAggregation(SetPool):
         torch.Size([2, 8])
     """
 
-    _flatten_input = False
-
     def __init__(
         self, channels: int, num_pieces: int = 20, *, reduce: str = "sum", init: str = "xavier"
     ) -> None:
@@ -60,8 +58,8 @@ class FSPoolAggregation(SetPool):
         else:
             torch.nn.init.normal_(self.weight)
 
-    def _forward(self, x: Tensor, sets: Segments) -> Tensor:
-        out = sort_pool(x, sets, self.weight, Rule.FSPOOL)
+    def _pool_slices(self, z: Tensor, sets: Segments) -> Tensor:
+        out = sort_pool(z, sets, self.weight, Rule.FSPOOL)
         if self.reduction == "mean":
             out = out / per_row(sets.sizes.clamp(min=1), out)
         return out

@@ -3,14 +3,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_setpool._checks import check_count
-from pyg_setpool.nn.base import SetPool
+from pyg_setpool.nn.base import SortingPool
 from pyg_setpool.nn.pswe import project
 from pyg_setpool.ops.precision import magnitude
 from pyg_setpool.ops.sort import Rule, sort_pool
 from pyg_setpool.segments import Segments
 
 
-class FSWAggregation(SetPool):
+class FSWAggregation(SortingPool):
     """The Fourier sliced-Wasserstein embedding (Amir and Dym, ICLR 2025).
 
     Projects a set on ``L`` directions, and takes one Fourier coefficient of each slice's quantile
@@ -41,8 +41,6 @@ class FSWAggregation(SetPool):
         torch.Size([2, 16])
     """
 
-    _flatten_input = False
-
     def __init__(
         self, in_channels: int, num_slices: int | None = None, *, freeze: bool = False
     ) -> None:
@@ -64,9 +62,12 @@ class FSWAggregation(SetPool):
         below = torch.arange(self.num_slices, dtype=torch.float64, device="cpu") + 0.5
         self.frequency.copy_(below / (self.num_slices - below))
 
-    def _forward(self, x: Tensor, sets: Segments) -> Tensor:
-        xi = magnitude(self.frequency).to(torch.promote_types(x.dtype, torch.float32))
-        return (1 + xi) * sort_pool(project(x, self.theta), sets, xi[:, None], Rule.FOURIER)
+    def _slice(self, x: Tensor) -> Tensor:
+        return project(x, self.theta)
+
+    def _pool_slices(self, z: Tensor, sets: Segments) -> Tensor:
+        xi = magnitude(self.frequency).to(torch.promote_types(z.dtype, torch.float32))
+        return (1 + xi) * sort_pool(z, sets, xi[:, None], Rule.FOURIER)
 
     def _frozen_parameters(self) -> list[Tensor]:
         return list(self.parameters()) if self.freeze else []

@@ -4,12 +4,12 @@ from torch import Tensor
 
 from pyg_setpool._checks import check_choice, check_count
 from pyg_setpool.migrations import state_dicts
-from pyg_setpool.nn.base import SetPool
+from pyg_setpool.nn.base import SortingPool
 from pyg_setpool.ops.sort import Rule, sort_pool
 from pyg_setpool.segments import Segments
 
 
-class LearnedQuantileAggregation(SetPool):
+class LearnedQuantileAggregation(SortingPool):
     """A learned mix of each channel's quantiles, which starts as the mean, the sum or the max.
 
         y[c] = max(n, 1)^a[c] (sum_m b[c, m] q[c, m] + h[c] max[c] + l[c] min[c])
@@ -43,8 +43,6 @@ class LearnedQuantileAggregation(SetPool):
         [[2.0], [8.0]]
     """
 
-    _flatten_input = False
-
     def __init__(self, channels: int, num_bands: int = 8, *, init: str = "mean") -> None:
         super().__init__()
         self.num_bands = check_count("num_bands", num_bands)
@@ -65,11 +63,11 @@ class LearnedQuantileAggregation(SetPool):
             self.weight[:, 1:-1] = -1 / self.num_bands
             self.weight[:, -1] = 1
 
-    def _forward(self, x: Tensor, sets: Segments) -> Tensor:
-        dtype = torch.promote_types(x.dtype, torch.float32)
-        mean = torch.full((self.num_bands,), 1 / self.num_bands, dtype=dtype, device=x.device)
+    def _pool_slices(self, z: Tensor, sets: Segments) -> Tensor:
+        dtype = torch.promote_types(z.dtype, torch.float32)
+        mean = torch.full((self.num_bands,), 1 / self.num_bands, dtype=dtype, device=z.device)
         table = self.weight + F.pad(mean, (1, 1))
-        return sort_pool(x, sets, table, Rule.EXTREMES, exponent=self.exponent)
+        return sort_pool(z, sets, table, Rule.EXTREMES, exponent=self.exponent)
 
     def _after_load(self, had_settings: bool) -> None:
         if not had_settings:

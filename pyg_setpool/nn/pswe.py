@@ -8,7 +8,7 @@ from torch.nn.parameter import is_lazy
 
 from pyg_setpool._checks import check_choice, check_count, match_dtype
 from pyg_setpool.migrations import state_dicts
-from pyg_setpool.nn.base import SetPool
+from pyg_setpool.nn.base import SortingPool
 from pyg_setpool.nn.utils.layers import reset
 from pyg_setpool.nn.utils.settings import Settings, stateless_class
 from pyg_setpool.ops.normalize import normalize_rows
@@ -31,7 +31,7 @@ class _Default(str):
 _DEFAULT_RULE = _Default("barycentric")
 
 
-class PSWEAggregation(SetPool):
+class PSWEAggregation(SortingPool):
     """Pooling by sliced-Wasserstein embedding (Naderializadeh et al., NeurIPS 2021).
 
     Projects a set on ``L`` learned directions, resamples each slice to ``M`` quantiles
@@ -72,8 +72,6 @@ class PSWEAggregation(SetPool):
     theta: Tensor
     reference: Tensor
     weight: Tensor
-
-    _flatten_input = False
 
     def __init__(
         self,
@@ -145,8 +143,7 @@ class PSWEAggregation(SetPool):
         if self.slicer is not None and not self.freeze:
             reset(self.slicer)
 
-    def _forward(self, x: Tensor, sets: Segments) -> Tensor:
-        z = self._slice(x)
+    def _pool_slices(self, z: Tensor, sets: Segments) -> Tensor:
         # y = sum_m w r - sum_m w q, so the embedding is never materialised.
         offset, quantile_weight = split_readout(to_compute_dtype(self.weight, z), self.reference)
         return sort_pool(z, sets, quantile_weight, _QUANTILES[self.quantiles], offset=offset)

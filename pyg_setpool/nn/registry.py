@@ -1,12 +1,16 @@
-"""Lets PyG's layers build the pools from their names."""
+"""Lets PyG's layers and GraphGym build the pools from their names."""
 
+import importlib.util
 import inspect
+import warnings
 from typing import Any
 
+import torch
 import torch_geometric.nn.aggr
 from torch_geometric.nn.aggr import Aggregation
 
 from pyg_setpool.nn import ALIASES, POOLS
+from pyg_setpool.nn.global_pool import GlobalPool
 
 
 def _factory(name: str, pool: type, defaults: dict[str, Any]) -> type:
@@ -22,6 +26,44 @@ def _factory(name: str, pool: type, defaults: dict[str, Any]) -> type:
     return type(f"{name}_aggregation", (Aggregation,), {"__new__": make, "__doc__": pool.__doc__})
 
 
+class _GraphGymEntry(torch.nn.Module):
+    """Stands for a pool in GraphGym's table, until a model stores it as an attribute.
+
+    GraphGym's heads take an entry from the table without constructing it. A pool there would be
+    shared by all models, and carry its training from one run into the next.
+    """
+
+    def __init__(self, factory: type) -> None:
+        super().__init__()
+        self.factory = factory
+
+    def build(self) -> GlobalPool:
+        from torch_geometric.graphgym import cfg
+
+        return GlobalPool(self.factory(cfg.gnn.dim_inner))
+
+    def forward(self, *args: Any, **kwargs: Any) -> None:
+        raise RuntimeError(
+            "This pool has parameters, so it must be part of the model. In the head's __init__, "
+            "set self.pooling_fun = register.pooling_dict[cfg.model.graph_pooling]"
+        )
+
+
+def _build_entry(parent: torch.nn.Module, name: str, child: Any) -> GlobalPool | None:
+    return child.build() if isinstance(child, _GraphGymEntry) else None
+
+
+def _register_in_graphgym(factories: dict[str, type]) -> None:
+    with warnings.catch_warnings():  # for callers who do not use GraphGym, and lack Lightning
+        warnings.filterwarnings("ignore", "To use GraphGym")
+        from torch_geometric.graphgym.register import pooling_dict
+
+    if not any(isinstance(entry, _GraphGymEntry) for entry in pooling_dict.values()):
+        torch.nn.modules.module.register_module_module_registration_hook(_build_entry)
+    for name, factory in factories.items():
+        pooling_dict.setdefault(name, _GraphGymEntry(factory))
+
+
 def register() -> None:
     """Lets PyG resolve our pools by name, as in ``GraphSAGE(5, 16, 3, aggr="pswe")``.
 
@@ -31,6 +73,10 @@ def register() -> None:
     ``readout="max"``, and UMBC one head. ``aggr_kwargs`` passes other arguments of the pool's
     class, the same to every layer of a model, so there they must preserve the width too. DiffEM
     cannot, and is not registered.
+
+    If GraphGym's ``yacs`` is installed, the same names become values of
+    ``cfg.model.graph_pooling``. Each head gets a new ``GlobalPool`` of width ``cfg.gnn.dim_inner``,
+    through a module registration hook of torch.
 
     Calling it again changes nothing.
 
@@ -42,9 +88,12 @@ def register() -> None:
         >>> model(torch.randn(3, 5), torch.tensor([[0, 1], [2, 2]])).shape
         torch.Size([3, 16])
     """
+    factories = {}
     for name in [*POOLS, *ALIASES]:
         pool = POOLS[ALIASES.get(name, name)]
         if (defaults := pool._width_preserving_options) is not None:
+            factories[name] = _factory(name, pool, defaults)
             # PyG searches the module's values. A key with a dot can hide none of its classes.
-            key = f"pyg_setpool.{name}"
-            vars(torch_geometric.nn.aggr).setdefault(key, _factory(name, pool, defaults))
+            vars(torch_geometric.nn.aggr).setdefault(f"pyg_setpool.{name}", factories[name])
+    if importlib.util.find_spec("yacs") is not None:  # GraphGym has no configuration without it
+        _register_in_graphgym(factories)

@@ -163,7 +163,8 @@ class StreamingPSWEAggregation(StreamingPool):
             self.scale.zero_()
             self._cache_calibration(False)
             return
-        rows = self._parse(x, None, None, 1, -2, None)[0].flatten(0, -2)
+        dim = x.dim() - 2 if isinstance(x, Tensor) else -2  # all leading axes hold elements
+        rows = self._parse(x, None, None, 1, dim, None)[0].flatten(0, -2)
         if rows.size(0) == 0:
             raise ValueError("Expected elements to calibrate on, got none. Pass a typical chunk")
         if rows.size(0) > _MAX_CALIBRATION_ROWS:  # a stride could alias with periodic data

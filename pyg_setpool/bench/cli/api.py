@@ -85,7 +85,7 @@ def predict(
             networkx graphs or a PyG dataset.
         row: Which row of ``run``, if it has several: the number that ``bench`` printed for it,
             its name or its pool.
-        elements: A CSV file to write each element's attention weight to.
+        elements: A CSV file to write each element's share in the pool's output to.
         include: The folders or files of ``dataset`` to read, separated by commas.
         root: Where names are found, and caches are kept.
         device: ``auto``, or a torch device.

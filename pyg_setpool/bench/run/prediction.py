@@ -25,6 +25,7 @@ from pyg_setpool.data.load import load_unlabelled
 from pyg_setpool.data.manifest import Split
 from pyg_setpool.data.schema import Schema
 from pyg_setpool.data.source import Source
+from pyg_setpool.explain import precise_scores
 
 Models = list[tuple[LabelledFold, Any]]
 
@@ -37,11 +38,6 @@ def apply_run(
     if elements and elements.exists() and not _holds_weights(elements):
         raise BenchError(f"{elements} exists, and holds something else. Pass another --elements.")
     data, models = _restore(folds, source, device)
-    if elements and not hasattr(models[0][1].pool, "attention"):
-        raise BenchError(
-            f"{parse(models[0][0].settings.pool).name} gives no attention weights. Leave out "
-            "--elements, or train with gated_attention, pma, sse or umbc."
-        )
     try:
         outs = [fold.outputs(model, np.arange(len(data)))[0] for fold, model in models]
     except DivergenceError:
@@ -121,7 +117,7 @@ def _elements(data: Dataset, models: Models) -> Iterator[list[list[Any]]]:
         weights: Any = 0
         for fold, model in models:
             x, coords = fold.elements(model, example)
-            weights = weights + _attention(model.pool, x) / len(models)
+            weights = weights + precise_scores(model.pool, x) / len(models)
         if coords is not None and (coords.ndim != 2 or len(coords) != len(x)):
             shape = list(coords.shape)
             raise BenchError(
@@ -132,9 +128,3 @@ def _elements(data: Dataset, models: Models) -> Iterator[list[list[Any]]]:
             [name, n, float(f"{weight:.7g}"), *[*position, *[None] * axes][:axes]]
             for n, (weight, position) in enumerate(zip(weights.tolist(), positions, strict=True))
         ]
-
-
-def _attention(pool: Any, x: torch.Tensor) -> torch.Tensor:
-    """Returns each element's share of the attention, averaged over heads and slots."""
-    shares = pool.attention(x).flatten(1).cpu().double()
-    return (shares / shares.sum(dim=0).clamp(min=1e-300)).mean(dim=1)

@@ -215,8 +215,6 @@ def test_it_asks_which_row(train, folder):
         == predict("out", folder, row="mean")
         != predict("out", folder, row=2)
     )
-    with pytest.raises(ValueError, match="mean gives no attention weights"):
-        predict("out", folder, row="mean", elements="elements.csv")
 
 
 @pytest.mark.parametrize(
