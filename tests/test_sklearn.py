@@ -13,7 +13,7 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import Pipeline, make_pipeline
 
-from pyg_setpool import sklearn as ours
+from pyg_setpool.sklearn import embedding as ours
 from pyg_setpool.sklearn import SetEmbedding
 
 

@@ -69,9 +69,11 @@ class Manifest:
         return self.table[keys].set_axis([key.removeprefix(_USER) for key in keys], axis=1)
 
     def add_columns(self, columns: pd.DataFrame) -> None:
-        """Adds columns of the user's, whose rows are in the order of the examples."""
+        """Adds or replaces columns of the user's, whose rows are in the order of the examples."""
         added = columns.add_prefix(_USER).set_axis(self.table.index)
-        self.table = pd.concat([self.table, added], axis=1)
+        self.table = pd.concat(
+            [self.table.drop(columns=list(added), errors="ignore"), added], axis=1
+        )
 
     def keep(self, rows: Any) -> None:
         """Keeps the examples at these positions, or where this mask is true."""

@@ -14,6 +14,7 @@ class Source:
     root: Path = Path("data")  # where names are looked up, and caches are kept
     task: str | None = None
     target: tuple[str, ...] = ()  # the columns or attributes that hold the labels
+    labels: Any = None  # of a dataset in memory, one per example
     splits: Path | None = None  # a file of folds, a column, or "none"
     groups: Any = None  # a column, a file, one value per example, or "none"
     group_duplicates: bool | None = None

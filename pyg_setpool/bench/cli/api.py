@@ -37,8 +37,9 @@ def compare(
         quiet: Print nothing. Otherwise the progress and the table go to standard error.
         **options: The command's flags, with underscores for hyphens. They override ``config``.
             ``dataset``, ``backbone``, ``pool`` and ``seed`` also take lists. ``dataset`` may be a
-            list of networkx graphs or a PyG dataset, a pool or backbone may be a class, and
-            ``groups`` may hold one value for each graph.
+            list of networkx graphs, a PyG dataset, or a list of ``[n_i, d]`` arrays, tensors or
+            DataFrames. ``labels`` and ``groups`` then take one value per example. A pool or
+            backbone may be a class.
 
     Raises:
         ValueError: For a mistake in the options or the data, or if results cannot be stored. A
@@ -82,7 +83,7 @@ def predict(
     Args:
         run: What was given as ``out`` to a run with ``save``. Its folds' models are averaged.
         dataset: New data of the same kind, with or without labels: a name, a path, a list of
-            networkx graphs or a PyG dataset.
+            networkx graphs or of arrays, or a PyG dataset.
         row: Which row of ``run``, if it has several: the number that ``bench`` printed for it,
             its name or its pool.
         elements: A CSV file to write each element's share in the pool's output to.

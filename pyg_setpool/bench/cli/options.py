@@ -19,6 +19,7 @@ from pyg_setpool.bench.models.pools import POOLS
 from pyg_setpool.bench.results.rows import choose_reference
 from pyg_setpool.bench.settings import Comparison, check_name, flag_name, validating
 from pyg_setpool.bench.specs import expand, format_choices, parse, parse_choices
+from pyg_setpool.data.layouts.arrays import holds_sets
 from pyg_setpool.data.source import Source
 from pyg_setpool_cli.flags import FLAGS, DataOptions, Grid, RunOptions, Settings
 
@@ -37,6 +38,7 @@ def parse_options(
 ) -> Comparison:
     """Validates the options. Those in `given` override the TOML file `config`."""
     values = (_read_config(Path(os.path.expanduser(config))) if config else {}) | given
+    labels = values.pop("labels", None)  # only for datasets in memory, so it is no flag
     for name in values:
         if name not in FLAGS:
             close = difflib.get_close_matches(name, FLAGS, n=1)
@@ -54,6 +56,7 @@ def parse_options(
         shared = {k: v for k, v in _select(Settings, values).items() if k not in vars(lists)}
         grid = _settings_grid(lists, shared)
     reading = reading | _select(Source, vars(grid[0]))  # such as --features
+    reading["labels"] = list(labels) if isinstance(labels, Iterator) else labels
     sources = [Source(dataset, notify=notify, **reading) for dataset in _datasets(lists.dataset)]
     if options.against:
         pools = [settings.pool for settings in grid]
@@ -103,10 +106,10 @@ def _settings_grid(lists: Grid, shared: dict[str, Any]) -> list[Settings]:
 
 
 def _datasets(value: Any) -> list[Any]:
-    """Returns a list of names, paths and in-memory datasets. A list of graphs is one dataset."""
+    """Returns a list of names, paths and in-memory datasets. A list of examples is one."""
     if isinstance(value, str):  # a path may contain commas
         return [value] if os.path.exists(value) else _split("dataset", value)
-    if any(isinstance(item, Graph | BaseData) for item in _as_list(value)):
+    if holds_sets(value) or any(isinstance(item, Graph | BaseData) for item in _as_list(value)):
         return [value]
     return _not_empty("dataset", _as_list(value))
 

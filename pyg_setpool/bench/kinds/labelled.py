@@ -146,7 +146,7 @@ class LabelledFold(Fold):
     def evaluate(self, model: nn.Module) -> dict[str, Scores]:
         parts = {"validation": self.split.validation, "test": self.split.test}
         outputs = {part: self.outputs(model, ids) for part, ids in parts.items() if len(ids)}
-        self._gaps = self.task.gaps(*outputs["test"])
+        self._gaps = self.task.gaps(*outputs["test"]) if "test" in outputs else None
         return {part: self.score(*outputs[part]) for part in outputs}
 
     def calibration(self) -> list[float] | None:

@@ -18,7 +18,7 @@ from torch_geometric.utils import scatter, softmax
 from pyg_setpool import ISAB
 from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.models import plugins
-from pyg_setpool.bench.models.wiring import check_options
+from pyg_setpool.bench.models.wiring import NO_BACKBONE, check_options
 from pyg_setpool.bench.settings import Settings, check_name
 from pyg_setpool.bench.specs import parse
 from pyg_setpool.data.io.ogb import bond_encoder
@@ -229,7 +229,7 @@ def choose_layer(settings: Settings, edge_width: int) -> Callable[[int, int], La
     """
     spec = parse(settings.backbone)
     if not spec.is_custom:
-        check_name("backbone", spec.name, [*BACKBONES, "module:Class"])
+        check_name("backbone", spec.name, [*BACKBONES, NO_BACKBONE, "module:Class"])
         check_options(spec)
     if settings.edge_features or (settings.features == "atoms" and spec.name == "gin"):
         if spec.name not in EDGE_BACKBONES:
@@ -238,4 +238,6 @@ def choose_layer(settings: Settings, edge_width: int) -> Callable[[int, int], La
         linear = functools.partial(nn.Linear, edge_width, bias=spec.name == "gin")
         encoder = linear if edge_width else bond_encoder
         return functools.partial(EDGE_BACKBONES[spec.name], encoder=encoder)
-    return functools.partial(CustomLayer, str(spec)) if spec.is_custom else BACKBONES[spec.name]
+    if spec.is_custom:
+        return functools.partial(CustomLayer, str(spec))
+    return BACKBONES.get(spec.name, MLPLayer)  # none builds no layer

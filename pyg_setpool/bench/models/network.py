@@ -25,13 +25,17 @@ class Network(nn.Module):
         self.in_channels, self.wiring = in_channels, Wiring(settings)
         self.encoder = atom_encoder(hidden) if molecules else nn.Identity()
         first: Any = MLPLayer if self.wiring.input_layer else layer
+        *widths, width = [hidden if molecules else in_channels] + [hidden] * self.wiring.count
         # Built before the pool, so that one seed gives every pool the same backbone.
-        self.layers = nn.ModuleList([first(hidden if molecules else in_channels, hidden)])
-        self.layers.extend(layer(hidden, hidden) for _ in range(self.wiring.count - 1))
-        self.pool, self.width = make_pool(settings.pool, hidden, set_size)
+        self.layers = nn.ModuleList(
+            (layer if n else first)(w, hidden) for n, w in enumerate(widths)
+        )
+        self.pool, self.width = make_pool(settings.pool, width, set_size)
         self.head = task.head(self.width, settings)
 
     def encode(self, batch: Batch) -> Tensor:
+        if not self.layers:
+            return self.encoder(self._all_columns(batch))
         return self.wiring(self._first_layer(batch), lambda n, x: self.layers[n](x, batch))
 
     def _first_layer(self, batch: Batch) -> Tensor:
@@ -40,10 +44,17 @@ class Network(nn.Module):
         if batch.columns is None:
             return layer(self.encoder(x), batch)
         if not isinstance(name := layer.input_weight, str):
-            dense = x.new_zeros(len(x), self.in_channels).index_copy_(1, batch.columns, x)
-            return layer(dense, batch)
+            return layer(self._all_columns(batch), batch)
         weight = layer.get_parameter(name).index_select(1, batch.columns)
         return functional_call(layer, {name: weight}, (x, batch))
+
+    def _all_columns(self, batch: Batch) -> Tensor:
+        x, columns = batch.x, batch.columns
+        return (
+            x
+            if columns is None
+            else x.new_zeros(len(x), self.in_channels).index_copy_(1, columns, x)
+        )
 
     def forward(self, batch: Batch) -> Tensor:
         x = self.encode(batch)

@@ -89,7 +89,7 @@ def make_pool(text: str, channels: int, set_size: int) -> tuple[nn.Module, int]:
         and (first.default is first.empty or first.name in _WIDTHS)
     )
     pool = make(channels, **arguments) if takes_width else make(**arguments)
-    return pool, _output_width(pool, channels)
+    return pool, output_width(pool, channels)
 
 
 def resolve_pool(text: str) -> str:
@@ -151,7 +151,7 @@ def _fill_placeholder(value: Any, channels: int, set_size: int) -> Any:
 
 
 @torch.no_grad()
-def _output_width(pool: nn.Module, channels: int) -> int:
+def output_width(pool: nn.Module, channels: int) -> int:
     """Runs the pool once, since few of PyG's pools state their output width."""
     x = torch.linspace(0, 1, 5 * channels).view(5, channels)
     out = pool.eval()(x, torch.tensor([0, 0, 0, 1, 1]), dim_size=2)

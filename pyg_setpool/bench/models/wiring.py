@@ -10,6 +10,8 @@ from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.settings import Settings
 from pyg_setpool.bench.specs import Spec, parse
 
+NO_BACKBONE = "none"  # pools the features as they are
+
 # For each option, a description of its valid values and a test for them.
 _COUNT = "a positive integer", lambda value: type(value) is int and value > 0
 _SWITCH = "true or false", lambda value: isinstance(value, bool)
@@ -24,6 +26,8 @@ _OPTIONS = {
 
 def check_options(spec: Spec, counts: Collection[str] = ()) -> None:
     """Raises for an unknown or invalid option. `counts` names further integer options."""
+    if spec.name == NO_BACKBONE and spec.options:
+        raise BenchError("The backbone none has no layers, so it takes no options.")
     known = _OPTIONS | dict.fromkeys(counts, _COUNT)
     for key, value in spec.options.items():
         if key not in known:
@@ -46,7 +50,7 @@ def strong_defaults(batch_size: int) -> dict[str, Any]:
 
 def resolve_backbone(backbone: str, defaults: dict[str, Any]) -> str:
     """Returns `backbone` with `defaults` filled in, and without the options that are off."""
-    if (spec := parse(backbone)).is_custom:
+    if (spec := parse(backbone)).is_custom or spec.name == NO_BACKBONE:
         return backbone
     options = defaults | spec.options
     off = [key for key in options.keys() & _OPTIONS if not options[key]]
@@ -77,6 +81,8 @@ class Wiring(nn.Module):
         norm = {"batch": _BatchNorm, "layer": nn.LayerNorm, None: nn.Identity}[self.norm]
         self.input_layer = options.get("input_layer", False)  # a linear layer that comes first
         self.count = options.get("layers", settings.layers) + self.input_layer
+        if spec.name == NO_BACKBONE:
+            self.count = 0
         self.norms = nn.ModuleList(norm(settings.hidden) for _ in range(self.count))
         if self.input_layer:
             # A few outliers among raw features would dominate batch norm's running variance, and
@@ -99,9 +105,11 @@ class ElementMLP(nn.Module):
     def __init__(self, in_channels: int, settings: Settings) -> None:
         super().__init__()
         self.wiring = Wiring(settings)
-        widths = [in_channels] + [settings.hidden] * (self.wiring.count - 1)
+        *widths, self.out_channels = [in_channels] + [settings.hidden] * self.wiring.count
         self.layers = nn.ModuleList(nn.Linear(width, settings.hidden) for width in widths)
 
     def forward(self, x: Tensor) -> Tensor:
+        if not self.layers:
+            return x
         out = self.wiring(self.layers[0](x.flatten(0, -2)), lambda n, h: self.layers[n](h))
         return out.unflatten(0, x.shape[:-1])

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from pyg_setpool.data import columns
-from pyg_setpool.data.datasets.bags import Bags, FileBag, MemoryBag
+from pyg_setpool.data.datasets.bags import ArrayBag, Bags, TableBag
 from pyg_setpool.data.datasets.base import FeatureSchema, hash_rows, large_offsets
 from pyg_setpool.data.errors import DataError, quote, quote_all
-from pyg_setpool.data.io.files import File
 from pyg_setpool.data.manifest import Manifest, find_name, select_names, snake_case
 from pyg_setpool.data.readers.cells import FLOAT32_MAX
 from pyg_setpool.data.readers.raw import InstanceRows, Instances
@@ -32,15 +31,15 @@ class BagSchema(FeatureSchema):
     offsets: Sequence[float] = ()
 
     @staticmethod
-    def read(sources: list[Any], cache: Path) -> list[File] | list[InstanceRows]:
-        return sources  # files are read block by block, and tables have been read
+    def read(sources: list[Any], cache: Path) -> list[Any]:
+        return sources  # arrays are read block by block, and tables have been read
 
     @classmethod
     def fit(cls, raw: list[Any], manifest: Manifest, source: Source) -> "BagSchema":
-        if isinstance(raw[0], File):
+        if not isinstance(raw[0], InstanceRows):
             if source.attributes:
-                raise DataError("The features in files have no names. Leave out --attributes.")
-            names, sample = None, FileBag(raw[0]).read(0, _BLOCK)
+                raise DataError("The features in arrays have no names. Leave out --attributes.")
+            names, sample = None, ArrayBag(raw[0]).read(0, _BLOCK)
         else:
             tables = list(dict.fromkeys(bag.table for bag in raw))
             names = _choose_columns(tables, manifest, source)
@@ -52,14 +51,16 @@ class BagSchema(FeatureSchema):
         return cls(sample.shape[1], names, offsets)
 
     def transform(self, raw: list[Any], source: Source, **fields: Any) -> Bags:
-        bags: list[Any] = [FileBag(file, self.offsets) for file in raw if isinstance(file, File)]
-        if not bags:
+        bags: list[Any]
+        if not isinstance(raw[0], InstanceRows):
+            bags = [ArrayBag(one, self.offsets) for one in raw]
+        else:
             tables = {table: list(self._split(table)) for table in {bag.table for bag in raw}}
             bags = [tables[table][number] for table, number in raw]
         expected = f"{bags[0]} has" if fields.get("labelled", True) else "the model was trained on"
         sha, sizes, sums, hashes = hashlib.sha256(), [], [], []
         for bag in bags:
-            if isinstance(bag, FileBag):
+            if isinstance(bag, ArrayBag):
                 self._check_width(bag, bag.read(0, 1).shape[1], expected)
             size, total, row_hash = 0, np.zeros((2, self.width)), 0
             for x in bag.blocks(_BLOCK):
@@ -79,7 +80,7 @@ class BagSchema(FeatureSchema):
         fields |= {"sizes": np.array(sizes), "sums": np.stack(sums), "hashes": hashes}
         return Bags(bags=bags, content_hash=sha.hexdigest(), **fields)
 
-    def _split(self, table: Instances) -> Iterator[MemoryBag]:
+    def _split(self, table: Instances) -> Iterator[TableBag]:
         """Yields the bags of a table, with the schema's features."""
         names = self.columns
         if names is None or not (table.has_header or names[0].startswith("column ")):
@@ -89,14 +90,14 @@ class BagSchema(FeatureSchema):
         if not (valid := np.abs(values) <= FLOAT32_MAX).all():
             row, column = np.argwhere(~valid)[0]
             raise DataError(
-                f"{table.file}, line {table.lines[row]}: {quote(names[column])} is not a finite "
+                f"{table.locate(row)}: {quote(names[column])} is not a finite "
                 "number. Correct it, or name the features with --attributes."
             )
         x = (values - self.offsets if self.offsets else values).astype(np.float32, order="C")
         axes = _positions(table, columns.coordinates(table.columns))
         for start, end in zip(table.ptr[:-1], table.ptr[1:], strict=True):
             coords = table.values[start:end, axes] if axes else None
-            yield MemoryBag(f"{table.file}, line {table.lines[start]}", x[start:end], coords)
+            yield TableBag(table.locate(start), x[start:end], coords)
 
     def _check_width(self, location: object, width: int, expected: str) -> None:
         if width != self.width:

@@ -1,27 +1,30 @@
 """A dataset of bags, whose instances are read as they are needed."""
 
 import hashlib
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 
 from pyg_setpool.data.datasets.base import Dataset
 from pyg_setpool.data.errors import DataError, quote_all, reading
 from pyg_setpool.data.io.files import File
 from pyg_setpool.data.readers import read_example
 from pyg_setpool.data.readers.bags import FEATURE_KEYS
+from pyg_setpool.data.readers.pyg import to_numpy
+from pyg_setpool.data.readers.raw import NamedArray
 
 
 @dataclass(frozen=True)
-class FileBag:
-    file: File
+class ArrayBag:
+    """A file or an array of features, which is converted block by block."""
+
+    source: File | NamedArray
     offsets: Sequence[float] = ()  # subtracted before the values are rounded to float32
 
     def __str__(self) -> str:
-        return str(self.file)
+        return str(self.source)
 
     def blocks(self, size: int) -> Iterator[np.ndarray]:
         """Yields new float32 arrays `[instances, features]`, of `size` instances or the rest."""
@@ -33,32 +36,36 @@ class FileBag:
             start += size
 
     def read(self, start: int, end: int) -> np.ndarray:
-        """Opens the file anew, or all that was ever mapped would stay in memory."""
-        arrays = read_example(self.file)
+        """Returns these instances, in their own type."""
+        arrays = self._arrays()
         x: Any = next((arrays[key] for key in FEATURE_KEYS if key in arrays), None)
         shape = list(getattr(x, "shape", ()))
         batched = len(shape) == 3 and shape[0] == 1
         if not (len(shape) == 2 or batched) or not shape[-1]:
             found = quote_all(arrays) if x is None else f"the shape {shape}"
-            raise DataError(f"{self} has {found}. Save 'features' as [instances, features].")
+            raise DataError(f"{self} has {found}. Give it 'features' of shape [instances, width].")
         with reading(self):
             part = x[0, start:end] if batched else x[start:end]
-            if torch.is_tensor(part):
-                part = part.detach() if part.dtype == torch.float64 else part.detach().float()
-            part = np.asarray(part)
-            return part if part.dtype.kind in "fiub" else part.astype(np.float32)
+            part = to_numpy(part)
+            return part if part.dtype.kind in "fiub" else part.astype(np.float64)
 
     def coords(self) -> np.ndarray | None:
         """Returns `[instances, axes]`, if the bag has coordinates."""
-        if "coords" not in (arrays := read_example(self.file)):
+        if "coords" not in (arrays := self._arrays()):
             return None
         coords = np.asarray(arrays["coords"][:]).copy()
         return coords[0] if coords.ndim == 3 and len(coords) == 1 else coords
 
+    def _arrays(self) -> Mapping[str, Any]:
+        """Opens a file anew each time, or all that was ever mapped would stay in memory."""
+        if isinstance(self.source, File):
+            return read_example(self.source)
+        return {"features": self.source.features}
+
 
 @dataclass(frozen=True)
-class MemoryBag:
-    """A bag with the methods of `FileBag`."""
+class TableBag:
+    """Rows of a table, with the methods of `ArrayBag`."""
 
     location: str
     x: np.ndarray
@@ -76,7 +83,7 @@ class MemoryBag:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Bags(Dataset):
-    bags: Sequence[FileBag | MemoryBag]
+    bags: Sequence[ArrayBag | TableBag]
     sizes: np.ndarray  # [bags]
     sums: np.ndarray  # [bags, 2, features], of the values and of their squares
     hashes: list[int]  # of each bag, whatever the order of its instances

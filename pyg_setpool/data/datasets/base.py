@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -97,8 +97,13 @@ def hash_rows(x: np.ndarray) -> int:
 
     The hashes of a set's parts add up to that of the set, modulo 2**64.
     """
-    weights = np.random.default_rng(0).integers(2**63, size=x.shape[1], dtype=np.uint64) * 2 + 1
-    return int(pd.util.hash_array((x + np.float32(0)).view(np.uint32) @ weights).sum())
+    bits = (x + np.float32(0)).view(np.uint32)  # adding 0 turns -0 into 0
+    return int(pd.util.hash_array(bits @ _odd_weights(x.shape[1])).sum())
+
+
+@cache
+def _odd_weights(count: int) -> np.ndarray:
+    return np.random.default_rng(0).integers(2**63, size=count, dtype=np.uint64) * 2 + 1
 
 
 def large_offsets(values: np.ndarray) -> list[float]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pyg_setpool.data.errors import DataError
 from pyg_setpool.data.io import download as downloads
-from pyg_setpool.data.layouts import cloud_sets, data_tables, example_files, graph_sets
+from pyg_setpool.data.layouts import arrays, cloud_sets, data_tables, example_files, graph_sets
 from pyg_setpool.data.layouts.listing import Listing
 from pyg_setpool.data.layouts.summary import describe_files
 from pyg_setpool.data.manifest import EXAMPLE, Manifest
@@ -46,9 +46,9 @@ def find(source: Source, schema: Schema | None = None, download: bool = True) ->
         download: Whether to download a name that is not found, or to return None.
     """
     if not isinstance(source.dataset, str | os.PathLike):
-        if source.kind not in (None, "graphs"):
-            raise DataError(f"Objects in memory are read as graphs. Pass a path for {source.kind}.")
-        return graph_sets.graph_objects(source.dataset)
+        return _from_objects(source, labelled=schema is None)
+    if source.labels is not None:
+        raise DataError("Labels can only be passed for a dataset in memory. Put them in a table.")
     name = os.fspath(source.dataset)
     may_be_graphs = source.kind in (None, "graphs")
     if name.lower() in BUILT_IN and may_be_graphs and not os.path.isfile(name):
@@ -86,6 +86,18 @@ def find(source: Source, schema: Schema | None = None, download: bool = True) ->
     quiet, target = replace(source, notify=lambda line: None), root / f"{stems[0]}.zip"
     downloads.download(url, target, lambda file: _apply_layouts(Listing(file, quiet, schema)))
     return _apply_layouts(Listing(target, source, schema))
+
+
+def _from_objects(source: Source, labelled: bool) -> Manifest:
+    is_sets = arrays.holds_sets(source.dataset)
+    manifest = (arrays.set_arrays if is_sets else graph_sets.graph_objects)(source.dataset)
+    if source.kind not in (None, manifest.kind):
+        raise DataError(f"Expected {source.kind}, but these objects are {manifest.kind}.")
+    if source.labels is not None:
+        arrays.add_labels(manifest, source.labels)
+    elif labelled and is_sets and manifest.columns.columns.empty:
+        raise DataError("The sets have no labels. Pass one per set as `labels`.")
+    return manifest
 
 
 def _apply_layouts(listing: Listing) -> Manifest:

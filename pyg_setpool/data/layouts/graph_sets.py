@@ -23,7 +23,9 @@ from pyg_setpool.data.readers.tu import check_rows, read_tu
 from pyg_setpool.data.splits import check_split
 
 _INDICATOR = "_graph_indicator.txt"
-_EXPECTED = "Pass a list of networkx graphs, or a dataset or list of PyG Data objects."
+_EXPECTED = (
+    "Pass a list of networkx graphs, of PyG Data objects, or of [elements, features] arrays."
+)
 _NEIGHBOURS = 4  # of a digit's pixel
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -51,12 +51,26 @@ class RawClouds(NamedTuple):
 class Instances:
     """A table with one row per instance, sorted by bag."""
 
-    file: File
+    file: File | str  # or what messages call a table in memory
     columns: list[str]
     values: np.ndarray  # [rows, columns], float64, with NaN for text and empty cells
     lines: np.ndarray  # [rows]
     ptr: np.ndarray  # [bags + 1]
     has_header: bool = True
+
+    def locate(self, row: int) -> str:
+        return f"{self.file}, {'line' if isinstance(self.file, File) else 'row'} {self.lines[row]}"
+
+
+@dataclass(frozen=True, eq=False)
+class NamedArray:
+    """A bag in memory."""
+
+    location: str
+    features: Any  # an array, a tensor or a DataFrame
+
+    def __str__(self) -> str:
+        return self.location
 
 
 class InstanceRows(NamedTuple):

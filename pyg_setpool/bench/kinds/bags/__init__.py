@@ -8,7 +8,7 @@ import numpy as np
 from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.kinds.bags.fold import CHUNK_SIZE, BagFold
 from pyg_setpool.bench.kinds.labelled import USES, LabelledProblem
-from pyg_setpool.bench.models.wiring import check_options
+from pyg_setpool.bench.models.wiring import NO_BACKBONE, check_options
 from pyg_setpool.bench.settings import Settings, check_name
 from pyg_setpool.bench.specs import parse
 from pyg_setpool.data.datasets.bags import Bags
@@ -18,7 +18,7 @@ from pyg_setpool.data.source import Source
 
 class BagProblem(LabelledProblem):
     kind = "bags"
-    backbones = ("mlp",)
+    backbones = ("mlp", NO_BACKBONE)
     uses = (*USES, "attributes", "standardize", "chunk_size")
     data: Bags
 
@@ -29,7 +29,9 @@ class BagProblem(LabelledProblem):
 
     def __init__(self, bags: Bags, settings: Settings, source: Source) -> None:
         size = settings.chunk_size or CHUNK_SIZE
-        scaled = settings.standardize is not False
+        scaled = settings.standardize
+        if scaled is None:
+            scaled = settings.backbone != NO_BACKBONE
         super().__init__(bags, replace(settings, standardize=scaled, chunk_size=size), source)
         batch_norm = parse(settings.backbone).options.get("norm") == "batch"
         if batch_norm and bags.sizes.max() > size and bags.labelled:

@@ -1,5 +1,6 @@
 """The model for bags, and how a batch that is too large for memory goes through it."""
 
+import copy
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -12,7 +13,7 @@ from torch_geometric.nn import aggr
 
 from pyg_setpool import Chunk, pool_chunks
 from pyg_setpool.bench.kinds.labelled import LabelledFold
-from pyg_setpool.bench.models.pools import make_pool
+from pyg_setpool.bench.models.pools import make_pool, output_width
 from pyg_setpool.bench.models.tasks import Task
 from pyg_setpool.bench.models.wiring import ElementMLP
 from pyg_setpool.bench.settings import Settings
@@ -27,11 +28,24 @@ _REDUCTIONS = aggr.MeanAggregation, aggr.SumAggregation, aggr.MaxAggregation, ag
 class BagNetwork(nn.Module):
     """An MLP on each instance, a pool, and a head."""
 
-    def __init__(self, settings: Settings, in_channels: int, task: Task, set_size: int) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        in_channels: int,
+        task: Task,
+        set_size: int,
+        pool: nn.Module | None = None,
+    ) -> None:
+        """A copy of `pool` takes the place of the one that the settings name."""
         super().__init__()
         self.encoder = ElementMLP(in_channels, settings)
-        self.pool, width = make_pool(settings.pool, settings.hidden, set_size)
-        self.head = task.head(width, settings)
+        channels = self.encoder.out_channels
+        if pool is None:
+            self.pool, self.width = make_pool(settings.pool, channels, set_size)
+        else:
+            self.pool = copy.deepcopy(pool).cpu()
+            self.width = output_width(self.pool, channels)
+        self.head = task.head(self.width, settings)
 
     @property
     def streams(self) -> bool:
@@ -52,6 +66,7 @@ class _Chunks:
 
 class BagFold(LabelledFold):
     noun = "bag"
+    pool_module: nn.Module | None = None  # for `BagNetwork`
 
     def __init__(self, bags: Bags, settings: Settings, split: Split, device: str) -> None:
         self.bags, self.size = bags, settings.chunk_size or CHUNK_SIZE
@@ -67,22 +82,26 @@ class BagFold(LabelledFold):
 
     def model(self) -> nn.Module:
         size = self.schema.statistics["set_size"]
-        model = BagNetwork(self.settings, self.bags.width, self.task, size)
+        model = BagNetwork(self.settings, self.bags.width, self.task, size, self.pool_module)
         return model.to(self.device)
 
     def forward(self, model: nn.Module, ids: np.ndarray, rng: np.random.Generator | None) -> Tensor:
         assert isinstance(model, BagNetwork)
+        return model.head(self.pool(model, ids))
+
+    def pool(self, model: BagNetwork, ids: np.ndarray) -> Tensor:
+        """Returns the pooled vectors of a batch."""
         needs_batch = model.training and model.encoder.wiring.norm == "batch"
         if needs_batch or self.bags.sizes[ids].sum() <= self.size:
-            return model.head(self._pool_whole(model, ids))
+            return self._pool_whole(model, ids)
         chunks = _Chunks(self._read, ids)
         if model.streams:
-            return model.head(pool_chunks(model.pool, chunks, len(ids), model.encoder))
+            return pool_chunks(model.pool, chunks, len(ids), model.encoder)
         # One bag at a time, each computed again in the backward pass. The tensor tells
         # `checkpoint` whose random numbers to repeat.
         alone = [partial(self._pool_whole, model, one) for one in ids[:, None]]
         pooled = [checkpoint(lambda _, f=f: f(), self.shift, use_reentrant=False) for f in alone]
-        return model.head(torch.cat(pooled))
+        return torch.cat(pooled)
 
     def elements(self, model: BagNetwork, example: int) -> tuple[Tensor, np.ndarray | None]:
         encoded = torch.cat([model.encoder(x) for x in self._read(example)])
@@ -93,10 +112,13 @@ class BagFold(LabelledFold):
         return min(3, max(0 if coords is None else coords.shape[-1] for coords in found))
 
     def _pool_whole(self, model: BagNetwork, ids: np.ndarray) -> Tensor:
-        x = torch.cat([x for bag in ids for x in self._read(bag)])
+        blocks = [block for bag in ids for block in self.bags.bags[bag].blocks(self.size)]
+        x = self._standardize(np.concatenate(blocks))  # one transfer to the device
         index = torch.repeat_interleave(torch.from_numpy(self.bags.sizes[ids])).to(self.device)
         return model.pool(model.encoder(x), index, dim_size=len(ids))
 
     def _read(self, bag: int) -> Iterator[Tensor]:
-        for block in self.bags.bags[bag].blocks(self.size):
-            yield torch.from_numpy(block).to(self.device).sub_(self.shift).div_(self.scale)
+        return map(self._standardize, self.bags.bags[bag].blocks(self.size))
+
+    def _standardize(self, block: np.ndarray) -> Tensor:
+        return torch.from_numpy(block).to(self.device).sub_(self.shift).div_(self.scale)

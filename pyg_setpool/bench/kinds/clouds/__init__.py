@@ -22,7 +22,7 @@ POINTS = 1024  # as in the PSWE paper
 
 class CloudProblem(LabelledProblem):
     kind = "clouds"
-    backbones = tuple(dict.fromkeys(["mlp", *BACKBONES]))  # the first is the default
+    backbones = tuple(dict.fromkeys(["mlp", *BACKBONES, "none"]))  # the first is the default
     uses = (*USES, "points", "test_points", "augment", "corruptions", "samples")
     data: Clouds
     tables = staticmethod(study_tables)

@@ -26,7 +26,7 @@ class CloudNetwork(Network):
     def __init__(self, settings: Settings, task: Task, set_size: int) -> None:
         settings, k = _pop_k(settings)
         super().__init__(settings, 3, task, set_size)
-        self.k = k if self.layers[-1].uses_edges else None
+        self.k = k if any(layer.uses_edges for layer in self.layers) else None
         self.has_classes = isinstance(task, Classification)
         self.samples = settings.samples or SAMPLES
 

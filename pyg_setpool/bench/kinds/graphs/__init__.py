@@ -8,6 +8,7 @@ import numpy as np
 from pyg_setpool.bench.kinds.graphs.fold import GraphFold, evaluator
 from pyg_setpool.bench.kinds.labelled import USES, LabelledProblem
 from pyg_setpool.bench.models.backbones import BACKBONES
+from pyg_setpool.bench.models.wiring import NO_BACKBONE
 from pyg_setpool.bench.results.protocols import PROTOCOLS
 from pyg_setpool.bench.settings import Settings
 from pyg_setpool.data.datasets.graphs import Graphs
@@ -17,7 +18,7 @@ from pyg_setpool.data.source import Source
 
 class GraphProblem(LabelledProblem):
     kind = "graphs"
-    backbones = tuple(BACKBONES)
+    backbones = (*BACKBONES, NO_BACKBONE)
     uses = (*USES, "attributes", "features", "edge_features", "standardize")
     data: Graphs
 

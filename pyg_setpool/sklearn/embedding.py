@@ -13,8 +13,6 @@ from sklearn.utils.validation import check_is_fitted
 from pyg_setpool._checks import check_count
 from pyg_setpool.ops.sort import sort_sets
 
-__all__ = ["SetEmbedding"]
-
 _BATCH_VALUES = 2**20  # projected values, or quantiles, per batch
 
 
