@@ -122,3 +122,24 @@ def test_an_exported_model_is_served_without_torch(run, tmp_path):
     assert (
         figures(run_python("-c", f"{code}; runpy.run_path({str(script)!r})", path).stdout)[0] > 90
     )
+
+
+def test_texts_through_a_tiny_language_model(run, tmp_path):
+    transformers = pytest.importorskip("transformers")
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "card", "account", "good", "bad"]
+    write(tmp_path, {"vocab.txt": "\n".join(words)})
+    sizes = {
+        "hidden_size": 8,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 1,
+        "intermediate_size": 8,
+    }
+    transformers.BertModel(transformers.BertConfig(vocab_size=9, **sizes)).save_pretrained(tmp_path)
+    assert "180 generated texts in 3 classes" in run(
+        "text_classification", "--model", tmp_path, "--epochs", 1
+    )
+    rows = "".join(f'"card {n}, {word}",{word}\n' for n in range(40) for word in ("good", "bad"))
+    path = write(tmp_path, {"texts.csv": "text,category\n" + rows}) / "texts.csv"
+    out = run("text_classification", path, "--model", tmp_path, "--epochs", 25)
+    scores = [float(score) for score in re.findall(r"([\d.]+)%", out)]
+    assert (len(scores), min(scores) > 90) == (3, True), out

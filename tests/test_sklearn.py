@@ -13,8 +13,8 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import Pipeline, make_pipeline
 
-from pyg_setpool.sklearn import embedding as ours
 from pyg_setpool.sklearn import SetEmbedding
+from pyg_setpool.sklearn import embedding as ours
 
 
 @pytest.fixture

@@ -2,10 +2,11 @@
 
 import re
 
+import numpy as np
 import pandas as pd
 
 from pyg_setpool.data.manifest import snake_case
-from pyg_setpool.data.readers.cells import MISSING
+from pyg_setpool.data.readers.cells import MISSING, to_numbers
 
 LABEL = re.compile(r"(?:graph[ _])?(?:label|class|target|y)s?([ _.-].*|\d+)?", re.IGNORECASE)
 QUANTITY = re.compile(
@@ -15,10 +16,15 @@ QUANTITY = re.compile(
 )
 
 # The patterns below match `snake_case` names.
-_ID = r"(id|uid|uuid|identifier|no|nr|num|number|name|code|barcode|key|index|idx)s?"
-_PERSON = r"(patient|case|subject|donor|participant|individual|person|animal|mouse|subj|pat|pt)"
+_ID = (
+    "(id|uid|uuid|identifier|no|nr|nbr|num|number|name|code|barcode|key|index|idx|hash|pseudonym)s?"
+)
+_PERSON = "(patient|case|subject|subj|donor|participant|individual)"
+# Alone, these are as likely to be the label, as in recognising faces or species.
+_MAYBE_PERSON = "(person|animal|mouse|lesion|pat|pt)"
 _PATIENT = re.compile(
-    rf"(patient|case|subject|donor|participant)s?|([a-z]+_)*{_PERSON}s?_?([a-z]+_)?{_ID}|u?subjid"
+    rf"{_PERSON}s?|u?subjid|pid|mrn|([a-z]+_)*({_PERSON}|{_MAYBE_PERSON})s?_?"
+    rf"((submitter|study|unique|anon[a-z]*)_)?{_ID}(_(anon[a-z]*|hash(ed)?|orig[a-z]*))?"
 )
 _GROUP = re.compile(r"groups?(_?id)?")
 _OTHER_GROUP = re.compile(r"(scaffold|site)s?(_?id)?")
@@ -27,12 +33,11 @@ _IDENTIFIER = re.compile(
 )
 _NOTES = re.compile(r"(\w+_)?(remark|comment|note|description)s?")
 _FOLD = re.compile(
-    r"((cv|k|test|outer|strat|stratified)_?)?folds?(_?(id|no|num|number|index|idx))?|cv"
+    r"((cv|k|\d+|test|val|outer|strat|stratified)_?)?folds?(_?(id|no|num|number|index|idx))?|cv"
 )
 _SPLIT = re.compile(r"(\w+_)?(split|partition)s?(_?(id|name))?")
-_FLAG = re.compile(
-    r"(is|in|for|use_for)_?(train|training|val|valid|validation|test|holdout)(_set)?"
-)
+_PART = "(train|training|val|valid|validation|test|holdout)"
+_FLAG = re.compile(rf"(is|in|for|use_for)_?{_PART}(_(set|image|sample))?|{_PART}_mask|train(ing)?")
 _SPLIT_WORD = re.compile(
     r"(?<![a-z])(?:(?P<train>train(?:ing|_?val)?|trn)|(?P<val>val(?:id|idation)?|dev|eval(?:uation)?)"
     r"|(?P<test>test(?:ing)?|tst|hold_?out))(?:_?(?:set|data|images?|imgs?|list|files?))?(?![a-z])"
@@ -64,6 +69,11 @@ def is_patient(name: str) -> bool:
     return bool(_PATIENT.fullmatch(snake_case(name)))
 
 
+def may_be_patient(name: str) -> bool:
+    """The same for a column that is known not to be the label."""
+    return is_patient(name) or snake_case(name) in ("person", "animal", "mouse")
+
+
 def is_group(name: str) -> bool:
     return bool(_GROUP.fullmatch(snake_case(name)))
 
@@ -84,7 +94,11 @@ def is_split_flag(name: str) -> bool:
 
 def is_split(name: str, column: pd.Series) -> bool:
     """Whether the column is called so, or holds words such as train and test under any name."""
-    if _SPLIT.fullmatch(snake_case(name)) or is_split_flag(name):
+    if is_split_flag(name):
+        flags = to_flags(column)
+        is_quality = snake_case(name) == "is_valid" and flags.mean() > 0.5
+        return bool(np.isin(flags, [0, 1]).all()) and not is_quality
+    if _SPLIT.fullmatch(snake_case(name)):
         return True
     values = column[~is_missing(column)].unique()
     splits = [split_in_cell(value) for value in values[:20]]
@@ -92,19 +106,28 @@ def is_split(name: str, column: pd.Series) -> bool:
     return "train" in known and len(known) > 1 and 3 * splits.count(None) <= len(splits)
 
 
+def to_flags(column: pd.Series) -> np.ndarray:
+    """Returns 1 for true or yes, and 0 for false or no."""
+    return to_numbers(column.astype(str).str.lower().replace({"yes": "1", "no": "0"}))[0]
+
+
 def is_identifier(name: str) -> bool:
     return bool(_IDENTIFIER.fullmatch(snake_case(name)))
 
 
 def is_free_text(name: str, column: pd.Series) -> bool:
-    """Whether the column holds remarks or ids: text that is mostly absent, or rarely repeats."""
+    """Whether the column holds ids, which never repeat, or remarks of several words."""
     values = column[~is_missing(column)]
     if _NOTES.fullmatch(snake_case(name)) or values.empty:
         return True
     texts = [v for v in values.unique() if isinstance(v, str) and not QUANTITY.fullmatch(v)]
-    if 2 * len(texts) <= values.nunique():
-        return False
-    return 2 * len(values) < len(column) or len(texts) > max(2, 0.6 * len(values))
+    sparse = 2 * len(values) < len(column)
+    if len(texts) == len(values):
+        return sparse or len(texts) > 2
+    is_prose = 2 * sum(" " in text for text in texts) > values.nunique()
+    return is_prose and (
+        len(texts) > 0.6 * len(values) or (sparse and len(texts) > 0.2 * len(values))
+    )
 
 
 def coordinates(names: list[str]) -> list[str]:

@@ -17,6 +17,8 @@ from pyg_setpool.data.readers.cells import to_numbers
 from pyg_setpool.data.readers.table import Table
 from pyg_setpool.data.source import Source
 
+_FEW_GROUPS = 5
+
 
 def assign_groups(manifest: Manifest, source: Source) -> None:
     """Sets the manifest's `group`, numbered from 0 in order of appearance.
@@ -32,6 +34,8 @@ def assign_groups(manifest: Manifest, source: Source) -> None:
                 f"{manifest.name}: each of the {codes.max() + 1} values of {quote(groups)} stays "
                 "in one fold. To turn that off, pass --groups none."
             )
+        else:
+            _note_repeats(manifest, table.drop(columns=list(manifest.targets)), source)
     elif isinstance(groups, str) and (name := find_name(groups, list(table))):
         manifest.table["group"] = _number(manifest, table[name], name)
     elif not isinstance(groups, str | os.PathLike):
@@ -41,12 +45,14 @@ def assign_groups(manifest: Manifest, source: Source) -> None:
 
 
 def _detect_column(table: pd.DataFrame, dataset: str) -> str | None:
-    """Outside a manifest file, a `group` of two values is more likely a trial's arms."""
-    partitions = {}
-    for name, column in table.items():
-        is_group = columns.is_group(name) and ("path" in table or column.nunique() > 2)
-        if (columns.is_patient(name) or is_group) and not columns.is_missing(column).all():
-            partitions[name] = pd.factorize(_as_text(column, name))[0]
+    names = [name for name in table if not columns.is_missing(table[name]).all()]
+    # A `case` of two values marks cases and controls. Outside a manifest, a `group` beside the
+    # patients, or with few values, is more likely a trial's arm.
+    chosen = [n for n in names if columns.may_be_patient(n) and not _is_case_flag(table[n])]
+    for name in filter(columns.is_group, names):
+        if "path" in table or (not chosen and table[name].nunique() > _FEW_GROUPS):
+            chosen.append(name)
+    partitions = {name: pd.factorize(_as_text(table[name], name))[0] for name in chosen}
     # A column that never repeats groups nothing, and so contradicts no other.
     names = [name for name, codes in partitions.items() if codes.max() + 1 < len(codes)]
     for other in names[1:]:
@@ -58,10 +64,24 @@ def _detect_column(table: pd.DataFrame, dataset: str) -> str | None:
     return names[0] if names else None
 
 
+def _is_case_flag(column: pd.Series) -> bool:
+    return str(column.name).lower() == "case" and column.nunique() == 2
+
+
+def _note_repeats(manifest: Manifest, table: pd.DataFrame, source: Source) -> None:
+    """Names the other columns that might be groups."""
+    names = [name for name in table if columns.is_identifier(name) or columns.is_any_group(name)]
+    if repeated := [name for name in names if 2 < table[name].nunique() < 0.9 * len(table)]:
+        source.notify(
+            f"{manifest.name}: examples that share a value of {quote_all(repeated)} may be in "
+            "different folds. If they are related, pass that column as --groups."
+        )
+
+
 def _as_text(values: pd.Series, column: str) -> pd.Series:
     """007 and 7 are two patients, and c1ccccc1 and C1CCCCC1 two scaffolds. But P7 is p7."""
     texts = values.map(lambda value: " ".join(str(value).split()))
-    return texts.str.casefold() if columns.is_patient(column) else texts
+    return texts.str.casefold() if columns.may_be_patient(column) else texts
 
 
 def _number(manifest: Manifest, values: pd.Series, column: str = "group") -> np.ndarray:

@@ -64,8 +64,12 @@ def _detect_targets(table: pd.DataFrame, dataset: str) -> list[str]:
     exact = [match[0] for match in matches if not match[1]]  # label, beside label_text
     if len(exact) == 1:
         return exact
-    # ChEMBL describes the protein in columns such as Target Organism.
-    prefixed = [m[0] for m in matches if not m[0].lower().startswith("target ")]
+    # ChEMBL describes the protein in columns such as Target Organism and target_chembl_id.
+    prefixed = [
+        match[0]
+        for match in matches
+        if not (match[0].lower().startswith("target") and to_numbers(table[match[0]])[1].any())
+    ]
     if prefixed and not exact:
         return prefixed
     candidates = exact or likely or [name for name in names if not columns.is_identifier(name)]
@@ -206,6 +210,7 @@ class _LabelReader:
                 f"them with numbers. {_AS_CLASSES}",
             )
         units = parts["currency"].fillna("") + parts["unit"].fillna("").str.strip()
+        units = units.str.normalize("NFKC")  # the micro sign and the Greek letter
         if units.nunique() == 1:
             self.has_unit |= bool(units.iloc[0])
             return column.astype(object).mask(column.index.isin(parts.index), parts["number"])

@@ -83,7 +83,7 @@ def _read(manifest: Manifest, source: Source) -> Any:
 
 def _drop_unusable(manifest: Manifest, source: Source) -> None:
     dropped = manifest.table["source"].isna()
-    _report_dropped(manifest, dropped, "whose SMILES RDKit rejects", source)
+    _report_dropped(manifest, dropped, "whose SMILES RDKit rejects, or has a stray space", source)
     if manifest.skip_unlabelled:
         cells = label_columns(manifest)
         # With --task classification, NA may be a class.

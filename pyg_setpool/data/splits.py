@@ -39,7 +39,7 @@ def assign_split(manifest: Manifest, source: Source) -> Path | None:
     column = table[name]
     if (missing := columns.is_missing(column)).any():
         raise manifest.error(missing.argmax(), f"{quote(name)} is empty. Fill it in. {_IGNORE}")
-    splits = _read_flags(name, table) if columns.is_split_flag(name) else _read_words(column)
+    splits = _read_flags(table) if columns.is_split_flag(name) else _read_words(column)
     if splits.notna().all() and "split" in manifest.table:
         _check_agreement(manifest, name, splits)
     if splits.notna().all():
@@ -60,7 +60,7 @@ def assign_split(manifest: Manifest, source: Source) -> Path | None:
 def _detect_column(table: pd.DataFrame, dataset: str) -> str | None:
     """A split comes before folds, which then divide only its training part."""
     varying = [name for name in table if table[name].nunique() > 1]
-    folds = [name for name in varying if columns.is_fold(name)]
+    folds = [name for name in varying if columns.is_fold(name) and _could_be_folds(table[name])]
     splits = [name for name in varying if name not in folds and columns.is_split(name, table[name])]
     if splits and all(map(columns.is_split_flag, splits)):
         return splits[0]
@@ -72,19 +72,24 @@ def _detect_column(table: pd.DataFrame, dataset: str) -> str | None:
     return found[0] if found else None
 
 
+def _could_be_folds(column: pd.Series) -> bool:
+    """A fold change, or a coefficient of variation, has such a name too."""
+    return not (to_numbers(column)[0] % 1 > 0).any() and 2 * column.nunique() <= len(column)
+
+
 def _read_words(column: pd.Series) -> pd.Series:
     return column.map({value: columns.split_in_cell(value) for value in column.unique()})
 
 
-def _read_flags(name: str, table: pd.DataFrame) -> pd.Series:
+def _read_flags(table: pd.DataFrame) -> pd.Series:
     """Reads columns such as `is_train` and `is_test` together."""
-    flags = {columns.split_in_name(key): key for key in table if columns.is_split_flag(key)}
+    names = [
+        key for key in table if columns.is_split_flag(key) and columns.is_split(key, table[key])
+    ]
+    flags = {columns.split_in_name(key): key for key in names}
     splits = pd.Series("test" if "train" in flags else "train", table.index, dtype=object)
     for split, key in flags.items():
-        values = to_numbers(table[key].astype(str).str.lower().replace({"yes": "1", "no": "0"}))[0]
-        if not np.isin(values, [0, 1]).all():
-            raise DataError(f"{quote(key)} is not all true or false. Correct it. {_IGNORE}")
-        splits[values == 1] = split
+        splits[columns.to_flags(table[key]) == 1] = split
     return splits
 
 

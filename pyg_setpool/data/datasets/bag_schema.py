@@ -19,6 +19,7 @@ from pyg_setpool.data.readers.raw import InstanceRows, Instances
 from pyg_setpool.data.source import Source
 
 _BLOCK = 4096  # instances that are checked at a time
+_FEW_ROWS = 50
 _NOT_A_FEATURE = re.compile(
     r"|y|unnamed_0|index|name|fold|split|instance|patch|tile|(.*_)?(id|label|class|target)s?(_.*)?"
 )
@@ -29,6 +30,7 @@ class BagSchema(FeatureSchema):
     width: int
     columns: list[str] | None = None  # of a table. None takes the features in their order
     offsets: Sequence[float] = ()
+    table_per_bag: bool = False  # then a table of new data needs no column of bags
 
     @staticmethod
     def read(sources: list[Any], cache: Path) -> list[Any]:
@@ -48,7 +50,8 @@ class BagSchema(FeatureSchema):
                 names = None
         if offsets := large_offsets(sample):
             source.notify(f"{manifest.name}: some features are far from 0, so they are centred.")
-        return cls(sample.shape[1], names, offsets)
+        table_per_bag = isinstance(raw[0], InstanceRows) and all(bag.bag == 0 for bag in raw)
+        return cls(sample.shape[1], names, offsets, table_per_bag)
 
     def transform(self, raw: list[Any], source: Source, **fields: Any) -> Bags:
         bags: list[Any]
@@ -114,6 +117,7 @@ def _choose_columns(tables: list[Instances], manifest: Manifest, source: Source)
     else:
         reserved = {*manifest.targets, find_name(str(source.groups), offered)}
         chosen = [key for key in _numeric_columns(tables[0]) if key not in reserved]
+        chosen = [key for key in chosen if not _counts_rows(tables[0], key)]
         if per_bag := _per_bag_columns(tables, chosen):
             chosen = [key for key in chosen if key not in per_bag]
             source.notify(
@@ -143,6 +147,16 @@ def _numeric_columns(table: Instances) -> list[str]:
         and not (name in coordinates or _NOT_A_FEATURE.fullmatch(snake_case(name)))
         and not (columns.is_any_group(name) or columns.is_fold(name) or columns.is_split_flag(name))
     ]
+
+
+def _counts_rows(table: Instances, name: str) -> bool:
+    """Whether a column numbers the rows across bags, which gives away labels that are sorted."""
+    if len(table.ptr) <= 2 or len(table.values) < _FEW_ROWS:
+        return False
+    values = table.values[:, table.columns.index(name)]
+    return bool(
+        np.ptp(values) == len(values) - 1 and (np.diff(values[table.lines.argsort()]) == 1).all()
+    )
 
 
 def _per_bag_columns(tables: list[Instances], names: list[str]) -> list[str]:

@@ -21,8 +21,10 @@ LIMIT_VARIABLE = "PYG_SETPOOL_MAX_UNPACKED_GB"
 DEFAULT_LIMIT_GB = 2.0
 _TEXT_SHARE = 0.25  # of the limit, since parsing takes several times the size of the text
 _UTF8_FLAG = 0x800
-# Hidden files, what macOS and Synology add, and our own results and caches.
-_IGNORED = re.compile(r"\.[^.].*|__MACOSX|@eaDir|seed\d+-fold\d+\..*|[0-9a-f]{32}\.cache\.npy")
+# Hidden files, what Excel, macOS and Synology add, and our own results and caches.
+_IGNORED = re.compile(
+    r"\.[^.].*|~\$.*|__MACOSX|@eaDir|seed\d+-fold\d+\..*|[0-9a-f]{32}\.cache\.npy"
+)
 
 
 @dataclass(frozen=True)
@@ -31,13 +33,15 @@ class File:
 
     folder: "Folder"
     stored_name: str  # as the directory or the zip spells it
+    sheet: int = 0  # of a workbook
 
     @classmethod
     def at(cls, path: Path) -> "File":
         return cls(Folder(path.parent), path.name)
 
     def __str__(self) -> str:
-        return str(self.folder.path / self.path)
+        path = self.folder.path / self.path
+        return f"{path}, sheet {self.sheet + 1}" if self.sheet else str(path)
 
     @cached_property
     def path(self) -> PurePosixPath:

@@ -185,8 +185,12 @@ def _instances(name: str, tables: dict[str | None, Table], listing: Listing) -> 
     frame = pd.concat(frames, ignore_index=True)
     manifest = Manifest(name, "bags", frame, decimal_comma=table.decimal_comma)
     constant = pd.concat(constants, join="inner")
-    if not source.target:  # numbers without a label's name are features, even if they are constant
-        constant = constant.select_dtypes(exclude="number")
+    if not source.target:  # a feature is constant in a bag of one instance, or if it always is
+        singles = all(len(one.table.values) == len(one.table.ptr) - 1 for one in frame["source"])
+        numeric = constant.select_dtypes("number")
+        constant = constant.drop(
+            columns=[k for k in numeric if singles or numeric[k].nunique() < 2]
+        )
     manifest.add_columns(constant)
     return manifest
 
@@ -194,7 +198,7 @@ def _instances(name: str, tables: dict[str | None, Table], listing: Listing) -> 
 def _find_header(table: Table, listing: Listing) -> tuple[list[str], int, str | None, bool]:
     """Returns the names of the columns, the first line of data, the column of the bags, and
     whether the table has a header."""
-    head, schema = table.head(_BAG), listing.schema
+    head = table.head(_BAG)
     if head.empty:
         raise DataError(f"{table.file} is empty. Give it one row per instance.")
     header, line = first_row(head), head.index[0]
@@ -206,8 +210,11 @@ def _find_header(table: Table, listing: Listing) -> tuple[list[str], int, str | 
     if keys:
         return header, line + 1, keys[0], True
     has_header = any(to_number(cell, table.decimal_comma) is None for cell in header[2:])
-    if schema and has_header:
-        return header, line + 1, None, True  # one bag of new data
+    if has_header and _was_one_table_per_bag(listing):
+        return header, line + 1, None, True
+    if has_header and find_name("path", header):
+        cause = "its paths name no files that can be read. They start from the table's folder"
+        raise table.error(line, f"{cause}, {table.file.folder.path / table.file.path.parent}.")
     if has_header or len(header) < 2:
         raise table.error(
             line,
@@ -240,7 +247,7 @@ def _leading_columns(table: Table, line: int, width: int, listing: Listing) -> l
         spare = width - getattr(schema.features, "width", 0)
         lacks_feature = fits == [1] and is_label[0] and pairs.duplicated().any()
         if spare < 2 and not lacks_feature:
-            return ["bag"] if spare == 1 else []
+            return [] if spare == 0 and _was_one_table_per_bag(listing) else ["bag"]
         if len(fits) == 2:
             fits = [1 if is_label[0] else 0]
     if len(fits) != 1 or width < 3:
@@ -249,6 +256,11 @@ def _leading_columns(table: Table, line: int, width: int, listing: Listing) -> l
             "its label. Add a header, such as 'bag,label,f0,f1'."
         )
     return ["bag", "label"] if fits == [0] else ["label", "bag"]
+
+
+def _was_one_table_per_bag(listing: Listing) -> bool:
+    """Whether a table of new data may be one bag, as those of the training data were."""
+    return listing.schema is not None and getattr(listing.schema.features, "table_per_bag", False)
 
 
 def _is_bag(name: str, values: pd.Series) -> bool:
@@ -278,7 +290,7 @@ def _check_constant(
             if source.target
             else match and not match[1] and name not in coordinates
         )
-        divides = source.groups is None and columns.is_patient(name)
+        divides = source.groups is None and columns.is_patient(name) and name[-1] != "s"
         divides |= source.splits is None and snake_case(name) in ("split", "fold")
         if is_label or divides:
             raise table.error(

@@ -61,8 +61,11 @@ def manifest_file(listing: Listing) -> Manifest | None:
     rows = name_columns(cells.iloc[1:], cells.iloc[0].tolist(), table.file)
     files = pd.Series(_resolve(table.file, rows[key]), rows.index, dtype=object)
     if not any(_kind_of(file) for file in files.dropna()):
-        return None  # its paths are those of another machine, or of the slides behind the bags
+        return None  # its paths are those of another machine, or of a format that is not read
     kind = next(filter(None, map(_kind_of, files.dropna())))
+    names_bags = any(NAME_COLUMN.fullmatch(name) for name in rows if name != key)
+    if kind == "images" and names_bags and listing.examples("bags"):
+        return None  # its paths are those of the slides, or of their thumbnails
     for line, file in files.items():
         if file is None or _kind_of(file) != kind or not listing.allows(kind):
             cause = (
@@ -87,18 +90,14 @@ def manifest_file(listing: Listing) -> Manifest | None:
 
 
 def label_table(listing: Listing, kinds: Sequence[str] = ("graphs", "bags")) -> Manifest | None:
-    """A table of labels that names the files. Folders in which it names none are left out."""
+    """A table of labels that names the files."""
     if not (listing.labelled or listing.chosen):
         return None
     for kind in kinds:
         files = [file for file in _examples(listing, kind) if listing.includes(file)]
         if files and (tables := choose_label_tables(listing, files)):
             files = [file for file in files if file not in tables.values()]
-            stems = named_stems(tables)
-            folders = {file.path.parent for file in files if file.path.stem.casefold() in stems}
-            return _from_tables(
-                listing, kind, [f for f in files if f.path.parent in folders], tables
-            )
+            return _from_tables(listing, kind, _in_named_folders(files, tables, kind), tables)
     return None
 
 
@@ -161,6 +160,23 @@ def any_label_table(listing: Listing) -> Manifest | None:
     return None
 
 
+def _in_named_folders(files: list[File], tables: TableSet, kind: str) -> list[File]:
+    """Leaves out the folders in which the table names no file, such as masks or a test set.
+
+    One that is beside a named folder stays, since it may be a class whose rows are missing.
+    """
+    stems = named_stems(tables)
+    named = {file.path.parent for file in files if file.path.stem.casefold() in stems}
+    above = {folder.parent for folder in named if folder.parts and kind != "images"}
+
+    def is_kept(file: File) -> bool:
+        folder = file.path.parent
+        is_beside = bool(folder.parts) and folder.parent in above
+        return folder in named or (is_beside and not lists.folder_split(file))
+
+    return list(filter(is_kept, files))
+
+
 def _from_tables(listing: Listing, kind: str, files: list[File], tables: TableSet) -> Manifest:
     named = name_files(files)
     rows, splits, decimal_comma = read_label_tables(tables, list(named), listing.labelled)
@@ -208,6 +224,8 @@ def _examples(listing: Listing, kind: str) -> list[File]:
     if kind != "bags" or listing.examples(kind) or not listing.allows(kind):
         return listing.examples(kind)
     tables = listing.tables
+    if max(len(listing.examples(other)) for other in (*_MEDIA, "graphs")) > _STRAYS:
+        return []  # the tables are annotations
     if len(tables) <= (_STRAYS if listing.labelled else 1) or is_data_table(
         listing, tables[len(tables) // 2]
     ):

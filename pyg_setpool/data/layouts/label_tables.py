@@ -1,14 +1,16 @@
 """Tables with one row per file, and further tables about the same files or their patients."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from itertools import product
+from typing import NamedTuple
 
 import pandas as pd
 
 from pyg_setpool.data import columns
-from pyg_setpool.data.errors import DataError, quote, quote_all
+from pyg_setpool.data.errors import DataError, quote_all
 from pyg_setpool.data.io.files import File
-from pyg_setpool.data.layouts.listing import Listing, TableSet, table_sets, table_stem
+from pyg_setpool.data.layouts.listing import Listing, TableSet, is_output, table_sets, table_stem
 from pyg_setpool.data.layouts.matching import (
     NAME_COLUMN,
     find_examples,
@@ -18,7 +20,13 @@ from pyg_setpool.data.layouts.matching import (
     order_rows,
 )
 from pyg_setpool.data.manifest import Manifest, find_name, snake_case
-from pyg_setpool.data.readers.table import TABLE_ENDING, Table, first_row, name_columns
+from pyg_setpool.data.readers.table import (
+    TABLE_ENDING,
+    Table,
+    first_row,
+    name_columns,
+    other_sheets,
+)
 
 _MOST_CANDIDATES = 30  # where every bag is a table
 
@@ -33,33 +41,43 @@ def label_table_candidates(listing: Listing) -> list[TableSet]:
     return [tables for tables in sets if listing.chosen in tables.values()]
 
 
+class _Candidate(NamedTuple):
+    tables: TableSet
+    header: list[str]
+    key: str  # the header of the column that names the files
+
+
 def choose_label_tables(listing: Listing, files: Sequence[File]) -> TableSet | None:
     """Returns the table that names the files. Among several, it is the one with the labels."""
-    find, headers = make_finder(sorted({file.path.stem for file in files})), []
+    find, found = make_finder(sorted({file.path.stem for file in files})), []
     for tables in label_table_candidates(listing):
-        with suppress(DataError):
+        with suppress(DataError):  # any table may lie in the folder
             head = Table(next(iter(tables.values()))).head(NAME_COLUMN)
-            named = head.map(find).nunique().max() if len(head) else 0
-            if named >= min(2, len(files), len(head) - 1 or 1):
-                headers.append((tables, first_row(head)))
-    target = listing.source.target[:1]
-    preferences = (
-        lambda tables, header: any(table_stem(f).lower() == "labels" for f in tables.values()),
-        lambda tables, header: target and find_name(target[0], header),
-        lambda tables, header: any(map(columns.LABEL.fullmatch, header)),
-        lambda tables, header: any(map(columns.is_patient, header)),
-    )
-    for prefers in preferences[:3]:
-        headers = [found for found in headers if prefers(*found)] or headers
-    if len(headers) > 1 and not any(preferences[2](*found) for found in headers):
-        headers = [found for found in headers if preferences[3](*found)] or headers
-    if len(headers) > 1:
-        names = quote_all(file.path for tables, _ in headers for file in tables.values())
+            counts = head.map(find).nunique()
+            if len(head) and counts.max() >= min(2, len(files), len(head) - 1 or 1):
+                found.append(_Candidate(tables, first_row(head), head.iloc[0][counts.idxmax()]))
+
+    def prefer(test: Callable[[_Candidate], object]) -> bool:
+        matches = list(filter(test, found))
+        found[:] = matches or found
+        return bool(matches)
+
+    # Patients and slides may both be numbered. A table with both says which are the files.
+    if any(columns.is_patient(one.key) for one in found):
+        prefer(lambda one: any(columns.is_patient(name) for name in set(one.header) - {one.key}))
+    prefer(lambda one: not any(is_output(str(file.path)) for file in one.tables.values()))
+    prefer(lambda one: any(table_stem(file).lower() == "labels" for file in one.tables.values()))
+    prefer(lambda one: any(find_name(name, one.header) for name in listing.source.target))
+    if not prefer(lambda one: any(map(columns.LABEL.fullmatch, one.header))):
+        prefer(lambda one: not all(map(columns.is_any_group, set(one.header) - {one.key})))
+        prefer(lambda one: any(map(columns.is_patient, one.header)))
+    if len(found) > 1:
+        names = quote_all(file.path for one in found for file in one.tables.values())
         raise DataError(
             f"{listing.path}: the labels could be in any of {names}. Call the right one "
             "labels.csv, or put it at the top of the folder and pass its path as --dataset."
         )
-    return headers[0][0] if headers else None
+    return found[0].tables if found else None
 
 
 def named_stems(tables: TableSet) -> set[str]:
@@ -107,21 +125,25 @@ def join_other_tables(
         for tables in _topmost(listing)
         if not any(file in main or file in files for file in tables.values())
     ]
+    others += [{None: sheet} for file in main for sheet in other_sheets(file)]
     joined: list[File] = []
-    for join in (_rows_by_name, _rows_by_patient):
-        for tables in others:
-            if joined and set(tables.values()) <= set(joined):
-                continue
-            try:
-                rows = join(manifest, files, [Table(file) for file in tables.values()])
-            except DataError:  # any table may lie in the folder
-                continue
-            if rows is not None and 2 * rows.notna().any(axis=1).sum() > len(rows):
-                if "label" in manifest.table and not set(tables.values()) & set(lists):
-                    _check_same_labels(listing, manifest, rows, next(iter(tables.values())))
-                if wanted := _wanted_columns(listing, manifest, rows):
-                    manifest.add_columns(rows[wanted].fillna(""))
-                    joined += tables.values()
+    for join, tables in product((_rows_by_name, _rows_by_patient), others):
+        if (first := next(iter(tables.values()))) in joined:
+            continue
+        try:
+            rows = join(manifest, files, [Table(file) for file in tables.values()])
+        except DataError:  # any table may lie in the folder
+            continue
+        if rows is None or (covered := rows.notna().any(axis=1).sum()) < 2:
+            continue
+        # A list of some files, or a table of results, does not define the labels or the split.
+        if join is _rows_by_name and (2 * covered <= len(rows) or is_output(str(first.path))):
+            rows = rows[[name for name in rows if columns.is_patient(name)]]
+        elif "label" in manifest.table and first not in lists:
+            _check_same_labels(listing, manifest, rows, first)
+        if wanted := _wanted_columns(listing, manifest, rows):
+            manifest.add_columns(rows[wanted].fillna(""))
+            joined += tables.values()
     return joined
 
 
@@ -143,7 +165,10 @@ def _rows_by_name(
     for table in tables:
         cells = table.cells(NAME_COLUMN)
         key, found = find_examples(cells, list(named))
-        header = ["" if n == key else name for n, name in enumerate(first_row(cells))]
+        header = first_row(cells)
+        if columns.is_patient(header[key]) and any(map(columns.is_patient, manifest.columns)):
+            return None
+        header[key] = "path" if header[key].lower() == "path" else ""
         parts.append(name_columns(cells[1:], header, table.file).set_axis(found[key].iloc[1:]))
     position = {file: n for n, file in enumerate(named.values())}
     return _one_row_per_key(pd.concat(parts)).reindex([position[file] for file in files])
@@ -176,7 +201,8 @@ def _wanted_columns(listing: Listing, manifest: Manifest, rows: pd.DataFrame) ->
     flags = [*source.target, str(source.groups)[:200], getattr(source.splits, "name", "")]
 
     def divides(name: str, column: pd.Series) -> bool:
-        return columns.is_patient(name) or columns.is_fold(name) or columns.is_split(name, column)
+        is_group = columns.may_be_patient(name) or columns.is_group(name) or name == "path"
+        return is_group or columns.is_fold(name) or columns.is_split(name, column)
 
     has_labels = "label" in manifest.table or any(map(columns.LABEL.fullmatch, own))
     present = set(map(snake_case, own))
@@ -192,12 +218,20 @@ def _check_same_labels(
     listing: Listing, manifest: Manifest, rows: pd.DataFrame, file: File
 ) -> None:
     """Folders may stand for patients or batches, and not for classes."""
-    for name, column in rows.items():
-        match = columns.LABEL.fullmatch(name)
-        if match and not match[1] and column.notna().all() and not listing.source.target:
-            pairs = set(zip(column, manifest.table["label"], strict=True))
-            if len(pairs) > min(column.nunique(), manifest.table["label"].nunique()):
-                listing.ambiguous(
-                    f"The folders of {listing.path} give other classes than {quote(name)} in "
-                    f"{file.path}. For the table's, pass its path as --dataset."
-                )
+    classes, complete = manifest.table["label"], rows.dropna(axis=1)
+    same = [
+        name
+        for name, column in complete.items()
+        if len(set(zip(column, classes, strict=True))) == column.nunique() == classes.nunique()
+    ]
+    labels = [
+        name for name in complete if (match := columns.LABEL.fullmatch(name)) and not match[1]
+    ]
+    if table_stem(file).lower() == "labels":
+        labels = labels or [name for name in complete if not columns.is_any_group(name)]
+    differs = (labels and not set(labels) & set(same)) or any(map(columns.is_patient, same))
+    if differs and not listing.source.target:
+        listing.ambiguous(
+            f"The folders of {listing.path} may not be its classes, judging by {file.path}. "
+            "For that table's labels, pass its path as --dataset."
+        )

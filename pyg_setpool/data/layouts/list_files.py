@@ -84,6 +84,8 @@ def _table_rows(file: File, names: set[str]) -> list[tuple[int, str, str | None]
             cells = cells[1:]
         if counts[key] and cells[key].is_unique:
             labels = cells[others[0]] if len(others) == 1 else [None] * len(cells)
+            if any(re.fullmatch(r"-?\d*\.\d+", label or "") for label in labels):
+                return []  # quantities, which a table of labels takes
             return list(zip(cells.index, map(_clean, cells[key]), labels, strict=True))
     return []
 

@@ -1,6 +1,7 @@
 """The files of a dataset, as the layouts see them."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -13,10 +14,13 @@ from pyg_setpool.data.columns import split_in_name, without_split
 from pyg_setpool.data.errors import DataError
 from pyg_setpool.data.io.files import File, Folder
 from pyg_setpool.data.layouts.summary import describe_files, unread_format
+from pyg_setpool.data.manifest import snake_case
 from pyg_setpool.data.readers import FORMATS
 from pyg_setpool.data.readers.table import TABLE_ENDING, Table
 from pyg_setpool.data.schema import Schema
 from pyg_setpool.data.source import Source
+
+_OUTPUT = re.compile(r"pred|result|submi|duplicate|error|score|misclass|exclu|(^|_)(log|bad)(_|$)")
 
 TableSet = dict[str | None, File]  # one table under None, or one for each split
 
@@ -70,7 +74,10 @@ class Listing:
 
     @cached_property
     def tables(self) -> list[File]:
-        return [file for file in self.folder.files if TABLE_ENDING.search(file.path.name)]
+        """All tables, except a workbook beside its export as CSV."""
+        found = [file for file in self.folder.files if TABLE_ENDING.search(file.path.name)]
+        exports = {file.path.with_suffix(".xlsx") for file in found if file.suffix == ".csv"}
+        return [file for file in found if file.path not in exports or file == self.chosen]
 
     def data_table(self, file: File) -> Table:
         """Opens a table that may hold examples. It may be large, so all layouts share it."""
@@ -111,21 +118,28 @@ class Listing:
         return [file for file in files if file.suffix == ".off" or key(file) not in offs]
 
 
+def is_output(name: str) -> bool:
+    """Whether a file seems to hold results, and not labels or a split."""
+    return bool(_OUTPUT.search(snake_case(name)))
+
+
 def table_stem(file: File) -> str:
     return TABLE_ENDING.sub("", file.path.name)
 
 
 def table_sets(tables: Sequence[File]) -> list[TableSet]:
-    """Joins tables such as x_train.csv and x_test.csv, in the order of training to testing."""
-    variants = defaultdict(list)
+    """Joins tables such as x_train.csv and x_test.csv, or train/x.csv and test/x.csv."""
+
+    def split(file: File) -> str | None:
+        return split_in_name(table_stem(file)) or split_in_name(file.path.parent.name)
+
+    variants: dict[object, list[File]] = defaultdict(list)
     for file in tables:
-        stem = table_stem(file)
-        variants[(file.path.parent, without_split(stem)) if split_in_name(stem) else file].append(
-            file
-        )
+        names = (*file.path.parent.parts, table_stem(file))
+        variants[tuple(map(without_split, names)) if split(file) else file].append(file)
     sets: list[TableSet] = []
     for files in variants.values():
-        by_split = {split_in_name(table_stem(file)): file for file in files}
+        by_split = {split(file): file for file in files}
         if len(by_split) == len(files) > 1:
             sets.append({s: by_split[s] for s in ("train", "val", "test") if s in by_split})
         else:

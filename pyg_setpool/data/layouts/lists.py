@@ -10,10 +10,9 @@ from pyg_setpool.data.errors import DataError
 from pyg_setpool.data.io.files import File
 from pyg_setpool.data.layouts.folders import read_folders
 from pyg_setpool.data.layouts.list_files import Entry, read_lines, read_list
-from pyg_setpool.data.layouts.listing import Listing
+from pyg_setpool.data.layouts.listing import Listing, is_output
 from pyg_setpool.data.manifest import snake_case
 
-_OUTPUT = re.compile(r"pred|result|submi|duplicate|error|score|misclass|exclu|(^|_)(log|bad)(_|$)")
 _CATEGORY = re.compile(r'"?(.+?)"?[\s,;]+"?(-?\d{1,18})"?')
 
 Lists = dict[File, list[Entry]]
@@ -30,9 +29,7 @@ def could_be_list(file: File) -> bool:
 
 def is_list(file: File) -> bool:
     stem = file.path.stem
-    return (
-        could_be_list(file) and bool(split_in_name(stem)) and not _OUTPUT.search(snake_case(stem))
-    )
+    return could_be_list(file) and bool(split_in_name(stem)) and not is_output(stem)
 
 
 def folder_split(file: File) -> str | None:

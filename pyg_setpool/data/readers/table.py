@@ -5,6 +5,8 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -231,10 +233,21 @@ def first_row(cells: pd.DataFrame) -> list[str]:
     return row[: max((n + 1 for n, cell in enumerate(row) if cell), default=0)]
 
 
+def other_sheets(file: File) -> list[File]:
+    """Returns the sheets after the first, if `file` is a workbook."""
+    if file.suffix != ".xlsx":
+        return []
+    with suppress(DataError), reading(file), pd.ExcelFile(file.open()) as workbook:
+        return [replace(file, sheet=n) for n in range(1, len(workbook.sheet_names))]
+    return []  # a damaged one is named when it is read
+
+
 def _read_sheet(file: File) -> str:
-    """Returns the first sheet of a workbook as CSV text."""
+    """Returns a sheet of a workbook as CSV text."""
     with reading(file):
-        sheet = pd.read_excel(file.open(), header=None, dtype=str, keep_default_na=False)
+        sheet = pd.read_excel(
+            file.open(), file.sheet, header=None, dtype=str, keep_default_na=False
+        )
     return normalize(sheet.to_csv(header=False, index=False, lineterminator="\n"))
 
 

@@ -83,6 +83,6 @@ def test_folders_that_disagree_with_a_table_of_labels_are_not_taken_for_classes(
     write(
         tmp_path, {"labels.csv": "file,label\n" + "".join(f"{n}.png,{n % 2}\n" for n in range(8))}
     )
-    with pytest.raises(DataError, match="other classes than 'label'"):
+    with pytest.raises(DataError, match="may not be its classes"):
         load(tmp_path)
     assert load(tmp_path / "labels.csv").y.tolist() == [0, 1] * 4

@@ -44,7 +44,10 @@ def test_packed_and_what_is_said(tmp_path, capfd):
     for path in tmp_path / "m.tsv.gz", tmp_path / "z", zipped(tmp_path / "z"):
         said = []
         assert_table(load(path, notify=said.append))
-        assert "left out 1 whose SMILES RDKit rejects: 'broken' (line 3)" in said[-1]
+        assert (
+            "left out 1 whose SMILES RDKit rejects, or has a stray space: 'broken' (line 3)"
+            in said[-1]
+        )
     assert capfd.readouterr().err == ""
 
 
