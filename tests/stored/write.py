@@ -17,6 +17,7 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
+import joblib
 import numpy as np
 import torch
 
@@ -25,6 +26,7 @@ from pyg_setpool.bench import compare
 from pyg_setpool.bench.run.training import Trainer
 from pyg_setpool.nn import POOLS
 from pyg_setpool.ops.attend import ACTIVATIONS
+from pyg_setpool.sklearn import SetClassifier, SetRegressor
 from pyg_setpool.streaming.state import FORMAT_VERSION
 from tests.bench.helpers import write_splits
 from tests.data.media import encode, write
@@ -173,6 +175,13 @@ def write_data():
         name = f"{'train' if i < 4 else 'test'}/{('dark', 'light')[label]}/{i}.png"
         pixels = 100 * label + rng.integers(150, size=(4, 4, 3))
         write(Path("SHADES"), {name: encode(pixels.astype(np.uint8))})
+
+
+def write_estimators():
+    sets, y = list(np.random.default_rng(0).normal(size=(8, 5, 2))), np.arange(8) % 2
+    models = [make(hidden=4, layers=1, epochs=2).fit(sets, y) for make in (SetClassifier, SetRegressor)]
+    outputs = [models[0].predict_proba(sets), models[1].predict(sets)]
+    joblib.dump((sets, models, outputs), "estimators.joblib")
 
 
 def write_results():
