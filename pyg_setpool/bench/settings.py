@@ -44,8 +44,3 @@ def flag_name(option: str) -> str:
 def check_name(flag: str, name: str, known: Collection[str]) -> None:
     if name not in known:
         raise BenchError(f"Unknown --{flag} {name!r}. Choose from {', '.join(known)}.")
-
-
-def check_least(name: str, value: int, bound: int) -> None:
-    if value < bound:
-        raise BenchError(f"{flag_name(name)} must be at least {bound}, not {value}.")

@@ -179,7 +179,9 @@ def write_data():
 
 def write_estimators():
     sets, y = list(np.random.default_rng(0).normal(size=(8, 5, 2))), np.arange(8) % 2
-    models = [make(hidden=4, layers=1, epochs=2).fit(sets, y) for make in (SetClassifier, SetRegressor)]
+    models = [
+        make(hidden=4, layers=1, epochs=2).fit(sets, y) for make in (SetClassifier, SetRegressor)
+    ]
     outputs = [models[0].predict_proba(sets), models[1].predict(sets)]
     joblib.dump((sets, models, outputs), "estimators.joblib")
 
@@ -223,6 +225,7 @@ def main():
         write_programs()
         write_data()
         write_results()
+        write_estimators()
         pack(archive)
         os.chdir(FOLDER)
     print(f'"{name}": "{hashlib.sha256(archive.read_bytes()).hexdigest()[:16]}",')

@@ -19,7 +19,6 @@ _FORMATS = {  # by Pillow's names
     "GIF": (".gif",),
     "PPM": (".ppm", ".pgm"),
 }
-SUFFIXES = tuple(suffix for suffixes in _FORMATS.values() for suffix in suffixes)
 FULL_RANGE = (0, 65535)  # black and white, in images of over 8 bits
 
 # TIFF and Exif tags.
