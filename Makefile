@@ -22,7 +22,8 @@ test-all: $(VENV)/.dev
 TORCH ?= torch==2.13.0
 
 # A wheel, with the base dependencies alone, in a new environment outside the checkout. It must hold
-# the whole package, and its command must train both sort pools on the Numba kernel.
+# the whole package, and its command must train both sort pools on the Numba kernel, and draw
+# the report.
 test-wheel:
 	set -e; unset PYTHONPATH; away=$$(mktemp -d); trap 'rm -rf "$$away"' EXIT; \
 	$(PYTHON) -m venv "$$away/env"; cd "$$away"; \
@@ -30,9 +31,11 @@ test-wheel:
 	env/bin/pip install --quiet --no-compile "$(TORCH)" *.whl; \
 	diff -r -x __pycache__ "$(CURDIR)/pyg_setpool" env/lib/python*/site-packages/pyg_setpool; \
 	env/bin/pyg-setpool --version; \
-	env/bin/pyg-setpool bench --pool fspool,pswe --hidden 16 --epochs 1 --folds 2 --json >rows.json; \
+	env/bin/pyg-setpool bench --pool fspool,pswe --hidden 16 --epochs 1 --folds 2 --out run --json >rows.json; \
 	env/bin/python -c "import json; used = [row['backend'] for row in json.load(open('rows.json'))]; \
-	assert used == ['numba', 'numba'], used"
+	assert used == ['numba', 'numba'], used"; \
+	env/bin/pyg-setpool report run >/dev/null; \
+	ls run/report/differences-*.png run/report/curves-*.png run/report/time-*.png
 
 # The suite with each base dependency at its lower bound. For the oldest Python: PYTHON=python3.10.
 OLDEST = $(shell sed -n '/^dependencies/,/^]/s/.*"\([a-z-]*\)>=\([0-9.]*\).*/\1==\2/p' pyproject.toml)

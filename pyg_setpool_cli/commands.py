@@ -117,7 +117,7 @@ def report(
     out: Annotated[
         Path | None, Option(help="The folder to write to.", show_default="RESULTS/report")
     ] = None,
-    plots: Annotated[bool, Option(help="Draw learning curves and score against time.")] = True,
+    plots: Annotated[bool, Option(help="Draw differences, scores and learning curves.")] = True,
     against: Annotated[
         str | None, Option(help=AGAINST_HELP, show_default="mean, or else the first")
     ] = None,
@@ -134,7 +134,7 @@ def report(
 
 @app.command()
 def predict(
-    run: Annotated[Path, Argument(help="The --out of a run with --save.")],
+    run: Annotated[Path, Argument(help="The --out of a run with --save or --refit.")],
     dataset: Annotated[str, Option(help="New data of the same kind, with or without labels.")],
     row: Annotated[
         str | None,

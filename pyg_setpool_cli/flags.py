@@ -177,6 +177,7 @@ class RunOptions:
         None, "A folder, or a .json file, for results. A repeated run resumes from it."
     )
     save: bool = _run(False, "Keep each fold's weights and predictions.")
+    refit: bool = _run(False, "Train one more model per row on all the data, for predict.")
     tensorboard: bool = _run(False, "Log curves and hyperparameters.")
     jobs: PositiveInt = _run(1, "Folds to run in parallel.")
     threads: PositiveInt | None = _run(None, "Threads per fold.", "torch's, shared among the jobs")
@@ -187,7 +188,7 @@ class RunOptions:
     against: str | None = _training(None, AGAINST_HELP, "mean, or else the first")
 
     def __post_init__(self) -> None:
-        for name in ("save", "tensorboard"):
+        for name in ("save", "refit", "tensorboard"):
             if getattr(self, name) and self.out is None:
                 raise ValueError(f"--{name} needs a folder for its files. Pass one as --out.")
 

@@ -1,7 +1,9 @@
 """The commands as Python functions."""
 
 import os
+from collections.abc import Callable
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,7 @@ import torch
 
 from pyg_setpool.bench.cli.display import Display
 from pyg_setpool.bench.cli.options import parse_options
+from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.kinds import KINDS
 from pyg_setpool.bench.results.report import write_report
 from pyg_setpool.bench.results.rows import summarize
@@ -20,7 +23,8 @@ from pyg_setpool.bench.run.machine import check_backend, choose_devices
 from pyg_setpool.bench.run.planning import plan
 from pyg_setpool.bench.run.prediction import apply_run
 from pyg_setpool.bench.run.ranks import Ranks, join_ranks
-from pyg_setpool.bench.run.tensorboard import TensorBoardLog
+from pyg_setpool.bench.run.refit import plan_refits
+from pyg_setpool.bench.run.tensorboard import TensorBoardLog, log_means
 from pyg_setpool.bench.run.workers import run_jobs
 from pyg_setpool.bench.settings import Comparison
 from pyg_setpool.data.source import Source
@@ -42,8 +46,9 @@ def compare(
             backbone may be a class.
 
     Raises:
-        ValueError: For a mistake in the options or the data, or if results cannot be stored. A
-            fold that fails or diverges raises nothing: it is in its row's ``"problems"``.
+        ValueError: For a mistake in the options or the data, if results cannot be stored, or if
+            ``refit`` fails. A fold that fails or diverges raises nothing: it is in its row's
+            ``"problems"``.
     """
     return run(config, options, Display(stderr=True, quiet=quiet))
 
@@ -60,7 +65,7 @@ def report(
         *results: What was given as ``out`` to one or more runs, finished or not.
         out: The folder for ``results.md``, ``results.csv``, ``results.tex`` and the plots.
             The default is ``report`` inside the first of ``results``.
-        plots: Draw learning curves and score against time. This needs matplotlib.
+        plots: Draw the paired differences, the scores and the learning curves.
         against: The pool that differences are taken from. The default is ``mean``, or else the
             first.
     """
@@ -81,7 +86,8 @@ def predict(
     """Returns the lines that ``pyg-setpool predict`` prints, each as a dictionary.
 
     Args:
-        run: What was given as ``out`` to a run with ``save``. Its folds' models are averaged.
+        run: What was given as ``out`` to a run with ``refit``, whose model is used, or with
+            ``save``, whose folds' models are averaged.
         dataset: New data of the same kind, with or without labels: a name, a path, a list of
             networkx graphs or of arrays, or a PyG dataset.
         row: Which row of ``run``, if it has several: the number that ``bench`` printed for it,
@@ -127,26 +133,38 @@ def _run(comparison: Comparison, display: Display, ranks: Ranks, locks: ExitStac
         locks.enter_context(store.locked())
     numbers = store.add_row_numbers(job.planned["name"] for job in jobs.values()) if store else {}
 
-    local = {name: record for name, job in jobs.items() if (record := job.stored_record())}
-    for name, record in local.items():
-        jobs[name].update_inputs(record)
-    records = _merge(ranks.all_gather(local))
-    if store and options.tensorboard:
-        for record in records.values():  # they may have been trained without the flag
-            TensorBoardLog(store.tensorboard_folder(record)).update(record)
-    pending = [job for name, job in jobs.items() if name not in records]
-    with use_backend(backend):
-        display.start(devices, threads, ranks.world_size, options.out, len(records), len(jobs))
-        trained = _train(pending, devices[: len(pending)], threads, ranks, display)
-    records |= _merge(ranks.all_gather(trained))
-
-    ordered = [records[name] for name in jobs]
-    rows = summarize(ordered, options.against)
-    if store:
+    def complete(jobs: dict[str, Job], announce: Callable[[int], None]) -> list[Record]:
+        """Returns the jobs' records, after training those that no rank has stored."""
+        local = {name: record for name, job in jobs.items() if (record := job.stored_record())}
+        for name, record in local.items():
+            jobs[name].update_inputs(record)
+        records = _merge(ranks.all_gather(local))
+        if store and options.tensorboard:
+            for name, record in records.items():  # they may have been trained without the flag
+                TensorBoardLog(store.tensorboard_folder(name)).update(record)
+        pending = [job for name, job in jobs.items() if name not in records]
+        with use_backend(backend):
+            announce(len(records))
+            trained = _train(pending, devices[: len(pending)], threads, ranks, display)
+        records |= _merge(ranks.all_gather(trained))
         for name in records.keys() - local.keys() - trained.keys():  # from another rank's machine
-            store.add(records[name])
+            if store and "refit" not in records[name]:  # a refit's record stays with its weights
+                store.add(records[name])
+        return [records[name] for name in jobs]
+
+    start = partial(display.start, devices, threads, ranks.world_size, options.out, len(jobs))
+    records = complete(jobs, start)
+    rows = summarize(records, options.against)
+    if store:
         store.add_rows(rows)
-    display.results(all_tables(rows, ordered, KINDS), options.out, numbers)
+        if options.tensorboard:
+            log_means(store, rows, records)
+    display.results(all_tables(rows, records, KINDS), options.out, numbers)
+    if options.refit:
+        refits = plan_refits(rows, list(jobs.values()))
+        for record in complete(refits, partial(display.start_refits, len(rows), len(refits))):
+            if record["error"]:
+                raise BenchError(f"Refitting {record['name']} {record['status']}. {record['error']}")
     return rows
 
 

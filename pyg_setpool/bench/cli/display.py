@@ -36,7 +36,7 @@ class Display:
             self.say(f"  {line}", style="yellow" if line.startswith("Note") else None)
 
     def start(
-        self, devices: list[str], threads: int, ranks: int, out: Path | None, done: int, total: int
+        self, devices: list[str], threads: int, ranks: int, out: Path | None, total: int, done: int
     ) -> None:
         backend, names = choose_backend(torch.device(devices[0])), ", ".join(sorted(set(devices)))
         processes = f"{len(devices)} job(s)" + (f" on each of {ranks} ranks" if ranks > 1 else "")
@@ -45,6 +45,11 @@ class Display:
             self.say("Nothing is stored. With --out FOLDER, a run can be stopped and resumed.")
         elif done:
             self.say(f"{done} of {total} folds are already in {out}")
+
+    def start_refits(self, rows: int, total: int, done: int) -> None:
+        self.say(f"Refitting {total} row(s) on all the data, of which {done} are already stored")
+        if total < rows:
+            self.say(f"Note: {rows - total} row(s) with unfinished folds are not refitted.")
 
     @contextmanager
     def progress(self, jobs: list[Job], ranks: int) -> Iterator[Callable[[Job, int], None]]:
@@ -64,8 +69,8 @@ class Display:
             bar.update(task, completed=total)
 
     def problem(self, record: Record) -> None:
-        fold = f"{_label(record)}, seed {record['seed']}, fold {record['fold']}"
-        self.say(f"{fold} {record['status']}: {record['error']}", style="red")
+        fold = "refit" if "refit" in record else f"seed {record['seed']}, fold {record['fold']}"
+        self.say(f"{_label(record)}, {fold} {record['status']}: {record['error']}", style="red")
 
     def results(
         self, results: list[tables.Table], out: Path | None, row_numbers: dict[str, int]

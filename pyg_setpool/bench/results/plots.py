@@ -5,7 +5,6 @@ import textwrap
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import zip_longest
 from typing import Any
 
 import matplotlib
@@ -14,6 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from pyg_setpool.bench.results.metrics import METRICS
+from pyg_setpool.bench.results.rows import stack_curves
 from pyg_setpool.bench.results.store import Record, Row
 from pyg_setpool.bench.results.studies import Result
 from pyg_setpool.bench.results.tables import Kinds, complete_groups, differing_settings
@@ -99,8 +99,7 @@ def _curves(title: str, results: list[Result], pools: list[str]) -> Figure:
     figure, grid = subplots(1, len(panels), (4 * len(panels), 4))
     for axes, (split, score, scale, label) in zip(grid[0], panels, strict=True):
         for _, row, records in results:
-            curves = (record["curves"][split][score] for record in records)
-            values = scale * np.array([*zip_longest(*curves)], float)  # NaN once a fold stopped
+            values = scale * stack_curves(records, split, score)
             mean, std = np.nanmean(values, 1), np.nanstd(values, 1)
             epochs, style = np.arange(len(mean)) + 1, line_style(pools.index(row["pool"]))
             axes.plot(epochs, mean, marker="o" if len(epochs) == 1 else None, **style)

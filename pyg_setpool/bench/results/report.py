@@ -11,7 +11,6 @@ from pyg_setpool.bench.results.rows import choose_reference, summarize
 from pyg_setpool.bench.results.selection import load_folds
 from pyg_setpool.bench.results.store import Row, Store, write_file
 from pyg_setpool.bench.results.tables import Kinds, Table, all_tables
-from pyg_setpool.data.io.extras import require
 
 
 class Report(NamedTuple):
@@ -37,8 +36,7 @@ def write_report(
     write_file(folder / "results.csv", as_csv(rows))
     write_file(folder / "results.tex", as_latex(tables))
     if plots:
-        require("matplotlib", "bench", f"The tables are in {folder}, but plotting")
-        from pyg_setpool.bench.results.plots import draw
+        from pyg_setpool.bench.results.plots import draw  # matplotlib is slow to import
 
         for name, image in draw(rows, records, kinds):
             write_file(folder / name, image)

@@ -1,6 +1,7 @@
 """Summarises the records of folds as rows of results. docs/reference/runs.md lists their keys."""
 
 from collections import Counter, defaultdict
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -65,6 +66,11 @@ def describe_problems(rows: list[Row]) -> str:
     if len(problems) == sum(len(row["scores"]) for row in rows):
         return f"Every fold {statuses}. {cause}"
     return f"{len(problems)} fold(s) {statuses}, so their rows have no mean. {cause}"
+
+
+def stack_curves(folds: list[Record], split: str, score: str) -> np.ndarray:
+    """Returns a score as `[epochs, folds]`, with NaN after a fold has stopped early."""
+    return np.array([*zip_longest(*(fold["curves"][split][score] for fold in folds))], float)
 
 
 def _fold_keys(seeds: list[int], num_folds: int) -> list[FoldKey]:

@@ -45,14 +45,15 @@ def load_folds(stores: list[Store]) -> tuple[list[StoredFold], dict[str, int]]:
 def choose_row(store: Store, wanted: str | None, notify: Callable[[str], None]) -> list[StoredFold]:
     """Returns the folds with saved weights of the row that `wanted` names by number, name or pool.
 
-    Without `wanted`, only one row may have saved weights.
+    If the row has a model from `--refit`, only that is returned. Without `wanted`, only one row may
+    have saved weights.
     """
     folds, numbers = load_folds([store])
     records = [fold.record for fold in folds]
     rows = summarize(records)
-    with_weights = {id(fold.record): fold for fold in folds if _has_weights(fold)}
+    by_record = {id(fold.record): fold for fold in folds}
     saved = {
-        name: [with_weights[id(record)] for record in group.values() if id(record) in with_weights]
+        name: _saved_models([by_record[id(record)] for record in group.values()])
         for name, group in group_records(records).items()
     }
     matches = rows if wanted is None else _matching(rows, numbers, wanted)
@@ -69,8 +70,19 @@ def choose_row(store: Store, wanted: str | None, notify: Callable[[str], None]) 
             ],
         )
     name, total = usable[0]["name"], len(usable[0]["scores"])
-    notify(f"Averaging {len(saved[name])} of {total} fold(s) of row {numbers[name]}: {name}")
+    models = f"Averaging {len(saved[name])} of {total} fold(s)"
+    if refit := saved[name][0].record.get("refit"):
+        models = f"Using the refitted model (all the data, {refit['epochs']} epoch(s))"
+    notify(f"{models} of row {numbers[name]}: {name}")
     return saved[name]
+
+
+def _saved_models(folds: list[StoredFold]) -> list[StoredFold]:
+    """Returns the refitted model of these folds' row, or else those of them that have weights."""
+    for store, name in dict.fromkeys((fold.store, fold.record["name"]) for fold in folds):
+        if (record := store.refit(name)) and _has_weights(refit := StoredFold(record, store)):
+            return [refit]
+    return [fold for fold in folds if _has_weights(fold)]
 
 
 def _has_weights(fold: StoredFold) -> bool:
@@ -88,7 +100,7 @@ def _matching(rows: list[Row], numbers: dict[str, int], wanted: str) -> list[Row
 
 def _why_not_saved(rows: list[Row]) -> str:
     if any(score is not None for row in rows for score in row["scores"]):
-        return "Run pyg-setpool bench with --out and --save."
+        return "Run pyg-setpool bench with --out, and --save or --refit."
     return describe_problems(rows)
 
 

@@ -39,7 +39,13 @@ def new_row_name(record: Record) -> str:
 
 
 def fold_name(record: Record) -> str:
+    if "refit" in record:
+        return f"{record['name']}/refit"
     return f"{record['name']}/seed{record['seed']}-fold{record['fold']}"
+
+
+def seeds_name(row: Row) -> str:
+    return file_name("seed" + "_".join(map(str, row["seeds"])))
 
 
 def default_order(record: Record) -> list[object]:
@@ -159,13 +165,17 @@ class Store:
             for partial in path.parent.glob(f".{path.stem}.*.partial"):  # left by a killed run
                 partial.unlink(missing_ok=True)
 
+    def remove(self, record: Record) -> None:
+        """Deletes the stored record, so that the fold counts as unfinished."""
+        with writing(path := self._path(record, ".json")):
+            path.unlink(missing_ok=True)
+
     def add_rows(self, rows: list[Row]) -> None:
         if self.is_json:
             write_file(self.out, to_json(rows) + "\n")
             return
         for row in rows:
-            name = f"{row['name']}-{file_name('seed' + '_'.join(map(str, row['seeds'])))}"
-            write_file(self.folder / f"{name}.json", to_json(row) + "\n")
+            write_file(self.folder / f"{row['name']}-{seeds_name(row)}.json", to_json(row) + "\n")
 
     def save_checkpoint(self, record: Record, state: dict[str, Any]) -> None:
         self._write_tensors(record, ".checkpoint.pt", state)
@@ -207,8 +217,8 @@ class Store:
         _check_version(path, content["format_version"])
         return migrations.upgrade_inputs(content, record) if file == "inputs" else content
 
-    def tensorboard_folder(self, record: Record) -> Path:
-        return self.folder / "tensorboard" / fold_name(record)
+    def tensorboard_folder(self, name: str) -> Path:
+        return self.folder / "tensorboard" / name
 
     def records(self) -> list[Record]:
         paths = sorted(self.folder.glob("folds/*/seed*-fold*.json"))
@@ -216,6 +226,11 @@ class Store:
             return [_read_record(path) for path in paths]
         except OSError as error:
             raise StoreError(f"Cannot read {error.filename}: {error.strerror}.") from error
+
+    def refit(self, name: str) -> Record | None:
+        """Returns the record of the model that `--refit` trained for the row `name`, if any."""
+        path = self._path({"name": name, "refit": {}}, ".json")
+        return _read_record(path) if path.exists() else None
 
     def with_nested(self) -> list["Store"]:
         """Returns every run in this folder or below it."""

@@ -34,7 +34,7 @@ class Studies:
 
     @staticmethod
     def figures(title: str, results: list[Result]) -> Iterable[tuple[str, Any]]:
-        """Returns matplotlib figures with unique names. matplotlib is optional: import it here."""
+        """Returns matplotlib figures with unique names. Import it here, as it loads slowly."""
         return ()
 
 

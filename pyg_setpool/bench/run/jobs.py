@@ -12,7 +12,7 @@ import torch
 
 from pyg_setpool.bench.errors import DivergenceError, StoreError, describe
 from pyg_setpool.bench.kinds.problem import Problem
-from pyg_setpool.bench.results.store import Record, Store
+from pyg_setpool.bench.results.store import Record, Store, fold_name
 from pyg_setpool.bench.run.machine import describe_platform
 from pyg_setpool.bench.run.tensorboard import TensorBoardLog
 from pyg_setpool.bench.run.training import InitialLossError, Trainer
@@ -39,6 +39,14 @@ class Job:
         return sum(problem.settings.epochs for _, problem in self.candidates)
 
     @property
+    def saves(self) -> bool:
+        return self.options.save
+
+    @property
+    def tunes(self) -> bool:
+        return bool(self.problem.settings.tune)
+
+    @property
     def store(self) -> Store | None:
         return Store(self.options.out) if self.options.out else None
 
@@ -62,7 +70,7 @@ class Job:
         return self._add(self._new_record() | {"status": "failed", "error": error})
 
     def stored_record(self) -> Record | None:
-        return self.store.finished(self.planned, self.options.save) if self.store else None
+        return self.store.finished(self.planned, self.saves) if self.store else None
 
     def chosen_problem(self, record: Record) -> Problem:
         return next(one for choice, one in self.candidates if choice == record.get("chosen", {}))
@@ -97,7 +105,7 @@ class Job:
                 if best is None and index == len(self.candidates) - 1:  # no candidate is left
                     raise
                 continue
-            if trainer.settings.tune and (best is None or trainer.best_score() > best["score"]):
+            if self.tunes and (best is None or trainer.best_score() > best["score"]):
                 best = {"index": index, "score": trainer.best_score()}
                 best |= {"curves": trainer.curves, "best_epoch": trainer.best_epoch}
         if best:
@@ -106,6 +114,7 @@ class Job:
             record |= {"curves": trainer.curves, "chosen": self.candidates[best["index"]][0]}
             if log := self._tensorboard():
                 log.update(record)
+        record["parameters"] = sum(p.numel() for p in trainer.model.parameters() if p.requires_grad)
         self._finish(record, trainer)
 
     def _run_epochs(
@@ -116,7 +125,7 @@ class Job:
         best: dict[str, Any] | None,
         on_epoch: Callable[[int], None],
     ) -> None:
-        log = None if trainer.settings.tune else self._tensorboard()
+        log = None if self.tunes else self._tensorboard()
         earlier = sum(problem.settings.epochs for _, problem in self.candidates[:index])
         record["curves"], start = trainer.curves, time.perf_counter() - record["seconds"]
         while True:
@@ -133,7 +142,7 @@ class Job:
 
     def _tensorboard(self) -> TensorBoardLog | None:
         if self.store and self.options.tensorboard:
-            return TensorBoardLog(self.store.tensorboard_folder(self.planned))
+            return TensorBoardLog(self.store.tensorboard_folder(fold_name(self.planned)))
         return None
 
     def _trainer(self, index: int, device: str) -> Trainer:
@@ -142,13 +151,15 @@ class Job:
         return Trainer(fold, self.planned["data"]["metric"], problem.settings, seed)
 
     def _finish(self, record: Record, trainer: Trainer) -> None:
-        record["parameters"] = sum(p.numel() for p in trainer.model.parameters() if p.requires_grad)
         record["baseline"] = trainer.fold.baseline()[record["data"]["metric"]]
         if calibration := trainer.best_epoch.pop("calibration", None):
             record["calibration"] = calibration
         if study := trainer.study():
             record["study"] = study
-        if self.store and self.options.save:
+        self._save(record, trainer)
+
+    def _save(self, record: Record, trainer: Trainer) -> None:
+        if self.store and self.saves:
             built = self.chosen_problem(record).resolved  # with this fold's tuned values
             model = record["model"] | {"backbone": built.backbone, "pool": built.pool}
             self.store.save(record, trainer.best_epoch | {"model": model}, trainer.predict())

@@ -9,7 +9,7 @@ import torch
 
 from pyg_setpool.bench.errors import BenchError, describe
 from pyg_setpool.bench.kinds import KINDS, choose_kind
-from pyg_setpool.bench.kinds.labelled import split_digest
+from pyg_setpool.bench.kinds.labelled import LabelledProblem, split_digest
 from pyg_setpool.bench.kinds.problem import Problem
 from pyg_setpool.bench.models import plugins
 from pyg_setpool.bench.models.pools import class_name
@@ -71,6 +71,8 @@ def _load(
     for settings, of_row in zip(grid, candidates, strict=True):
         every += [settings, *(candidate for _, candidate in of_row)]
     _check_kind_uses(kind, source, every)
+    if comparison.options.refit and not issubclass(KINDS[kind], LabelledProblem):
+        raise BenchError(f"--refit is for labelled data, not for {kind}. Leave it out.")
 
     problems = iter(KINDS[kind].load(source, every, device))
     for problem, of_row in zip(problems, cycle(candidates)):  # mixtures may be several datasets

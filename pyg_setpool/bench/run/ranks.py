@@ -30,13 +30,15 @@ class Ranks:
     def __init__(self, store: Any = None, group: Any = None) -> None:
         self.store, self.group = store, group
         self.rank, self.world_size = (0, 1) if store is None else rank_and_world_size()
+        self._rounds = itertools.count()
 
     def claim(self, items: Sequence[T]) -> Iterator[T]:
         """Yields each item on the one rank that asks for it first."""
         if self.store is None:
             yield from items
             return
-        while (index := self.store.add("claimed", 1) - 1) < len(items):
+        key = f"claimed/{next(self._rounds)}"
+        while (index := self.store.add(key, 1) - 1) < len(items):
             yield items[index]
 
     def all_gather(self, value: T) -> list[T]:

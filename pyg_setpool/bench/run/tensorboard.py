@@ -1,11 +1,14 @@
-"""Logs a fold's curves and hyperparameters for TensorBoard."""
+"""Logs the curves and hyperparameters of folds, and their means, for TensorBoard."""
 
 import io
 import time
 from pathlib import Path
 from typing import Any
 
-from pyg_setpool.bench.results.store import Record, writing
+import numpy as np
+
+from pyg_setpool.bench.results.rows import stack_curves
+from pyg_setpool.bench.results.store import Record, Row, Store, seeds_name, writing
 from pyg_setpool.bench.run.training import count_epochs
 
 
@@ -33,7 +36,7 @@ class TensorBoardLog:
         events: list[dict[str, Any]] = []
         if not self.logged:
             settings = {"dataset": record["data"]["dataset"], **record["settings"]}
-            settings |= {"seed": record["seed"], "fold": record["fold"]}
+            settings |= {key: record[key] for key in ("seed", "fold") if key in record}
             _, session, _ = hparams(settings, dict.fromkeys(series, 0))
             events += [{"file_version": "brain.Event:2"}, {"summary": session}]
         for epoch in range(self.logged, count_epochs(record["curves"])):
@@ -50,3 +53,15 @@ class TensorBoardLog:
             with self.path.open("ab") as file:
                 file.write(buffer.getvalue())
         self.logged = count_epochs(record["curves"])
+
+
+def log_means(store: Store, rows: list[Row], records: list[Record]) -> None:
+    """Logs the mean over folds and seeds of each row whose folds all finished."""
+    for row in (row for row in rows if not row["problems"]):
+        folds = [record for record in records if record["name"] == row["name"]]
+        curves = {
+            split: {name: np.nanmean(stack_curves(folds, split, name), axis=1) for name in scores}
+            for split, scores in folds[0]["curves"].items()
+        }
+        log = TensorBoardLog(store.tensorboard_folder(f"{row['name']}/{seeds_name(row)}-mean"))
+        log.update({"data": folds[0]["data"], "settings": row["settings"], "curves": curves})

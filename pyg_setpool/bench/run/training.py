@@ -35,6 +35,7 @@ class Trainer:
         self.optimizer = torch.optim.Adam(
             self.model.parameters(), settings.lr, weight_decay=settings.weight_decay, fused=True
         )
+        self.last_epoch = settings.epochs
         self.curves: Curves = {}
         # Its "epoch", "weights" and "calibration". Without validation data, the latest epoch.
         self.best_epoch: dict[str, Any] = {}
@@ -47,7 +48,7 @@ class Trainer:
     @property
     def done(self) -> bool:
         since_best = self.epoch - self.best_epoch.get("epoch", 0)
-        return self.epoch == self.settings.epochs or since_best == self.settings.patience
+        return self.epoch == self.last_epoch or since_best == self.settings.patience
 
     def best_score(self) -> tuple[float, float]:
         """Returns the best epoch's validation score, and its NLL for ties. Higher is better."""

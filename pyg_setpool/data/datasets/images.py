@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -79,11 +78,14 @@ class ImageSchema(FeatureSchema):
     def fit(cls, raw: list[File], manifest: Manifest, source: Source) -> "ImageSchema":
         counts = np.zeros(FULL_RANGE[1] + 1 - _LOWEST, np.int64)
         for file in (file for file in raw if file.suffix in _DEEP_FORMATS):
-            with suppress(DataError):  # a damaged image is named when it is needed
+            try:
                 if has_wide_integers(file):
                     image = read_example(file)
                     colours = image[..., :3] if image.shape[2] > 2 else image[..., :1]
                     counts += np.bincount(colours.ravel() - _LOWEST, minlength=len(counts))
+            except DataError as error:  # a damaged image is named when it is needed
+                if isinstance(error.__cause__, ImportError):  # a missing decoder is named now
+                    raise
         return cls(_choose_levels(counts))
 
     def transform(self, raw: list[File], source: Source, **fields: Any) -> Images:
