@@ -1,5 +1,5 @@
-"""What the `pyg-setpool` command does. Only `compare`, `predict` and `report` are public."""
+"""What the `pyg-setpool` command does. Only the functions listed here are public."""
 
-from pyg_setpool.bench.cli.api import compare, predict, report
+from pyg_setpool.bench.cli.api import compare, load, predict, report
 
-__all__ = ["compare", "predict", "report"]
+__all__ = ["compare", "load", "predict", "report"]

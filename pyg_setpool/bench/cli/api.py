@@ -13,6 +13,7 @@ from pyg_setpool.bench.cli.display import Display
 from pyg_setpool.bench.cli.options import parse_options
 from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.kinds import KINDS
+from pyg_setpool.bench.kinds.trained import TrainedModel
 from pyg_setpool.bench.results.report import write_report
 from pyg_setpool.bench.results.rows import summarize
 from pyg_setpool.bench.results.selection import choose_row
@@ -21,7 +22,7 @@ from pyg_setpool.bench.results.tables import all_tables
 from pyg_setpool.bench.run.jobs import Job
 from pyg_setpool.bench.run.machine import check_backend, choose_devices
 from pyg_setpool.bench.run.planning import plan
-from pyg_setpool.bench.run.prediction import apply_run
+from pyg_setpool.bench.run.prediction import apply_run, load_model
 from pyg_setpool.bench.run.ranks import Ranks, join_ranks
 from pyg_setpool.bench.run.refit import plan_refits
 from pyg_setpool.bench.run.tensorboard import TensorBoardLog, log_means
@@ -108,6 +109,29 @@ def predict(
     return apply_run(folds, source, choose_devices(device, 1)[0], file)
 
 
+def load(
+    run: str | os.PathLike[str], row: str | int | None = None, *, quiet: bool = False
+) -> TrainedModel:
+    """Returns the model that ``predict`` applies, as an ``nn.Module`` on raw features.
+
+    It is in eval mode and on the CPU, and returns logits, or the targets of a regression. Sets are
+    passed as ``model(x, index)``, graphs as ``model(x, edge_index, batch)`` or ``model(data)``,
+    and clouds and images as one tensor. Its attributes ``task``, ``classes``, ``targets`` and
+    ``feature_names`` describe the outputs and the inputs.
+
+    Args:
+        run: What was given as ``out`` to a run with ``refit`` or ``save``.
+        row: Which row of ``run``, as for ``predict``.
+        quiet: Print nothing. Otherwise a line on standard error says which models are used.
+
+    Raises:
+        ValueError: If ``run`` has no such weights.
+    """
+    say = Display(True, quiet).say
+    folds = choose_row(Store(Path(run).expanduser()), None if row is None else str(row), say)
+    return load_model(folds, say)
+
+
 def run(config: Any, given: dict[str, Any], display: Display) -> list[Row]:
     """Checks the options and the data, trains the folds that are not stored, and summarises."""
     comparison = parse_options(config, given, display.say)
@@ -164,7 +188,9 @@ def _run(comparison: Comparison, display: Display, ranks: Ranks, locks: ExitStac
         refits = plan_refits(rows, list(jobs.values()))
         for record in complete(refits, partial(display.start_refits, len(rows), len(refits))):
             if record["error"]:
-                raise BenchError(f"Refitting {record['name']} {record['status']}. {record['error']}")
+                raise BenchError(
+                    f"Refitting {record['name']} {record['status']}. {record['error']}"
+                )
     return rows
 
 

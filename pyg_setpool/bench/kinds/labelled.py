@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from pyg_setpool.bench.errors import BenchError, DivergenceError
 from pyg_setpool.bench.kinds.problem import Fold, Problem
+from pyg_setpool.bench.kinds.trained import TrainedModel
 from pyg_setpool.bench.models.tasks import TASKS
 from pyg_setpool.bench.models.wiring import strong_defaults
 from pyg_setpool.bench.results.metrics import Scores
@@ -31,6 +32,7 @@ class LabelledProblem(Problem):
     settings are those that were stored."""
 
     kind: ClassVar[str]  # also the word for its examples
+    trained: ClassVar[type[TrainedModel]]  # what `load` returns
 
     @classmethod
     def load(cls, source: Source, grid: list[Settings], device: str) -> Sequence["Problem"]:

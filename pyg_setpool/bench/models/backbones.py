@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch_geometric.utils import scatter, softmax
 
-from pyg_setpool import ISAB
+from pyg_setpool import ISAB, _onnx
 from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.models import plugins
 from pyg_setpool.bench.models.wiring import NO_BACKBONE, check_options
@@ -40,6 +40,8 @@ class Batch(NamedTuple):
     columns: Tensor | None = None  # the features in x, if it omits columns that are all 0
 
     def rows(self) -> Tensor:
+        if torch.compiler.is_exporting():
+            return _onnx.owners(self.rowptr, torch.arange(self.col.size(0), device=self.col.device))
         return torch.repeat_interleave(self.rowptr.diff(), output_size=len(self.col))
 
     def edge_index(self) -> Tensor:
@@ -53,6 +55,9 @@ def _product(x: Tensor, batch: Batch, values: Tensor | None) -> Tensor:
 
     `embedding_bag` computes that product, and unlike sparse tensors it runs on every device.
     """
+    if _onnx.exporting():  # ONNX would loop over the rows
+        messages = x[batch.col] if values is None else x[batch.col] * values[:, None]
+        return _onnx.add_rows(torch.zeros_like(x), batch.rows(), messages)
     return F.embedding_bag(
         batch.col, x, batch.rowptr, mode="sum", per_sample_weights=values, include_last_offset=True
     )
@@ -69,6 +74,12 @@ class _SymmetricProduct(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
         return _product(grad.contiguous(), *ctx.matrix), None, None
+
+
+def _symmetric_product(x: Tensor, batch: Batch, values: Tensor | None) -> Tensor:
+    # Export would keep only the forward pass of the function, which detaches x.
+    product = _product if torch.compiler.is_exporting() else _SymmetricProduct.apply
+    return product(x, batch, values)
 
 
 class Layer(nn.Module):
@@ -93,7 +104,7 @@ class GCNLayer(Layer):
         nn.init.zeros_(self.lin.bias)
 
     def forward(self, x: Tensor, batch: Batch) -> Tensor:
-        return self.lin(_SymmetricProduct.apply(x, batch, batch.norm))
+        return self.lin(_symmetric_product(x, batch, batch.norm))
 
 
 class GATLayer(Layer):
@@ -115,7 +126,7 @@ class GATLayer(Layer):
         row = batch.rows()
         logits = source.index_select(0, batch.col) + target.index_select(0, row)
         logits = F.leaky_relu(self.add_edge_logits(logits, row, batch), 0.2)
-        return _product(x, batch, softmax(logits, row, num_nodes=len(x))) + self.bias
+        return _product(x, batch, softmax(logits, row, num_nodes=x.size(0))) + self.bias
 
     def add_edge_logits(self, logits: Tensor, row: Tensor, batch: Batch) -> Tensor:
         return logits
@@ -131,7 +142,7 @@ class EdgeGATLayer(GATLayer):
 
     def add_edge_logits(self, logits: Tensor, row: Tensor, batch: Batch) -> Tensor:
         edges, is_edge = self.bonds(batch.edge_attr) @ self.edge_attention[0], row != batch.col
-        loops = scatter(edges, row[is_edge], dim_size=len(batch.x), reduce="mean")
+        loops = scatter(edges, row[is_edge], dim_size=batch.x.size(0), reduce="mean")
         return logits + loops[row].masked_scatter(is_edge, edges)
 
 
@@ -148,7 +159,7 @@ class GINLayer(Layer):
         )
 
     def forward(self, x: Tensor, batch: Batch) -> Tensor:
-        return self.mlp(_SymmetricProduct.apply(x, batch, None))
+        return self.mlp(_symmetric_product(x, batch, None))
 
 
 class EdgeGINLayer(GINLayer):
@@ -163,7 +174,7 @@ class EdgeGINLayer(GINLayer):
     def forward(self, x: Tensor, batch: Batch) -> Tensor:
         source, target = batch.edge_index()
         messages = (x.index_select(0, source) + self.bonds(batch.edge_attr)).relu()
-        return self.mlp(x.index_add(0, target, messages))
+        return self.mlp(_onnx.add_rows(x.clone(), target, messages))
 
 
 class MLPLayer(Layer):
@@ -193,7 +204,7 @@ class ISABLayer(Layer):
         self.isab = ISAB(out_channels, num_inducing_points=16, heads=math.gcd(4, out_channels))
 
     def forward(self, x: Tensor, batch: Batch) -> Tensor:
-        return self.isab(self.lin(x), batch.graph, dim_size=len(batch.y))
+        return self.isab(self.lin(x), batch.graph, dim_size=batch.y.size(0))
 
 
 class CustomLayer(Layer):

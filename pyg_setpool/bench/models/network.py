@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
@@ -60,6 +61,9 @@ class Network(nn.Module):
         x = self.encode(batch)
         if batch.has_nodes is None:
             return self.head(self.pool(x, batch.graph, dim_size=len(batch.y)))
+        if torch.compiler.is_exporting():  # no shape may depend on which sets are empty
+            pooled = self.pool(x, batch.graph, dim_size=batch.y.size(0))
+            return self.head(pooled.where(batch.has_nodes[:, None], 0))
         # PyG's padded pools give NaN for an empty set, so only the other sets are pooled.
         pooled, index = x.new_zeros(len(batch.y), self.width), batch.has_nodes.cumsum(0) - 1
         if len(x):

@@ -1,5 +1,6 @@
 """Classification, binary labels and regression: the head, loss, scores and predictions of each."""
 
+import math
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -16,7 +17,7 @@ Names = tuple[str, ...]
 
 
 class Task(ABC):
-    """All methods but `loss` take the outputs of a whole split, on the CPU and in float64."""
+    """All methods but `loss` and `combine` take the outputs of a whole split, as CPU float64."""
 
     metrics: tuple[str, ...]  # those that can be reported, the default first
 
@@ -60,6 +61,11 @@ class Task(ABC):
     def averaged(self, outs: Tensor) -> Columns:
         """Returns the mean prediction of several models, from `[models, examples, outputs]`."""
 
+    @staticmethod
+    @abstractmethod
+    def combine(outs: Tensor) -> Tensor:
+        """Returns the outputs of one model that makes that mean prediction. It keeps gradients."""
+
 
 class Classification(Task):
     metrics = "accuracy", "rocauc", "ap", "nll"
@@ -96,6 +102,10 @@ class Classification(Task):
         predicted: Columns = {"prediction": [self.classes[i] for i in probs.argmax(1).tolist()]}
         return predicted | {f"probability_{name}": _numbers(column) for name, column in named}
 
+    @staticmethod
+    def combine(outs: Tensor) -> Tensor:
+        return outs.log_softmax(dim=2).logsumexp(dim=0) - math.log(len(outs))
+
 
 class Binary(Task):
     """One or more yes-or-no labels. A missing one is NaN, and is ignored."""
@@ -131,6 +141,10 @@ class Binary(Task):
     def averaged(self, outs: Tensor) -> Columns:
         probs = outs.sigmoid().mean(dim=0)
         return _by_task(self.targets, prediction=(probs > 0.5).long(), probability=probs)
+
+    @staticmethod
+    def combine(outs: Tensor) -> Tensor:
+        return (-F.softplus(-outs)).logsumexp(dim=0) - (-F.softplus(outs)).logsumexp(dim=0)
 
 
 class Regression(Task):
@@ -170,6 +184,10 @@ class Regression(Task):
 
     def averaged(self, outs: Tensor) -> Columns:
         return _by_task(self.targets, prediction=outs.mean(dim=0))
+
+    @staticmethod
+    def combine(outs: Tensor) -> Tensor:
+        return outs.mean(dim=0)
 
 
 TASKS: dict[str, type[Task]] = {

@@ -60,7 +60,7 @@ def resolve_backbone(backbone: str, defaults: dict[str, Any]) -> str:
 
 class _BatchNorm(nn.BatchNorm1d):
     def forward(self, x: Tensor) -> Tensor:
-        if len(x) > 1:
+        if not self.training or len(x) > 1:
             return super().forward(x)
         # One element has no variance, so it is normalised with the running statistics.
         statistics = self.running_mean, self.running_var

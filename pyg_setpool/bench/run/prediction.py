@@ -1,6 +1,6 @@
 """Apply the models that a run saved to new data."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +12,7 @@ import torch
 from pyg_setpool.bench.errors import BenchError, DivergenceError
 from pyg_setpool.bench.kinds import KINDS
 from pyg_setpool.bench.kinds.labelled import LabelledFold, LabelledProblem
+from pyg_setpool.bench.kinds.trained import TrainedModel
 from pyg_setpool.bench.models import plugins
 from pyg_setpool.bench.results.selection import StoredFold
 from pyg_setpool.bench.results.store import Record
@@ -26,6 +27,7 @@ from pyg_setpool.data.manifest import Split
 from pyg_setpool.data.schema import Schema
 from pyg_setpool.data.source import Source
 from pyg_setpool.explain import precise_scores
+from pyg_setpool.ops.backend import use_backend
 
 Models = list[tuple[LabelledFold, Any]]
 
@@ -51,7 +53,36 @@ def apply_run(
     return lines
 
 
+def load_model(folds: list[StoredFold], notify: Callable[[str], None]) -> TrainedModel:
+    """Returns the folds' models as one module, in eval mode and on the CPU."""
+    kind, grid, schemas = _read_inputs(folds, notify)
+    with torch.random.fork_rng(devices=[]), use_backend("torch"):  # as in `build_model`
+        model = kind.trained(schemas, grid)
+    for network, stored in zip(model.networks, folds, strict=True):
+        _load_weights(network, stored, "A class has changed since training. Restore it.")
+    return model.eval()
+
+
 def _restore(folds: list[StoredFold], source: Source, device: str) -> tuple[Dataset, Models]:
+    kind, grid, schemas = _read_inputs(folds, source.notify)
+    data, models = load_unlabelled(source, schemas[0]), []
+    problems = kind.for_dataset(data, source, grid, device)
+    everything = Split(np.arange(len(data)), np.arange(0), np.arange(0))
+    for stored, schema, problem in zip(folds, schemas, problems, strict=True):
+        problem.data = replace(data, schema=schema)  # the folds differ in their statistics
+        fold = problem.fold(everything, device)
+        with torch.random.fork_rng(devices=[]):
+            model = build_model(fold)
+        remedy = f"Give {data.name} the features of {schema.dataset}, or restore a changed class."
+        _load_weights(model, stored, remedy)
+        models.append((fold, model.eval()))
+    return data, models
+
+
+def _read_inputs(
+    folds: list[StoredFold], notify: Callable[[str], None]
+) -> tuple[type[LabelledProblem], list[Settings], list[Schema]]:
+    """Returns the kind of data, and the settings and the schema of each fold."""
     record, store = folds[0]
     kind = KINDS[record["data"]["kind"]]
     if not issubclass(kind, LabelledProblem):
@@ -63,35 +94,25 @@ def _restore(folds: list[StoredFold], source: Source, device: str) -> tuple[Data
             "naming that version's defaults as the changelog shows: it adds these, and trains "
             "only streaming PSWE and your own classes again."
         )
-    _note_edits(record, source)
+    _note_edits(record, notify)
     inputs = [stored.load("inputs") for stored in folds]
     grid = [Settings(**saved["settings"]) for saved in inputs]
-    schemas = [Schema.from_dict(saved["schema"]) for saved in inputs]
-    data, models = load_unlabelled(source, schemas[0]), []
-    problems = kind.for_dataset(data, source, grid, device)
-    everything = Split(np.arange(len(data)), np.arange(0), np.arange(0))
-    for stored, schema, problem in zip(folds, schemas, problems, strict=True):
-        problem.data = replace(data, schema=schema)  # the folds differ in their statistics
-        fold = problem.fold(everything, device)
-        with torch.random.fork_rng(devices=[]):
-            model = build_model(fold)
-        try:
-            model.load_state_dict(stored.load("weights")["weights"])
-        except RuntimeError as error:
-            raise BenchError(
-                f"The saved weights do not fit {data.name}, or a class has changed since. Give "
-                f"the data the features of {schema.dataset}."
-            ) from error
-        models.append((fold, model.eval()))
-    return data, models
+    return kind, grid, [Schema.from_dict(saved["schema"]) for saved in inputs]
 
 
-def _note_edits(record: Record, source: Source) -> None:
+def _load_weights(model: torch.nn.Module, stored: StoredFold, remedy: str) -> None:
+    try:
+        model.load_state_dict(stored.load("weights")["weights"])
+    except RuntimeError as error:
+        raise BenchError(f"The saved weights do not fit the model. {remedy}") from error
+
+
+def _note_edits(record: Record, notify: Callable[[str], None]) -> None:
     settings = record["settings"]
     for part in ("backbone", "pool"):
         name, stored = parse(settings[part]).name, settings.get(f"{part}_code")
         if stored and stored != plugins.code_hash(name):
-            source.notify(f"Note: {name} or what it imports may have changed since training.")
+            notify(f"Note: {name} or what it imports may have changed since training.")
 
 
 def _holds_weights(path: Path) -> bool:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,14 @@ _BOTH = ("attributes", "labels")
 # For nodes or for edges: under "attributes" each name's width, under "labels" each name's
 # categories by column, and under "offsets" what `large_offsets` gave for each name.
 Encoding = dict[str, dict[str, Any]]
+
+
+class Columns(NamedTuple):
+    """The columns of encoded features: `num_real` attributes, and then the labels, one-hot."""
+
+    names: list[str]
+    offsets: list[float]
+    num_real: int
 
 
 @dataclass(frozen=True)
@@ -120,6 +128,13 @@ class GraphSchema(FeatureSchema):
         fields |= {"features": self.features, "node_features": nodes, "keys": raw.keys}
         return Graphs(ptr=raw.ptr, adjacency=adjacency, **fields)
 
+    def node_columns(self) -> Columns:
+        """Returns no columns for degrees and atoms."""
+        return _columns(self.nodes, _used_kinds(self.features))
+
+    def edge_columns(self) -> Columns:
+        return _columns(self.edges, _BOTH if self.edges else ())
+
     def _report_new_elements(
         self, elements: np.ndarray, ptr: np.ndarray, names: tuple[str, ...], source: Source
     ) -> None:
@@ -211,6 +226,21 @@ def _encode(
                 )
             codes.append(column.set_categories(known).codes.astype(np.int64))
     return np.hstack(real) if real else None, np.stack(codes, axis=1) if codes else None
+
+
+def _columns(encoding: Encoding, kinds: tuple[str, ...]) -> Columns:
+    def numbered(key: str, width: int) -> list[str]:
+        return [key] if width == 1 else [f"{key}[{n}]" for n in range(width)]
+
+    widths, labels = (encoding[kind] if kind in kinds else {} for kind in _BOTH)
+    real, one_hot, offsets = [], [], []
+    for key, width in widths.items():
+        real += numbered(key, width)
+        offsets += encoding["offsets"].get(key) or [0.0] * width
+    for key, columns in labels.items():
+        for name, categories in zip(numbered(key, len(columns)), columns, strict=True):
+            one_hot += [f"{name}={category}" for category in categories]
+    return Columns(real + one_hot, offsets + [0.0] * len(one_hot), len(real))
 
 
 def _widths(encoding: Encoding) -> list[int]:

@@ -8,6 +8,7 @@ from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.kinds.clouds.fold import CloudFold
 from pyg_setpool.bench.kinds.clouds.robustness import Corruptions, choose_corruptions
 from pyg_setpool.bench.kinds.clouds.tables import study_tables
+from pyg_setpool.bench.kinds.clouds.trained import CloudModel
 from pyg_setpool.bench.kinds.labelled import USES, LabelledProblem
 from pyg_setpool.bench.models.backbones import BACKBONES
 from pyg_setpool.bench.models.slot_dropout import SAMPLES
@@ -22,6 +23,7 @@ POINTS = 1024  # as in the PSWE paper
 
 class CloudProblem(LabelledProblem):
     kind = "clouds"
+    trained = CloudModel
     backbones = tuple(dict.fromkeys(["mlp", *BACKBONES, "none"]))  # the first is the default
     uses = (*USES, "points", "test_points", "augment", "corruptions", "samples")
     data: Clouds

@@ -39,7 +39,7 @@ class CloudNetwork(Network):
         if drops_slots(self.pool) and not self.training:
             samples = self.sample(self.state(points), self.umbc.slot_dropout, self.samples)
             return average(samples) if self.has_classes else samples.mean(0)
-        return self.head(self.pool(*self.elements(points), dim_size=len(points)))
+        return self.head(self.pool(*self.elements(points), dim_size=points.size(0)))
 
     @property
     def umbc(self) -> UMBCAggregation:
@@ -65,8 +65,8 @@ def average(logits: Tensor) -> Tensor:
 
 def as_batch(points: Tensor, k: int | None) -> Batch:
     """Returns a batch that connects two points if either is among the `k` nearest to the other."""
-    x, sets = points.flatten(0, 1), torch.arange(len(points), device=points.device)
-    index = sets.repeat_interleave(points.size(1))
+    x, sets = points.flatten(0, 1), torch.arange(points.size(0), device=points.device)
+    index = sets[:, None].expand(-1, points.size(1)).flatten()
     if k is None:
         return Batch(x, sets, index, sets[:0], sets[:0], x[:0, 0], None, None)
     row, col = to_undirected(knn_graph(x, k + 1, index, loop=True), num_nodes=len(x))

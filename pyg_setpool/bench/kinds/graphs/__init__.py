@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pyg_setpool.bench.kinds.graphs.fold import GraphFold, evaluator
+from pyg_setpool.bench.kinds.graphs.trained import GraphModel
 from pyg_setpool.bench.kinds.labelled import USES, LabelledProblem
 from pyg_setpool.bench.models.backbones import BACKBONES
 from pyg_setpool.bench.models.wiring import NO_BACKBONE
@@ -18,6 +19,7 @@ from pyg_setpool.data.source import Source
 
 class GraphProblem(LabelledProblem):
     kind = "graphs"
+    trained = GraphModel
     backbones = (*BACKBONES, NO_BACKBONE)
     uses = (*USES, "attributes", "features", "edge_features", "standardize")
     data: Graphs

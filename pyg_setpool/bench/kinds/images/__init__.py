@@ -8,6 +8,7 @@ from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.kinds.images.backbones import BACKBONES, choose_backbone, pretrained
 from pyg_setpool.bench.kinds.images.fold import ImageFold, choose_augmentations
 from pyg_setpool.bench.kinds.images.inputs import Maps
+from pyg_setpool.bench.kinds.images.trained import ImageModel
 from pyg_setpool.bench.kinds.labelled import USES, LabelledProblem
 from pyg_setpool.bench.settings import PAPER_DEFAULTS, Settings
 from pyg_setpool.data.datasets.image_features import frozen_features, weights_digest
@@ -18,6 +19,7 @@ from pyg_setpool.data.source import Source
 
 class ImageProblem(LabelledProblem):
     kind = "images"
+    trained = ImageModel
     backbones = BACKBONES
     uses = (*USES, "augment", "image_size")
     defaults = PAPER_DEFAULTS

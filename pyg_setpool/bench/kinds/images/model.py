@@ -43,7 +43,7 @@ class Patches(nn.Module):
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         x, pos, index = patch_set(images, self.size)
-        x = self.mlp(x).unflatten(0, (len(images), -1))  # all images share their positions
+        x = self.mlp(x).unflatten(0, (images.size(0), -1))  # all images share their positions
         codes = fourier_codes(pos[: x.size(1)], x.size(2), images.size(2) // self.size)
         return (x + codes).flatten(0, 1), index
 
@@ -77,4 +77,4 @@ class Network(nn.Module):
         self.head = task.head(width, settings)
 
     def forward(self, batch: Tensor) -> Tensor:
-        return self.head(self.pool(*self.encoder(batch), dim_size=len(batch)))
+        return self.head(self.pool(*self.encoder(batch), dim_size=batch.size(0)))
