@@ -1,4 +1,4 @@
-"""Plots learning curves and score against time, without pyplot or a display."""
+"""Plots paired differences, scores and learning curves, without pyplot or a display."""
 
 import io
 import textwrap
@@ -9,6 +9,7 @@ from typing import Any
 
 import matplotlib
 import numpy as np
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
@@ -16,7 +17,13 @@ from pyg_setpool.bench.results.metrics import METRICS
 from pyg_setpool.bench.results.rows import stack_curves
 from pyg_setpool.bench.results.store import Record, Row
 from pyg_setpool.bench.results.studies import Result
-from pyg_setpool.bench.results.tables import Kinds, complete_groups, differing_settings
+from pyg_setpool.bench.results.tables import (
+    Kinds,
+    baseline_name,
+    complete_groups,
+    differing_settings,
+    spread,
+)
 from pyg_setpool.bench.results.text import digest, file_name, printable
 
 _PLAIN_TEXT: Any = {"text.parse_math": False, "text.usetex": False}  # names come from users
@@ -47,7 +54,7 @@ def line_style(index: int) -> dict[str, Any]:
 
 
 def add_title(figure: Figure, title: str) -> Figure:
-    figure.suptitle(textwrap.fill(printable(title), int(9 * figure.get_figwidth())))
+    figure.suptitle(_wrap(title, int(9 * figure.get_figwidth())))
     return figure
 
 
@@ -61,7 +68,7 @@ def add_legend(figure: Figure, title: str, handles: Any, labels: list[str]) -> F
         handles, ["-"] * len(labels), loc="upper left", bbox_to_anchor=(1.02, 1), frameon=False
     )
     for text, label in zip(legend.get_texts(), labels, strict=True):
-        text.set_text(textwrap.fill(printable(label), 60))
+        text.set_text(_wrap(label, 60))
     lines = sum(text.get_text().count("\n") + 1 for text in legend.get_texts())
     figure.set_figwidth(figure.get_figwidth() + 0.7 + 0.08 * min(60, max(map(len, labels))))
     figure.set_figheight(max(figure.get_figheight(), 0.22 * lines + 1.2))
@@ -77,6 +84,10 @@ def _figures(title: str, results: list[Result], kinds: Kinds) -> Iterator[tuple[
     for result, settings in zip(results, differing_settings(rows), strict=True):
         models[", ".join(filter(None, [result.row["backbone"], settings]))].append(result)
 
+    if any(row["difference"] for row in rows):
+        yield f"differences-{name}", _differences(full_title, rows)
+    if len(rows) > 1:
+        yield f"grid-{name}", _grid(full_title, models, pools)
     yield f"time-{name}", _score_against_time(full_title, models, pools)
     for model, of_model in models.items():
         suffix = f"{file_name(of_model[0].row['backbone'])}-{digest(model)[:6]}"
@@ -86,6 +97,109 @@ def _figures(title: str, results: list[Result], kinds: Kinds) -> Iterator[tuple[
     study_title = f"{title}, last epoch" if rows[0]["optimistic"] else title
     for prefix, figure in kinds[rows[0]["kind"]].figures(study_title, results):
         yield f"{prefix}-{name}", figure
+
+
+def _differences(title: str, rows: list[Row]) -> Figure:
+    """Plots each pool's paired difference from the reference pool, in one panel per model."""
+    panels: dict[str, list[Row]] = defaultdict(list)
+    names: dict[str, str] = {}
+    for row, settings in zip(rows, differing_settings(rows), strict=True):
+        panels[row["comparison"]].append(row)
+        names.setdefault(row["comparison"], ", ".join(filter(None, [row["backbone"], settings])))
+    panels = {key: group for key, group in panels.items() if any(r["difference"] for r in group)}
+    pools = [_wrap(row["pool"], 40) for row in rows]
+    heights = [(0.1 + 0.18 * _count_lines(pools)) * len(group) for group in panels.values()]
+    size = 6.5 + 0.08 * max(len(line) for pool in pools for line in pool.split("\n"))
+    figure, grid = subplots(
+        len(panels),
+        1,
+        (size, 1.3 + sum(heights) + 0.6 * len(panels)),
+        sharex=True,
+        height_ratios=heights,
+    )
+    for axes, (key, group) in zip(grid[:, 0], panels.items(), strict=True):
+        _difference_panel(axes, names[key], group)
+    for axes in grid[:, 0]:  # a distant baseline is left outside, since it would squeeze the rest
+        axes.set_xlim(axes.get_xlim())
+    for axes, group in zip(grid[:, 0], panels.values(), strict=True):
+        _mark_baseline(axes, _reference(group))
+    metric = METRICS[rows[0]["metric"]]
+    has_intervals = any(row["difference"] and row["difference"]["low"] is not None for row in rows)
+    grid[-1, 0].set_xlabel(
+        f"Paired difference in {metric.heading}. {'Right' if metric.sign > 0 else 'Left'} is better."
+        + ("\nBars are 95% intervals. A filled point's excludes 0." if has_intervals else "")
+    )
+    return add_title(figure, title)
+
+
+def _difference_panel(axes: Any, model: str, rows: list[Row]) -> None:
+    metric, reference = METRICS[rows[0]["metric"]], _reference(rows)
+    axes.axvline(0, color="0.3", linewidth=1)
+    for y, row in enumerate(rows):
+        if row is reference:
+            axes.plot(0, y, "D", color="0.3")
+        elif difference := row["difference"]:
+            low, high = difference["low"], difference["high"]
+            if low is not None:
+                axes.plot([metric.scale * low, metric.scale * high], [y, y], color="C0")
+            fill = "C0" if low is not None and (low > 0 or high < 0) else "white"
+            axes.plot(metric.scale * difference["mean"], y, "o", color="C0", mfc=fill, ms=7)
+    axes.set_yticks(range(len(rows)), [_wrap(row["pool"], 40) for row in rows])
+    axes.set_ylim(len(rows) - 0.5, -0.5)
+    axes.grid(axis="x", alpha=0.25)
+    text = f"{model}: against {reference['pool']}, which scores {metric.format(reference['mean'])}"
+    if baseline := reference["baseline"]:
+        text += f" ({baseline_name(reference)}: {metric.format(baseline['mean'])})"
+    axes.set_title(_wrap(text, 75), loc="left", fontsize="medium")
+
+
+def _reference(rows: list[Row]) -> Row:
+    against = next(row["difference"]["against"] for row in rows if row["difference"])
+    return next(row for row in rows if row["pool"] == against)
+
+
+def _mark_baseline(axes: Any, reference: Row) -> None:
+    """Draws where the prediction that ignores the input lies, if that is within the axes."""
+    if not reference["baseline"]:
+        return
+    x = -METRICS[reference["metric"]].scale * reference["baseline"]["difference"]["mean"]
+    if axes.get_xlim()[0] < x < axes.get_xlim()[1]:
+        line = axes.axvline(x, color="C3", linestyle=":", label=baseline_name(reference))
+        axes.legend(handles=[line], loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+
+
+def _grid(title: str, models: dict[str, list[Result]], pools: list[str]) -> Figure:
+    """Plots the score of each pool with each backbone. The best of each column is bold."""
+    key = next(iter(models.values()))[0].row["metric"]
+    metric, scores = METRICS[key], np.full((len(pools), len(models)), np.nan)
+    left, top = [_wrap(pool, 40) for pool in pools], [_wrap(model, 16) for model in models]
+    width = 2.6 + 1.5 * len(models) + 0.08 * min(40, max(map(len, pools)))
+    height = 1.4 + 0.18 * _count_lines(top) + (0.25 + 0.18 * _count_lines(left)) * len(pools)
+    figure, [[axes]] = subplots(1, 1, (width, height))
+    for x, results in enumerate(models.values()):
+        best = max(metric.sign * result.row["mean"] for result in results)
+        for _, row, _ in results:
+            y, is_best = pools.index(row["pool"]), metric.sign * row["mean"] == best
+            scores[y, x] = metric.scale * row["mean"]
+            weight = "bold" if is_best and len(results) > 1 else "normal"
+            axes.text(x, y, spread(key, row["scores"]), ha="center", va="center", weight=weight)
+    shades = "white", "#6baed6"  # light enough for black text
+    colours = LinearSegmentedColormap.from_list("scores", shades[:: metric.sign])
+    image = axes.imshow(scores, cmap=colours.with_extremes(bad="0.85"), aspect="auto")
+    figure.colorbar(image, label=metric.heading, aspect=4 * height)
+    axes.set_xticks(range(len(models)), top)
+    axes.set_yticks(range(len(pools)), left)
+    axes.tick_params(labeltop=True, labelbottom=False, length=0)
+    axes.set_xlabel("Test mean ± standard deviation")
+    return add_title(figure, title)
+
+
+def _wrap(text: str, width: int) -> str:
+    return textwrap.fill(printable(text), width)
+
+
+def _count_lines(labels: list[str]) -> int:
+    return max(label.count("\n") + 1 for label in labels)
 
 
 def _curves(title: str, results: list[Result], pools: list[str]) -> Figure:

@@ -74,7 +74,7 @@ def baseline_line(rows: list[Row], headings: list[str], name_column: str) -> lis
     baselines = [row["baseline"]["scores"] for row in rows if row["baseline"]]
     if not baselines or METRICS[metric].heading not in headings:
         return []
-    cells = {name_column: f"({_baseline_name(rows[0])})"}
+    cells = {name_column: f"({baseline_name(rows[0])})"}
     cells[METRICS[metric].heading] = spread(metric, max(baselines, key=len))
     return [[cells.get(heading, "") for heading in headings]]
 
@@ -186,7 +186,7 @@ def _references(rows: list[Row]) -> str:
     return " or ".join({row["difference"]["against"]: 0 for row in rows if row["difference"]})
 
 
-def _baseline_name(row: Row) -> str:
+def baseline_name(row: Row) -> str:
     return _BASELINES.get(row["task"], "majority class")
 
 
@@ -233,7 +233,7 @@ def _method_notes(rows: list[Row]) -> Iterator[str]:
 
 def _score_notes(rows: list[Row]) -> list[str]:
     """Names the rows that do not clearly beat the baseline, or whose ECE is not pooled."""
-    sign, name = METRICS[rows[0]["metric"]].sign, _baseline_name(rows[0])
+    sign, name = METRICS[rows[0]["metric"]].sign, baseline_name(rows[0])
     worse, unclear, unknown, unpooled = [], [], [], []
     for row, label in zip(rows, labels(rows), strict=True):
         if row["mean"] is None:
