@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from pyg_setpool.bench.kinds.graphs import GraphProblem
 from pyg_setpool.data.source import Source
@@ -25,6 +26,20 @@ SMALL |= {"layers": 2, "threads": 1, "device": "cpu", "quiet": True}
 
 def read(path, **options):
     return load(path, **options)
+
+
+def raw_inputs(model, dataset, **options):
+    """Returns the arguments with which a model from `load` predicts all of a dataset."""
+    data = read(dataset, **options)
+    if data.schema.kind == "clouds":
+        return (torch.tensor(data.points),)
+    if data.schema.kind == "images":
+        return (data.batch(range(len(data)), model.image_size),)
+    index = torch.repeat_interleave(torch.tensor(data.sizes))
+    if data.schema.kind == "bags":
+        return torch.tensor(np.concatenate([x for bag in data.bags for x in bag.blocks(99)])), index
+    x, edges = data.node_features.dense(np.arange(len(index))), data.adjacency.nonzero()
+    return torch.tensor(x), torch.tensor(np.stack(edges)), index
 
 
 def graph_problem(graphs, settings):

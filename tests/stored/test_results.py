@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 
-from pyg_setpool.bench import compare, predict, report
+from pyg_setpool.bench import compare, load, predict, report
 from pyg_setpool.bench.cli.options import parse_options
 from pyg_setpool.bench.kinds import KINDS
 from pyg_setpool.bench.run.jobs import Job
@@ -18,7 +18,7 @@ from pyg_setpool.bench.run.planning import plan
 from pyg_setpool.bench.run.ranks import Ranks
 from pyg_setpool.bench.specs import parse
 from pyg_setpool.migrations import runs as migrations
-from tests.bench.helpers import read_csv, stored_folds, timeless
+from tests.bench.helpers import raw_inputs, read_csv, stored_folds, timeless
 from tests.stored.conftest import ARCHIVES
 
 GCN = "gcn(input_layer=false,norm=none,residual=false)"
@@ -191,7 +191,20 @@ def test_saved_weights_predict(kind, options, epochs):
         key, stored = list(lines[0])[-1], map(read_csv, folder.glob("*.csv"))
         expected = np.mean([[float(line[key]) for line in fold] for fold in stored], axis=0)
         assert [line[key] for line in lines] == pytest.approx(expected, abs=1e-4)
+        model = load(kind, folder.name, quiet=True)
+        out = model(*raw_inputs(model, options["dataset"]))
+        assert out.softmax(1)[:, -1].tolist() == pytest.approx(expected, abs=1e-4)
     assert epochs == []
+
+
+def test_a_refitted_model_predicts_and_is_reused(archive, epochs):
+    if not Path("refit").exists():
+        pytest.skip("--refit came after the archive")
+    (path,) = Path("refit").glob("folds/*/refit.csv")
+    expected = [float(line["probability_1"]) for line in read_csv(path)]
+    compare(**run_options("bags"), out="refit", refit=True, quiet=True)
+    found = [line["probability_1"] for line in predict("refit", "bags.csv", quiet=True)]
+    assert (found, epochs) == (pytest.approx(expected, abs=1e-4), [])
 
 
 def files(folder):
@@ -294,6 +307,10 @@ def test_every_pool_of_format_1_reports_and_predicts_as_it_did(unpack):
         assert_contains(rows[name], old["row"])
         lines = predict("graphs", "PATHS", row=name, quiet=True)
         assert_contains([line["probability_1"] for line in lines], old["probabilities"], 1e-4, name)
+        if name.split("-")[2] in ("pswe", "gmt", "umbc"):
+            model = load("graphs", name, quiet=True)
+            out = model(*raw_inputs(model, "PATHS")).softmax(1)[:, 1]
+            assert_contains(out.tolist(), old["probabilities"], 1e-4, name)
 
 
 @pytest.mark.xfail(strict=True, reason="format 3 has no archive yet")

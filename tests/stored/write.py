@@ -192,6 +192,7 @@ def write_results():
     for kind, options in runs.items():
         rows = compare(**options, out=kind, save=True, quiet=True)
         assert not any(row["problems"] for row in rows), rows
+    compare(**runs["bags"], out="refit", refit=True, quiet=True)  # with no weights of folds
     for path in Path("clustering").glob("folds/*/*.csv"):  # long, and of tasks that are drawn
         path.unlink()
 

@@ -1,6 +1,7 @@
 """Plots paired differences, scores and learning curves, without pyplot or a display."""
 
 import io
+import re
 import textwrap
 import warnings
 from collections import defaultdict
@@ -124,11 +125,11 @@ def _differences(title: str, rows: list[Row]) -> Figure:
     for axes, group in zip(grid[:, 0], panels.values(), strict=True):
         _mark_baseline(axes, _reference(group))
     metric = METRICS[rows[0]["metric"]]
-    has_intervals = any(row["difference"] and row["difference"]["low"] is not None for row in rows)
-    grid[-1, 0].set_xlabel(
-        f"Paired difference in {metric.heading}. {'Right' if metric.sign > 0 else 'Left'} is better."
-        + ("\nBars are 95% intervals. A filled point's excludes 0." if has_intervals else "")
-    )
+    better = "Right" if metric.sign > 0 else "Left"
+    label = f"Paired difference in {metric.heading}. {better} is better."
+    if any(row["difference"] and row["difference"]["low"] is not None for row in rows):
+        label += "\nBars are 95% intervals. A point is filled if its bar excludes 0."
+    grid[-1, 0].set_xlabel(label)
     return add_title(figure, title)
 
 
@@ -155,7 +156,7 @@ def _difference_panel(axes: Any, model: str, rows: list[Row]) -> None:
 
 def _reference(rows: list[Row]) -> Row:
     against = next(row["difference"]["against"] for row in rows if row["difference"])
-    return next(row for row in rows if row["pool"] == against)
+    return next(row for row in rows if row["pool"] == against and not row["difference"])
 
 
 def _mark_baseline(axes: Any, reference: Row) -> None:
@@ -195,7 +196,11 @@ def _grid(title: str, models: dict[str, list[Result]], pools: list[str]) -> Figu
 
 
 def _wrap(text: str, width: int) -> str:
-    return textwrap.fill(printable(text), width)
+    """Breaks long text into lines, if possible at spaces or between a pool's options."""
+    text = printable(text)
+    if any(len(word) > width for word in text.split()):
+        text = re.sub(r",(?=\S)", ", ", text)
+    return textwrap.fill(text, width)
 
 
 def _count_lines(labels: list[str]) -> int:

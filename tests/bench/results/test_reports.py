@@ -3,8 +3,10 @@
 import re
 import sys
 
+import numpy as np
 import pytest
 from markdown_it import MarkdownIt  # comes with rich
+from matplotlib.figure import Figure
 from typer.testing import CliRunner
 
 from pyg_setpool.bench import report
@@ -12,6 +14,7 @@ from pyg_setpool.bench.results.store import Store
 from pyg_setpool_cli.commands import app
 from tests.bench.custom_pools import Noisy
 from tests.bench.helpers import read_csv, read_markdown
+from tests.data.media import write
 
 NAME = r"=SUM(1)|<b>*x*</b> [a](b) `c` $\nosuch{$ 50%_#&~^ [/bold] ../é" + "\n\x1b"
 SHOWN = NAME[:-2] + r"\n\x1b"
@@ -85,14 +88,11 @@ def test_names_stay_text(odd_names):
 
 
 def test_plots_show_the_rows_under_their_names(odd_names, monkeypatch):
-    figure_module = pytest.importorskip("matplotlib.figure")
-    figures, save = [], figure_module.Figure.savefig
-    monkeypatch.setattr(
-        figure_module.Figure, "savefig", lambda f, *a, **k: figures.append(f) or save(f, *a, **k)
-    )
+    figures, save = [], Figure.savefig
+    monkeypatch.setattr(Figure, "savefig", lambda f, *a, **k: figures.append(f) or save(f, *a, **k))
     mean, _ = report(odd_names)  # as mathtext, the name would raise
-    assert [path.read_bytes()[1:4] for path in odd_names.glob("report/*.png")] == [b"PNG"] * 2
-    against_time, curves = figures
+    assert [path.read_bytes()[1:4] for path in odd_names.glob("report/*.png")] == [b"PNG"] * 4
+    *_, against_time, curves = figures
     point = against_time.axes[0].lines[0].get_xydata()[0]
     assert list(point) == pytest.approx([mean["epoch_seconds"], 100 * mean["mean"]])
     folds = [r for r in Store(odd_names).records() if r["settings"]["pool"] == "mean"]
@@ -102,14 +102,39 @@ def test_plots_show_the_rows_under_their_names(odd_names, monkeypatch):
     assert labels == [["mean"], f"_{SHOWN}".split()]
 
 
-def test_missing_extras_are_named(bench, tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "matplotlib", None)
+def test_plots_show_the_differences_and_the_grid(run, tmp_path, monkeypatch):
+    figures = []
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *args, **kwargs: figures.append(figure))
+    run(backbone="gcn,mlp", pool="mean,max", epochs=1, metric="nll", out=tmp_path)
+    rows = {(row["backbone"], row["pool"]): row for row in report(tmp_path, against="max")}
+    differences, grid = figures[:2]
+    for axes, backbone in zip(differences.axes, ("gcn", "mlp"), strict=True):
+        assert [label.get_text() for label in axes.get_yticklabels()] == ["mean", "max"]
+        assert axes.get_title("left").startswith(f"{backbone}: against max")
+        expected = rows[backbone, "mean"]["difference"]
+        _, bar, point, reference = (line.get_xydata().tolist() for line in axes.lines[:4])
+        assert bar == [[expected["low"], 0], [expected["high"], 0]]
+        assert (point, reference) == ([[expected["mean"], 0]], [[0, 1]])
+    means = [[rows[name, pool]["mean"] for name in ("gcn", "mlp")] for pool in ("mean", "max")]
+    assert grid.axes[0].images[0].get_array().tolist() == means
+    bold = [text.get_position() for text in grid.axes[0].texts if text.get_weight() == "bold"]
+    assert bold == list(enumerate(np.argmin(means, axis=0)))
+
+
+def test_a_missing_extra_is_named_before_training(bench, monkeypatch, epochs):
     monkeypatch.setitem(sys.modules, "tensorboard", None)
-    bench("--out", "out")
-    for result in (command("out"), bench("--out", "out", "--tensorboard")):
-        assert result.exit_code == 1
-        assert result.stderr.count("\n") == result.stderr.count('"pyg-setpool[bench]"') == 1
-    assert (tmp_path / "out/report/results.md").exists()
+    result = bench("--out", "out", "--tensorboard")
+    assert (result.exit_code, epochs) == (1, [])
+    assert result.stderr.count("\n") == result.stderr.count('"pyg-setpool[bench]"') == 1
+
+
+def test_a_missing_decoder_for_one_image_is_named_before_training(run, tmp_path, monkeypatch):
+    codecs = pytest.importorskip("imagecodecs")
+    pixels = [np.full((4, 4, 3), n, np.uint16 if n == 7 else np.uint8) for n in range(8)]
+    files = {f"{'ab'[n // 4]}/{n}.png": codecs.png_encode(one) for n, one in enumerate(pixels)}
+    monkeypatch.setitem(sys.modules, "imagecodecs", None)
+    with pytest.raises(ValueError, match=r"imagecodecs.*\[vision\]"):
+        run(dataset=write(tmp_path / "set", files), protocol="paper", folds=2)
 
 
 def test_nothing_to_report(bench, tmp_path):
@@ -130,7 +155,12 @@ def test_tensorboard_has_each_epoch_once_after_resuming(run, tmp_path, monkeypat
         run(**options, out=tmp_path, tensorboard=True)
     assert len(list(tmp_path.glob("tensorboard/*/*/*"))) == 2  # also of the fold in progress
     run(**options, out=tmp_path, tensorboard=True)
-    folders = sorted(tmp_path.glob("tensorboard/*/*"))
+    *folders, mean = sorted(tmp_path.glob("tensorboard/*/*"))
+    first, second = (r["curves"]["test"]["nll"] for r in Store(tmp_path).records())
+    logged = [
+        event.value for event in events.EventAccumulator(str(mean)).Reload().Scalars("test/nll")
+    ]
+    assert (mean.name, logged) == ("seed0-mean", pytest.approx(np.add(first, second) / 2))
     for record, folder in zip(Store(tmp_path).records(), folders, strict=True):
         log = events.EventAccumulator(str(folder), purge_orphaned_data=False).Reload()
         scalars = log.Scalars("validation/nll")

@@ -10,6 +10,7 @@ from torch.export import Dim
 from torch.nn import functional as F
 from torch_geometric.data import Batch, Data
 
+from pyg_setpool import use_backend
 from pyg_setpool.bench import load, predict
 from tests.bench.helpers import raw_inputs, read_csv, write_molecules
 from tests.bench.kinds.images.conftest import hub, stripes  # noqa: F401
@@ -28,7 +29,8 @@ def trained(run, tmp_path, monkeypatch):
         run(**{"epochs": 1, "folds": 2, "out": "out", "save": True, "backend": "torch"} | options)
         return load("out", quiet=True)
 
-    return trained
+    with use_backend("torch"):  # which compiles no kernels
+        yield trained
 
 
 def assert_agrees(model, out, dataset):
