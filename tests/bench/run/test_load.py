@@ -89,6 +89,15 @@ def test_bags(trained, tmp_path, task, labels, pool):
         model(x[:, :1], index)
 
 
+@pytest.mark.parametrize("backbone", ["none", "mlp"])
+def test_a_list_of_arrays(trained, backbone):
+    sets = [np.random.default_rng(n).normal(size=(2 + n % 3, 4)) + 3 for n in range(12)]
+    model = trained(dataset=sets, labels=[True, False] * 6, backbone=backbone, refit=True)
+    index = torch.repeat_interleave(torch.tensor([len(x) for x in sets]))
+    assert (model.classes, model.feature_names) == (("False", "True"), None)
+    assert_agrees(model, model(torch.tensor(np.concatenate(sets)), index), sets)
+
+
 def test_it_needs_no_data_leaves_the_generator_and_can_be_fine_tuned(trained, tmp_path):
     x, index = write_bags(tmp_path / "bags.csv", lambda n: "ab"[n % 2])
     trained(dataset="bags.csv", pool="pswe")
@@ -148,6 +157,7 @@ GRAPH_OPTIONS = {
     "gin": {"edge_features": True, "standardize": False},
     "gin(input_layer=false)": {"features": "degree"},
     "isab": {},
+    "none": {},
 }
 
 

@@ -105,7 +105,7 @@ class GraphModel(TrainedModel):
         if names := self.edge_feature_names:
             check_matrix("edge_attr", edge_attr, len(names), _BY_NAME.format("edge_feature_names"))
             return self.edge_scaling.center(edge_attr, self.dtype)
-        if isinstance(self.networks[0].layers[-1], EdgeGATLayer | EdgeGINLayer):
+        if any(isinstance(one, EdgeGATLayer | EdgeGINLayer) for one in self.networks[0].layers):
             check_matrix("edge_attr", edge_attr, _BOND_CODES, _FROM_OGB)
             return edge_attr.long()
         return None
