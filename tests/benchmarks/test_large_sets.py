@@ -29,7 +29,6 @@ def test_ratios_and_their_targets():
 
 
 def test_tables_and_plot(tmp_path, capsys):
-    pytest.importorskip("matplotlib", reason="it comes with the [bench] extra")
     assert large_sets.main([*ARGUMENTS, "--plot", str(tmp_path / "plot.png")]) in (0, 1)
     out = capsys.readouterr().out
     assert "| chunks, 400 |" in out

@@ -57,7 +57,6 @@ def test_every_contender_agrees_and_is_reported(capsys):
 
 
 def test_a_full_run_adds_latency_threads_and_the_plot(monkeypatch, tmp_path, set_threads):
-    pytest.importorskip("matplotlib", reason="it comes with the [bench] extra")
     set_threads(2)
     monkeypatch.setattr(measure, "measure_start", lambda: (1, 1))  # it compiles the kernels afresh
     for suite in "rivals", "weights", "growth":

@@ -135,9 +135,9 @@ def test_a_killed_run_resumes(bench, tmp_path, epochs):
 def test_two_ranks_share_the_folds(bench, tmp_path, monkeypatch, launcher):
     flags = [*FLAGS, "--pool", f"{POOLS}:RecordsRank", "--seed", "0,1", "--epochs", "1"]
     flags += ["--backend", "torch"]  # each stored fold names its backend
-    single = bench(*flags, "--out", "single")
+    single = bench(*flags, "--out", "single", "--refit")
     bench(*flags, "--seed", "0", "--out", "shared")
-    arguments, port = ["bench", *flags, "--out", "shared"], free_port()
+    arguments, port = ["bench", *flags, "--out", "shared", "--refit"], free_port()
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     if launcher == "torchrun":
         command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
@@ -152,6 +152,7 @@ def test_two_ranks_share_the_folds(bench, tmp_path, monkeypatch, launcher):
         stderr = "".join(rank.stderr.read_text() for rank in ranks)
     assert timeless(json.loads(stdout)) == timeless(json.loads(single.stdout))
     assert stored_folds("shared") == stored_folds("single")
+    assert list(tmp_path.glob("shared/folds/*/refit.weights.pt"))
     assert sorted(path.name for path in tmp_path.glob("rank?")) == ["rank0", "rank1"]
     assert stderr.count("3 of 6 folds are already") == 1
 

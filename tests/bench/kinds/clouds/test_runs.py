@@ -200,7 +200,6 @@ def test_report(run, tmp_path):
 
 @pytest.mark.slow
 def test_pictures(run, tmp_path):
-    pytest.importorskip("matplotlib")
     run(pool=["pswe", UMBC], corruptions="shear", epochs=1, out=tmp_path / "out")
     report(tmp_path / "out")
     names = sorted(path.name.split("-")[0] for path in tmp_path.glob("out/report/*.png"))

@@ -75,7 +75,6 @@ def test_the_study_and_its_report(run, tmp_path):
 
 
 def test_pictures(run, tmp_path):
-    pytest.importorskip("matplotlib")
     from pyg_setpool.bench.kinds.clustering.figures import study_figures
 
     (row,) = run(test_points=20, out=tmp_path)
