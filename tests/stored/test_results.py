@@ -133,9 +133,7 @@ def test_report_shows_the_studies(archive):
 @pytest.mark.parametrize("name", ARCHIVES)
 def test_report_draws_the_studies(unpack, name, monkeypatch):
     unpack(name)
-    monkeypatch.setattr(
-        "matplotlib.figure.Figure.savefig", lambda *args, **kwargs: None
-    )  # most of the time
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *args, **kwargs: None)  # slow
     report("clouds", "clustering", out="report")
     drawn = {re.match("[a-z]+", path.name)[0] for path in Path("report").glob("*.png")}
     assert drawn >= {"corruptions", "reliability", "dropout", "shapes", "ellipses", "variance"}

@@ -233,7 +233,8 @@ def _columns(encoding: Encoding, kinds: tuple[str, ...]) -> Columns:
         return [key] if width == 1 else [f"{key}[{n}]" for n in range(width)]
 
     widths, labels = (encoding[kind] if kind in kinds else {} for kind in _BOTH)
-    real, one_hot, offsets = [], [], []
+    real, one_hot = [], []
+    offsets: list[float] = []
     for key, width in widths.items():
         real += numbered(key, width)
         offsets += encoding["offsets"].get(key) or [0.0] * width

@@ -101,9 +101,7 @@ def test_a_choice_that_json_would_change(run, tmp_path):
 
 
 def test_patience_stops_after_so_many_epochs_without_a_gain(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        "matplotlib.figure.Figure.savefig", lambda *args, **kwargs: None
-    )  # most of the time
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *args, **kwargs: None)  # slow
     (row,) = run(epochs=40, patience=2, lr=0.3, out=tmp_path / "out")
     lengths = [len(fold["curves"]["train"]["loss"]) for fold in folds(tmp_path / "out")]
     assert lengths == [min(40, epoch + 2) for epoch in row["chosen_epochs"]]

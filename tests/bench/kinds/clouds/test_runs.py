@@ -203,9 +203,8 @@ def test_pictures(run, tmp_path):
     run(pool=["pswe", UMBC], corruptions="shear", epochs=1, out=tmp_path / "out")
     report(tmp_path / "out")
     names = sorted(path.name.split("-")[0] for path in tmp_path.glob("out/report/*.png"))
-    assert (
-        " ".join(names) == "corruptions curves dropout reliability reliability shapes shapes time"
-    )
+    studies = ["corruptions", "dropout", *["reliability", "shapes"] * 2]
+    assert names == sorted([*studies, "curves", "differences", "grid", "time"])
 
 
 @pytest.mark.parametrize(
