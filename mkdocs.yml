@@ -63,6 +63,7 @@ nav:
       - In your model:
           - guides/replacing.md
           - guides/batches.md
+          - guides/explaining.md
           - guides/streaming.md
           - guides/large-sets.md
           - guides/backends.md

@@ -73,3 +73,15 @@ def run_python(*arguments, **env):
     done = subprocess.run(command, env=os.environ | env, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done
+
+
+def write_tiny_bert(folder):
+    """Saves a random BERT of width 8, whose words are the letters a to f."""
+    transformers = pytest.importorskip("transformers")
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcdef"]
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
+    config = transformers.BertConfig(vocab_size=len(words), num_hidden_layers=1, **sizes)
+    torch.manual_seed(0)
+    transformers.BertModel(config).save_pretrained(folder)
+    transformers.BertTokenizer({word: n for n, word in enumerate(words)}).save_pretrained(folder)
+    return folder

@@ -19,7 +19,7 @@ from pyg_setpool.bench.models.pools import POOLS, make_pool
 from pyg_setpool.bench.specs import parse
 from pyg_setpool_cli.commands import app
 from tests.bench.helpers import write_molecules, write_slides
-from tests.helpers import ROOT
+from tests.helpers import ROOT, write_tiny_bert
 
 OUTSIDE = ["README.md", "CONTRIBUTING.md", "CHANGELOG.md", "benchmarks/README.md"]
 PAGES = {name: (ROOT / name).read_text("utf-8") for name in OUTSIDE}
@@ -52,12 +52,16 @@ def one_rank(tmp_path, monkeypatch):
 
 
 @pages_with("python")
-def test_python_runs_and_has_the_shapes_it_claims(page, request):
+def test_python_runs_and_has_the_shapes_it_claims(page, request, tmp_path, monkeypatch):
     code = "\n".join(blocks(page, "python"))
     if "torch.distributed" in code:
         request.getfixturevalue("one_rank")
+    names = {}
+    if "SentenceTransformer(path)" in code:
+        names["path"] = str(write_tiny_bert(tmp_path / "bert"))
+    monkeypatch.chdir(tmp_path)
     claim = r"\1\2\3; assert list(\2.shape) == \4, \2.shape"
-    exec(re.sub(r"(?m)^( *)(\w+)( = .*)  # (\[[\d, ]+\]).*$", claim, code), {})
+    exec(re.sub(r"(?m)^( *)(\w+)( = .*)  # (\[[\d, ]+\]).*$", claim, code), names)
 
 
 def check_options(config, given):

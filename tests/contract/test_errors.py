@@ -108,3 +108,19 @@ def test_tracing_raises_rather_than_freezing_the_sets(pool):
 def test_torchscript_raises(pool):
     with pytest.raises(Exception, match=r"\w"):
         torch.jit.script(pool)
+
+
+@pytest.mark.parametrize("name", POOLS)
+@pytest.mark.parametrize(("channels", "width"), [(4, 4), (4, 3), (-1, 3)])
+def test_a_feature_map_is_refused(name, channels, width):
+    with pytest.raises(ValueError, match=rf"\[2, 4, 3, {width}\].*GlobalPool2d.*dim=2"):
+        OPERATORS[name].make(channels)(torch.ones(2, 4, 3, width))
+
+
+def test_four_axes_that_are_not_a_feature_map(name):
+    pool, x = OPERATORS[name].build(), torch.randn(2, 4, 3, 4).double()
+    expected = pool(x.flatten(0, 1)).unflatten(0, (2, 4))
+    torch.testing.assert_close(pool(x, dim=2), expected)
+    torch.testing.assert_close(pool(x, ptr=torch.tensor([0, 3])), expected)
+    torch.testing.assert_close(pool(x, torch.zeros(3).long(), dim_size=2)[:, :, :1], expected)
+    torch.testing.assert_close(pool(x[:, :3]), expected[:, :3])

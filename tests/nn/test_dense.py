@@ -141,3 +141,64 @@ def test_bad_arguments(case):
     changes, error, message = REFUSED[case]
     with pytest.raises(error, match=message):
         pool_dense(**{"pool": PMAAggregation(4), "x": X, "mask": MASK} | changes)
+
+
+def with_holes(values):
+    """Sets of 2, 0, 5, 1 and 0 elements, narrowed out of a padded batch."""
+    starts, lengths = torch.tensor([1, 2, 0, 4, 0]), torch.tensor([2, 0, 5, 1, 0])
+    return torch.nested.narrow(values, 1, starts, lengths, layout=torch.jagged)
+
+
+def as_list(values):
+    return [values[0, 1:3], values[1, :0], values[2], values[3, 4:], values[4, :0]]
+
+
+def as_jagged(values):
+    return torch.nested.as_nested_tensor(as_list(values), layout=torch.jagged)
+
+
+def with_strided_values(values):
+    jagged = as_jagged(values)
+    strided = torch.stack([jagged.values()] * 2, -1)[..., 0]
+    return torch.nested.nested_tensor_from_jagged(strided, jagged.offsets())
+
+
+def as_strided_nested(values):
+    return torch.nested.as_nested_tensor(as_list(values))
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+@pytest.mark.parametrize("name", ["sort", "fspool", "pma"])
+@pytest.mark.parametrize(
+    "ragged", [as_list, as_jagged, with_holes, with_strided_values, as_strided_nested]
+)
+def test_lists_and_nested_tensors(name, ragged):
+    pool, x = scramble(POOLS[name]()).double(), torch.randn(5, 5, 4).double().requires_grad_()
+    index, weight = torch.tensor([0, 0, 2, 2, 2, 2, 2, 3]), torch.rand(5, 5).double()
+    seen = []
+    pool.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].shape))
+    out = pool_dense(pool, ragged(x))
+    assert seen == [(8, 4)]
+    expected = pool(torch.cat(as_list(x)), index, dim_size=5)
+    assert_close(with_gradients(out, x, pool), with_gradients(expected, x, pool))
+    if name == "pma":
+        expected = pool(torch.cat(as_list(x)), index, dim_size=5, weight=torch.cat(as_list(weight)))
+        assert_close(pool_dense(pool, ragged(x), weight=ragged(weight)), expected)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ({"x": []}, ValueError, "at least one set"),
+        ({"x": [X[0], X[0, :, :3]]}, ValueError, r"x\[1\] has shape \[5, 3\]"),
+        ({"x": [X[0, 0]]}, ValueError, r"\[elements, channels\]"),
+        ({"x": [X[0].numpy()]}, TypeError, r"as_tensor\(x\[0\]\)"),
+        ({"x": as_jagged(X).transpose(1, 2)}, ValueError, "axis 1 the ragged"),
+        ({"mask": MASK}, ValueError, "no 'mask'"),
+        ({"weight": torch.ones(8)}, TypeError, "list or a nested"),
+        ({"weight": as_list(X[..., 0])[::-1]}, ValueError, "set sizes of 'x'"),
+    ],
+)
+def test_bad_lists_and_nested_tensors(arguments, error, message):
+    with pytest.raises(error, match=message):
+        pool_dense(**{"pool": PMAAggregation(4), "x": as_list(X)} | arguments)
