@@ -2,7 +2,8 @@
 
 Bags hold 20 to 40 standard normal instances of 8 features. In half of them, the first feature of
 one instance is shifted. ``compare`` trains on 200 bags, and 100 new bags with a planted instance
-are scored. Chance is about 3%.
+are scored. Chance is about 3%. With ``--decoy``, every bag also has an instance whose second
+feature is shifted as far, which says nothing about the label.
 """
 
 import argparse
@@ -14,17 +15,22 @@ import numpy as np
 
 from pyg_setpool.bench import compare, predict
 
-POOLS = "learned_quantile,fspool,pswe,fsw,streaming_pswe,gated_attention,pma,sse,umbc,mean,max"
+POOLS = "learned_quantile,fspool,pswe,fsw,gated_attention,pma,sse,umbc,mean"
 
 
-def write_bags(folder: Path, labels: list[int], shift: float, rng: np.random.Generator) -> dict:
+def write_bags(
+    folder: Path, labels: list[int], shift: float, decoy: bool, rng: np.random.Generator
+) -> dict:
     """Writes a bag per label, and returns the position of each bag's planted instance."""
     folder.mkdir()
     planted = {}
     for number, label in enumerate(labels):
         x = rng.normal(size=(rng.integers(20, 41), 8)).astype(np.float32)
+        row, other = rng.choice(len(x), 2, replace=False)
+        if decoy:
+            x[other, 1] += shift
         if label:
-            planted[f"bag{number}"] = row = int(rng.integers(len(x)))
+            planted[f"bag{number}"] = row
             x[row, 0] += shift
         np.save(folder / f"bag{number}.npy", x)
     return planted
@@ -40,15 +46,15 @@ def ranked_first(path: Path, planted: dict) -> float:
     return float(np.mean(hits))
 
 
-def measure(folder: Path, pools: str, shift: float, seed: int, **options: object) -> dict:
+def measure(folder: Path, pools: str, shift: float, seed: int, decoy: bool = False) -> dict:
     """Returns each pool's share of planted instances ranked first, and of those bags detected."""
     rng, labels = np.random.default_rng(seed), [0, 1] * 100
-    write_bags(folder / "train", labels, shift, rng)
+    write_bags(folder / "train", labels, shift, decoy, rng)
     lines = [f"bag{number},{label}\n" for number, label in enumerate(labels)]
     (folder / "train/labels.csv").write_text("".join(["name,label\n", *lines]))
-    planted = write_bags(folder / "new", [1] * 100, shift, rng)
+    planted = write_bags(folder / "new", [1] * 100, shift, decoy, rng)
     run, scores, results = folder / "run", folder / "scores.csv", {}
-    options = {"folds": 2, "epochs": 30, "seed": seed, "threads": 1} | options
+    options = {"folds": 2, "epochs": 20, "hidden": 32, "seed": seed, "threads": 1}
     compare(dataset=folder / "train", pool=pools, out=run, save=True, quiet=True, **options)
     for pool in pools.split(","):
         predictions = predict(run, folder / "new", row=pool, elements=scores, quiet=True)
@@ -62,12 +68,13 @@ def main() -> None:
     parser.add_argument("--pools", default=POOLS)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--shifts", type=float, nargs="+", default=[6, -6])
+    parser.add_argument("--decoy", action="store_true")
     arguments = parser.parse_args()
     print("pool,shift,seed,ranked_first,detected")
     for seed in arguments.seeds:
         for shift in arguments.shifts:
             with tempfile.TemporaryDirectory() as folder:
-                results = measure(Path(folder), arguments.pools, shift, seed)
+                results = measure(Path(folder), arguments.pools, shift, seed, arguments.decoy)
             for pool, (first, detected) in results.items():
                 print(f"{pool},{shift:g},{seed},{first:.2f},{detected:.2f}", flush=True)
 

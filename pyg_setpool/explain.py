@@ -1,6 +1,7 @@
 """Shows what a pool has learned: which elements matter to it, and which quantiles."""
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -123,14 +124,12 @@ def _influence(pool: torch.nn.Module, x: Tensor, index: Tensor) -> Tensor:
     if isinstance(pool, SortingPool):  # each output depends on one slice, so one pass gives all
         z, dz = torch.autograd.functional.jvp(pool._slice, x, deviation.to(x.dtype))
         sets = Segments(torch.cat([sizes.new_zeros(1), sizes.cumsum(0)]), None)
-        return (_slice_weights(pool, widen(z), sets) * dz).norm(dim=1)
-
-    out = pool(x.requires_grad_().clone(), index, dim_size=sizes.size(0))
-    norm = deviation.new_zeros(x.size(0))
-    for channel in out.flatten(1).unbind(1):
-        (gradient,) = torch.autograd.grad(channel.sum(), x, retain_graph=True)
-        norm = norm.hypot((gradient * deviation).sum(1))
-    return norm
+        moves: Iterable[Tensor] = (_slice_weights(pool, widen(z), sets) * dz).unbind(1)
+    else:
+        out = pool(x.requires_grad_().clone(), index, dim_size=sizes.size(0))
+        gradients = (torch.autograd.grad(y, x, retain_graph=True)[0] for y in out.sum(0).flatten())
+        moves = ((gradient * deviation).sum(1) for gradient in gradients)
+    return functools.reduce(torch.hypot, moves).abs()  # squares could overflow
 
 
 def _slice_weights(pool: SortingPool, z: Tensor, sets: Segments) -> Tensor:
@@ -154,7 +153,8 @@ def plot(
     Args:
         pool: Learned quantiles, FSPool, PSWE, streaming PSWE or FSW.
         ax: The matplotlib axes to draw on. ``None`` makes a new figure.
-        channels: The output channels to draw. ``None`` draws all.
+        channels: The output channels to draw. ``None`` draws all. Of more than ten, the first three
+            are in colour and the others grey.
         set_size: The number of elements, each of which is a point on a line.
 
     Returns:
@@ -174,13 +174,14 @@ def plot(
             raise ImportError("plot needs matplotlib. Run: pip install matplotlib") from error
         ax = pyplot.subplots(layout="constrained")[1]
 
-    few = len(channels) <= 10  # the length of the colour cycle
-    style = {} if few else {"color": "C0", "alpha": 0.3, "linewidth": 0.8}
+    coloured = channels if len(channels) <= 10 else channels[:3]  # matplotlib has ten colours
+    grey = {"color": "0.8", "linewidth": 0.6, "zorder": 1}
     quantiles = torch.linspace(0, 1, set_size, device="cpu").numpy()
     for channel in channels:
-        ax.plot(quantiles, weights[:, channel].numpy(), label=f"channel {channel}", **style)
-    if few:
-        ax.legend()
+        style = {"label": f"channel {channel}"} if channel in coloured else grey
+        ax.plot(quantiles, weights[:, channel].numpy(), **style)
+    ax.update_datalim([(0, 0)])  # or a nearly flat line would look steep
+    ax.legend(loc="upper center")
     ax.set(xlabel="Quantile", ylabel=f"Weight in a set of {set_size}", title=type(pool).__name__)
     return ax
 

@@ -48,7 +48,7 @@ def test_scores_for_bad_arguments():
     "pool", ["learned_quantile", "fspool", "pswe", "fsw", "gated_attention", "pma", "umbc"]
 )
 def test_planted_instances_rank_first_after_training(tmp_path, pool, shift):
-    first, _ = planted.measure(tmp_path, pool, shift, seed=0, epochs=15, hidden=32)[pool]
+    first, _ = planted.measure(tmp_path, pool, shift, seed=0)[pool]
     assert first >= 0.9
 
 
@@ -98,3 +98,9 @@ def test_what_cannot_be_plotted(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     with pytest.raises(ImportError, match="pip install matplotlib"):
         sp.plot(sp.PSWEAggregation(4))
+
+
+@pytest.mark.parametrize("scale", [1e-25, 1e25])
+def test_scores_do_not_depend_on_the_scale(scale):
+    pool, x = sp.FSPoolAggregation(4), torch.randn(6, 4)
+    assert_close(sp.element_scores(pool, x * scale), sp.element_scores(pool, x))
