@@ -181,7 +181,7 @@ def plot(
         style = {"label": f"channel {channel}"} if channel in coloured else grey
         ax.plot(quantiles, weights[:, channel].numpy(), **style)
     ax.update_datalim([(0, 0)])  # or a nearly flat line would look steep
-    ax.legend(loc="upper center")
+    ax.legend()
     ax.set(xlabel="Quantile", ylabel=f"Weight in a set of {set_size}", title=type(pool).__name__)
     return ax
 

@@ -59,6 +59,7 @@ def test_python_runs_and_has_the_shapes_it_claims(page, request, tmp_path, monke
     names = {}
     if "SentenceTransformer(path)" in code:
         names["path"] = str(write_tiny_bert(tmp_path / "bert"))
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)  # for its model card
     monkeypatch.chdir(tmp_path)
     claim = r"\1\2\3; assert list(\2.shape) == \4, \2.shape"
     exec(re.sub(r"(?m)^( *)(\w+)( = .*)  # (\[[\d, ]+\]).*$", claim, code), names)
