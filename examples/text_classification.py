@@ -10,7 +10,8 @@ Hugging Face on first use (90 MB).
 
 import argparse
 import itertools
-import zipfile
+import shutil
+import tempfile
 from pathlib import Path
 
 import pandas as pd
@@ -22,11 +23,14 @@ from pyg_setpool.sklearn import SetClassifier
 
 
 def read_texts(path: Path) -> pd.DataFrame:
-    folder = zipfile.Path(path) if path.suffix == ".zip" else path
-    files = [f for f in folder.iterdir() if f.name.endswith(".csv")] if folder.is_dir() else [path]
-    tables = (
-        pd.read_csv(f.open("rb"), dtype=str, keep_default_na=False) for f in sorted(files, key=str)
-    )
+    if path.suffix == ".zip":
+        with tempfile.TemporaryDirectory() as scratch:
+            shutil.unpack_archive(path, scratch)
+            return read_texts(Path(scratch))
+    files = sorted(path.rglob("[!.]*.csv")) if path.is_dir() else [path]
+    if not files:
+        raise SystemExit(f"{path} holds no CSV file. Pass one with texts and labels.")
+    tables = (pd.read_csv(file, dtype=str, keep_default_na=False) for file in files)
     return pd.concat(table.iloc[:, :2].set_axis(["text", "label"], axis=1) for table in tables)
 
 

@@ -216,6 +216,7 @@ def test_links_lead_to_files_and_headings(page):
 
 @pytest.mark.parametrize("name", pyg_setpool.nn.POOLS)
 def test_a_pool_has_a_page_with_a_picture_a_formula_a_paper_and_code(name, pools_hook):
+    assert name in pools_hook["pool_pages"](), f"Add a page for {name} to docs/pools/"
     page = pools_hook["pool_pages"]()[name]["path"].removeprefix("pools/")
     assert f" = {pyg_setpool.nn.POOLS[name].__name__}(" in blocks(page, "python")[0]
     assert f"](../images/{page.removesuffix('.md')}.png)" in PAGES[page]

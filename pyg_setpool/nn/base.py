@@ -35,7 +35,10 @@ class SetPool(ModuleWithSettings, Aggregation):
     _placeholders: lazy.Placeholders | None = None  # set while the width is unknown
 
     def _build(self, channels: int, *args: Any, **options: Any) -> None:
-        """Sets ``out_channels``, and creates and initialises the parameters and layers."""
+        """Sets ``out_channels``, and creates the parameters and layers.
+
+        Nothing else initialises them, so end with ``self.reset_parameters()`` if any are empty.
+        """
         raise NotImplementedError
 
     def _init_parameters(self) -> None:
@@ -47,6 +50,7 @@ class SetPool(ModuleWithSettings, Aggregation):
         """Pools ``x`` ``[N, in_channels]``, grouped by set, into ``[sets, out_channels]``.
 
         ``sets.weight`` holds the elements' weights, or ``None``. Empty sets must give zeros.
+        Get them by multiplying and not by filling, so that a NaN of weight 0 still shows.
         """
         raise NotImplementedError
 

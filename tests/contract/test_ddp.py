@@ -26,11 +26,11 @@ def _problem(name, device):
         return pool, [[make_sets(sizes, CHANNELS)[:2] for sizes in step] for step in STEPS]
 
 
-def _train(rank, folder):
+def _train(rank, folder, names):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     dist.init_process_group("gloo", (folder / "store").as_uri(), rank=rank, world_size=2)
     gradients = {}
-    for name, (device, backend) in itertools.product(OPERATORS, PLACES.values()):
+    for name, (device, backend) in itertools.product(names, PLACES.values()):
         if (device, backend) == EMULATED:
             continue
         pool, steps = _problem(name, device)
@@ -44,10 +44,15 @@ def _train(rank, folder):
 
 
 @pytest.fixture(scope="module")
-def ranks(tmp_path_factory):
+def ranks(request, tmp_path_factory):
+    """Trains the pools whose tests are selected, all in one pair of processes."""
+    selected = [
+        item for item in request.session.items if getattr(item, "module", None) is request.module
+    ]
+    names = sorted({item.callspec.params["name"] for item in selected})
     folder = tmp_path_factory.mktemp("ddp")
     multiprocessing.set_forkserver_preload(["pyg_setpool"])  # so that it is imported only once
-    torch.multiprocessing.start_processes(_train, (folder,), 2, start_method="forkserver")
+    torch.multiprocessing.start_processes(_train, (folder, names), 2, start_method="forkserver")
     return [torch.load(folder / f"{rank}.pt") for rank in range(2)]
 
 

@@ -43,7 +43,10 @@ def test_sets_with_the_same_marginals_differ(name, channels):
     rising, falling = t.expand(-1, channels), t * (-1) ** torch.arange(channels)
     pool = build(name, channels)
     difference = (pool(rising) - pool(falling)).norm()
-    assert difference < 1e-9 if name in FEATUREWISE else difference > 1e-3
+    if name in FEATUREWISE:
+        assert difference < 1e-9
+    else:
+        assert difference > 1e-3, "If the pool sees each channel alone, add it to FEATUREWISE"
     if hasattr(pool, "embed"):
         assert (pool.embed(rising) - pool.embed(falling)).square().mean().sqrt() > 0.05
 

@@ -87,8 +87,8 @@ class Layer(nn.Module):
     `layer(x, batch)` with a `Batch`."""
 
     uses_edges = True  # if not, point clouds skip building their kNN graph
-    # The name of the weight matrix that alone is multiplied with x, if there is one. Unused
-    # columns of one-hot features are then skipped.
+    # The name of the weight, if x is used only through one linear layer. Unused columns of
+    # one-hot features are then skipped.
     input_weight: str | None = None
 
 
@@ -241,7 +241,7 @@ def choose_layer(settings: Settings, edge_width: int) -> Callable[[int, int], La
     spec = parse(settings.backbone)
     if not spec.is_custom:
         check_name("backbone", spec.name, [*BACKBONES, NO_BACKBONE, "module:Class"])
-        check_options(spec)
+        check_options(spec, free=layer_options(spec.name))
     if settings.edge_features or (settings.features == "atoms" and spec.name == "gin"):
         if spec.name not in EDGE_BACKBONES:
             remedy = f"Use --backbone {' or '.join(EDGE_BACKBONES)}."
@@ -251,4 +251,10 @@ def choose_layer(settings: Settings, edge_width: int) -> Callable[[int, int], La
         return functools.partial(EDGE_BACKBONES[spec.name], encoder=encoder)
     if spec.is_custom:
         return functools.partial(CustomLayer, str(spec))
-    return BACKBONES.get(spec.name, MLPLayer)  # none builds no layer
+    options = {key: spec.options[key] for key in spec.options.keys() & layer_options(spec.name)}
+    return functools.partial(BACKBONES.get(spec.name, Layer), **options)  # unused for none
+
+
+def layer_options(name: str) -> list[str]:
+    """Returns the arguments of a backbone's constructor that follow the two widths."""
+    return list(inspect.signature(BACKBONES[name]).parameters)[2:] if name in BACKBONES else []

@@ -24,11 +24,14 @@ _OPTIONS = {
 }
 
 
-def check_options(spec: Spec, counts: Collection[str] = ()) -> None:
-    """Raises for an unknown or invalid option. `counts` names further integer options."""
+def check_options(spec: Spec, counts: Collection[str] = (), free: Collection[str] = ()) -> None:
+    """Raises for an unknown or invalid option.
+
+    `counts` names further integer options, and `free` those that the layer checks itself.
+    """
     if spec.name == NO_BACKBONE and spec.options:
         raise BenchError("The backbone none has no layers, so it takes no options.")
-    known = _OPTIONS | dict.fromkeys(counts, _COUNT)
+    known = _OPTIONS | dict.fromkeys(counts, _COUNT) | dict.fromkeys(free, ("", lambda value: True))
     for key, value in spec.options.items():
         if key not in known:
             raise BenchError(

@@ -95,7 +95,7 @@ def _check_kind_uses(kind: str, source: Source, grid: list[Settings]) -> None:
             # --groups may be an array, which `!=` cannot compare with its default.
             if type(value) is not type(defaults[name]) or value != defaults[name]:
                 check(flag_name(name), [other for other in KINDS if name in KINDS[other].uses])
-        if kind == "graphs":  # it gets every unknown name, and would try to download it
+        if kind == "graphs":  # the default for unknown names, so check before a download
             name = parse(settings.backbone).name
             check(f"--backbone {name}", [k for k in KINDS if name in KINDS[k].backbones])
 

@@ -37,8 +37,8 @@ class Checksums:
     def check_replay(self, replay: "Checksums") -> None:
         if int(self._chunks) != int(replay._chunks):
             raise RuntimeError(
-                "Expected the same chunks in the same order when the backward pass reads them "
-                "again, got others. Leave them unchanged until then, also in the encoder (no "
+                "Expected the same chunks in the same order in the forward and backward passes, "
+                "but they changed. Leave them unchanged in between, also in the encoder (no "
                 "inplace=True on its input). Shuffle and augment with the default generators of "
                 "torch, NumPy or random, and without persistent_workers; or pass list(chunks)"
             )

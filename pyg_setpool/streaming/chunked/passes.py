@@ -46,7 +46,7 @@ class Passes(Module):
         # The caller's context, which the replay restores.
         self.grad_enabled, self.modes = torch.is_grad_enabled(), training_modes(self.children())
         self.autocast, self.backend = _autocast_state("cpu"), requested_backend()
-        # The replay finds an extreme by its value, so it must round as the first pass did.
+        # The backward pass finds a max or min by equality, so it must recompute the same bits.
         self.bit_exact = isinstance(pool, Reduction) and pool.is_extreme
         self.last_empty_chunk: Chunk | None = None
         self.transfer: DeviceTransfer | None = None
@@ -196,7 +196,7 @@ class Passes(Module):
             return
         with torch.set_grad_enabled(will_replay):
             if any(map(is_lazy, (*encoder.parameters(), *encoder.buffers()))):
-                encoder(x[:1].clone())  # materialise them first: no replay repeats that draw
+                encoder(x[:1].clone())  # initialise them before the RNG state is recorded
             if x.size(0) > 1:
                 self.encoder_is_checked = check_elementwise(
                     encoder, x, self.tape, list(self.parameters())

@@ -183,3 +183,14 @@ def test_options_reach_the_pool(text, width, parameters):
 def test_multi_joins_mean_sum_and_max():
     x, index = torch.tensor([[-1.0], [-3.0]]), torch.tensor([0, 0])
     assert make_pool("multi", 1, 2)[0](x, index, dim_size=2).tolist() == [[-2, -4, -1], [0, 0, 0]]
+
+
+def test_a_layers_own_arguments_are_options(batcher, monkeypatch):
+    class Scaled(BACKBONES["mlp"]):
+        def __init__(self, in_channels, out_channels, gain=1):
+            super().__init__(in_channels, out_channels)
+            self.gain = gain
+
+    monkeypatch.setitem(BACKBONES, "scaled", Scaled)
+    model = Network(Settings("scaled(gain=3,norm=layer)", "mean", hidden=4), 2, TASK, set_size=3)
+    assert [layer.gain for layer in model.layers] == [3] * 3

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch_geometric.utils import cumsum, to_undirected
 
 from pyg_setpool import UMBCAggregation
-from pyg_setpool.bench.models.backbones import BACKBONES, Batch
+from pyg_setpool.bench.models.backbones import BACKBONES, Batch, layer_options
 from pyg_setpool.bench.models.network import Network
 from pyg_setpool.bench.models.slot_dropout import SAMPLES, drops_slots, sample_slots
 from pyg_setpool.bench.models.tasks import Classification, Task
@@ -81,6 +81,6 @@ def _pop_k(settings: Settings) -> tuple[Settings, int]:
     if spec.is_custom:
         return settings, NEIGHBOURS
     uses_edges = spec.name in BACKBONES and BACKBONES[spec.name].uses_edges
-    check_options(spec, ["k"] if uses_edges else [])
+    check_options(spec, ["k"] if uses_edges else [], layer_options(spec.name))
     k = spec.options.pop("k", NEIGHBOURS)
     return replace(settings, backbone=str(spec)), k
