@@ -1,5 +1,6 @@
 """Runs folds in this process, or in parallel in loky's worker processes."""
 
+import gc
 import multiprocessing
 import os
 import random
@@ -44,6 +45,8 @@ def run_jobs(
             for job in jobs:
                 yield job, job.run(devices[0], partial(on_epoch, job))
         return
+    # A fork would hang in collecting garbage that owns threads, such as an ONNX Runtime session.
+    gc.collect()
     workers = [_Worker(device, threads) for device in devices]
     idle = list(workers)
     running: dict[Future[Record], tuple[_Worker, Job]] = {}

@@ -1,5 +1,6 @@
 """Workers and ranks give the scores of a single process, and stop cleanly."""
 
+import gc
 import json
 import multiprocessing
 import os
@@ -155,6 +156,21 @@ def test_two_ranks_share_the_folds(bench, tmp_path, monkeypatch, launcher):
     assert list(tmp_path.glob("shared/folds/*/refit.weights.pt"))
     assert sorted(path.name for path in tmp_path.glob("rank?")) == ["rank0", "rank1"]
     assert stderr.count("3 of 6 folds are already") == 1
+
+
+def test_workers_inherit_no_garbage(run, tmp_path):
+    """A forked worker would hang in the destructor of an ONNX Runtime session."""
+
+    class Garbage:
+        def __del__(self):
+            (tmp_path / f"{os.getpid()}.collected").touch()
+
+    garbage = Garbage()
+    garbage.cycle = garbage
+    gc.collect()  # moves it to the oldest generation, which is rarely collected
+    del garbage
+    run(jobs=2, folds=2, epochs=1, backend="torch")
+    assert [path.stem for path in tmp_path.glob("*.collected")] == [str(os.getpid())]
 
 
 def test_a_full_disk_under_standard_output_is_one_message(bench):
