@@ -115,13 +115,12 @@ def test_it_needs_no_data_leaves_the_generator_and_can_be_fine_tuned(trained, tm
     assert F.cross_entropy(model.eval()(x, index), y) < before / 2
 
 
+@pytest.mark.slow_except(pool=["mean"], onnx=[True])
 @pytest.mark.parametrize("onnx", [False, True])
-@pytest.mark.parametrize(
-    "pool", ["mean", *(pytest.param(p, marks=pytest.mark.slow) for p in ("max", "pswe", "pma"))]
-)
+@pytest.mark.parametrize("pool", ["mean", "max", "pswe", "pma"])
 def test_bags_are_exported(trained, tmp_path, pool, onnx):
     x, _ = write_bags(tmp_path / "bags.csv", lambda n: f"{n % 2},{n // 2 % 2}")
-    model = trained(dataset="bags.csv", pool=pool, backbone="mlp(layers=1)")
+    model = trained(dataset="bags.csv", pool=pool, backbone="none")
     example = {"x": x[:7], "ptr": torch.tensor([0, 3, 7])}
     other = {"x": x, "ptr": torch.tensor([0, 1, 1, 40, 72])}
     assert_exports(model, example, other, {"x": ROWS, "ptr": ROWS}, onnx)
@@ -161,6 +160,7 @@ GRAPH_OPTIONS = {
 }
 
 
+@pytest.mark.slow_except(backbone=["gcn", "gat", "gin(input_layer=false)"])
 @pytest.mark.parametrize("backbone", GRAPH_OPTIONS)
 def test_graphs_as_tensors_and_as_a_batch(trained, backbone):
     model = trained(dataset=random_graphs(12), backbone=backbone, **GRAPH_OPTIONS[backbone])
@@ -230,7 +230,8 @@ def test_clouds_that_cannot_be_exported(trained, options):
         torch.export.export(model, (points,))
 
 
-@pytest.mark.parametrize("onnx", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("onnx", [False, True])
 def test_clouds_are_exported(trained, onnx):
     points = write_clouds()
     model = trained(dataset="clouds.npz", points=8, layers=1, refit=True)
