@@ -48,9 +48,8 @@ class Folds:
         if self.method == "own":
             _check_tested_classes(data, self.given[0])
         # The papers' protocol, which has no validation part, keeps the papers' folds.
-        self._keep_duplicates(
-            validate if source.group_duplicates is None else source.group_duplicates
-        )
+        together = validate if source.group_duplicates is None else source.group_duplicates
+        self._keep_duplicates(together)
         if not validate:
             self.given = [
                 Split(np.union1d(train, validation), validation[:0], test)
@@ -59,15 +58,13 @@ class Folds:
         self._note_small_classes()
 
     def splits(self, seed: int) -> list[Split]:
-        strata = _strata(self.data)
+        name, strata = self.data.name, _strata(self.data)
         if self.given:
             splits = [self._with_validation(split, strata, seed) for split in self.given]
         elif self.method == "deduplicated":
             splits = self._draw_distinct(strata, seed)
         else:
-            splits = draw_folds(
-                self.data.name, strata, self.count, seed, self.validate, self.groups
-            )
+            splits = draw_folds(name, strata, self.count, seed, self.validate, self.groups)
         if self.ranked and not (self.data.folds and len(self.data.folds[0].validation)):
             splits = [self._with_rankable_validation(split) for split in splits]
         for fold, split in enumerate(splits if self.ranked else []):
@@ -83,10 +80,9 @@ class Folds:
         origin = f" from {quote(self.data.split_column)}" if self.data.split_column else ""
         if self.method == "own":
             train, validation, test = map(len, self.given[0])
-            sizes = (
-                f"{train} to train, {validation} to validate" if validation else f"{train} to train"
-            )
-            return f"the dataset's own split{origin}, with {sizes} and {test} to test"
+            validated = f", {validation} to validate" if validation else ""
+            sizes = f"{train} to train{validated} and {test} to test"
+            return f"the dataset's own split{origin}, with {sizes}"
         if self.method in ("given", "grouped"):
             return f"{self.count} {self.method}{origin if self.given else ''}"
         return f"{self.count} {'random' if self.data.task == 'regression' else 'stratified'}"
@@ -154,9 +150,8 @@ class Folds:
                 "Use --protocol paper."
             )
         rng = np.random.default_rng(seed)
-        validation = _hold_out(
-            _shuffle_by_class(split.train, strata, rng), strata, self.groups, rng
-        )
+        ordered = _shuffle_by_class(split.train, strata, rng)
+        validation = _hold_out(ordered, strata, self.groups, rng)
         return Split(np.setdiff1d(split.train, validation), validation, split.test)
 
     def _is_rankable(self, ids: np.ndarray) -> bool:

@@ -40,7 +40,7 @@ def choose_targets(manifest: Manifest, source: Source) -> None:
     table = manifest.columns
     if source.target:
         chosen = select_names(list(table), source.target, manifest.name, "--target")
-    elif manifest.targets or not manifest.table.filter(regex="^label").columns.empty:
+    elif not label_columns(manifest).columns.empty:
         return
     else:
         chosen = _detect_targets(table, manifest.name)
@@ -49,30 +49,13 @@ def choose_targets(manifest: Manifest, source: Source) -> None:
 
 
 def _detect_targets(table: pd.DataFrame, dataset: str) -> list[str]:
-    names = [
-        name
-        for name in table
-        if not (columns.is_any_group(name) or columns.is_fold(name))
-        and not columns.is_split(name, table[name])
-    ]
-    likely = [
-        name
-        for name in names
-        if not (columns.is_identifier(name) or columns.is_free_text(name, table[name]))
-    ]
-    matches = [match for name in names if (match := columns.LABEL.fullmatch(name))]
-    exact = [match[0] for match in matches if not match[1]]  # label, beside label_text
-    if len(exact) == 1:
-        return exact
-    # ChEMBL describes the protein in columns such as Target Organism and target_chembl_id.
-    prefixed = [
-        match[0]
-        for match in matches
-        if not (match[0].lower().startswith("target") and to_numbers(table[match[0]])[1].any())
-    ]
+    roles = {name: columns.role(name, table[name]) for name in table}
+    exact = [name for name in table if roles[name] == "label"]
+    prefixed = [name for name in table if roles[name] == "label_prefix"]
     if prefixed and not exact:
         return prefixed
-    candidates = exact or likely or [name for name in names if not columns.is_identifier(name)]
+    others = [name for name in table if roles[name] in ("person", "other")]
+    candidates = exact or [n for n in others if not columns.is_free_text(n, table[n])] or others
     if len(candidates) != 1:
         found = f"could be any of {quote_all(candidates)}" if candidates else "is missing"
         raise DataError(f"{dataset}: the label {found}. Name its column with --target.")

@@ -29,8 +29,8 @@ def load(source: Source) -> Any:
         choose_targets(manifest, source)
         _drop_unusable(manifest, source)
         labels, y = read_labels(manifest, source.task)
-        file = splits.assign_split(manifest, source)
-        folds = splits.read_folds(file, manifest.name, len(y)) if file else None
+        splits.assign_split(manifest, source)
+        folds = splits.own_folds(manifest, source)
         assign_groups(manifest, source)
 
         raw = _read(manifest, source)
@@ -43,7 +43,7 @@ def load(source: Source) -> Any:
             schema=Schema(manifest.name, manifest.kind, labels, features),
             y=y,
             split=splits.own_split(manifest),
-            folds=folds or splits.own_folds(manifest),
+            folds=folds,
             split_column=manifest.split_column,
             groups=manifest.table["group"].to_numpy() if "group" in manifest.table else None,
         )

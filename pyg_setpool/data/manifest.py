@@ -2,7 +2,7 @@
 
 import fnmatch
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -71,9 +71,7 @@ class Manifest:
     def add_columns(self, columns: pd.DataFrame) -> None:
         """Adds or replaces columns of the user's, whose rows are in the order of the examples."""
         added = columns.add_prefix(_USER).set_axis(self.table.index)
-        self.table = pd.concat(
-            [self.table.drop(columns=list(added), errors="ignore"), added], axis=1
-        )
+        self.table = self.table.drop(columns=list(added), errors="ignore").join(added)
 
     def keep(self, rows: Any) -> None:
         """Keeps the examples at these positions, or where this mask is true."""
@@ -89,7 +87,7 @@ def make_table(names: Iterable[Any], sources: Iterable[Any], **columns: Any) -> 
     """Returns a manifest's table. Columns that are None are left out."""
     values = [str(name) for name in names]
     objects = np.fromiter(sources, object, len(values))  # keeps pandas from unpacking them
-    given: Mapping[str, Any] = {key: one for key, one in columns.items() if one is not None}
+    given = {key: one for key, one in columns.items() if one is not None}
     return pd.DataFrame({"name": pd.Series(values, dtype=object), "source": objects, **given})
 
 

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from pyg_setpool.data.datasets.bag_schema import BagSchema
+from pyg_setpool.data.datasets.bags import BagSchema
 from pyg_setpool.data.datasets.base import FeatureSchema
 from pyg_setpool.data.datasets.clouds import CloudSchema
 from pyg_setpool.data.datasets.graph_schema import GraphSchema

@@ -28,3 +28,8 @@ class Source:
     @property
     def cache(self) -> Path:
         return self.root / "cache"
+
+    def names_column(self, name: str) -> bool:
+        """Whether `--target`, `--groups` or `--splits` names this column."""
+        flags = (*self.target, self.groups, self.splits and self.splits.name)
+        return name.casefold() in [flag.casefold() for flag in flags if isinstance(flag, str)]

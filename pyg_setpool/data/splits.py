@@ -18,52 +18,53 @@ _JSON_FOLD = '{"test": [...], "model_selection": [{"train": [...], "validation":
 _IGNORE = "To ignore the column, pass --splits none."
 
 
-def assign_split(manifest: Manifest, source: Source) -> Path | None:
-    """Sets the manifest's `split` or `fold` from a column of the user's, if there is one.
-
-    Returns the file of folds if `--splits` names one instead.
-    """
+def assign_split(manifest: Manifest, source: Source) -> None:
+    """Sets the manifest's `split` or `fold` from a column of the user's, if there is one."""
     table = manifest.columns.drop(columns=list(manifest.targets))
     if source.splits is None:
         name = _detect_column(table, manifest.name)
     elif source.splits.exists():
-        return source.splits
+        return  # a file, which `own_folds` reads
     elif source.splits.name.lower() == "none":
         manifest.table = manifest.table.drop(columns="split", errors="ignore")
         manifest.published_split = name = None
     elif (name := find_name(source.splits.name, list(table))) is None:
         raise DataError(f"{source.splits} is neither a file nor a column. Check --splits.")
     if name is None:
-        return None
+        return
 
     column = table[name]
     if (missing := columns.is_missing(column)).any():
         raise manifest.error(missing.argmax(), f"{quote(name)} is empty. Fill it in. {_IGNORE}")
-    splits = _read_flags(table) if columns.is_split_flag(name) else _read_words(column)
-    if splits.notna().all() and "split" in manifest.table:
-        _check_agreement(manifest, name, splits)
+    if columns.role(name, column) == "split_flag":
+        splits = _read_flags(table)
+    else:
+        splits = column.map({value: columns.split_in_cell(value) for value in column.unique()})
     if splits.notna().all():
+        # A column may mark validation examples in the training folder, but not move test examples.
+        if (moved := (splits != "test") & (manifest.table.get("split") == "test")).any():
+            cause = f"{quote(name)} says {splits[moved].iloc[0]}, but the example is stored under"
+            raise manifest.error(moved.argmax(), f"{cause} test. Correct it. {_IGNORE}")
         manifest.table["split"] = splits
     elif splits.notna().any():
         row = splits.isna().argmax()
         cause = f"{quote(column.iloc[row])} in {quote(name)} is not train, val or test."
         raise manifest.error(row, f"{cause} Correct it. {_IGNORE}")
     elif "split" in manifest.table and source.splits is None:
-        return None  # the folds divide the training part of a dataset that has a test part
+        return  # the folds divide the training part of a dataset that has a test part
     else:
         manifest.table["fold"] = _read_folds(manifest, name, column, source.splits is not None)
         manifest.table = manifest.table.drop(columns="split", errors="ignore")
     manifest.split_column, manifest.published_split = name, None
-    return None
 
 
 def _detect_column(table: pd.DataFrame, dataset: str) -> str | None:
     """A split comes before folds, which then divide only its training part."""
-    varying = [name for name in table if table[name].nunique() > 1]
-    folds = [name for name in varying if columns.is_fold(name) and _could_be_folds(table[name])]
-    splits = [name for name in varying if name not in folds and columns.is_split(name, table[name])]
-    if splits and all(map(columns.is_split_flag, splits)):
-        return splits[0]
+    roles = {name: columns.role(name, table[name]) for name in table if table[name].nunique() > 1}
+    folds = [name for name in roles if roles[name] == "fold" and _could_be_folds(table[name])]
+    splits = [name for name in roles if roles[name] in ("split", "split_flag")]
+    if splits and "split" not in roles.values():
+        return splits[0]  # flags are read together
     if len(found := splits or folds) > 1:
         raise DataError(
             f"{dataset} has several columns of splits or folds: {quote_all(found)}. "
@@ -77,15 +78,9 @@ def _could_be_folds(column: pd.Series) -> bool:
     return not (to_numbers(column)[0] % 1 > 0).any() and 2 * column.nunique() <= len(column)
 
 
-def _read_words(column: pd.Series) -> pd.Series:
-    return column.map({value: columns.split_in_cell(value) for value in column.unique()})
-
-
 def _read_flags(table: pd.DataFrame) -> pd.Series:
     """Reads columns such as `is_train` and `is_test` together."""
-    names = [
-        key for key in table if columns.is_split_flag(key) and columns.is_split(key, table[key])
-    ]
+    names = [key for key in table if columns.role(key, table[key]) == "split_flag"]
     flags = {columns.split_in_name(key): key for key in names}
     splits = pd.Series("test" if "train" in flags else "train", table.index, dtype=object)
     for split, key in flags.items():
@@ -93,17 +88,10 @@ def _read_flags(table: pd.DataFrame) -> pd.Series:
     return splits
 
 
-def _check_agreement(manifest: Manifest, name: str, splits: pd.Series) -> None:
-    """A column may mark validation examples in the training folder, but not move test examples."""
-    if (moved := (manifest.table["split"] == "test") & (splits != "test")).any():
-        cause = f"{quote(name)} says {splits[moved].iloc[0]}, but the example is stored under test."
-        raise manifest.error(moved.argmax(), f"{cause} Correct it. {_IGNORE}")
-
-
 def _read_folds(manifest: Manifest, name: str, column: pd.Series, named: bool) -> np.ndarray:
     folds = to_categories(column)
     values = quote_all(folds.categories)
-    if not (columns.is_fold(name) or named) and len(folds.categories) <= 3:
+    if columns.role(name) != "fold" and not named and len(folds.categories) <= 3:
         raise DataError(
             f"In {manifest.name}, {values} in {quote(name)} could be folds, or stand for train and "
             f"test. Write those words, or pass --splits {quote(name)} for folds. {_IGNORE}"
@@ -127,7 +115,10 @@ def own_split(manifest: Manifest) -> Split | None:
     return split if len(split.train) and len(split.test) else None
 
 
-def own_folds(manifest: Manifest) -> list[Split]:
+def own_folds(manifest: Manifest, source: Source) -> list[Split]:
+    """Returns the folds in the file that `--splits` names, or those of a column, or []."""
+    if source.splits and source.splits.exists():
+        return read_folds(source.splits, manifest.name, len(manifest))
     if "fold" not in manifest.table:
         return []
     folds = manifest.table["fold"].to_numpy()

@@ -99,6 +99,13 @@ def test_measurements_and_quality_flags_are_no_splits(tmp_path, columns):
     assert (bags.split, bags.folds) == (None, [])
 
 
+def test_another_table_of_two_columns_needs_no_header_to_give_the_split(tmp_path):
+    lines = [f"{name},{'train' if n < 18 else 'test'}" for n, name in enumerate(NAMES)]
+    images = load(write(class_folders(tmp_path), {"division.csv": "\n".join(lines)}))
+    tested = [images.files[n].stem for n in images.split.test]
+    assert sorted(tested) == NAMES[18:]
+
+
 def test_the_folds_of_earlier_results_are_not_used(tmp_path):
     results = pd.DataFrame({"file": NAMES, "fold": [0, 1, 2] * 8}).to_csv(index=False)
     assert load(write(files(tmp_path), {"results/all.csv": results})).folds == []
@@ -160,6 +167,14 @@ def test_new_data_is_one_bag_only_if_the_training_tables_were(tmp_path):
     with pytest.raises(DataError, match="no column is called"):
         predict(tmp_path / "one", tmp_path / "new.csv", quiet=True)
     compare(dataset=files(tmp_path / "set", "csv"), out=tmp_path / "many", **options)
+    lines = predict(tmp_path / "many", tmp_path / "set", quiet=True)
+    assert predict(tmp_path / "many", tmp_path / "set/s03.csv", quiet=True) == [
+        pytest.approx(lines[3], abs=1e-6)
+    ]
+    # pandas writes a frame without names under the header 0, 1, 2, which is not an instance.
+    for name in NAMES:
+        frame = pd.read_csv(path := tmp_path / f"set/{name}.csv")
+        pd.DataFrame(frame.to_numpy()).to_csv(path, index=False)
     lines = predict(tmp_path / "many", tmp_path / "set", quiet=True)
     assert predict(tmp_path / "many", tmp_path / "set/s03.csv", quiet=True) == [
         pytest.approx(lines[3], abs=1e-6)

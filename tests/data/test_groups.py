@@ -39,10 +39,14 @@ def test_a_column_or_values(graphs, source):
         "age, Group, file\n1, a, g2\n2, b, g10\n3, b, g1\n",
     ],
 )
+def test_files(tmp_path, graphs, content):
+    assert from_file(tmp_path, content, graphs) == [0, 1, 0]
+
+
+@pytest.mark.parametrize("content", ["patient\nb\na\nb\n", "g2, a\ng10, b\ng1, b\n"])
 def test_files_however_saved(tmp_path, graphs, content):
     for change in (change for name, change in UNTIDY.items() if name != "spaces"):
-        if change is not UNTIDY["decimal commas"] or "." not in content:
-            assert from_file(tmp_path, change(content), graphs) == [0, 1, 0], change(content)
+        assert from_file(tmp_path, change(content), graphs) == [0, 1, 0], change(content)
 
 
 def test_tu_graphs_are_named_from_1(tmp_path):

@@ -296,13 +296,13 @@ def test_isomorphic_tu_graphs_are_no_copies_unless_their_measurements_are_equal(
 
 
 def test_random_labels_of_patients_score_about_a_half(tmp_path):
-    rng, lines = np.random.default_rng(0), ["slide_id,case_id,label"]
-    for patient in range(40):
-        centre = rng.normal(size=24)
-        for slide in range(4):
-            write_bag(tmp_path / f"{patient}_{slide}.npy", centre + 0.01 * rng.normal(size=(2, 24)))
-            lines.append(f"{patient}_{slide},{patient},{patient % 2}")
-    options = {"dataset": write(tmp_path, {"slides.csv": "\n".join(lines)}), "pool": "mean"}
+    rng = np.random.default_rng(0)  # 40 patients, each with 4 slides of 2 instances
+    x = rng.normal(size=(40, 24)).repeat(8, axis=0) + 0.01 * rng.normal(size=(320, 24))
+    rows = np.arange(320)
+    table = pd.DataFrame(x).add_prefix("f")
+    table = table.assign(slide_id=rows // 2, case_id=rows // 8, label=rows // 8 % 2)
+    table.to_csv(tmp_path / "slides.csv", index=False)
+    options = {"dataset": tmp_path / "slides.csv", "pool": "mean"}
     options |= {"folds": 4, "epochs": 12, "layers": 1, "lr": 0.02, "quiet": True}
     assert compare(**options)[0]["mean"] < 0.72
     assert compare(**options, groups="none")[0]["mean"] > 0.9

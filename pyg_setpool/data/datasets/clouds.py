@@ -51,11 +51,8 @@ class CloudSchema(FeatureSchema):
 
     @staticmethod
     def read(sources: list[File], cache: Path) -> RawClouds:
-        buffers = (
-            [f for f in sources[0].folder.files if f.suffix == ".bin"]
-            if any(file.suffix == ".gltf" for file in sources)
-            else []
-        )
+        is_gltf = any(file.suffix == ".gltf" for file in sources)
+        buffers = [f for f in sources[0].folder.files if f.suffix == ".bin"] if is_gltf else []
         hashes = [hashlib.sha256(file.read()).hexdigest() for file in [*sources, *buffers]]
 
         def blocks() -> Iterator[np.ndarray]:

@@ -11,8 +11,7 @@ from pyg_setpool.data.datasets.clouds import Clouds, rotate_up
 from pyg_setpool.data.errors import DataError
 from pyg_setpool.data.io.files import File, Folder
 from pyg_setpool.data.manifest import Split
-from pyg_setpool.data.readers.bags import read_npy
-from pyg_setpool.data.readers.cloud_arrays import Y_UP, check_column, check_points
+from pyg_setpool.data.readers.arrays import Y_UP, check_column, check_points, read_npy
 
 
 def read_modelnet_c(path: Path, clean: Clouds) -> Iterator[tuple[str, int, Clouds]]:

@@ -5,7 +5,6 @@ import tempfile
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 import requests
 import tenacity
@@ -13,8 +12,6 @@ from urllib3.exceptions import ReadTimeoutError
 
 from pyg_setpool.data.errors import DataError
 from pyg_setpool.data.io.atomic import DISK_FULL
-
-T = TypeVar("T")
 
 TU_URL = "https://www.chrsmrrs.com/graphkerneldatasets"
 TIMEOUT_SECONDS = 30  # without any data from the server
@@ -30,8 +27,8 @@ def tu_url(name: str) -> str:
     return f"{TU_URL}/{name}.zip"
 
 
-def download(url: str, target: Path, check: Callable[[Path], T]) -> T:
-    """Downloads a zip and returns `check(path)`. `target` appears only once that has passed."""
+def download(url: str, target: Path, check: Callable[[Path], object]) -> None:
+    """Downloads a zip to `target`, which appears only once `check(path)` has passed."""
     retrying = tenacity.Retrying(
         stop=tenacity.stop_after_attempt(ATTEMPTS),
         wait=tenacity.wait_exponential(BACKOFF_SECONDS),
@@ -45,7 +42,7 @@ def download(url: str, target: Path, check: Callable[[Path], T]) -> T:
             partial = Path(temporary, target.name)
             retrying(_fetch, url, partial)
             try:
-                result = check(partial)
+                check(partial)
             except DataError as error:
                 cause = str(error).replace(str(partial), url)
                 raise DataError(f"The download of {target.stem} is not usable. {cause}") from error
@@ -61,7 +58,6 @@ def download(url: str, target: Path, check: Callable[[Path], T]) -> T:
         raise DataError(
             f"Cannot write to {root}: {error.strerror}. Pass a writable folder as --root."
         ) from error
-    return result
 
 
 def _fetch(url: str, path: Path) -> None:

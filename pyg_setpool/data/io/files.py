@@ -21,6 +21,7 @@ LIMIT_VARIABLE = "PYG_SETPOOL_MAX_UNPACKED_GB"
 DEFAULT_LIMIT_GB = 2.0
 _TEXT_SHARE = 0.25  # of the limit, since parsing takes several times the size of the text
 _UTF8_FLAG = 0x800
+_TABLE_ENDING = re.compile(r"(?i)\.(?:(?:csv|tsv)(?:\.gz)?|xlsx)$")
 # Hidden files, what Excel, macOS and Synology add, and our own results and caches.
 _IGNORED = re.compile(
     r"\.[^.].*|~\$.*|__MACOSX|@eaDir|seed\d+-fold\d+\..*|[0-9a-f]{32}\.cache\.npy"
@@ -51,6 +52,15 @@ class File:
     @property
     def suffix(self) -> str:
         return self.path.suffix.lower()
+
+    @property
+    def is_table(self) -> bool:
+        return bool(_TABLE_ENDING.search(self.path.name))
+
+    @property
+    def stem(self) -> str:
+        """The name without its suffix, or without both of `.csv.gz`."""
+        return _TABLE_ENDING.sub("", self.path.name) if self.is_table else self.path.stem
 
     def read(self) -> bytes:
         with reading(self):
@@ -99,10 +109,8 @@ class Folder:
         self._text_sizes: dict[str, int] = {}
         self._text_total = 0
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "files"} | {
-            "_archives": {}
-        }
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Folder, (self.path,)  # without the open zip and the listing
 
     @property
     def name(self) -> str:

@@ -4,13 +4,15 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from pyg_setpool.data.errors import DataError
 from pyg_setpool.data.io import download as downloads
-from pyg_setpool.data.layouts import arrays, cloud_sets, data_tables, example_files, graph_sets
-from pyg_setpool.data.layouts.listing import Listing
-from pyg_setpool.data.layouts.summary import describe_files
+from pyg_setpool.data.layouts import arrays, cloud_sets, data_tables, graph_sets, manifests
+from pyg_setpool.data.layouts.class_folders import class_folders
+from pyg_setpool.data.layouts.label_tables import label_table, unmatched_table
+from pyg_setpool.data.layouts.listing import MEDIA, Listing, describe_files
 from pyg_setpool.data.manifest import EXAMPLE, Manifest
 from pyg_setpool.data.readers import ogb
 from pyg_setpool.data.schema import Schema
@@ -18,16 +20,17 @@ from pyg_setpool.data.source import Source
 
 # The first that applies makes the manifest.
 LAYOUTS: tuple[Callable[[Listing], Manifest | None], ...] = (
-    example_files.manifest_file,
+    manifests.manifest_file,
     data_tables.chosen_data_table,
     cloud_sets.npz_file,
     graph_sets.tu_files,
     graph_sets.ogb_files,
     cloud_sets.hdf5_files,
-    example_files.single_file,
-    example_files.label_table,
-    example_files.class_folders,
-    example_files.any_label_table,
+    manifests.single_file,
+    partial(label_table, kinds=("graphs", "bags")),
+    class_folders,
+    partial(label_table, kinds=MEDIA),
+    unmatched_table,
     data_tables.data_table,
 )
 BUILT_IN: dict[str, Callable[[], Manifest]] = {"digits": graph_sets.digits}
@@ -68,9 +71,8 @@ def find(source: Source, schema: Schema | None = None, download: bool = True) ->
             return _apply_layouts(listing)
         except UnknownLayoutError as error:
             # PyG leaves an empty folder after a failed download, or one with `processed` alone.
-            if candidate == path or any(
-                "processed" not in f.path.parts for f in listing.folder.files
-            ):
+            is_leftover = all("processed" in file.path.parts for file in listing.folder.files)
+            if candidate == path or not is_leftover:
                 errors.append(error)
     if errors:
         raise errors[0]

@@ -32,9 +32,7 @@ def holds_sets(dataset: Any) -> bool:
 
 def list_sets(dataset: Any) -> list[Any]:
     """Returns the sets in a list. Those that are nested lists become arrays."""
-    is_matrix = getattr(dataset, "ndim", 3) == 2 and getattr(dataset, "dtype", None) != np.dtype(
-        "O"
-    )
+    is_matrix = getattr(dataset, "ndim", 3) == 2 and str(getattr(dataset, "dtype", "")) != "object"
     if is_matrix or isinstance(dataset, str) or not isinstance(dataset, Iterable):
         raise DataError(
             f"Expected a list of sets, each [elements, features], not a {type(dataset).__name__}. "
@@ -73,23 +71,18 @@ def add_labels(manifest: Manifest, labels: Any) -> None:
         labels = [by_name.get(name) for name in manifest.names]
     if isinstance(labels, str) or not isinstance(labels, Iterable):
         raise DataError("The labels must be a list or an array, with one entry per example.")
-    is_table = isinstance(labels, pd.DataFrame)
     if isinstance(labels, pd.Series | pd.DataFrame):
-        if (
-            set(manifest.names) == set(index := labels.index.astype(str))
-            and not manifest.names[0].isdecimal()
-        ):
+        index = labels.index.astype(str)
+        if set(index) == set(manifest.names) and not manifest.names[0].isdecimal():
             labels = labels.set_axis(index).loc[manifest.names]  # named like the sets
-        table = labels.reset_index(drop=True) if is_table else pd.DataFrame(labels.tolist())
-    else:
-        table = pd.DataFrame([to_numpy(one).tolist() for one in labels])
+    is_table = isinstance(labels, pd.DataFrame)
+    table = labels if is_table else pd.DataFrame([to_numpy(one).tolist() for one in labels])
     if len(table) != len(manifest):
         raise DataError(
             f"There are {len(table)} labels for {len(manifest)} examples. Give one each."
         )
     if is_table:
-        table = table.rename(columns=str).astype(object)
-        manifest.add_columns(table)
+        manifest.add_columns(table.rename(columns=str).astype(object))
     else:
         manifest.table = manifest.table.join(table.add_prefix("label"))
     manifest.targets = ()

@@ -11,15 +11,15 @@ import pandas as pd
 from pyg_setpool.data.columns import split_in_name, without_split
 from pyg_setpool.data.errors import DataError
 from pyg_setpool.data.io.files import File, decode
-from pyg_setpool.data.layouts.list_files import read_lines
 from pyg_setpool.data.layouts.listing import Listing
+from pyg_setpool.data.layouts.lists import read_lines
 from pyg_setpool.data.manifest import Manifest, make_table
-from pyg_setpool.data.readers.bags import read_hdf5
-from pyg_setpool.data.readers.cloud_arrays import (
+from pyg_setpool.data.readers.arrays import (
     Y_UP,
     check_column,
     check_points,
     read_cloud_hdf5,
+    read_hdf5,
     read_npz,
 )
 from pyg_setpool.data.readers.raw import RawClouds

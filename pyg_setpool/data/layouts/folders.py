@@ -51,6 +51,11 @@ def read_folders(listing: Listing, files: Iterable[File]) -> dict[File, Position
     return {file: positions[file] for file in paths if file in positions}
 
 
+def folder_split(file: File) -> str | None:
+    """Returns the split in the name of the file's innermost folder that has one."""
+    return next(filter(None, map(split_in_name, reversed(file.path.parts[:-1]))), None)
+
+
 def _splits_first(listing: Listing, paths: Paths) -> dict[File, Position]:
     tops: dict[str, Paths] = defaultdict(dict)
     for file, folders in paths.items():

@@ -19,13 +19,14 @@ from pyg_setpool.data.readers.attributes import as_list, from_networkx
 from pyg_setpool.data.readers.pyg import STRUCTURE, from_pyg, to_numpy
 from pyg_setpool.data.readers.raw import Attribute, RawGraphs, has_measurements, sizes_to_ptr
 from pyg_setpool.data.readers.table import Table
-from pyg_setpool.data.readers.tu import check_rows, read_tu
+from pyg_setpool.data.readers.tu import read_tu
 from pyg_setpool.data.splits import check_split
 
 _INDICATOR = "_graph_indicator.txt"
 _EXPECTED = (
     "Pass a list of networkx graphs, of PyG Data objects, or of [elements, features] arrays."
 )
+_OGB_SPLITS = ("train", "valid", "test")
 _NEIGHBOURS = 4  # of a digit's pixel
 
 
@@ -62,12 +63,8 @@ def tu_files(listing: Listing) -> Manifest | None:
     if listing.labelled:
         manifest.task = "regression" if is_regression else None
         _add_labels(manifest, Table(files[labels], spaces=True), as_text=True)
-    unit = ("node", "edge") if source.edge_features else ("node",)
-    listing.report(
-        f
-        for part, f in files.items()
-        if part in ("a", "graph_indicator", labels) or part.startswith(unit)
-    )
+    used = ("a", "graph_indicator", labels, "node", *(["edge"] if source.edge_features else []))
+    listing.report(file for part, file in files.items() if {part, part.split("_")[0]} & set(used))
     return manifest
 
 
@@ -93,17 +90,14 @@ def ogb_files(listing: Listing) -> Manifest | None:
 
     raw = ogb.read_ogb(open_table, record["name"])
     count = len(raw.ptr) - 1
-    manifest = Manifest(
-        record["name"], "graphs", make_table(range(count), range(count)), raw, record["task"]
-    )
+    table = make_table(range(count), range(count))
+    manifest = Manifest(record["name"], "graphs", table, raw, record["task"])
     if listing.labelled:
         width = _add_labels(manifest, open_table("raw/graph-label"), as_text=False)
         if width != int(record["num tasks"]):
             cause = f"found {width} label(s), but {record['name']} has {record['num tasks']}"
             raise manifest.error(0, f"{cause}. Name the folder after the set that it holds.")
-        parts = (
-            open_table(f"split/{record['split']}/{part}") for part in ("train", "valid", "test")
-        )
+        parts = (open_table(f"split/{record['split']}/{part}") for part in _OGB_SPLITS)
         split = Split(*(ogb.read_codes(part, [count])[:, 0].astype(np.int64) for part in parts))
         manifest.published_split = check_split(str(listing.folder.path / folder / "split"), split)
     listing.report(used)
@@ -153,9 +147,8 @@ def graph_objects(dataset: Any) -> Manifest:
         raw = replace(raw, keys=list(rows))  # equal graphs are merely isomorphic
     manifest = Manifest(name, "graphs", make_table(rows, rows, location=locations), raw)
     records = [item.to_dict() if kind is Data else item.graph for item in items]
-    keys = dict.fromkeys(
-        key for record in records for key in record if key not in STRUCTURE or kind is not Data
-    )
+    skipped = STRUCTURE if kind is Data else ()
+    keys = dict.fromkeys(key for record in records for key in record if key not in skipped)
     cells = {str(key): [_as_cell(record.get(key)) for record in records] for key in keys}
     manifest.add_columns(pd.DataFrame(cells, rows, dtype=object))
     manifest.targets = ("y",) if kind is Data and "y" in keys else ()
@@ -175,12 +168,13 @@ def _only(listing: Listing, found: list[File]) -> File | None:
 
 def _add_labels(manifest: Manifest, table: Table, as_text: bool) -> int:
     """Adds a file with one row per graph. An empty row counts only if rows would be lacking."""
-    rows = table.rows(as_text)
+    rows = table.values(text_columns=range(table.max_width) if as_text else ())
+    rows = rows.apply(lambda column: column.str.strip()) if as_text else rows
     if len(filled := rows.dropna(how="all")) == len(manifest):
         rows = filled
     while rows.shape[1] > 1 and rows.iloc[:, -1].isna().all():
         rows = rows.iloc[:, :-1]  # a separator at the end of each line
-    check_rows(table.file, len(rows), len(manifest), "graph")
+    table.check_rows(len(rows), len(manifest), "graph")
     manifest.decimal_comma = table.decimal_comma
     manifest.table["location"] = table.locations(rows.index)
     manifest.table = manifest.table.join(rows.add_prefix("label").reset_index(drop=True))
@@ -204,7 +198,7 @@ def _ogb_split(dataset: Any, name: str) -> Split | None:
     if not hasattr(dataset, "get_idx_split") or list(dataset.indices()) != [*range(dataset.len())]:
         return None
     split = dataset.get_idx_split()
-    return check_split(name, Split(*(to_numpy(split[part]) for part in ("train", "valid", "test"))))
+    return check_split(name, Split(*(to_numpy(split[part]) for part in _OGB_SPLITS)))
 
 
 def _as_cell(value: Any) -> Any:

@@ -6,20 +6,36 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import Any
 
 from pyg_setpool.data.columns import split_in_name, without_split
 from pyg_setpool.data.errors import DataError
 from pyg_setpool.data.io.files import File, Folder
-from pyg_setpool.data.layouts.summary import describe_files, unread_format
 from pyg_setpool.data.manifest import snake_case
 from pyg_setpool.data.readers import FORMATS
-from pyg_setpool.data.readers.table import TABLE_ENDING, Table
+from pyg_setpool.data.readers.table import Table
 from pyg_setpool.data.schema import Schema
 from pyg_setpool.data.source import Source
 
+MEDIA = ("clouds", "images")
+STRAYS = 3  # so few files of one kind are ignored beside more of another
+_MOST_TABLES = 30  # that are searched for labels, where every bag is a table
+
+# Well-known formats that messages name, unless `FORMATS` has a reader. Most are called as they end.
+_KNOWN = (
+    "3mf 7z arff avif dae dot e57 exr fbx gexf gpickle gv heif jp2 las laz mol mol2 ndpi parquet "
+    "pcd pdb pickle rar sdf smi step svs tar tgz vtk vtp xls"
+)
+_FORMAT_NAMES = {ending: ending.upper() for ending in _KNOWN.split()} | {
+    "dcm": "DICOM",
+    "heic": "HEIF",
+    "mat": "MATLAB",
+    "net": "Pajek",
+    "nii": "NIfTI",
+    "pkl": "pickle",
+    "stp": "STEP",
+}
 _OUTPUT = re.compile(r"pred|result|submi|duplicate|error|score|misclass|exclu|(^|_)(log|bad)(_|$)")
 
 TableSet = dict[str | None, File]  # one table under None, or one for each split
@@ -32,15 +48,18 @@ class Listing:
     """
 
     def __init__(self, path: Path, source: Source, schema: Schema | None) -> None:
-        if path.is_file() and (known := unread_format(path.name)):
+        if path.is_file() and (known := _unread_format(path.name)):
             raise DataError(f"{path} is in the {known} format, which is not read. Convert it.")
         self.path, self.source, self.schema = path, source, schema
         self.labelled = schema is None
-        is_known = path.suffix.lower() in (*FORMATS, ".npz") or TABLE_ENDING.search(path.name)
-        self.chosen = File.at(path) if path.is_file() and is_known else None
-        self.folder = self.chosen.folder if self.chosen else Folder(path)
+        file = File.at(path)
+        is_known = file.suffix in (*FORMATS, ".npz") or file.is_table
+        self.chosen = file if path.is_file() and is_known else None
+        self.folder = file.folder if self.chosen else Folder(path)
+        # Each opens a table once for all layouts. One that holds the examples may be large.
+        self.table = cache(partial(Table, comments=True))
+        self.data_table = cache(partial(Table, comments=False))
         self._examples: dict[str, list[File]] = {}
-        self._data_tables: dict[File, Table] = {}
 
     def allows(self, kind: str) -> bool:
         return self.source.kind in (None, kind)
@@ -63,27 +82,25 @@ class Listing:
     def examples(self, kind: str) -> list[File]:
         """Returns the files that hold one example of this kind each, whatever `--include` says."""
         if kind not in self._examples:
-            suffixes = [suffix for suffix, format in FORMATS.items() if format.kind == kind]
-            files = self.having(*suffixes) if self.allows(kind) else []
-            if kind == "bags":
-                files = self._prefer_clams_folder(files)
-            if kind == "clouds":
-                files = self._without_copies(files)
-            self._examples[kind] = _accepted(files)
+            self._examples[kind] = _accepted(self._with_suffix_of(kind))
         return self._examples[kind]
 
     @cached_property
     def tables(self) -> list[File]:
-        """All tables, except a workbook beside its export as CSV."""
-        found = [file for file in self.folder.files if TABLE_ENDING.search(file.path.name)]
-        exports = {file.path.with_suffix(".xlsx") for file in found if file.suffix == ".csv"}
-        return [file for file in found if file.path not in exports or file == self.chosen]
+        return self._tables_among(self.folder.files)
 
-    def data_table(self, file: File) -> Table:
-        """Opens a table that may hold examples. It may be large, so all layouts share it."""
-        if file not in self._data_tables:
-            self._data_tables[file] = Table(file, comments=False)
-        return self._data_tables[file]
+    def top_tables(self) -> list[TableSet]:
+        """Returns the tables that may describe the examples, from the top of the folder down."""
+        # CLAM's own list of slides has no labels, and names with digits are more likely bags.
+        tables = [file for file in self.tables if file.stem != "process_list_autogen"]
+        tables.sort(key=lambda f: (len(f.path.parts), any(map(str.isdigit, f.path.stem))))
+        return table_sets(tables[:_MOST_TABLES])
+
+    def chosen_tables(self) -> list[TableSet]:
+        """Returns the chosen table with those of its other splits, or [] if no table is chosen."""
+        files = self.siblings() if self.labelled else filter(None, [self.chosen])
+        sets = table_sets(self._tables_among(files))
+        return [tables for tables in sets if self.chosen in tables.values()]
 
     def ambiguous(self, readings: str, example: object = None) -> None:
         """Refuses to choose between two readings of a layout, unless `--include` has chosen."""
@@ -98,24 +115,28 @@ class Listing:
         line = f"{self.folder.name}: read {describe_files(read)}."
         self.source.notify(f"{line} Left out {describe_files(others)}." if others else line)
 
-    def _prefer_clams_folder(self, files: list[File]) -> list[File]:
-        """CLAM writes every bag to `h5_files`, and a copy to `pt_files`."""
-        for folder in ("h5_files", "pt_files"):
-            inside = [file for file in files if file.path.parent.name == folder]
-            if any(map(self.includes, inside)):
-                return inside
+    def _tables_among(self, files: Iterable[File]) -> list[File]:
+        """Leaves out a workbook beside its export as CSV."""
+        found = [file for file in files if file.is_table]
+        exports = {file.path.with_suffix(".xlsx") for file in found if file.suffix == ".csv"}
+        return [file for file in found if file.path not in exports or file == self.chosen]
+
+    def _with_suffix_of(self, kind: str) -> list[File]:
+        suffixes = [suffix for suffix, format in FORMATS.items() if format.kind == kind]
+        files = self.having(*suffixes) if self.allows(kind) else []
+        if kind == "bags":  # CLAM writes every bag to h5_files, and a copy to pt_files
+            for folder in ("h5_files", "pt_files"):
+                inside = [file for file in files if file.path.parent.name == folder]
+                if any(map(self.includes, inside)):
+                    return inside
+        if kind == "clouds":  # text beside shapes or images is no cloud, and OFF wins over copies
+            if any(file.suffix != ".txt" for file in files) or self.having(".jpg", ".jpeg", ".png"):
+                files = [file for file in files if file.suffix != ".txt"]
+            offs = {(f.path.parent.name, f.stem) for f in files if f.suffix == ".off"}
+            files = [
+                f for f in files if f.suffix == ".off" or (f.path.parent.name, f.stem) not in offs
+            ]
         return files
-
-    def _without_copies(self, files: list[File]) -> list[File]:
-        """An OFF file wins over its copies. Text files beside shapes or images are no points."""
-        if any(file.suffix != ".txt" for file in files) or self.having(".jpg", ".jpeg", ".png"):
-            files = [file for file in files if file.suffix != ".txt"]
-
-        def key(file: File) -> Any:
-            return file.path.parent.name, file.path.stem
-
-        offs = {key(file) for file in files if file.suffix == ".off"}
-        return [file for file in files if file.suffix == ".off" or key(file) not in offs]
 
 
 def is_output(name: str) -> bool:
@@ -123,19 +144,15 @@ def is_output(name: str) -> bool:
     return bool(_OUTPUT.search(snake_case(name)))
 
 
-def table_stem(file: File) -> str:
-    return TABLE_ENDING.sub("", file.path.name)
-
-
 def table_sets(tables: Sequence[File]) -> list[TableSet]:
     """Joins tables such as x_train.csv and x_test.csv, or train/x.csv and test/x.csv."""
 
     def split(file: File) -> str | None:
-        return split_in_name(table_stem(file)) or split_in_name(file.path.parent.name)
+        return split_in_name(file.stem) or split_in_name(file.path.parent.name)
 
     variants: dict[object, list[File]] = defaultdict(list)
     for file in tables:
-        names = (*file.path.parent.parts, table_stem(file))
+        names = (*file.path.parent.parts, file.stem)
         variants[tuple(map(without_split, names)) if split(file) else file].append(file)
     sets: list[TableSet] = []
     for files in variants.values():
@@ -145,6 +162,25 @@ def table_sets(tables: Sequence[File]) -> list[TableSet]:
         else:
             sets += [{None: file} for file in files]
     return sets
+
+
+def describe_files(files: Iterable[File]) -> str:
+    """Lists a few files of one suffix by name, and many by their number and the first."""
+    groups = defaultdict(list)
+    for file in sorted(files, key=lambda file: file.path.parts):
+        groups[file.suffix].append(file.path)
+    parts = []
+    for suffix, paths in groups.items():
+        many = f"{len(paths)} {suffix or 'other'} files, from {paths[0]} on"
+        known = _unread_format(paths[0].name)
+        remark = f" (in the {known} format, which is not read)" if known else ""
+        parts.append((many if len(paths) > 6 else ", ".join(map(str, paths))) + remark)
+    return "; ".join(parts)
+
+
+def _unread_format(file_name: str) -> str | None:
+    ending = re.sub(r"\.(gz|xz|bz2)$", "", file_name.lower()).rpartition(".")[2]
+    return None if f".{ending}" in FORMATS or "." not in file_name else _FORMAT_NAMES.get(ending)
 
 
 def _accepted(files: list[File]) -> list[File]:

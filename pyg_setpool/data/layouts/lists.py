@@ -1,129 +1,53 @@
-"""Labels and splits from list files such as train.txt, and from folders where those have none."""
+"""List files such as train.txt, with a file and perhaps its label on each line."""
 
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
-from pyg_setpool.data.columns import split_in_name, without_split
-from pyg_setpool.data.errors import DataError
+from pyg_setpool.data.columns import LABELS, role, split_in_name, without_split
+from pyg_setpool.data.errors import DataError, quote
 from pyg_setpool.data.io.files import File
-from pyg_setpool.data.layouts.folders import read_folders
-from pyg_setpool.data.layouts.list_files import Entry, read_lines, read_list
 from pyg_setpool.data.layouts.listing import Listing, is_output
 from pyg_setpool.data.manifest import snake_case
+from pyg_setpool.data.readers.table import Table
 
-_CATEGORY = re.compile(r'"?(.+?)"?[\s,;]+"?(-?\d{1,18})"?')
+SUFFIXES = (".txt", ".csv", ".tsv")
 
-Lists = dict[File, list[Entry]]
+_LABEL_AND_BOX = re.compile(r'"?([^\t,;"]+?)"?(?:(?:[\s,;]+[-\d.]+){4})?')  # as in Tiny ImageNet
+_NAME_AND_LABEL = re.compile(r'"?([^\s,;"]+)"?[\s,;]+(\S+|\D+)')
 
 
-class Assignment(NamedTuple):
-    label: str
+class Entry(NamedTuple):
+    location: str
+    path: str
+    label: int | str | None
     split: str | None
 
 
-def could_be_list(file: File) -> bool:
-    return file.suffix in (".txt", ".csv", ".tsv")
+Lists = dict[File, list[Entry]]
+Rows = list[tuple[int, str, str | None]]  # each line's number, path and label
 
 
 def is_list(file: File) -> bool:
-    stem = file.path.stem
-    return could_be_list(file) and bool(split_in_name(stem)) and not is_output(stem)
+    return file.suffix in SUFFIXES and bool(split_in_name(file.stem)) and not is_output(file.stem)
 
 
-def folder_split(file: File) -> str | None:
-    return next(filter(None, map(split_in_name, reversed(file.path.parts[:-1]))), None)
-
-
-def names_any(file: File, examples: Sequence[File]) -> bool:
-    """Whether `file` is a list of some of these examples."""
-    return file not in examples and bool(read_list(file, *_names_and_suffixes(examples)))
-
-
-def _names_and_suffixes(files: Sequence[File]) -> tuple[set[str], set[str]]:
-    names = {name for file in files for name in (file.path.name, file.path.stem)}
-    return names, {file.path.suffix for file in files}
-
-
-def listed_files(listing: Listing, files: Sequence[File]) -> list[File]:
-    """Returns the files in the chosen list."""
-    split = listing.chosen and split_in_name(listing.chosen.path.stem)
-    return [file for file, entry in _read_lists(listing, files)[0].items() if entry.split == split]
-
-
-def label_files(
-    listing: Listing, files: Sequence[File]
-) -> tuple[dict[File, Assignment], list[str], list[File]]:
-    """Returns each labelled file's class and split, the classes, and the lists that were used.
-
-    A split without a list keeps the files of its folder. Training keeps all other files too.
-    """
-    listed, used = _read_lists(listing, files)
-    found = {
-        file: (entry.label, entry.split)
-        for file, entry in listed.items()
-        if entry.label is not None and listing.includes(file)
-    }
-    splits = {entry.split for entry in listed.values()}
-    numbered = any(isinstance(label, int) for label, _ in found.values())
-
-    def needs_folder(file: File) -> bool:
-        has_no_list = not numbered and folder_split(file) not in (None, *splits)
-        return file not in found and (file in listed or "train" not in splits or has_no_list)
-
-    positions = read_folders(listing, filter(needs_folder, filter(listing.includes, files)))
-    if not found or len({position.folders[0] for position in positions.values()}) > 1:
-        for file, (split, folders) in positions.items():
-            if listed:
-                split = listed[file].split if file in listed else folder_split(file) or "train"
-            found[file] = folders[0], split
-    labels = {label for label, _ in found.values()}
-    _check_labels(listing, listed, labels, used)
-    values: list = sorted(labels)
-    names = _class_names(listing, list(listed.values()), values) if numbered else values
-    classes = dict(zip(values, names, strict=True))
-    return (
-        {file: Assignment(classes[label], split) for file, (label, split) in found.items()},
-        names,
-        used,
-    )
-
-
-def _check_labels(
-    listing: Listing, listed: dict[File, Entry], labels: set, used: list[File]
-) -> None:
-    for file, entry in listed.items():
-        if entry.label and (folder := file.path.parent.name) in labels and folder != entry.label:
-            listing.ambiguous(
-                f"{entry.location} gives the class {entry.label!r} to a file in the folder "
-                f"{folder!r}. If it is not a list of labels, move it out of the dataset."
-            )
-    if len(set(map(type, labels))) > 1:
-        raise DataError(
-            f"{used[0]} gives classes by number, and other files have them by name. "
-            "Give every split a list of one kind, or read one folder with --include."
-        )
-
-
-def _read_lists(listing: Listing, files: Sequence[File]) -> tuple[dict[File, Entry], list[File]]:
+def read_lists(listing: Listing, files: Sequence[File]) -> tuple[dict[File, Entry], list[File]]:
     """Returns the entry of each file that is listed, and the lists."""
     known = {str(file.path): file for file in files}
     candidates = [f for f in listing.folder.files if is_list(f) and str(f.path) not in known]
-    if not candidates:
-        return {}, []
-    names, suffixes = _names_and_suffixes(files)
-    lists = {file: entries for file in candidates if (entries := read_list(file, names, suffixes))}
+    lists = {file: entries for file in candidates if (entries := read_list(file, files))}
     if any(
         entries[0].label is not None for entries in lists.values()
     ):  # Places' test list has none
         lists = {file: entries for file, entries in lists.items() if entries[0].label is not None}
     _check_unread(listing, candidates, lists)
     firsts = [entries[0] for entries in lists.values()]
-    if not all(
-        "/" in e.path and e.label is not None and e.path.endswith(tuple(suffixes)) for e in firsts
-    ):
-        known |= _short_names(files)
+    suffixes = tuple({file.path.suffix for file in files})
+    if any(e.label is None or "/" not in e.path or not e.path.endswith(suffixes) for e in firsts):
+        known |= _short_names(files)  # which the long lists of Places do without
 
     found: dict[File, Entry] = {}
     lists = _choose_variant(listing, lists)
@@ -141,9 +65,40 @@ def _read_lists(listing: Listing, files: Sequence[File]) -> tuple[dict[File, Ent
     return found, list(lists)
 
 
+def read_list(file: File, examples: Sequence[File]) -> list[Entry]:
+    """Returns [] if the file is not a list of some of these examples."""
+    names = {name for one in examples for name in (one.path.name, one.path.stem)}
+    suffixes = {one.path.suffix for one in examples}
+    rows = _text_rows(file, names, suffixes) if file.suffix == ".txt" else _table_rows(file, names)
+    labelled = any(label for _, _, label in rows)
+    numbered = any(re.fullmatch(r"[-+.\d\s]+", label or "") for _, _, label in rows)
+    entries = []
+    for line, path, label in rows:
+        location = f"{file}, line {line}"
+        if labelled and not (label and (not numbered or re.fullmatch(r"-?\d{1,18}", label))):
+            raise DataError(
+                f"{location}: expected a path and a {'whole number' if numbered else 'class'}, "
+                f"found {quote(f'{path} {label or str()}'.strip())}. Correct it, or delete the "
+                "line if it is a header."
+            )
+        value = int(label) if label and numbered else label or None
+        entries.append(Entry(location, path, value, split_in_name(file.stem)))
+    return entries
+
+
+def read_lines(file: File) -> dict[int, str]:
+    """Returns the lines by number, without empty ones and comments."""
+    lines = (
+        line.rstrip(" \t,;\xa0\x1a").lstrip(" \t\xa0\ufeff") for line in file.text().split("\n")
+    )
+    return {
+        n: line for n, line in enumerate(lines, 1) if line and not line.startswith(("# ", "sep="))
+    }
+
+
 def _check_unread(listing: Listing, candidates: list[File], lists: Lists) -> None:
     """Beside class folders, an empty test.txt is just a stray file."""
-    training = [file for file in candidates if split_in_name(file.path.stem) == "train"]
+    training = [file for file in candidates if split_in_name(file.stem) == "train"]
     for file in candidates:
         if file.suffix == ".txt" and (lists or file in training) and not read_lines(file):
             raise DataError(f"{file} is empty. Restore the list, or remove it.")
@@ -158,14 +113,14 @@ def _choose_variant(listing: Listing, lists: Lists) -> Lists:
     """Keeps one list per split: that of the chosen variant, and no trainval beside its parts."""
 
     def variant(file: File) -> object:
-        return file.path.parent, without_split(file.path.stem)
+        return file.path.parent, without_split(file.stem)
 
     def is_trainval(file: File) -> bool:
-        return bool(re.search("train_?val", snake_case(file.path.stem)))
+        return bool(re.search("train_?val", snake_case(file.stem)))
 
     by_split, chosen = defaultdict(list), listing.chosen
     for file in lists:
-        by_split[split_in_name(file.path.stem)].append(file)
+        by_split[split_in_name(file.stem)].append(file)
     for split, files in by_split.items():
         if chosen and len(files) > 1:
             files[:] = (
@@ -179,7 +134,7 @@ def _choose_variant(listing: Listing, lists: Lists) -> Lists:
             )
     if any(map(is_trainval, by_split["train"])):
         by_split["val"] = []
-    return {file: lists[file] for file in lists if file in by_split[split_in_name(file.path.stem)]}
+    return {file: lists[file] for file in lists if file in by_split[split_in_name(file.stem)]}
 
 
 def _short_names(files: Sequence[File]) -> dict[str, File]:
@@ -221,21 +176,48 @@ def _find_root(entries: list[Entry], known: dict[str, File]) -> str:
     return best[0] if best else ""
 
 
-def _class_names(listing: Listing, entries: list[Entry], labels: list[int]) -> list[str]:
-    """Names numbered classes from a categories*.txt, or else from their folders, if it can."""
+def _text_rows(file: File, names: set[str], suffixes: set[str]) -> Rows:
+    """Paths and labels may both contain spaces, so these lines are not a table."""
+    endings = "|".join(map(re.escape, sorted(suffixes)))
+    path_and_label = re.compile(rf'"?([^,;\t]+?(?:{endings}))"?[\s,;]+(.+)', re.IGNORECASE)
 
-    def class_name(folder: str) -> str:  # Places files its classes under their initials
-        return re.sub(r"^/?((train|val|test)/)?(\w/)?", "", folder)
+    def split(line: str) -> tuple[str, str | None]:
+        whole = _clean(line.strip('"'))
+        match = path_and_label.fullmatch(line) or _NAME_AND_LABEL.fullmatch(line)
+        if _name(whole) in names or not match:
+            return whole, None
+        if match.re is _NAME_AND_LABEL and _name(match[1]) not in names:
+            return whole, None
+        label = _LABEL_AND_BOX.fullmatch(match[2])
+        return _clean(match[1]), label[1] if label else ""
 
-    for file in listing.having(".txt"):
-        if file.path.name.lower().startswith("categories"):
-            matches = map(_CATEGORY.fullmatch, read_lines(file).values())
-            names = {int(match[2]): class_name(match[1]) for match in matches if match}
-            if names.keys() == set(labels) and len(set(names.values())) == len(labels):
-                return [names[label] for label in labels]
-    folders = defaultdict(set)
-    for entry in entries:
-        if folder := class_name(entry.path.rpartition("/")[0]):
-            folders[entry.label].add(folder)
-    found = [min(folders[label]) for label in labels if len(folders[label]) == 1]
-    return found if len(set(found)) == len(labels) else list(map(str, labels))
+    rows = [(n, *split(line)) for n, line in read_lines(file).items()]
+    named = any(_name(path) in names and not re.match(r"\d+\s", path) for _, path, _ in rows)
+    return rows if named or any(label for _, _, label in rows) else []
+
+
+def _table_rows(file: File, names: set[str]) -> Rows:
+    """One column must name files, each once. Among several others, the header marks the label."""
+    with suppress(DataError):
+        cells = Table(file).cells()
+        counts = cells.apply(lambda column: len(set(map(_name, column)) & names))
+        key = counts.idxmax()
+        others = [column for column in cells if column != key]
+        if _name(cells[key].iloc[0]) not in names:
+            if len(others) > 1:
+                others = [column for column in others if role(cells[column].iloc[0]) in LABELS]
+            cells = cells[1:]
+        if counts[key] and cells[key].is_unique:
+            labels = cells[others[0]] if len(others) == 1 else [None] * len(cells)
+            if any(re.fullmatch(r"-?\d*\.\d+", label or "") for label in labels):
+                return []  # quantities, which a table of labels takes
+            return list(zip(cells.index, map(_clean, cells[key]), labels, strict=True))
+    return []
+
+
+def _clean(path: str) -> str:
+    return "/".join(part for part in re.split(r"[/\\]", path) if part not in ("", "."))
+
+
+def _name(path: str) -> str:
+    return _clean(path).rpartition("/")[2]

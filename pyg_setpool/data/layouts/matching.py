@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -38,112 +38,103 @@ def name_files(files: Sequence[File]) -> dict[str, File]:
             )
 
     def natural(name: str) -> tuple[list[int | str], str]:
-        return [
-            int(part) if n % 2 else part for n, part in enumerate(re.split(r"(\d+)", name))
-        ], name
+        parts = re.split(r"(\d+)", name)
+        return [int(part) if n % 2 else part for n, part in enumerate(parts)], name
 
     return {name: named[name] for name in sorted(named, key=natural)}
 
 
-def make_finder(names: Sequence[str]) -> Callable[[str], int | None]:
-    """Returns a function that finds an example by name or path, in any case if that is unique."""
-    names = [" ".join(name.split()) for name in names]  # as the cells are
-    exact = {name: n for n, name in enumerate(names)}
-    counts = Counter(name.casefold() for name in names)
-    loose = {name.casefold(): n for n, name in enumerate(names) if counts[name.casefold()] == 1}
-    suffixes = (*FORMATS, *_OTHER_SUFFIXES)
+class Matcher:
+    """Finds the examples with these `names` in a table."""
 
-    def find(cell: str) -> int | None:
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = names
+        tidy = [" ".join(name.split()) for name in names]  # as the cells are
+        counts = Counter(name.casefold() for name in tidy)
+        self._exact = {name: n for n, name in enumerate(tidy)}
+        self._any_case = {k.casefold(): n for n, k in enumerate(tidy) if counts[k.casefold()] == 1}
+        self._suffixes = (*FORMATS, *_OTHER_SUFFIXES)
+
+    def find(self, cell: str) -> int | None:
+        """Returns the example with this name or path, in any case if that is unique."""
         path = cell.replace("\\", "/")
-        bare = path.rpartition(".")[0] if path.lower().endswith(suffixes) else path
+        bare = path.rpartition(".")[0] if path.lower().endswith(self._suffixes) else path
         for parts in (path.split("/"), bare.split("/")):
             for name in ("/".join(parts[start:]) for start in range(len(parts))):
-                if (found := exact.get(name, loose.get(name.casefold()))) is not None:
+                if (
+                    found := self._exact.get(name, self._any_case.get(name.casefold()))
+                ) is not None:
                     return found
         return None
 
-    return find
+    def locate(self, cells: pd.DataFrame) -> tuple[int, pd.DataFrame]:
+        """Returns the column that names the examples, and the example that each cell would name."""
+        found = cells.map(self.find).astype(float)
 
+        def preference(column: int) -> tuple[bool | int, ...]:
+            """Row numbers, labels or groups may equal the names of numbered examples by chance."""
+            count, title = found[column].nunique(), cells[column].iloc[0]
+            if not (count and title):
+                return False, False, False, False, count
+            is_strong, is_weak = NAME_COLUMN.fullmatch(title), _WEAK_NAME_COLUMN.fullmatch(title)
+            is_first = column == 0 and 2 * count > len(self.names)
+            return bool(is_strong), bool(is_weak), is_first, True, count
 
-def find_examples(cells: pd.DataFrame, names: Sequence[str]) -> tuple[int, pd.DataFrame]:
-    """Returns the column that names the examples, and the example that each cell would name."""
-    found = cells.map(make_finder(names)).astype(float)
+        return max(cells.columns, key=preference), found
 
-    def preference(column: int) -> tuple[bool | int, ...]:
-        """Row numbers, labels or groups may equal the names of numbered examples by chance."""
-        count, title = found[column].nunique(), cells[column].iloc[0]
-        titled = bool(count and title)
-        is_first = titled and column == 0 and 2 * count > len(names)
-        strong, weak = (
-            titled and bool(p.fullmatch(title)) for p in (NAME_COLUMN, _WEAK_NAME_COLUMN)
-        )
-        return strong, weak, is_first, titled, count
+    def match(
+        self, table: Table, cells: pd.DataFrame, default: str, strict: bool = True
+    ) -> pd.DataFrame:
+        """Returns the other columns and `LOCATION`, with each row's example as the index.
 
-    return max(cells.columns, key=preference), found
-
-
-def match_rows(
-    table: Table, cells: pd.DataFrame, names: Sequence[str], default: str
-) -> pd.DataFrame:
-    """Returns the other columns and `LOCATION`, with each row's example as the index.
-
-    Two columns need no header: the second is then called `default`.
-    """
-    key, found = find_examples(cells, names)
-    header = cells.iloc[0].tolist()
-    if np.isnan(found[key].iloc[0]):
-        _check_unambiguous(table, cells, key, found, len(names))
-        cells, found = cells.iloc[1:], found.iloc[1:]
-    elif len(header) <= 2:
-        header = [default] * len(header)
-    else:
-        raise table.error(
-            cells.index[0], f"the header is missing. Add one, such as 'file,{default}'."
-        )
-    if (unknown := found[key].isna()).any():
-        raise table.error(
-            unknown.idxmax(),
-            f"there is no example called {quote(cells[key][unknown].iloc[0])}. Use a name such as "
-            f"{quote(names[0])}, add the example, or delete the line. To choose among several "
-            "folders of examples, pass --include.",
-        )
-    header[key] = "path" if header[key].lower() == "path" else ""
-    rows = name_columns(cells, header, table.file).assign(
-        **{LOCATION: table.locations(cells.index)}
-    )
-    return rows.set_axis(found[key].astype(int))
-
-
-def order_rows(rows: pd.DataFrame, names: Sequence[str], location: str) -> pd.DataFrame:
-    """Sorts the result of `match_rows`. Each example must have exactly one row."""
-    if (repeated := rows.index.duplicated()).any():
-        example = rows.index[repeated][0]
-        first, second, *_ = rows.loc[example, LOCATION]
-        raise DataError(f"{second}: {quote(names[example])} is also at {first}. Delete one.")
-    if len(lacking := np.setdiff1d(np.arange(len(names)), rows.index)):
-        raise DataError(
-            f"{location} has {len(rows)} rows for {len(names)} examples: none names "
-            f"{quote(names[lacking[0]])}. Add its row, or remove the example."
-        )
-    return rows.sort_index()
-
-
-def _check_unambiguous(
-    table: Table, cells: pd.DataFrame, key: int, found: pd.DataFrame, count: int
-) -> None:
-    """Refuses to guess between row numbers and the names of numbered examples."""
-    header = cells.iloc[0]
-    if len(header) == 2 or re.match(r"(?i)file|graph|slide|bag|path", header[key]):
-        return
-    for column, title in header.items():
-        other_use = not title or columns.LABEL.fullmatch(title) or columns.is_any_group(title)
-        if (
-            not other_use
-            and found[column].nunique() == count
-            and not found[column].equals(found[key])
-        ):
+        Two columns need no header: the second is then called `default`. A row that names no
+        example is an error if `strict`, and is otherwise left out.
+        """
+        key, found = self.locate(cells)
+        header = cells.iloc[0].tolist()
+        if np.isnan(found[key].iloc[0]):
+            if strict and (rival := self._rival(header, key, found)):
+                cause = f"either {quote(header[key])} or {quote(rival)} could name the examples"
+                raise table.error(cells.index[0], f"{cause}. Call the one that does 'file'.")
+            cells, found = cells.iloc[1:], found.iloc[1:]
+        elif len(header) <= 2:
+            header = [default] * len(header)
+        else:
+            remedy = f"Add one, such as 'file,{default}'."
+            raise table.error(cells.index[0], f"the header is missing. {remedy}")
+        if (unknown := found[key].isna()).any() and strict:
             raise table.error(
-                cells.index[0],
-                f"either {quote(header[key])} or {quote(title)} could name the examples. "
-                "Call the one that does 'file'.",
+                unknown.idxmax(),
+                f"there is no example called {quote(cells[key][unknown].iloc[0])}. Use a name such "
+                f"as {quote(self.names[0])}, add the example, or delete the line. To choose among "
+                "several folders of examples, pass --include.",
             )
+        header[key] = "path" if header[key].lower() == "path" else ""
+        rows = name_columns(cells, header, table.file)
+        rows = rows.assign(**{LOCATION: table.locations(cells.index)})
+        return rows[~unknown].set_axis(found[key][~unknown].astype(int))
+
+    def order(self, rows: pd.DataFrame, location: object) -> pd.DataFrame:
+        """Sorts the result of `match`. Each example must have exactly one row."""
+        names = self.names
+        if (repeated := rows.index.duplicated()).any():
+            example = rows.index[repeated][0]
+            first, second, *_ = rows.loc[example, LOCATION]
+            raise DataError(f"{second}: {quote(names[example])} is also at {first}. Delete one.")
+        if len(lacking := np.setdiff1d(np.arange(len(names)), rows.index)):
+            raise DataError(
+                f"{location} has {len(rows)} rows for {len(names)} examples: none names "
+                f"{quote(names[lacking[0]])}. Add its row, or remove the example."
+            )
+        return rows.sort_index()
+
+    def _rival(self, header: list[str], key: int, found: pd.DataFrame) -> str | None:
+        """Returns another column that names all examples, as row numbers name numbered ones."""
+        if len(header) == 2 or re.match(r"(?i)file|graph|slide|bag|path", header[key]):
+            return None
+        for column, title in enumerate(header):
+            is_free = title and columns.role(title) not in (*columns.LABELS, *columns.GROUPS)
+            names_all = found[column].nunique() == len(self.names)
+            if is_free and names_all and not found[column].equals(found[key]):
+                return title
+        return None

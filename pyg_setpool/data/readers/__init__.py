@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from pyg_setpool.data.io.files import File
-from pyg_setpool.data.readers import bags, images, networks, shapes
+from pyg_setpool.data.readers import arrays, images, networks, shapes
 
 
 class Format(NamedTuple):
@@ -30,7 +30,7 @@ def _has_features(file: File) -> bool:
     """CLAM's `patches` have coordinates alone, and PyG's `processed` files are pickles."""
     if file.path.parent.name == "processed" and file.suffix == ".pt":
         return False
-    return bool(read_example(file).keys() & bags.FEATURE_KEYS)
+    return bool(read_example(file).keys() & arrays.FEATURE_KEYS)
 
 
 def _has_points(file: File) -> bool:
@@ -43,10 +43,10 @@ FORMATS = {
     ".graphml": Format("graphs", networks.read_graphml),
     ".gml": Format("graphs", networks.read_gml),
     ".json": Format("graphs", networks.read_node_link, networks.is_node_link),
-    ".h5": Format("bags", bags.read_hdf5, _has_features),
-    ".hdf5": Format("bags", bags.read_hdf5, _has_features),
-    ".pt": Format("bags", bags.read_pt, _has_features),
-    ".npy": Format("bags", bags.read_npy),
+    ".h5": Format("bags", arrays.read_hdf5, _has_features),
+    ".hdf5": Format("bags", arrays.read_hdf5, _has_features),
+    ".pt": Format("bags", arrays.read_pt, _has_features),
+    ".npy": Format("bags", arrays.read_npy),
     ".off": Format("clouds", shapes.read_off),
     ".ply": Format("clouds", shapes.read_mesh),
     ".obj": Format("clouds", shapes.read_mesh),

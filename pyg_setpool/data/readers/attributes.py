@@ -11,7 +11,7 @@ import pandas as pd
 
 from pyg_setpool.data.errors import DataError, quote
 from pyg_setpool.data.readers.cells import FLOAT32_MAX, to_categories, to_number, to_numbers
-from pyg_setpool.data.readers.raw import Attribute, RawGraphs, sizes_to_ptr
+from pyg_setpool.data.readers.raw import DIRECTION, Attribute, RawGraphs, sizes_to_ptr
 
 _CATEGORIES = {"label", "node_label", "edge_label", "type", "node_type", "edge_type"}
 _ID = re.compile(r"(node|vertex|edge)?[ _]?(id|uid|uuid|guid|name|index|idx)", re.IGNORECASE)
@@ -50,9 +50,7 @@ def from_networkx(graphs: list[nx.Graph], locations: list[str], is_gml: bool = F
         _attributes(nodes, locations, is_gml),
         _attributes(edges, locations, False),
         named=True,
-        left_out=["the edges' direction: the backbones pass messages both ways"]
-        if directed
-        else [],
+        left_out=[DIRECTION] if directed else [],
     )
 
 

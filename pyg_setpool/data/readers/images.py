@@ -10,15 +10,7 @@ from pyg_setpool.data.errors import DataError, reading
 from pyg_setpool.data.io.extras import require
 from pyg_setpool.data.io.files import File
 
-_FORMATS = {  # by Pillow's names
-    "JPEG": (".jpg", ".jpeg", ".jfif"),
-    "PNG": (".png",),
-    "TIFF": (".tif", ".tiff"),
-    "BMP": (".bmp",),
-    "WEBP": (".webp",),
-    "GIF": (".gif",),
-    "PPM": (".ppm", ".pgm"),
-}
+_FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "PPM")  # by Pillow's names
 FULL_RANGE = (0, 65535)  # black and white, in images of over 8 bits
 
 # TIFF and Exif tags.
@@ -84,7 +76,7 @@ def _open(file: File, content: bytes) -> Any:
     """Opens the image lazily. Multi-band and multi-page TIFFs are refused by name."""
     pillow = _import("PIL.Image")
     try:
-        image = pillow.open(io.BytesIO(content), formats=list(_FORMATS))
+        image = pillow.open(io.BytesIO(content), formats=_FORMATS)
     except pillow.UnidentifiedImageError as error:  # which gives no reason
         if _BITS in (tags := _read_tiff_tags(content)):
             description = f"a TIFF of {tags.get(_BANDS, 1)} bands of {np.max(tags[_BITS])} bits"

@@ -15,7 +15,6 @@ from pyg_setpool.data.errors import DataError
 from pyg_setpool.data.io.ogb import import_ogb
 from pyg_setpool.data.readers.raw import RawGraphs, sizes_to_ptr
 from pyg_setpool.data.readers.table import Table
-from pyg_setpool.data.readers.tu import check_rows
 
 OGB_NAME = re.compile(r"ogbg[-_]mol[a-z0-9]+", re.IGNORECASE)
 
@@ -40,7 +39,7 @@ def read_ogb(open_table: Callable[[str], Table], name: str) -> RawGraphs:
 
     def read(stem: str, limits: list[int], rows: int | None, unit: str) -> np.ndarray:
         codes = read_codes(table := open_table(f"raw/{stem}"), limits)
-        check_rows(table.file, len(codes), max(1, len(codes)) if rows is None else rows, unit)
+        table.check_rows(len(codes), max(1, len(codes)) if rows is None else rows, unit)
         return codes
 
     features = import_ogb("utils.features")

@@ -8,7 +8,7 @@ from torch_geometric.data import Data
 
 from pyg_setpool.data.errors import DataError, quote_all
 from pyg_setpool.data.readers.cells import FLOAT32_MAX
-from pyg_setpool.data.readers.raw import Attribute, RawGraphs, sizes_to_ptr
+from pyg_setpool.data.readers.raw import DIRECTION, Attribute, RawGraphs, sizes_to_ptr
 
 STRUCTURE = {"x", "pos", "edge_index", "edge_attr", "edge_weight", "num_nodes", "adj_t"}
 
@@ -30,7 +30,7 @@ def from_pyg(items: list[Data], name: str) -> RawGraphs:
         if weights.shape[1] > 1 or (weights < 0).any():
             weights, left_out = None, ["edge_weight, which is not one number from 0 up per edge"]
     if _is_directed(edges, ptr[-1], weights):
-        left_out.append("the edges' direction: the backbones pass messages both ways")
+        left_out.append(DIRECTION)
     if others := _other_tensors(items):
         left_out.append(f"{quote_all(others)}. Put node features in x")
 
@@ -68,9 +68,7 @@ def decode_one_hot(
     attributes, *blocks = np.split(values, np.cumsum([real, *map(len, ranges)])[:-1], axis=1)
     if not all(np.isin(block, [0, 1]).all() and (block.sum(axis=1) == 1).all() for block in blocks):
         return unchanged
-    codes = np.stack(
-        [one[block.argmax(axis=1)] for one, block in zip(ranges, blocks, strict=True)], 1
-    )
+    codes = np.stack([block.argmax(axis=1) for block in blocks], 1) + [one[0] for one in ranges]
     found = {"labels": Attribute.of_array(codes, "labels")}
     return found | ({"attributes": Attribute.of_array(attributes, "attributes")} if real else {})
 
@@ -104,19 +102,18 @@ def _stack(items: list[Data], key: str, counts: Any, name: str) -> np.ndarray | 
     for n, item in enumerate(items if any(key in item for item in items) else []):
         if key not in item and counts[n] == 0:
             continue
+        location = f"{name}, graph {n}"
         if key not in item:
-            raise DataError(
-                f"{name}, graph {n}: it lacks {key}. Give it to all graphs, or to none."
-            )
+            raise DataError(f"{location}: it lacks {key}. Give it to all graphs, or to none.")
         x = to_numpy(item[key])
         x = x.reshape(len(x), int(np.prod(x.shape[1:])))
         if x.shape != (expected := (int(counts[n]), (arrays[0] if arrays else x).shape[1])):
             cause = f"{key} has shape {x.shape}, not {expected}"
-            raise DataError(f"{name}, graph {n}: {cause}. Give it one row per {unit}.")
+            raise DataError(f"{location}: {cause}. Give it one row per {unit}.")
         if not (finite := np.abs(x) <= FLOAT32_MAX).all():
             row, column = np.argwhere(~finite)[0]
             cause = f"{key}[{row}, {column}] is {x[row, column]}"
-            raise DataError(f"{name}, graph {n}: {cause}. Make it a finite number.")
+            raise DataError(f"{location}: {cause}. Make it a finite number.")
         arrays.append(x)
     return np.concatenate(arrays) if arrays and arrays[0].shape[1] else None
 

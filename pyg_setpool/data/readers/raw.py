@@ -9,6 +9,8 @@ import pandas as pd
 
 from pyg_setpool.data.io.files import File
 
+DIRECTION = "the edges' direction: the backbones pass messages both ways"  # for `left_out`
+
 
 class Attribute(NamedTuple):
     """Values on all nodes or all edges. They are parsed on demand, so that a fault in one that
@@ -68,6 +70,7 @@ class NamedArray:
 
     location: str
     features: Any  # an array, a tensor or a DataFrame
+    coords: np.ndarray | None = None
 
     def __str__(self) -> str:
         return self.location

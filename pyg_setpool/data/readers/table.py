@@ -4,7 +4,7 @@ import io
 import re
 import warnings
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -16,8 +16,6 @@ import pandas as pd
 from pyg_setpool.data.errors import DataError, quote, reading
 from pyg_setpool.data.io.files import File, normalize
 from pyg_setpool.data.readers.cells import FLOAT32_MAX, has_decimal_commas, to_numbers
-
-TABLE_ENDING = re.compile(r"(?i)\.(?:(?:csv|tsv)(?:\.gz)?|xlsx)$")
 
 # NumPy writes its headers after "# ", and Excel may start a file with "sep=".
 _COMMENT = re.compile(r"(?m)^(?:# |sep=).*|^#$")
@@ -31,7 +29,10 @@ _EXACT = {"float_precision": "round_trip"} if pd.__version__ < "3.1" else {}
 
 
 class Table:
-    """A table file. Its frames have numbered columns, and line numbers as their index.
+    """A table file. Its frames have line numbers as their index.
+
+    `cells` reads it as text, `values` reads its numeric columns as numbers, and `numbers` returns
+    an array. `head` and `header` look at the first rows alone.
 
     Args:
         file: The file.
@@ -57,9 +58,11 @@ class Table:
         sample = [line for line in text[: 2**20].split("\n") if line.strip()][:_SAMPLE_LINES]
         self.separator = "," if file.suffix == ".xlsx" else _choose_separator(sample, spaces)
         rows = [line.split(self.separator.strip(" ") or None) for line in sample]
-        self._max_width = max(map(len, rows), default=0) + 1
+        self.max_width = max(map(len, rows), default=0) + 1
         cells = (cell.strip('" ') for row in rows for cell in row)
         self.decimal_comma = self.separator == ";" or has_decimal_commas(cells)
+        decimal = "," if self.decimal_comma else "."
+        self._numeric: dict[str, Any] = {"na_values": [""], "decimal": decimal} | _EXACT
 
     def error(self, line: int, message: str) -> DataError:
         return DataError(f"{self.file}, line {line}: {message}")
@@ -71,6 +74,14 @@ class Table:
     def head(self, header: re.Pattern[str] | None = None) -> pd.DataFrame:
         """Returns the first rows, as `cells` does, but unchecked."""
         return _drop_titles(self._sample, header)
+
+    def header(self, header: re.Pattern[str] | None = None) -> list[str]:
+        return first_row(self.head(header))
+
+    def named(self, header: re.Pattern[str] | None = None) -> pd.DataFrame:
+        """Returns `cells` with the first row as the names of the columns."""
+        cells = self.cells(header)
+        return name_columns(cells[1:], first_row(cells), self.file)
 
     def cells(self, header: re.Pattern[str] | None = None) -> pd.DataFrame:
         """Returns the cells as text, without titles, empty rows and empty last columns.
@@ -85,50 +96,46 @@ class Table:
         self._check_width(cells != "", width)
         return cells.iloc[:, :width]
 
-    def values(self, first_line: int, width: int, text_columns: Collection[int]) -> pd.DataFrame:
-        """Returns the rows from `first_line` on. Columns of plain numbers are numeric, which is
-        much faster than `cells`, and empty cells are NaN."""
-        options = self._numeric_options() | {"dtype": dict.fromkeys(text_columns, str)}
-        values = self._parse(first_line, **options).dropna(how="all")
-        self._check_width(values.notna(), width)
-        return values.iloc[:, :width]
+    def values(
+        self, first_line: int = 1, width: int | None = None, text_columns: Collection[int] = ()
+    ) -> pd.DataFrame:
+        """Returns the rows from `first_line` on, with NaN for empty cells. Columns of plain
+        numbers are numeric, which is much faster than `cells`.
+
+        Without a `width`, the table has no header, and a row of empty cells counts as a row.
+        """
+        values = self._parse(first_line, dtype=dict.fromkeys(text_columns, str), **self._numeric)
+        keep = filled = values.notna().any(axis=1)
+        if width is None:
+            widths = self._count_cells(values.index)
+            keep, width = widths > 0, int(widths[filled].mode().min()) if filled.any() else 1
+        self._check_width(values.notna()[filled], width)
+        return values.loc[keep].iloc[:, :width]
 
     def numbers(self, width: int | None = None, dtype: Any = np.float64) -> np.ndarray:
         """Returns a table without a header as an array `[rows, width]` of finite numbers."""
         if width is None:  # the first row may be the odd one out
             widths = self._sample.ne("").sum(axis=1)
             width = int(widths.mode().max()) if len(widths) else 0
-        parts = [self._to_array(chunk, width, dtype) for chunk in self._chunks()]
+        size = _CHUNK_CELLS // self.max_width + 1  # bounds the memory
+        with reading(self.file):
+            chunks = self._parse(chunksize=size, low_memory=False, **self._numeric)
+            filled = (chunk.dropna(how="all") for chunk in chunks)
+            parts = [self._to_array(chunk, width, dtype) for chunk in filled if len(chunk)]
         return np.concatenate(parts) if parts else np.empty((0, width), dtype)
 
     def require(self, valid: Any, message: str) -> None:
         """Raises for the first row of `numbers` that is not `valid`."""
         if not valid.all():
-            raise self.error(self.line_of(int(valid.argmin())), message)
+            lines = self._parse(**self._numeric).dropna(how="all").index
+            raise self.error(lines[valid.argmin()], message)
 
-    def line_of(self, row: int) -> int:
-        """Returns the line of a row of `numbers`."""
-        for chunk in self._chunks():
-            if row < len(chunk):
-                break
-            row -= len(chunk)
-        return chunk.index[row]
-
-    def rows(self, as_text: bool = False) -> pd.DataFrame:
-        """Returns a table without a header in which empty cells are missing values, as NaN."""
-        values = self._parse(**self._numeric_options(), dtype=str if as_text else None)
-        lines, separator = self._content.split(b"\n"), self.separator.strip(" ").encode() or None
-        texts = (lines[number - 1].strip(b" ") for number in values.index)
-        cells = (
-            text.split(separator) if text.strip() or separator == b"\t" else () for text in texts
-        )
-        widths = pd.Series([len(row) if row != [b""] else 0 for row in cells], values.index)
-        filled = widths[values.notna().any(axis=1)]
-        width = filled.mode().min() if len(filled) else widths.max()
-        if len(ragged := filled.index[filled != width]):
-            raise self._width_error(ragged[0], width, filled[ragged[0]])
-        values = values.loc[widths > 0].iloc[:, : width if width > 0 else 0]
-        return values.apply(lambda column: column.str.strip()) if as_text else values
+    def check_rows(self, found: int, expected: int, unit: str) -> None:
+        if found != expected:
+            raise DataError(
+                f"{self.file} has {found} rows, but the other files have {expected} {unit}s. "
+                f"Give it one row per {unit}, and no header."
+            )
 
     @cached_property
     def _sample(self) -> pd.DataFrame:
@@ -143,7 +150,7 @@ class Table:
             frame = pd.read_csv(
                 content,
                 sep=r"\s+" if self.separator == " " else self.separator,
-                names=range(self._max_width),
+                names=range(self.max_width),
                 index_col=False,
                 skip_blank_lines=False,
                 skipinitialspace=True,
@@ -162,23 +169,11 @@ class Table:
         breaks = np.array(["".join(map(str, row)).count("\n") for row in texts], np.int64)
         return breaks.cumsum() - breaks
 
-    def _numeric_options(self) -> dict[str, Any]:
-        return {"na_values": [""], "decimal": "," if self.decimal_comma else "."} | _EXACT
-
-    def _chunks(self) -> Iterator[pd.DataFrame]:
-        """Yields the rows that are not empty, a few at a time to bound the memory."""
-        size = _CHUNK_CELLS // self._max_width + 1
-        options = self._numeric_options()
-        with reading(self.file):
-            for chunk in self._parse(chunksize=size, low_memory=False, **options):
-                chunk.index += 1
-                if len(chunk := chunk.dropna(how="all")):
-                    yield chunk
-
     def _to_array(self, chunk: pd.DataFrame, width: int, dtype: Any) -> np.ndarray:
-        counts = chunk.notna().sum(axis=1)
-        if len(lines := chunk.index[counts != width]):
-            raise self._width_error(lines[0], width, counts[lines[0]])
+        chunk.index += 1
+        counts = chunk.count(axis=1)
+        if len(ragged := counts[counts != width]):
+            raise self._width_error(ragged.index[0], width, ragged.iloc[0])
         values = np.stack([to_numbers(chunk[n], self.decimal_comma)[0] for n in range(width)], 1)
         expected, valid = "a finite 32-bit number", np.abs(values) <= FLOAT32_MAX
         if np.issubdtype(dtype, np.integer):
@@ -194,28 +189,31 @@ class Table:
             )
         return values.astype(dtype)
 
-    def _width_error(self, line: int, expected: int, found: int) -> DataError:
-        return self.error(
-            line,
-            f"expected {expected} value(s), found {found}. Give each line the same number of "
-            "values, separated by commas, and no header.",
-        )
+    def _count_cells(self, lines: pd.Index) -> pd.Series:
+        """Returns 0 for a blank line. A line with an open quote may have any number."""
+        texts, separator = self._content.split(b"\n"), self.separator.strip(" ").encode() or None
+
+        def count(text: bytes) -> int:
+            if not text.strip(b" " if separator == b"\t" else None):
+                return 0
+            return self.max_width if text.count(b'"') % 2 else len(text.split(separator))
+
+        return pd.Series([count(texts[line - 1]) for line in lines], lines, np.int64)
 
     def _check_width(self, filled: pd.DataFrame, width: int) -> None:
         """pandas fills up a short row with empty cells, which would pass for missing labels."""
-        ragged = filled.iloc[:, width:].any(axis=1)
-        if len(unfinished := filled.index[~filled.iloc[:, width - 1]]):
-            lines, separator = self._content.split(b"\n"), self.separator.encode()
-            texts = (lines[number - 1] for number in unfinished)
-            ragged[unfinished] |= np.array(
-                [text.count(separator) < width - 1 and text.count(b'"') % 2 == 0 for text in texts]
-            )
-        if ragged.any():
-            raise self.error(
-                ragged.idxmax(),
-                f"expected {width} values, as on line {filled.index[0]}. Give each line the same "
-                "number, and quote those that contain the separator.",
-            )
+        if (too_long := filled.iloc[:, width:].any(axis=1)).any():
+            raise self._width_error(too_long.idxmax(), width, "more")
+        unfinished = filled.index[~filled.iloc[:, width - 1]]
+        if len(unfinished) and (too_short := self._count_cells(unfinished) < width).any():
+            raise self._width_error(too_short.idxmax(), width, "fewer")
+
+    def _width_error(self, line: int, width: int, found: object) -> DataError:
+        return self.error(
+            line,
+            f"expected {width} value(s), found {found}. Give each line that number, and quote "
+            "values that contain the separator.",
+        )
 
 
 def name_columns(rows: pd.DataFrame, header: list[str], file: File) -> pd.DataFrame:

@@ -19,7 +19,6 @@ from pyg_setpool.data.readers.raw import (
 from pyg_setpool.data.readers.table import Table
 
 _NUMBERING = "Number the nodes from 1 through the whole dataset, as the graph indicator's rows."
-_BLOCK = 2**20  # edges that are checked at a time
 
 
 def read_tu(files: Mapping[str, File]) -> RawGraphs:
@@ -31,7 +30,7 @@ def read_tu(files: Mapping[str, File]) -> RawGraphs:
     valid = (graph >= 0) & (graph < 2 * len(graph) + 100)
     indicator.require(valid, "there is no such graph. Number the graphs from 1.")
     order = graph.argsort(kind="stable")  # the files may interleave the graphs' nodes
-    edges = _read_edges(Table(files["a"], spaces=True), graph, order.argsort())
+    edges = order.argsort().astype(np.int32)[_read_edges(Table(files["a"], spaces=True), graph)]
 
     def attributes(unit: str, rows: np.ndarray | slice, count: int) -> dict[str, Attribute]:
         present = [kind for kind in ("attributes", "labels") if f"{unit}_{kind}" in files]
@@ -42,44 +41,24 @@ def read_tu(files: Mapping[str, File]) -> RawGraphs:
     return RawGraphs(ptr, edges, nodes, attributes("edge", slice(None), len(edges)), keys=keys)
 
 
-def check_rows(file: File, found: int, expected: int, unit: str) -> None:
-    if found != expected:
-        raise DataError(
-            f"{file} has {found} rows, but the other files have {expected} {unit}s. "
-            f"Give it one row per {unit}, and no header."
-        )
-
-
-def _read_edges(table: Table, graph: np.ndarray, position: np.ndarray) -> np.ndarray:
-    """Returns the edges between the nodes' `position`s."""
-    edges = table.numbers(2, np.int32)
+def _read_edges(table: Table, graph: np.ndarray) -> np.ndarray:
+    edges, sizes = table.numbers(2, np.int32), np.bincount(graph)
     edges -= 1
-    _check_numbering(table.file, edges, graph)
-    valid = ((edges >= 0) & (edges < len(graph))).all(axis=1)
-    table.require(valid, f"there is no such node among the {len(graph)}. {_NUMBERING}")
-    for start in range(0, len(edges), _BLOCK):
-        block = edges[start : start + _BLOCK]
-        if (crossing := np.flatnonzero(graph[block[:, 0]] != graph[block[:, 1]])).size:
-            first, second = graph[block[crossing[0]]] + 1
-            raise table.error(
-                table.line_of(start + crossing[0]),
-                f"the edge joins graph {first} to graph {second}. Remove it, or correct the graph "
-                f"indicator. {_NUMBERING}",
-            )
-        block[:] = position[block]
-    return edges
-
-
-def _check_numbering(file: File, edges: np.ndarray, graph: np.ndarray) -> None:
-    """With numbers that start again in each graph, all edges would land in the first graph."""
-    sizes = np.bincount(graph)
+    # With numbers that start again in each graph, all edges would land in the first graph.
     if len(edges) and edges.max() < sizes.max():
         never_reached = np.setdiff1d(np.flatnonzero(sizes > 1), graph[: max(0, edges.max()) + 1])
         if len(never_reached) > 1 or (len(never_reached) and edges.min() < 0):
             raise DataError(
-                f"{file} seems to number the nodes within each graph: no edge goes beyond node "
-                f"{edges.max() + 1} of {len(graph)}. {_NUMBERING}"
+                f"{table.file} seems to number the nodes within each graph: no edge goes beyond "
+                f"node {edges.max() + 1} of {len(graph)}. {_NUMBERING}"
             )
+    exists = ((edges >= 0) & (edges < len(graph))).all(axis=1)
+    table.require(exists, f"there is no such node among the {len(graph)}. {_NUMBERING}")
+    table.require(
+        graph[edges[:, 0]] == graph[edges[:, 1]],
+        f"the edge joins two graphs. Remove it, or correct the graph indicator. {_NUMBERING}",
+    )
+    return edges
 
 
 def _attribute(file: File, kind: str, rows: np.ndarray | slice, count: int) -> Attribute:
@@ -87,14 +66,14 @@ def _attribute(file: File, kind: str, rows: np.ndarray | slice, count: int) -> A
 
     @cache
     def numbers() -> np.ndarray:
-        values = Table(file, spaces=True).numbers()
-        check_rows(file, len(values), count, unit)
+        values = (table := Table(file, spaces=True)).numbers()
+        table.check_rows(len(values), count, unit)
         return values[rows]
 
     @cache
     def categories() -> list[pd.Categorical]:
-        columns = _read_labels(Table(file, spaces=True))
-        check_rows(file, len(columns[0]) if columns else 0, count, unit)
+        columns = _read_labels(table := Table(file, spaces=True))
+        table.check_rows(len(columns[0]) if columns else 0, count, unit)
         return [column[rows] for column in columns]
 
     return Attribute(kind, numbers, categories)
@@ -105,14 +84,12 @@ def _read_labels(table: Table) -> list[pd.Categorical]:
     try:
         return integer_categories(table.numbers(dtype=np.int64))
     except DataError:
-        cells = table.rows(as_text=True).dropna(how="all").dropna(how="all", axis=1).fillna("")
+        cells = table.cells()
         for _, column in cells.items():
             values, is_text = to_numbers(column)
-            if np.isfinite(values).any() and not (
-                is_text.any() and column[is_text].str.contains("_").all()
-            ):
-                if not is_text.any() and cells.shape[1] > 1 and not column.isin(MISSING).any():
-                    continue  # numbers, beside a column of text
+            is_codes = is_text.any() and column[is_text].str.contains("_").all()
+            is_beside_text = np.isfinite(values).all() and cells.shape[1] > 1
+            if np.isfinite(values).any() and not (is_codes or is_beside_text):
                 raise
             if (missing := column.isin(MISSING)).any():
                 cause = f"the label {quote(column[missing].iloc[0])} marks a missing value"

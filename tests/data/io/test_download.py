@@ -29,7 +29,7 @@ def content(tmp_path):
 def fetch(collection, root):
     def fetch(reply, check=lambda path: path.read_bytes()):
         collection.replies["/TOY.zip"] = reply
-        return download.download(download.tu_url("TOY"), root / "TOY.zip", check)
+        download.download(download.tu_url("TOY"), root / "TOY.zip", check)
 
     return fetch
 
@@ -43,12 +43,15 @@ def full_disk(monkeypatch):
 
 
 def test_a_cut_download_is_retried_and_appears_only_after_the_check(fetch, root, content):
+    checked = []
+
     def check(path):
         assert not (root / "TOY.zip").exists()
-        return path.name, path.read_bytes()
+        checked.append((path.name, path.read_bytes()))
 
     replies = iter([CUT, OK + content[:-30], OK + content])
-    assert fetch(lambda handler: next(replies), check) == ("TOY.zip", content)
+    fetch(lambda handler: next(replies), check)
+    assert checked == [("TOY.zip", content)]
     assert [path.read_bytes() for path in root.iterdir()] == [content]
 
 

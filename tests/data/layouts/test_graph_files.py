@@ -147,8 +147,8 @@ def test_targets_and_tasks(folder):
 @pytest.mark.parametrize(
     ("labels", "message"),
     [
-        ("id,label\ng1,1\n\ng2,1,3\ng10,0\n", ", line 4: expected 2 values"),
-        ("id,label\ng1,1\ng2\ng10,0\n", ", line 3: expected 2 values"),
+        ("id,label\ng1,1\n\ng2,1,3\ng10,0\n", ", line 4: expected 2 value"),
+        ("id,label\ng1,1\ng2\ng10,0\n", ", line 3: expected 2 value"),
         ("id,label\ng1,1\ng2,\ng10,0\n", ", line 3: the label is missing"),
         ("id,label\ng10,inf\ng2,0.5\ng1,0.5\n", ", line 2: 'inf' is not a finite"),
         ("id,label\ng1,1\ng2,0\ng3,0\n", ", line 4: there is no example called 'g3'"),
@@ -193,17 +193,18 @@ def test_the_labels_may_have_any_name_or_be_the_path(folder):
         load(folder)
 
 
-def test_every_cut_or_dropped_line_is_read_or_refused_by_name(folder, suffix):
+@pytest.mark.parametrize("step", [7, pytest.param(1, marks=pytest.mark.slow)])
+def test_every_cut_or_dropped_line_is_read_or_refused_by_name(folder, suffix, step):
     file = write_folder(folder, suffix) / f"g2.{suffix}"
     lines, refusals = file.read_text().splitlines(keepends=True), []
-    for n in range(len(lines)):
+    for n in range(0, len(lines), step):
         for kept in (lines[:n], lines[:n] + lines[n + 1 :]):
             file.write_text("".join(kept))
             try:
                 load(folder)
             except DataError as error:
                 refusals.append(str(error))
-    assert len(refusals) >= len(lines)
+    assert len(refusals) >= len(lines) // step
     assert all("g2" in refusal for refusal in refusals)
 
 

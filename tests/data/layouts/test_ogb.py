@@ -79,6 +79,7 @@ def test_a_download_is_kept(folder, tmp_path, collection, monkeypatch):
     assert collection.requests == ["/bace.zip"]
 
 
+@pytest.mark.slow_except(change=[UNTIDY["utf-16"], UNTIDY["blank lines"], UNTIDY["semicolons"]])
 @pytest.mark.parametrize("change", UNTIDY.values(), ids=UNTIDY)
 def test_untidy_files(folder, change):
     untidy = {stem: change(text.replace(",", ", ")) for stem, text in MOLECULES.items()}

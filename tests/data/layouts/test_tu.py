@@ -103,7 +103,7 @@ def test_an_edit_shows_in_the_next_read(tmp_path):
         ("A", "1, 2.5\n", "line 1: '2.5' is not a whole number"),
         ("A", "4, 5\r\n0, 1\r\n", "line 2: there is no such node.*from 1"),
         ("A", "1, 8\n", "line 1: there is no such node"),
-        ("A", "1, 2\n3, 4\n", "line 2: the edge joins graph 1 to graph 2"),
+        ("A", "1, 2\n3, 4\n", "line 2: the edge joins two graphs"),
         ("A", b"\x89PNG\0\xff", "line 1: "),
         ("A", None, "is missing"),
         ("graph_indicator", "0\n0\n0\n1\n1\n2\n2\n", "line 1: there is no such graph"),
@@ -113,7 +113,7 @@ def test_an_edit_shows_in_the_next_read(tmp_path):
         ("graph_labels", "1\n2x\n1\n", "line 2: '2x' is text where the labels are numbers"),
         ("graph_labels", "l\n2\n1\n", "line 1: 'l' is text where.*header"),
         ("graph_labels", "a\nNA\nb\n", "line 2: the label is missing"),
-        ("graph_labels", "1\n0, 1\n1\n", r"line 2: expected 1 value\(s\), found 2"),
+        ("graph_labels", "1\n0, 1\n1\n", r"line 2: expected 1 value\(s\), found more"),
         ("graph_labels", None, "is missing"),
         ("node_attributes", "1, 2\n3\n", r"line 2: expected 2 value\(s\), found 1"),
         ("node_attributes", "x\n1 2\n3 4\n", r"line 1: expected 2 value\(s\), found 1"),
@@ -175,7 +175,9 @@ def test_one_column_with_decimal_commas_and_semicolons(tmp_path):
 
 
 @pytest.mark.parametrize("change", UNTIDY.values(), ids=UNTIDY)
-@pytest.mark.parametrize("part", ["graph_attributes", "graph_labels"])
+@pytest.mark.parametrize(
+    "part", ["graph_attributes", pytest.param("graph_labels", marks=pytest.mark.slow)]
+)
 def test_regression_targets(tmp_path, part, change):
     files = {"graph_labels": None} | {part: change("0.5, 3\n-1.25, 4\n2, 5\n")}
     graphs = load(write_tu(tmp_path, **files))

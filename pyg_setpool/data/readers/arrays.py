@@ -1,16 +1,44 @@
-"""Many clouds in one array: `.npz` files, HDF5 files and ModelNet40-C's `.npy` files."""
+"""Files of named arrays: the features of one bag, as CLAM writes them (Lu et al., 2021), or clouds.
 
-from collections.abc import Collection
+Arrays are mapped from the file where that is possible, and no code is ever unpickled.
+"""
+
+import zipfile
+from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from pyg_setpool.data.errors import DataError, reading
+from pyg_setpool.data.io.extras import require
 from pyg_setpool.data.io.files import File, check_unpacked_size
-from pyg_setpool.data.readers.bags import read_hdf5
 from pyg_setpool.data.readers.cells import FLOAT32_MAX
 
+FEATURE_KEYS = ("features", "feats")
 Y_UP = 1  # the vertical axis in ModelNet40's HDF5 files, and so in ModelNet40-C
+
+
+def read_hdf5(file: File) -> Mapping[str, Any]:
+    h5py = require("h5py", "vision", "Reading HDF5 files")
+    with reading(file):
+        return dict(h5py.File(file.open(), "r"))  # which closes with the last of its arrays
+
+
+def read_npy(file: File) -> Mapping[str, Any]:
+    stream = file.open()
+    with reading(file):
+        return {"features": np.load(stream, mmap_mode="r" if isinstance(stream, Path) else None)}
+
+
+def read_pt(file: File) -> Mapping[str, Any]:
+    stream = file.open()
+    with reading(file):
+        # torch's old format is no zip, and cannot be mapped.
+        mapped = isinstance(stream, Path) and zipfile.is_zipfile(stream)
+        saved = torch.load(stream, map_location="cpu", weights_only=True, mmap=mapped)
+    return saved if isinstance(saved, dict) else {"features": saved}
 
 
 def read_npz(file: File) -> dict[str, Any]:
