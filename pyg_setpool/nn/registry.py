@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 import torch_geometric.nn.aggr
+from torch.nn.modules.module import register_module_module_registration_hook
 from torch_geometric.nn.aggr import Aggregation
 
 from pyg_setpool.nn import ALIASES, POOLS
@@ -59,7 +60,8 @@ def _register_in_graphgym(factories: dict[str, type]) -> None:
         from torch_geometric.graphgym.register import pooling_dict
 
     if not any(isinstance(entry, _GraphGymEntry) for entry in pooling_dict.values()):
-        torch.nn.modules.module.register_module_module_registration_hook(_build_entry)
+        # The annotation in torch omits the module that a hook may return, which its docs allow.
+        register_module_module_registration_hook(_build_entry)  # type: ignore[arg-type]
     for name, factory in factories.items():
         pooling_dict.setdefault(name, _GraphGymEntry(factory))
 
