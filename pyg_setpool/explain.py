@@ -148,7 +148,7 @@ def plot(
 
     In a set of ``set_size`` elements, an output is the sum of its channel's or slice's sorted
     values times these weights, plus a constant for PSWE. So the mean is flat at ``1 / set_size``,
-    and the maximum is a spike of 1 at quantile 1. It needs matplotlib.
+    and the maximum is a spike of 1 at quantile 1.
 
     Args:
         pool: Learned quantiles, FSPool, PSWE, streaming PSWE or FSW.
@@ -168,10 +168,8 @@ def plot(
             f"to draw all"
         )
     if ax is None:
-        try:
-            from matplotlib import pyplot
-        except ImportError as error:
-            raise ImportError("plot needs matplotlib. Run: pip install matplotlib") from error
+        from matplotlib import pyplot  # slow to import
+
         ax = pyplot.subplots(layout="constrained")[1]
 
     coloured = channels if len(channels) <= 10 else channels[:3]  # matplotlib has ten colours

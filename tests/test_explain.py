@@ -1,7 +1,5 @@
 """``element_scores`` for PyG's pools, and ``plot``. The contract suite has our pools' scores."""
 
-import sys
-
 import pytest
 import torch
 from torch.testing import assert_close
@@ -88,16 +86,13 @@ def test_some_channels_on_new_axes():
     assert line.get_label() == "channel 2"
 
 
-def test_what_cannot_be_plotted(monkeypatch):
+def test_what_cannot_be_plotted():
     with pytest.raises(TypeError, match=r"sorting pool.*element_scores"):
         sp.plot(sp.PMAAggregation(4))
     with pytest.raises(ValueError, match="knows its width"):
         sp.plot(sp.PSWEAggregation(-1))
     with pytest.raises(ValueError, match="from 0 to 3"):
         sp.plot(sp.PSWEAggregation(4), channels=[4])
-    monkeypatch.setitem(sys.modules, "matplotlib", None)
-    with pytest.raises(ImportError, match="pip install matplotlib"):
-        sp.plot(sp.PSWEAggregation(4))
 
 
 @pytest.mark.parametrize("scale", [1e-25, 1e25])
