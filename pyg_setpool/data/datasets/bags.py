@@ -201,7 +201,7 @@ def _choose_columns(tables: list[Instances], manifest: Manifest, source: Source)
         )
     others = [key for key in offered if key not in chosen]
     source.notify(
-        f"{name}: {len(chosen)} features, from {quote(chosen[0])} on."
+        f"{name}: {len(chosen)} features (first: {quote(chosen[0])})."
         + (f" Not features: {quote_all(others)}." if others else "")
     )
     return chosen

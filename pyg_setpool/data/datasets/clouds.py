@@ -17,6 +17,7 @@ from pyg_setpool.data.io.cache import cached
 from pyg_setpool.data.io.files import File
 from pyg_setpool.data.manifest import Manifest
 from pyg_setpool.data.readers import read_example
+from pyg_setpool.data.readers.cells import FLOAT32_MAX
 from pyg_setpool.data.readers.raw import RawClouds
 from pyg_setpool.data.source import Source
 
@@ -110,6 +111,9 @@ def _sample_shape(file: File) -> tuple[np.ndarray, np.ndarray]:
     """Returns points in the unit ball, which depend on the shape and the file's name alone, and
     a hash of the shape as three numbers that float32 holds exactly."""
     shape = read_example(file)
+    if not shape.size or not np.abs(shape).max() <= FLOAT32_MAX:
+        fault = "a coordinate that is not a finite 32-bit number" if shape.size else "no points"
+        raise DataError(f"{file} has {fault}. Correct or remove it.")
     rng = np.random.default_rng([_SEED, zlib.crc32(ascii(file.path.stem).encode())])
     if shape.ndim == 2:
         points = rng.permutation(shape)[:_POINTS]

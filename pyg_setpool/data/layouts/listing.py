@@ -171,7 +171,7 @@ def describe_files(files: Iterable[File]) -> str:
         groups[file.suffix].append(file.path)
     parts = []
     for suffix, paths in groups.items():
-        many = f"{len(paths)} {suffix or 'other'} files, from {paths[0]} on"
+        many = f"{len(paths)} {suffix or 'other'} files (first: {paths[0]})"
         known = _unread_format(paths[0].name)
         remark = f" (in the {known} format, which is not read)" if known else ""
         parts.append((many if len(paths) > 6 else ", ".join(map(str, paths))) + remark)

@@ -32,13 +32,13 @@ def read_mesh(file: File) -> np.ndarray:
         # fails for a point's camera views, and for triangles among quadrilaterals.
         header = _BINARY_PLY_HEADER.match(content)
         if header and _PLY_VERTEX_LIST.search(header[0]):
-            return _check_finite(_read_binary_ply(header))
+            return _read_binary_ply(header)
         try:
-            return _check_finite(_read_with_trimesh(file, content))
+            return _read_with_trimesh(file, content)
         except (ValueError, IndexError):
             if not header:
                 raise
-            return _check_finite(_read_binary_ply(header))
+            return _read_binary_ply(header)
 
 
 def read_off(file: File) -> np.ndarray:
@@ -61,7 +61,7 @@ def read_off(file: File) -> np.ndarray:
             )
         vertices, faces = lines[:num_vertices], lines[num_vertices:]
         if num_vertices > 1 and not faces:
-            return _check_finite(np.loadtxt(vertices, usecols=range(3)))
+            return np.loadtxt(vertices, usecols=range(3))
         if not all(face.startswith("3 ") for face in faces):
             faces = [f"3 {a} {b} {c}" for a, b, c in _triangulate(map(_parse_off_face, faces))]
         if not faces:
@@ -70,7 +70,7 @@ def read_off(file: File) -> np.ndarray:
         mesh = load_off(io.StringIO(text))
         if len(mesh["faces"]) != len(faces):  # trimesh drops short ones
             raise ValueError(_SHORT_FACE)
-        return _check_finite(_gather_corners(mesh["vertices"], mesh["faces"]))
+        return _gather_corners(mesh["vertices"], mesh["faces"])
 
 
 def read_points(file: File) -> np.ndarray:
@@ -153,11 +153,3 @@ def _gather_corners(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
     if not 0 <= faces.min() <= faces.max() < len(vertices):  # NumPy would wrap negative ones
         raise ValueError("a face has an index outside the range of the vertices")
     return vertices[faces]
-
-
-def _check_finite(shape: np.ndarray) -> np.ndarray:
-    if not shape.size:
-        raise ValueError("it has no points")
-    if not np.abs(shape).max() < 1e38:
-        raise ValueError("a coordinate is not a finite 32-bit number")
-    return shape

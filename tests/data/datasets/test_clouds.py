@@ -3,6 +3,7 @@ import pytest
 
 from pyg_setpool.data.datasets import clouds as cloud_datasets
 from pyg_setpool.data.errors import DataError
+from pyg_setpool.data.readers import FORMATS, Format
 from tests.data.helpers import load
 from tests.data.media import TETRAHEDRON, write, zipped
 from tests.data.samples import real_data
@@ -104,3 +105,18 @@ def test_one_shape_in_two_formats_is_not_two(tmp_path):
 
 def test_real_meshes(read):
     assert len(read(real_data("pointclouds/modelnet_off")).split.train) == 4
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.off", TETRAHEDRON.replace("0 2 0", "0 nan 0"), "not a finite"),
+        ("a.obj", "# nothing", "no points"),
+        ("a.new", "1 2 3\n4 5 inf", "not a finite"),
+    ],
+)
+def test_the_shape_from_any_reader_is_checked(tmp_path, monkeypatch, name, content, message):
+    monkeypatch.setitem(FORMATS, ".new", Format("clouds", lambda file: np.loadtxt(file.open())))
+    write(tmp_path, {f"set/bed/{name}": content, "set/sofa/b.off": TETRAHEDRON})
+    with pytest.raises(DataError, match=rf"bed/{name} has .*{message}"):
+        load(tmp_path / "set", tmp_path)
