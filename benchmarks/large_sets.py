@@ -4,7 +4,6 @@ Prints Markdown. The exit status is 1 if a target is missed, and 2 if results di
 """
 
 import argparse
-import importlib.util
 import sys
 from collections import defaultdict
 from collections.abc import Callable
@@ -113,8 +112,6 @@ def main(argv: list[str] | None) -> list[Figure]:
     parser.add_argument("--fits", type=int, default=10**6, help=help_)
     parser.add_argument("--plot", type=new_file, help="an image file for the plot")
     args = parser.parse_args(argv)
-    if args.plot and not importlib.util.find_spec("matplotlib"):
-        parser.error("--plot needs matplotlib: pip install 'pyg-setpool[bench]'")
 
     sizes, seconds, megabytes = sorted(set(args.sizes)), {}, {}
     data = torch.randn(sizes[-1], CHANNELS)

@@ -151,10 +151,7 @@ def main(argv: list[str] | None) -> list[Figure]:
             plotted[suite] = measurements
     if (args.plot or args.out) and plotted and not on_gpu:
         path = args.plot or args.out / "speed.png"
-        if _has("matplotlib"):
-            importlib.import_module("benchmarks.plot").draw(plotted, path)
-        else:
-            print(f"{path} is not written, since matplotlib is not installed", file=sys.stderr)
+        importlib.import_module("benchmarks.plot").draw(plotted, path)
     return figures
 
 

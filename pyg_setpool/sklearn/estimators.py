@@ -67,7 +67,7 @@ class _SetEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
     def _fit(self, X: Any, labels: np.ndarray, task: str) -> None:
         settings, sets = self._settings(), list_sets(X)
         BagProblem.check(settings)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if isinstance(sets[0], pd.DataFrame) and all(isinstance(c, str) for c in sets[0]):
             self.feature_names_in_ = sets[0].columns.to_numpy(object)
         source = self._source(sets, labels=labels, task=task)
