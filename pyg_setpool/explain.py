@@ -10,10 +10,11 @@ from torch import Tensor
 from torch_geometric.utils import scatter
 
 from pyg_setpool._checks import check_count
-from pyg_setpool.nn import PSWEAggregation, StreamingPSWEAggregation
+from pyg_setpool.nn import PSWEAggregation, SSEAggregation, StreamingPSWEAggregation
 from pyg_setpool.nn.attention import AttentionPool
 from pyg_setpool.nn.base import SetPool, SortingPool
-from pyg_setpool.ops.precision import widen
+from pyg_setpool.nn.global_pool import GlobalPool, GlobalPool2d
+from pyg_setpool.ops.precision import upcast
 from pyg_setpool.segments import Segments, parse_sets
 
 
@@ -22,11 +23,13 @@ def element_scores(
 ) -> Tensor:
     """Returns each element's share in its set's output: at least 0, and adding up to 1 per set.
 
-    For gated attention, PMA, SSE and UMBC, it is the element's share of the attention, averaged
+    For gated attention, PMA and UMBC, it is the element's share of the attention, averaged
     over heads and slots. For any other pool, it is proportional to how far the output ``y`` would
     move, to first order, if the element were replaced by the mean of its set:
 
         score[i] ~ norm(dy/dx[i] @ (x[i] - mean(x)))
+
+    SSE adds up its elements, so its score is ``norm(pool({x[i]}) - pool({mean(x)}))``.
 
     If no element moves the output, all get the same share. A set with a NaN gets NaN. The pool runs
     in eval mode, and its mode and gradients are left as they were.
@@ -57,6 +60,7 @@ def precise_scores(
     pool: torch.nn.Module, x: Tensor, index: Tensor | None = None, ptr: Tensor | None = None
 ) -> Tensor:
     """Returns ``element_scores`` in float64, on the CPU."""
+    pool = _unwrap(pool)
     if not isinstance(pool, torch.nn.Module):
         raise TypeError(
             f"Expected 'pool' to be a PyG Aggregation, got {type(pool).__name__}. Pass one such "
@@ -75,8 +79,10 @@ def precise_scores(
         if x.size(0) == 0:
             return torch.zeros(0, dtype=torch.float64, device="cpu")
         x = x.detach().clone()  # a clone of an inference tensor can have gradients
-        index = sets.locate(x.size(0))[0]
-        if isinstance(pool, AttentionPool):
+        index = sets.index_and_position(x.size(0))[0]
+        if isinstance(pool, SSEAggregation):  # its attention tells only where an element goes
+            amounts = _additive_influence(pool, sets.group(x), index)[:, None]
+        elif isinstance(pool, AttentionPool):
             with torch.no_grad():
                 amounts = pool.attention(sets.group(x), ptr=sets.ptr).flatten(1)
         elif isinstance(pool, SetPool):
@@ -84,6 +90,10 @@ def precise_scores(
         else:
             amounts = _influence(pool, sets.group(x), index)[:, None]
     return _normalize(sets.ungroup(amounts).cpu().double(), sets.ungroup(index).cpu())
+
+
+def _unwrap(pool: torch.nn.Module) -> torch.nn.Module:
+    return pool.pool if isinstance(pool, GlobalPool | GlobalPool2d) else pool
 
 
 @contextmanager
@@ -105,12 +115,25 @@ def _normalize(amounts: Tensor, index: Tensor) -> Tensor:
     return torch.where(totals == 0, 1 / sizes.double(), amounts / totals).mean(1)
 
 
+@torch.no_grad()
+def _additive_influence(pool: SetPool, x: Tensor, index: Tensor) -> Tensor:
+    """Returns ``norm(pool({x[i]}) - pool({mean}))``, for a pool that adds up its elements."""
+
+    def alone(rows: Tensor) -> Tensor:
+        return pool(rows, torch.arange(rows.size(0), device=x.device)).cpu().double()
+
+    means = scatter(upcast(x), index, reduce="mean").to(x.dtype)
+    chunks = zip(x.split(1024), index.split(1024), strict=True)  # a row of output is wide
+    return torch.cat([(alone(rows) - alone(means[sets])).norm(dim=1) for rows, sets in chunks])
+
+
 def _order_independent_influence(pool: SetPool, x: Tensor, index: Tensor) -> Tensor:
     """Returns ``_influence`` for the elements in a canonical order, averaged over duplicates.
 
     A sort ranks tied values, such as a ReLU's zeros, by their position in the input.
     """
-    bits = widen(x).contiguous().view(torch.int32)  # which have an order even for NaN
+    bits = upcast(x).flatten().contiguous().view(torch.int32)  # which have an order even for NaN
+    bits = bits.view(x.size(0), -1)
     _, row_id = torch.cat([index[:, None].int(), bits], 1).unique(dim=0, return_inverse=True)
     order = row_id.argsort()
     return scatter(_influence(pool, x[order], index), row_id[order], reduce="mean")[row_id]
@@ -120,11 +143,11 @@ def _influence(pool: torch.nn.Module, x: Tensor, index: Tensor) -> Tensor:
     """Returns ``norm(dy/dx[i] @ (x[i] - mean))`` for elements that are grouped by set."""
     # Empty sets are left out, since not every pool has finite gradients for them.
     _, index, sizes = index.unique_consecutive(return_inverse=True, return_counts=True)
-    deviation = widen(x) - scatter(widen(x), index, reduce="mean")[index]
+    deviation = upcast(x) - scatter(upcast(x), index, reduce="mean")[index]
     if isinstance(pool, SortingPool):  # each output depends on one slice, so one pass gives all
         z, dz = torch.autograd.functional.jvp(pool._slice, x, deviation.to(x.dtype))
         sets = Segments(torch.cat([sizes.new_zeros(1), sizes.cumsum(0)]), None)
-        moves: Iterable[Tensor] = (_slice_weights(pool, widen(z), sets) * dz).unbind(1)
+        moves: Iterable[Tensor] = (_slice_weights(pool, upcast(z), sets) * dz).unbind(1)
     else:
         out = pool(x.requires_grad_().clone(), index, dim_size=sizes.size(0))
         gradients = (torch.autograd.grad(y, x, retain_graph=True)[0] for y in out.sum(0).flatten())
@@ -141,7 +164,7 @@ def plot(
     pool: torch.nn.Module,
     ax: Any = None,
     *,
-    channels: Sequence[int] | None = None,
+    channels: int | Sequence[int] | None = None,
     set_size: int = 64,
 ) -> Any:
     """Draws a sorting pool's weight against the quantile, with one line per output channel.
@@ -160,8 +183,10 @@ def plot(
     Returns:
         The axes.
     """
+    pool = _unwrap(pool)
     weights = _rank_weights(pool, check_count("set_size", set_size, least=2))
     channels = range(weights.size(1)) if channels is None else channels
+    channels = [channels] if isinstance(channels, int) else channels
     if len(channels) == 0 or not all(0 <= channel < weights.size(1) for channel in channels):
         raise ValueError(
             f"Expected 'channels' from 0 to {weights.size(1) - 1}, got {channels}. Leave it out "
@@ -201,6 +226,6 @@ def _rank_weights(pool: torch.nn.Module, size: int) -> Tensor:
     else:
         like = pool._first_parameter()
     with _evaluating(pool):
-        ramp = torch.linspace(-1, 1, size, dtype=widen(like).dtype, device=like.device)
+        ramp = torch.linspace(-1, 1, size, dtype=upcast(like).dtype, device=like.device)
         z = ramp[:, None].repeat(1, pool.out_channels)
         return _slice_weights(pool, z, Segments.uniform(1, size, like.device)).cpu()

@@ -45,7 +45,7 @@ class Segments:
         """Restores the input order: the inverse of ``group``."""
         return x if self.order is None else torch.empty_like(x).index_copy(0, self.order, x)
 
-    def locate(self, num_rows: int) -> tuple[Tensor, Tensor]:
+    def index_and_position(self, num_rows: int) -> tuple[Tensor, Tensor]:
         """Returns each grouped row's set, and its position within that set."""
         row = torch.arange(num_rows, device=self.ptr.device)
         index = _onnx.owners(self.ptr, row)

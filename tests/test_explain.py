@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from matplotlib.figure import Figure
 from torch.testing import assert_close
 from torch_geometric.nn import aggr
 
@@ -43,7 +44,7 @@ def test_scores_for_bad_arguments():
 @pytest.mark.slow_except(pool=["fspool"], shift=[-6])
 @pytest.mark.parametrize("shift", [6, -6])
 @pytest.mark.parametrize(
-    "pool", ["learned_quantile", "fspool", "pswe", "fsw", "gated_attention", "pma", "umbc"]
+    "pool", ["learned_quantile", "fspool", "pswe", "fsw", "gated_attention", "pma", "sse", "umbc"]
 )
 def test_planted_instances_rank_first_after_training(tmp_path, pool, shift):
     first, _ = planted.measure(tmp_path, pool, shift, seed=0)[pool]
@@ -99,3 +100,10 @@ def test_what_cannot_be_plotted():
 def test_scores_do_not_depend_on_the_scale(scale):
     pool, x = sp.FSPoolAggregation(4), torch.randn(6, 4)
     assert_close(sp.element_scores(pool, x * scale), sp.element_scores(pool, x))
+
+
+def test_wrapped_pools_one_channel_and_a_transposed_column():
+    pool, x = sp.LearnedQuantileAggregation(1).double(), torch.randn(1, 5).double().T
+    deviation = (x - x.mean()).abs().flatten()
+    assert_close(sp.element_scores(sp.GlobalPool(pool), x), deviation / deviation.sum())
+    assert len(sp.plot(sp.GlobalPool2d(pool), Figure().subplots(), channels=0).lines) == 1

@@ -24,7 +24,7 @@ from pyg_setpool.ops.attend import (
     weighted_exp,
     with_finite_gradient,
 )
-from pyg_setpool.ops.precision import autocast_is_on, segment_mass, without_autocast
+from pyg_setpool.ops.precision import autocast_is_on, total_weight, without_autocast
 from pyg_setpool.segments import (
     Segments,
     flatten_sets,
@@ -90,7 +90,7 @@ class AttentionPool(StreamingPool):
     def _attend(self, x: Tensor, sets: Segments) -> Tensor:
         noise = self._draw_noise()
         heads = self._heads(noise)
-        pooled, mass = attend(self._encode(x), sets, heads, self._keys(x)), segment_mass(sets)
+        pooled, mass = attend(self._encode(x), sets, heads, self._keys(x)), total_weight(sets)
         return zero_empty(self._read_out(pooled, mass, heads, noise), mass)
 
     def _init_state(self, num_sets: int) -> State:
@@ -117,7 +117,7 @@ class AttentionPool(StreamingPool):
         state, heads = self._heads_for_update(state)
         chunk = self._parse_chunk(x, index, state.count.size(0), weight)
         rows, sets = flatten_sets(*self._cast(*chunk))
-        return state.add(self._sums(rows, sets, heads), sets.sizes, segment_mass(sets))
+        return state.add(self._sums(rows, sets, heads), sets.sizes, total_weight(sets))
 
     def _finalize(self, state: State) -> Tensor:
         heads = self._heads(state.noise)
@@ -156,7 +156,7 @@ class AttentionPool(StreamingPool):
         exponent = nan_unless(deferred, log_weights(self._encode(rows), heads, self._keys(rows)))
         if ACTIVATIONS[heads.activation].divided:
             sums = self._sums(*flatten_sets(rows, segments), heads) if state is None else state.sums
-            sets = segments.ungroup(segments.locate(x.size(0))[0])
+            sets = segments.ungroup(segments.index_and_position(x.size(0))[0])
             exponent = exponent - finite_peak(sums.peak)[sets]
             weights = exponent.exp() if weight is None else weighted_exp(exponent, weight)
             weights = weights / as_divisor(sums.norm)[sets]

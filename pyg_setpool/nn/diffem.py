@@ -8,7 +8,7 @@ from pyg_setpool._checks import check_count
 from pyg_setpool.nn.base import SetPool
 from pyg_setpool.nn.utils.settings import Settings
 from pyg_setpool.ops.attend import Tiles, as_divisor, set_products, weighted_sums
-from pyg_setpool.ops.precision import segment_mass, widen
+from pyg_setpool.ops.precision import total_weight, upcast
 from pyg_setpool.segments import (
     Segments,
     per_row,
@@ -88,8 +88,8 @@ class DiffEMAggregation(SetPool):
         torch.nn.init.constant_(self.prior_rho, math.log(math.e - 1))
 
     def _forward(self, x: Tensor, sets: Segments) -> Tensor:
-        mass = segment_mass(sets)
-        return zero_empty(self._fit(widen(x), sets.weight, mass, Tiles(sets, x.size(0))), mass)
+        mass = total_weight(sets)
+        return zero_empty(self._fit(upcast(x), sets.weight, mass, Tiles(sets, x.size(0))), mass)
 
     def _fit(self, x: Tensor, weight: Tensor | None, n: Tensor, tiles: Tiles) -> Tensor:
         def weighted(rows: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from pyg_setpool.nn.base import SortingPool
 from pyg_setpool.nn.utils.layers import reset
 from pyg_setpool.nn.utils.settings import Settings, stateless_class
 from pyg_setpool.ops.normalize import normalize_rows
-from pyg_setpool.ops.precision import segment_mass, to_compute_dtype
+from pyg_setpool.ops.precision import to_compute_dtype, total_weight
 from pyg_setpool.ops.sort import Rule, resample, sort_pool, sorting_order, split_readout
 from pyg_setpool.segments import (
     Segments,
@@ -167,7 +167,7 @@ class PSWEAggregation(SortingPool):
         """
         x, sets = self._parse(x, index, ptr, dim_size, dim, weight)
         q = resample(self._slice(x), sets, self.num_ref_points, _QUANTILES[self.quantiles])
-        return restore_layout(zero_empty(embedding(self.reference, q), segment_mass(sets)), x, dim)
+        return restore_layout(zero_empty(embedding(self.reference, q), total_weight(sets)), x, dim)
 
     def _slice(self, x: Tensor) -> Tensor:
         """Maps ``[N, *, in_channels]`` to ``[N, *, num_slices]``."""

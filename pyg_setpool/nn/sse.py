@@ -9,7 +9,7 @@ from pyg_setpool.nn.utils.layers import is_plain_linear
 from pyg_setpool.nn.utils.settings import Settings
 from pyg_setpool.nn.utils.slots import SLOT_TYPES, SlotBlocks
 from pyg_setpool.ops.attend import Heads, as_divisor, attend
-from pyg_setpool.ops.precision import widen, without_autocast
+from pyg_setpool.ops.precision import upcast, without_autocast
 from pyg_setpool.segments import Segments
 
 
@@ -93,7 +93,7 @@ class SSEAggregation(AttentionPool):
                 project=lambda x: layer(x.to(dtype) if depth > 0 else x).chunk(2, 1),
             )
         # Later layers take sums, which may not fit float16.
-        keys, values = (widen(layer.weight) if depth > 0 else layer.weight).chunk(2)
+        keys, values = (upcast(layer.weight) if depth > 0 else layer.weight).chunk(2)
         return Heads(query, keys, values, activation="slot-sigmoid")
 
     def _read_out(self, pooled: Tensor, mass: Tensor, heads: Heads, noise: Tensor) -> Tensor:

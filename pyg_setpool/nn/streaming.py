@@ -11,7 +11,7 @@ from torch_geometric.nn.aggr import Aggregation
 from pyg_setpool import _compat
 from pyg_setpool._checks import check_count
 from pyg_setpool.nn.base import SetPool
-from pyg_setpool.ops.precision import widen
+from pyg_setpool.ops.precision import upcast
 from pyg_setpool.segments import Segments, values_are_readable
 from pyg_setpool.streaming.checks import (
     VERIFIED,
@@ -95,7 +95,7 @@ class StreamingPool(SetPool):
     def _fingerprint(self) -> Tensor:
         with torch.no_grad():
             samples = [p.flatten()[:: p.numel() // 16 + 1] for p in self._summed_parameters()]
-            return widen(torch.cat(samples))
+            return upcast(torch.cat(samples))
 
     def _fingerprint_sources(self) -> Iterable[Tensor]:
         return self._summed_parameters()

@@ -17,7 +17,7 @@ from pyg_setpool.nn.pswe import (
 from pyg_setpool.nn.streaming import StreamingPool
 from pyg_setpool.nn.utils.layers import stored_parameters
 from pyg_setpool.nn.utils.settings import Settings
-from pyg_setpool.ops.precision import segment_mass, widen, without_autocast
+from pyg_setpool.ops.precision import total_weight, upcast, without_autocast
 from pyg_setpool.ops.sketch import (
     adaptive_bins,
     bin_edges,
@@ -235,7 +235,7 @@ class StreamingPSWEAggregation(StreamingPool):
         else:
             total, bin_mass, bin_count = weighted_sketch(z, bins, sets, self.num_bins, counted=True)
         del z, bins  # so that the new state can take their memory
-        sums = {"total": total, "mass": segment_mass(sets), "bin_mass": bin_mass}
+        sums = {"total": total, "mass": total_weight(sets), "bin_mass": bin_mass}
         added = {name: value.to(state.total.dtype) for name, value in sums.items()}
         return state.add(state.replace(added | {"count": sets.sizes, "bin_count": bin_count}))
 
@@ -287,7 +287,7 @@ class StreamingPSWEAggregation(StreamingPool):
     def _slice(self, x: Tensor) -> Tensor:
         """Projects in at least float32, since half precision is coarser than the bins."""
         with without_autocast(x):
-            return project(x.to(torch.promote_types(widen(x).dtype, self.theta.dtype)), self.theta)
+            return project(x.to(torch.promote_types(upcast(x).dtype, self.theta.dtype)), self.theta)
 
     def _find_bins(
         self, z: Tensor, sets: Segments, extent: tuple[Tensor, Tensor] | None = None

@@ -17,13 +17,13 @@ def compute_dtype(dtype: torch.dtype) -> torch.dtype:
     return torch.float64 if dtype == torch.float64 else torch.float32
 
 
-def widen(x: Tensor) -> Tensor:
+def upcast(x: Tensor) -> Tensor:
     """Converts half precision to float32, and returns float32 and float64 unchanged."""
     return x if x.dtype in (torch.float32, torch.float64) else x.float()
 
 
 def to_compute_dtype(parameter: Tensor, x: Tensor) -> Tensor:
-    """Returns ``parameter`` in the dtype of ``widen(x)``."""
+    """Returns ``parameter`` in the dtype of ``upcast(x)``."""
     return parameter.to(compute_dtype(x.dtype))
 
 
@@ -82,14 +82,14 @@ def sum_sets(x: Tensor, index: Tensor, num_sets: int) -> Tensor:
     return _onnx.add_rows(x.new_zeros(num_sets, *x.shape[1:]), owner, tile_sums)
 
 
-def segment_mass(segments: Segments) -> Tensor:
+def total_weight(segments: Segments) -> Tensor:
     """Returns each set's total weight, or without weights its size as an integer: ``[sets]``."""
     if segments.weight is None:
         return segments.sizes
     weight = segments.group(segments.weight)
     if is_plain(weight) and (weight.is_cpu or weight.is_cuda) and segments.num_sets > 0:
         return _Mass.apply(weight, segments.ptr)
-    return sum_sets(weight, segments.locate(weight.size(0))[0], segments.num_sets)
+    return sum_sets(weight, segments.index_and_position(weight.size(0))[0], segments.num_sets)
 
 
 class _Mass(torch.autograd.Function):
@@ -107,5 +107,5 @@ class _Mass(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        index = Segments(ctx.saved_tensors[0], None).locate(ctx.num_rows)[0]
+        index = Segments(ctx.saved_tensors[0], None).index_and_position(ctx.num_rows)[0]
         return grad.index_select(0, index), None

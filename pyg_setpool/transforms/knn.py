@@ -7,7 +7,7 @@ from torch_geometric.utils import to_undirected
 
 from pyg_setpool import _compat
 from pyg_setpool._checks import check_choice, check_count
-from pyg_setpool.ops.precision import widen
+from pyg_setpool.ops.precision import upcast
 from pyg_setpool.segments import Segments, parse_sets
 from pyg_setpool.transforms.neighbours import MAX_TREE_DIMS, search_blocks, search_trees
 
@@ -83,7 +83,7 @@ def _parse_clouds(pos: Tensor, batch: Tensor | None, count: int | None) -> tuple
             f"Expected 'pos' as [points, axes], got shape {list(pos.shape)}. "
             f"Put all points in one list, and pass each point's cloud as 'batch'"
         )
-    pos = widen(pos.detach())
+    pos = upcast(pos.detach())
     if not pos.isfinite().all():
         raise ValueError(
             "Expected finite 'pos', got NaN or infinity. "

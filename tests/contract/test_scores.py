@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from pyg_setpool import element_scores
+from pyg_setpool import SSEAggregation, element_scores
 from tests import oracles
 from tests.contract.operators import CHANNELS, OPERATORS
 from tests.helpers import make_sets
@@ -23,7 +23,11 @@ def test_scores_follow_their_definition(name, pool):
     x, index, _ = make_sets(SIZES, CHANNELS, shuffle=True)
     scores = element_scores(pool, x, index)
     for one in index == 0, index == 2:
-        if hasattr(pool, "attention"):
+        if isinstance(pool, SSEAggregation):
+            alone = torch.stack([OPERATORS[name].formula(pool, row[None]) for row in x[one]])
+            moves = (alone - OPERATORS[name].formula(pool, x[one].mean(0, True))).flatten(1)
+            expected = moves.norm(dim=1) / moves.norm(dim=1).sum()
+        elif hasattr(pool, "attention"):
             weights = pool.attention(x[one]).flatten(1)
             expected = (weights / weights.sum(0)).mean(1)
         else:

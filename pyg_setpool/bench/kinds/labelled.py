@@ -24,7 +24,7 @@ from pyg_setpool.data.load import load
 from pyg_setpool.data.manifest import Split
 from pyg_setpool.data.source import Source
 
-USES = ("head", "metric", "target", "splits", "groups", "group_duplicates")
+COMMON_OPTIONS = ("head", "metric", "target", "splits", "groups", "group_duplicates")
 
 
 class LabelledProblem(Problem):

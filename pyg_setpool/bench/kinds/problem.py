@@ -61,7 +61,7 @@ class Problem(Studies, ABC):
     """
 
     backbones: ClassVar[tuple[str, ...]]
-    uses: ClassVar[tuple[str, ...]]  # its options, among those that only some kinds take
+    supported_options: ClassVar[tuple[str, ...]]  # among those that only some kinds take
     defaults: ClassVar[dict[str, Any]] = {}  # where they differ from those of `Settings`
     settings: Settings  # as the user gave them, with detected values filled in
 

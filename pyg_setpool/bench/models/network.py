@@ -9,7 +9,7 @@ from torch.func import functional_call
 from pyg_setpool.bench.models.backbones import Batch, MLPLayer, choose_layer
 from pyg_setpool.bench.models.pools import make_pool
 from pyg_setpool.bench.models.tasks import Task
-from pyg_setpool.bench.models.wiring import Wiring
+from pyg_setpool.bench.models.wiring import LayerStack
 from pyg_setpool.bench.settings import Settings
 from pyg_setpool.data.io.ogb import atom_encoder
 
@@ -23,7 +23,7 @@ class Network(nn.Module):
         super().__init__()
         hidden, molecules = settings.hidden, settings.features == "atoms"
         layer = choose_layer(settings, edge_width)
-        self.in_channels, self.wiring = in_channels, Wiring(settings)
+        self.in_channels, self.wiring = in_channels, LayerStack(settings)
         self.encoder = atom_encoder(hidden) if molecules else nn.Identity()
         first: Any = MLPLayer if self.wiring.input_layer else layer
         *widths, width = [hidden if molecules else in_channels] + [hidden] * self.wiring.count

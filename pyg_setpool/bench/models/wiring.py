@@ -70,7 +70,7 @@ class _BatchNorm(nn.BatchNorm1d):
         return F.batch_norm(x, *statistics, self.weight, self.bias, eps=self.eps)
 
 
-class Wiring(nn.Module):
+class LayerStack(nn.Module):
     """Connects layers, so that each after the first computes `x + norm(layer(dropout(relu(x))))`.
 
     No dropout follows the last layer, where its zeros would shift a sort pool's quantiles.
@@ -107,7 +107,7 @@ class ElementMLP(nn.Module):
 
     def __init__(self, in_channels: int, settings: Settings) -> None:
         super().__init__()
-        self.wiring = Wiring(settings)
+        self.wiring = LayerStack(settings)
         *widths, self.out_channels = [in_channels] + [settings.hidden] * self.wiring.count
         self.layers = nn.ModuleList(nn.Linear(width, settings.hidden) for width in widths)
 

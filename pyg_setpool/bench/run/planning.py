@@ -94,7 +94,10 @@ def _check_kind_uses(kind: str, source: Source, grid: list[Settings]) -> None:
         for name, value in (vars(source) | vars(settings)).items():
             # --groups may be an array, which `!=` cannot compare with its default.
             if type(value) is not type(defaults[name]) or value != defaults[name]:
-                check(flag_name(name), [other for other in KINDS if name in KINDS[other].uses])
+                check(
+                    flag_name(name),
+                    [other for other in KINDS if name in KINDS[other].supported_options],
+                )
         if kind == "graphs":  # the default for unknown names, so check before a download
             name = parse(settings.backbone).name
             check(f"--backbone {name}", [k for k in KINDS if name in KINDS[k].backbones])

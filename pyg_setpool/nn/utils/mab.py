@@ -10,7 +10,7 @@ from pyg_setpool._checks import check_heads
 from pyg_setpool.nn.utils.layers import is_plain_linear, reset
 from pyg_setpool.nn.utils.norm import check_norm_width, optional_norm
 from pyg_setpool.ops.attend import Heads, Tiles, planned_shape, set_products
-from pyg_setpool.ops.precision import widen, without_autocast
+from pyg_setpool.ops.precision import upcast, without_autocast
 
 
 class Projections(torch.nn.Module):
@@ -88,30 +88,30 @@ class AttentionBlock(torch.nn.Module):
         count, channels, width = b.size(1), self.channels, self.channels // self.heads
         num_rows, num_sets = planned_shape(a.size(0), b.size(0))
         weight, bias = self.attn()
-        projected = widen(self.project(b, weight[channels:], bias[channels:]))
+        projected = upcast(self.project(b, weight[channels:], bias[channels:]))
         keys, values = projected.permute(2, 0, 3, 1, 4)  # [sets, heads, K, D] each
         keys = keys / math.sqrt(width)
         if (
             not is_plain_linear(self.attn.out_proj)
             or num_rows * (channels + count - self.heads * count) <= 2 * num_sets * count * channels
         ):
-            queries = widen(self.project(a, weight[:channels], bias[:channels])).squeeze(1)
+            queries = upcast(self.project(a, weight[:channels], bias[:channels])).squeeze(1)
             weights = set_products(queries, keys, tiles).softmax(2)
             return self.finish(a, set_products(weights, values.mT, tiles))
 
         # With far fewer keys than rows, it is cheaper to fold both projections into the keys.
         # That makes larger tensors for each set, hence the factor of 2 above.
         with without_autocast(a):
-            query_weight = widen(weight[:channels]).view(self.heads, width, channels)
-            query_bias = widen(bias[:channels]).view(self.heads, 1, width)
-            out_weight = widen(self.attn.out_proj.weight).view(channels, self.heads, width)
+            query_weight = upcast(weight[:channels]).view(self.heads, width, channels)
+            query_bias = upcast(bias[:channels]).view(self.heads, 1, width)
+            out_weight = upcast(self.attn.out_proj.weight).view(channels, self.heads, width)
             offsets = (keys * query_bias).sum(3)
             keys = torch.einsum("shkd,hdc->shkc", keys, query_weight).flatten(1, 2)[:, None]
             values = (
                 torch.einsum("shkd,chd->shkc", values, out_weight)
                 + self.attn.out_proj.bias / self.heads
             )
-        logits = set_products(widen(a)[:, None], keys, tiles).view(a.size(0), self.heads, count)
+        logits = set_products(upcast(a)[:, None], keys, tiles).view(a.size(0), self.heads, count)
         weights = tiles.subtract(logits, -offsets).softmax(2).flatten(1)[:, None]
         attended = set_products(weights, values.flatten(1, 2)[:, None].mT, tiles).squeeze(1)
         return self.feed_forward(a + attended.to(a.dtype))

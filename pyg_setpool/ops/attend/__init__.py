@@ -23,7 +23,7 @@ from pyg_setpool.ops.attend.sums import ACTIVATIONS, Sums, finite_peak
 from pyg_setpool.ops.attend.tiles import Tiles, has_large_sets, planned_shape
 from pyg_setpool.ops.attend.weights import weighted_exp, with_finite_gradient
 from pyg_setpool.ops.backend import uses_triton
-from pyg_setpool.ops.precision import as_divisor, widen, without_autocast
+from pyg_setpool.ops.precision import as_divisor, upcast, without_autocast
 from pyg_setpool.segments import Segments
 
 __all__ = [
@@ -96,7 +96,7 @@ def _attend(x: Tensor, segments: Segments, heads: Heads, keys: Tensor | None, di
     num_rows, num_sets = planned_shape(x.size(0), segments.num_sets)
     value_weight, value_bias = heads.value_weight, heads.value_bias
     if heads.project is not None:
-        keys, values = (widen(part).unflatten(1, (count, width)) for part in heads.project(x))
+        keys, values = (upcast(part).unflatten(1, (count, width)) for part in heads.project(x))
         with without_autocast(x):
             return _sums(keys, values, _scaled_query(heads), segments, heads, divide)
     if value_weight is None:
@@ -107,17 +107,17 @@ def _attend(x: Tensor, segments: Segments, heads: Heads, keys: Tensor | None, di
     direct = 2 * num_rows * width * (channels + slots)
     folded = slots * channels * (2 * num_rows + (num_sets + 1) * width)
     if direct <= folded:
-        values = widen(F.linear(x, value_weight, value_bias)).unflatten(1, (count, width))
+        values = upcast(F.linear(x, value_weight, value_bias)).unflatten(1, (count, width))
         with without_autocast(x):
             keys, query = _keys_and_query(x, heads, keys)
             return _sums(keys, values, query, segments, heads, divide)
 
     with without_autocast(x):
         query = fold_keys(heads) if heads.folded is None else heads.folded
-        pooled, norm, peak = _sums(widen(x)[:, None], None, query, segments, heads, divide)
+        pooled, norm, peak = _sums(upcast(x)[:, None], None, query, segments, heads, divide)
         total = (
             pooled.transpose(0, 1).flatten(1, 2)
-            @ widen(value_weight).view(count, width, channels).mT
+            @ upcast(value_weight).view(count, width, channels).mT
         )
         total = total.unflatten(1, (segments.num_sets, slots)).transpose(0, 1)
         if value_bias is not None:
@@ -128,7 +128,7 @@ def _attend(x: Tensor, segments: Segments, heads: Heads, keys: Tensor | None, di
 def _attend_by_keys(
     keys: Tensor, x: Tensor, segments: Segments, heads: Heads, divide: bool
 ) -> Sums:
-    keys, x, query = widen(keys), widen(x), fold_keys(heads)
+    keys, x, query = upcast(keys), upcast(x), fold_keys(heads)
     with without_autocast(x):
         if not can_fuse(keys, x, segments):
             return _sums(keys[:, None], x[:, None], query, segments, heads, divide)
@@ -141,8 +141,8 @@ def fold_keys(heads: Heads) -> Tensor:
     count, _, width = heads.query.shape
     with without_autocast(heads.query):
         if heads.key_weight is None:
-            return widen(heads.query).flatten(0, 1)[None]
-        key_weight = widen(heads.key_weight).unflatten(0, (count, width))
+            return upcast(heads.query).flatten(0, 1)[None]
+        key_weight = upcast(heads.key_weight).unflatten(0, (count, width))
         return (_scaled_query(heads) @ key_weight).flatten(0, 1)[None]
 
 
@@ -159,17 +159,17 @@ def log_weights(x: Tensor, heads: Heads, keys: Tensor | None = None) -> Tensor:
 def _keys_and_query(x: Tensor, heads: Heads, keys: Tensor | None) -> tuple[Tensor, Tensor]:
     """Returns both in at least float32, so that folding the keys does not change the logits."""
     if heads.project is not None:
-        keys = widen(heads.project(x)[0])
+        keys = upcast(heads.project(x)[0])
     elif heads.key_weight is not None:
-        keys = F.linear(widen(x), widen(heads.key_weight))
+        keys = F.linear(upcast(x), upcast(heads.key_weight))
     else:
-        return widen(x if keys is None else keys)[:, None], fold_keys(heads)
+        return upcast(x if keys is None else keys)[:, None], fold_keys(heads)
     count, _, width = heads.query.shape
     return keys.unflatten(1, (count, width)), _scaled_query(heads)
 
 
 def _scaled_query(heads: Heads) -> Tensor:
-    return widen(heads.query) / math.sqrt(heads.query.size(2))
+    return upcast(heads.query) / math.sqrt(heads.query.size(2))
 
 
 def _logits(keys: Tensor, query: Tensor, heads: Heads) -> Tensor:

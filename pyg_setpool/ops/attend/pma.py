@@ -15,7 +15,7 @@ from pyg_setpool.ops.attend.sums import has_few_queries
 from pyg_setpool.ops.backend import uses_triton
 from pyg_setpool.ops.gradients import vjp
 from pyg_setpool.ops.operators import check_triton_call, define, launcher
-from pyg_setpool.ops.precision import compute_dtype, widen, without_autocast
+from pyg_setpool.ops.precision import compute_dtype, upcast, without_autocast
 from pyg_setpool.segments import Segments
 
 
@@ -38,7 +38,7 @@ def attend_seeds(
     ``[sets, K, C]`` in at least float32, before the output projection. The rows of empty sets are
     meaningless.
     """
-    return _attend(widen(x), widen(seeds), widen(weight), widen(bias), ptr, heads)[0]
+    return _attend(upcast(x), upcast(seeds), upcast(weight), upcast(bias), ptr, heads)[0]
 
 
 def _shapes(

@@ -19,7 +19,7 @@ from torch import Tensor
 from pyg_setpool import _compat, _onnx
 from pyg_setpool.ops.gradients import save_inputs, vjp
 from pyg_setpool.ops.operators import CUDAGRAPH_UNSAFE
-from pyg_setpool.ops.precision import widen, without_autocast
+from pyg_setpool.ops.precision import upcast, without_autocast
 from pyg_setpool.segments import Segments, to_device_async
 
 _MAX_SETS = 2**16 - 1  # per batch, since CUDA's attention makes this a dimension of its grid
@@ -148,7 +148,7 @@ class _SecondDerivatives(torch.autograd.Function):
         *inputs, keep = ctx.saved_tensors
 
         def plain(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-            logits = widen(q) @ widen(k).mT / math.sqrt(q.size(-1))
+            logits = upcast(q) @ upcast(k).mT / math.sqrt(q.size(-1))
             logits = logits if keep is None else logits.masked_fill(~keep, -math.inf)
             return logits.softmax(-1).to(v.dtype) @ v
 

@@ -69,7 +69,7 @@ class Tiles:
             self.length = num_rows // self.num_sets if num_rows > 0 else 0
         if self.uniform:
             return
-        self.index, position = segments.locate(num_rows)
+        self.index, position = segments.index_and_position(num_rows)
         if self.deferred:
             return
         if large or self.use_kernel:  # inputs that the kernel does not support also go set by set

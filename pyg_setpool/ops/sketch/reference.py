@@ -17,7 +17,10 @@ fixed_bins = find_bins
 def value_range(z: Tensor, segments: Segments, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
     if segments.weight is not None:
         z = z.masked_fill(segments.weight[:, None] == 0, torch.inf)
-    index, top = segments.locate(z.size(0))[0][:, None].expand_as(z), torch.finfo(z.dtype).max
+    index, top = (
+        segments.index_and_position(z.size(0))[0][:, None].expand_as(z),
+        torch.finfo(z.dtype).max,
+    )
     return (
         low.scatter_reduce(0, index, z.nan_to_num(top, top, top), "amin"),
         high.scatter_reduce(0, index, z.nan_to_num(-top, -top, -top), "amax"),
@@ -25,12 +28,12 @@ def value_range(z: Tensor, segments: Segments, low: Tensor, high: Tensor) -> tup
 
 
 def adaptive_bins(z: Tensor, segments: Segments, layout: grid.Grid) -> Tensor:
-    return grid.find_bins(z, segments.locate(z.size(0))[0], layout)
+    return grid.find_bins(z, segments.index_and_position(z.size(0))[0], layout)
 
 
 def find_cells(bins: Tensor, ptr: Tensor, num_bins: int) -> Tensor:
     """Returns each value's index in a flattened ``[sets, C, bins]``."""
-    index = Segments(ptr, None).locate(bins.size(0))[0]
+    index = Segments(ptr, None).index_and_position(bins.size(0))[0]
     line = index[:, None] * bins.size(1) + torch.arange(bins.size(1), device=bins.device)
     return line * num_bins + bins
 

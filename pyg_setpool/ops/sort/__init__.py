@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pyg_setpool.ops.backend import choose_backend, uses_triton
-from pyg_setpool.ops.precision import compute_dtype, widen
+from pyg_setpool.ops.precision import compute_dtype, upcast
 from pyg_setpool.ops.sort import autograd, reference
 from pyg_setpool.ops.sort.cpu import CPU_INPUT_DTYPES, MAX_SET_SIZE, jacobian, size_error
 from pyg_setpool.ops.sort.pswe import sorting_order, split_readout
@@ -49,7 +49,7 @@ def sort_pool(
     weighted = segments.weight is not None or rule == Rule.FOURIER
     backend = choose_backend(x.device, "weighted sort" if weighted else "sort", dtype)
     if backend != "numba" or x.dtype not in CPU_INPUT_DTYPES:
-        rows = widen(rows)
+        rows = upcast(rows)
     if weighted:
         out = _weighted_pool(rows, segments, weight, rule, backend)
     elif backend == "triton":
@@ -71,7 +71,7 @@ def resample(x: Tensor, segments: Segments, num_knots: int, rule: Rule) -> Tenso
 
     Weighted sets always use the barycentric rule, and only their sort runs in a kernel.
     """
-    rows = widen(x.flatten(1))
+    rows = upcast(x.flatten(1))
     if segments.weight is not None:
         sets = _with_weights(segments, rows, rows.dtype)
         out = weighted_reference.resample(rows, _sorted_rows(rows, sets), sets, num_knots)
@@ -144,7 +144,7 @@ def _for_columns(parameter: Tensor, x: Tensor, dtype: torch.dtype) -> Tensor:
 def _sorted_rows(x: Tensor, segments: Segments) -> Tensor:
     backend = choose_backend(x.device, "sort", compute_dtype(x.dtype))
     if backend != "numba" or x.dtype not in CPU_INPUT_DTYPES:
-        x = widen(x)
+        x = upcast(x)
     if backend == "torch":
         return reference.sorted_rows(x, segments)
     return autograd.sorted_rows(x, segments, backend)

@@ -13,7 +13,7 @@ from torch import Tensor
 from pyg_setpool.ops.backend import require_backend
 from pyg_setpool.ops.gradients import vjp
 from pyg_setpool.ops.operators import CUDAGRAPH_UNSAFE, check_triton_call, define, launcher
-from pyg_setpool.ops.precision import widen
+from pyg_setpool.ops.precision import upcast
 from pyg_setpool.ops.sort import reference
 from pyg_setpool.ops.sort.rules import Rule
 from pyg_setpool.segments import Segments
@@ -70,7 +70,7 @@ def _reference_backward(
     """
 
     def pool(x: Tensor, weight: Tensor, *vectors: Tensor | None) -> Tensor:
-        out = reference.sort_pool(widen(x), segments, weight, Rule(rule))
+        out = reference.sort_pool(upcast(x), segments, weight, Rule(rule))
         return reference.apply_offset_and_exponent(out, segments, *vectors)
 
     return vjp(pool, inputs, [grad])

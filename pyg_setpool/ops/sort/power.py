@@ -10,7 +10,7 @@ from torch import Tensor
 from pyg_setpool.ops.backend import choose_backend
 from pyg_setpool.ops.cpu.buffers import as_numpy
 from pyg_setpool.ops.gradients import needs_reference, vjp
-from pyg_setpool.ops.precision import magnitude, segment_mass
+from pyg_setpool.ops.precision import magnitude, total_weight
 from pyg_setpool.segments import Segments, per_row, values_are_readable
 
 _LOG2_E = math.log2(math.e)
@@ -24,8 +24,8 @@ def scale_by_power(x: Tensor, segments: Segments, exponent: Tensor) -> Tensor:
     """
     exponent = exponent.to(x.dtype)
     if x.dim() > 2 or not values_are_readable(x) or choose_backend(x.device) != "numba":
-        return _reference(x, segment_mass(segments), exponent)
-    return _Power.apply(x, segment_mass(segments), exponent)
+        return _reference(x, total_weight(segments), exponent)
+    return _Power.apply(x, total_weight(segments), exponent)
 
 
 def _reference(x: Tensor, size: Tensor, exponent: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_setpool import _onnx
-from pyg_setpool.ops.precision import nan_where, segment_mass, sum_sets
+from pyg_setpool.ops.precision import nan_where, sum_sets, total_weight
 from pyg_setpool.ops.sort.power import scale_by_power
 from pyg_setpool.ops.sort.rules import Rule, make_taps
 from pyg_setpool.segments import Segments, zero_empty
@@ -17,7 +17,7 @@ def sort_pool(x: Tensor, segments: Segments, weight: Tensor, rule: Rule) -> Tens
     """Pools ``x`` ``[N, C]`` with ``weight`` ``[C, knots]`` to ``[sets, C]``."""
     if x.size(0) == 0:  # zeros, but connected to both inputs for autograd
         return x.new_zeros(segments.num_sets, x.size(1)) + x.sum() + weight[:0].sum()
-    index, rank = segments.locate(x.size(0))
+    index, rank = segments.index_and_position(x.size(0))
     values = _sort_sets(segments.group(x), index, descending=rule == Rule.FSPOOL)
 
     # Sets of one size share one weight per rank, which keeps many small sets cheap.
@@ -34,7 +34,7 @@ def apply_offset_and_exponent(
 ) -> Tensor:
     """Applies the ``offset`` and ``exponent`` of ``sort_pool`` to ``out`` ``[sets, *, C]``."""
     if offset is not None:
-        out = zero_empty(offset - out, segment_mass(segments))
+        out = zero_empty(offset - out, total_weight(segments))
     return out if exponent is None else scale_by_power(out, segments, exponent)
 
 
@@ -43,7 +43,7 @@ def resample(x: Tensor, segments: Segments, knots: int, rule: Rule) -> Tensor:
     out = x.new_zeros(segments.num_sets * knots, x.size(1))
     if x.size(0) == 0:
         return (out + x.sum()).unflatten(0, (segments.num_sets, knots)).mT
-    index, _ = segments.locate(x.size(0))
+    index, _ = segments.index_and_position(x.size(0))
     values = _sort_sets(segments.group(x), index, descending=rule == Rule.FSPOOL)
 
     taps = make_taps(rule, segments, x.size(0), knots, x)
@@ -62,7 +62,9 @@ def resample(x: Tensor, segments: Segments, knots: int, rule: Rule) -> Tensor:
 def sorted_rows(x: Tensor, segments: Segments) -> Tensor:
     """Returns the argsort of each set and channel of ``x`` ``[N, C]``, as rows of ``x``:
     ``[N, C]``."""
-    rows = _sorting_rows(segments.group(x.detach()), segments.locate(x.size(0))[0], False)
+    rows = _sorting_rows(
+        segments.group(x.detach()), segments.index_and_position(x.size(0))[0], False
+    )
     return (rows if segments.order is None else segments.order[rows]).contiguous()
 
 

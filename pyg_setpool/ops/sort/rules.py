@@ -52,7 +52,7 @@ _TapGroup = tuple[Tensor, Tensor, Tensor, Tensor, Tensor]
 
 
 def _fspool(segments: Segments, num_rows: int, knots: int) -> list[_TapGroup]:
-    index, rank = segments.locate(num_rows)
+    index, rank = segments.index_and_position(num_rows)
     span = (segments.sizes[index] - 1).clamp(min=1)
     position = rank * (knots - 1)  # in knots, times span
     left = (position // span).clamp(max=knots - 2)
@@ -73,7 +73,7 @@ def _linear(segments: Segments, num_rows: int, knots: int) -> list[_TapGroup]:
 def _barycentric(segments: Segments, num_rows: int, knots: int) -> list[_TapGroup]:
     # On a line of length n * knots, rank j covers [j, j + 1] * knots and knot k covers
     # [k, k + 1] * n. Every overlap starts at the left end of a rank, or else of a knot.
-    index, rank = segments.locate(num_rows)
+    index, rank = segments.index_and_position(num_rows)
     n = segments.sizes[index]
     knot = rank * knots // n
     by_rank = (index, rank, knot, ((knot + 1) * n - rank * knots).clamp(max=knots), n)

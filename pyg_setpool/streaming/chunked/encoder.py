@@ -9,7 +9,7 @@ from torch.nn import Module
 from torch.nn.parallel import DistributedDataParallel
 
 from pyg_setpool import _compat
-from pyg_setpool.ops.precision import widen
+from pyg_setpool.ops.precision import upcast
 from pyg_setpool.streaming.chunked.randomness import RNGTape
 
 _TEST_ROWS = 8
@@ -120,7 +120,7 @@ def differ(a: Tensor, b: Tensor, tolerance: float) -> bool:
     if a.shape != b.shape:
         return True
     rounding = 4 * torch.finfo(a.dtype).eps if a.is_floating_point() else 0
-    a, b = widen(a.detach()), widen(b.detach())
+    a, b = upcast(a.detach()), upcast(b.detach())
     return bool((a - b).norm() > max(tolerance, rounding) * a.norm())
 
 

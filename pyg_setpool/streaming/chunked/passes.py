@@ -12,7 +12,7 @@ from torch.nn.parameter import is_lazy
 
 from pyg_setpool.nn.streaming import StreamingPool
 from pyg_setpool.ops.backend import requested_backend, use_backend
-from pyg_setpool.ops.precision import widen
+from pyg_setpool.ops.precision import upcast
 from pyg_setpool.segments import to_device_async
 from pyg_setpool.streaming.chunked.checksums import Checksums
 from pyg_setpool.streaming.chunked.encoder import (
@@ -245,6 +245,6 @@ def _add(total: Tensor | None, grad: Tensor | None) -> Tensor | None:
     if grad is None:
         return total
     if total is None:
-        return widen(grad).clone()  # autograd may give one tensor to several inputs
+        return upcast(grad).clone()  # autograd may give one tensor to several inputs
     total.add_(grad)
     return total.coalesce() if total.is_sparse else total  # else it grows with each chunk

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch_geometric.nn.aggr import MaxAggregation, MeanAggregation, MinAggregation, SumAggregation
 
 from pyg_setpool.nn.streaming import StreamingPool
-from pyg_setpool.ops.precision import segment_mass, sum_sets, widen
+from pyg_setpool.ops.precision import sum_sets, total_weight, upcast
 from pyg_setpool.segments import Segments, flatten_sets, parse_sets
 from pyg_setpool.streaming.checks import Deferred
 from pyg_setpool.streaming.state import BaseState
@@ -47,7 +47,7 @@ class Reduction(StreamingPool):
         return self._empty_state(torch.empty(0, 0, device="cpu"), num_sets, None)
 
     def _empty_state(self, x: Tensor, num_sets: int, dtype: torch.dtype | None) -> _ReductionState:
-        total = widen(x.new_zeros(num_sets, x.size(1)))
+        total = upcast(x.new_zeros(num_sets, x.size(1)))
         peak = torch.full_like(total, -math.inf if self.kind == "amax" else math.inf)
         count, ties = (total.new_zeros(n, dtype=torch.long) for n in (num_sets, total.shape))
         sums = count, total.new_zeros(num_sets), total
@@ -81,14 +81,14 @@ class Reduction(StreamingPool):
             )
         fields = {
             "count": state.count + sets.sizes,
-            "mass": state.mass + segment_mass(sets),
+            "mass": state.mass + total_weight(sets),
             "dtype": torch.promote_types(state.dtype or x.dtype, x.dtype),
         }
         if x.size(0) == 0:
             return state.replace(fields)
         if self.is_extreme:
-            return state.replace(fields | self._update_extreme(state, widen(x), sets))
-        terms = widen(x) if sets.weight is None else x * sets.weight[:, None]
+            return state.replace(fields | self._update_extreme(state, upcast(x), sets))
+        terms = upcast(x) if sets.weight is None else x * sets.weight[:, None]
         return state.replace(fields | {"total": state.total + _sum_per_set(terms, sets)})
 
     def _update_extreme(
@@ -102,7 +102,7 @@ class Reduction(StreamingPool):
             peak = extreme(torch.cat([before, extreme(values, 0, True)]), 0, True)
             is_peak = values == peak
         else:
-            index = sets.locate(x.size(0))[0]
+            index = sets.index_and_position(x.size(0))[0]
             peak = before.scatter_reduce(0, index[:, None].expand_as(x), values, self.kind)
             is_peak = values == peak.index_select(0, index)
         kept = before == peak
@@ -155,7 +155,7 @@ class _Extreme(torch.autograd.Function):
 def _sum_per_set(x: Tensor, sets: Segments) -> Tensor:
     if sets.num_sets == 1:
         return x.sum(0, keepdim=True)
-    return sum_sets(x, sets.locate(x.size(0))[0], sets.num_sets)
+    return sum_sets(x, sets.index_and_position(x.size(0))[0], sets.num_sets)
 
 
 def as_reduction(pool: object, fraction: float, group: object) -> Reduction | None:

@@ -182,7 +182,7 @@ def test_the_kernels_read_bfloat16_without_a_conversion(monkeypatch, channels, w
 
     with use_backend("numba"):
         out, grad_x, *rest = results(x.detach().float().requires_grad_())
-        monkeypatch.setattr("pyg_setpool.ops.sort.widen", None)  # so a conversion would fail
+        monkeypatch.setattr("pyg_setpool.ops.sort.upcast", None)  # so a conversion would fail
         found = results(x)
     assert_close(found, (out, grad_x.bfloat16(), *rest), rtol=0, atol=0, equal_nan=True)
 

@@ -8,7 +8,7 @@ import numpy as np
 from pyg_setpool.bench.errors import BenchError
 from pyg_setpool.bench.kinds.bags.fold import CHUNK_SIZE, BagFold
 from pyg_setpool.bench.kinds.bags.trained import BagModel
-from pyg_setpool.bench.kinds.labelled import USES, LabelledProblem
+from pyg_setpool.bench.kinds.labelled import COMMON_OPTIONS, LabelledProblem
 from pyg_setpool.bench.models.wiring import NO_BACKBONE, check_options
 from pyg_setpool.bench.settings import Settings, check_name
 from pyg_setpool.bench.specs import parse
@@ -21,7 +21,7 @@ class BagProblem(LabelledProblem):
     kind = "bags"
     trained = BagModel
     backbones = ("mlp", NO_BACKBONE)
-    uses = (*USES, "attributes", "standardize", "chunk_size")
+    supported_options = (*COMMON_OPTIONS, "attributes", "standardize", "chunk_size")
     data: Bags
 
     @classmethod

@@ -39,7 +39,7 @@ class BagModel(TrainedModel):
             dim_size = 1
         # Some of PyG's pools take no `ptr`, and only a sorted `index`.
         x, sets = parse_sets(self.scaling.center(x, self.dtype), index, ptr, dim_size, 0)
-        x, index = sets.group(x), sets.locate(x.size(0))[0]
+        x, index = sets.group(x), sets.index_and_position(x.size(0))[0]
         return self._average(
             net.head(net.pool(net.encoder(self.scaling(x, n)), index, dim_size=sets.num_sets))
             for n, net in enumerate(self.networks)

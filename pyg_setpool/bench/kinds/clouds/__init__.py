@@ -9,7 +9,7 @@ from pyg_setpool.bench.kinds.clouds.fold import CloudFold
 from pyg_setpool.bench.kinds.clouds.robustness import Corruptions, choose_corruptions
 from pyg_setpool.bench.kinds.clouds.tables import study_tables
 from pyg_setpool.bench.kinds.clouds.trained import CloudModel
-from pyg_setpool.bench.kinds.labelled import USES, LabelledProblem
+from pyg_setpool.bench.kinds.labelled import COMMON_OPTIONS, LabelledProblem
 from pyg_setpool.bench.models.backbones import BACKBONES
 from pyg_setpool.bench.models.slot_dropout import SAMPLES
 from pyg_setpool.bench.settings import Settings, check_name
@@ -25,7 +25,14 @@ class CloudProblem(LabelledProblem):
     kind = "clouds"
     trained = CloudModel
     backbones = tuple(dict.fromkeys(["mlp", *BACKBONES, "none"]))  # the first is the default
-    uses = (*USES, "points", "test_points", "augment", "corruptions", "samples")
+    supported_options = (
+        *COMMON_OPTIONS,
+        "points",
+        "test_points",
+        "augment",
+        "corruptions",
+        "samples",
+    )
     data: Clouds
     tables = staticmethod(study_tables)
 

@@ -23,7 +23,7 @@ class ClusteringProblem(Problem):
     """Trains a model to predict the Gaussian mixture behind a set. Each seed has one fold."""
 
     backbones = ("mlp", *NETWORKS)
-    uses = ("points", "test_points", "steps", "samples", "image_size")
+    supported_options = ("points", "test_points", "steps", "samples", "image_size")
     defaults = PAPER_DEFAULTS
     tables = staticmethod(study_tables)
 

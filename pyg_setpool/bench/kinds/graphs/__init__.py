@@ -7,7 +7,7 @@ import numpy as np
 
 from pyg_setpool.bench.kinds.graphs.fold import GraphFold, evaluator
 from pyg_setpool.bench.kinds.graphs.trained import GraphModel
-from pyg_setpool.bench.kinds.labelled import USES, LabelledProblem
+from pyg_setpool.bench.kinds.labelled import COMMON_OPTIONS, LabelledProblem
 from pyg_setpool.bench.models.backbones import BACKBONES
 from pyg_setpool.bench.models.wiring import NO_BACKBONE
 from pyg_setpool.bench.results.protocols import PROTOCOLS
@@ -21,7 +21,7 @@ class GraphProblem(LabelledProblem):
     kind = "graphs"
     trained = GraphModel
     backbones = (*BACKBONES, NO_BACKBONE)
-    uses = (*USES, "attributes", "features", "edge_features", "standardize")
+    supported_options = (*COMMON_OPTIONS, "attributes", "features", "edge_features", "standardize")
     data: Graphs
 
     def __init__(self, graphs: Graphs, settings: Settings, source: Source) -> None:

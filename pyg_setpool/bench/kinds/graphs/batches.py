@@ -87,7 +87,7 @@ def batch_from_edges(
     norm = (weight * (degree[row] * degree[col]).rsqrt()).to(dtype)
     rowptr = loops.new_zeros(size + 1).scatter_add(0, row + 1, torch.ones_like(row)).cumsum(0)
 
-    graph, has_nodes = sets.ungroup(sets.locate(size)[0]), sets.sizes > 0
+    graph, has_nodes = sets.ungroup(sets.index_and_position(size)[0]), sets.sizes > 0
     all_filled = not torch.compiler.is_exporting() and has_nodes.all()
     y = sets.sizes  # only its length is used
     return Batch(x, y, graph, rowptr, col, norm, edge_attr, None if all_filled else has_nodes)

@@ -9,7 +9,7 @@ from pyg_setpool.bench.kinds.images.backbones import BACKBONES, choose_backbone,
 from pyg_setpool.bench.kinds.images.fold import ImageFold, choose_augmentations
 from pyg_setpool.bench.kinds.images.inputs import Maps
 from pyg_setpool.bench.kinds.images.trained import ImageModel
-from pyg_setpool.bench.kinds.labelled import USES, LabelledProblem
+from pyg_setpool.bench.kinds.labelled import COMMON_OPTIONS, LabelledProblem
 from pyg_setpool.bench.settings import PAPER_DEFAULTS, Settings
 from pyg_setpool.data.datasets.image_features import frozen_features, weights_digest
 from pyg_setpool.data.datasets.images import Images
@@ -21,7 +21,7 @@ class ImageProblem(LabelledProblem):
     kind = "images"
     trained = ImageModel
     backbones = BACKBONES
-    uses = (*USES, "augment", "image_size")
+    supported_options = (*COMMON_OPTIONS, "augment", "image_size")
     defaults = PAPER_DEFAULTS
     data: Images
 

@@ -122,7 +122,7 @@ def backward(
         if (
             needs_grad_weight and weight is not None
         ):  # not via log(weight), which has no derivative at 0
-            sets = Segments(ptr, None).locate(num_rows)[0]
+            sets = Segments(ptr, None).index_and_position(num_rows)[0]
             exponent = log_weight - finite_peak(peak).transpose(0, 1).index_select(1, sets)
             top = exponent.amax((0, 2))
             grads = weights_backward((exponent - top[:, None]).contiguous(), torch.zeros_like(peak))

@@ -8,7 +8,7 @@ from torch import Tensor
 from pyg_setpool.ops.backend import require_backend
 from pyg_setpool.ops.gradients import vjp
 from pyg_setpool.ops.operators import CUDAGRAPH_UNSAFE, define, launcher
-from pyg_setpool.ops.precision import widen
+from pyg_setpool.ops.precision import upcast
 from pyg_setpool.ops.sort.autograd import RANKS, rank_sets
 from pyg_setpool.ops.sort.reference import sorted_rows
 from pyg_setpool.ops.sort.rules import Rule
@@ -55,7 +55,7 @@ def _backward(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Tensor | None, .
     settings = ctx.rule, ctx.needs_input_grad[2]
 
     def plain(x: Tensor, table: Tensor, weight: Tensor) -> Tensor:
-        x, sets = widen(x), Segments(ptr, order, weight)
+        x, sets = upcast(x), Segments(ptr, order, weight)
         return reference.sort_pool(x, sorted_rows(x, sets), sets, table, Rule(ctx.rule))
 
     if grad is None:

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pyg_setpool.ops.precision import nan_where, segment_mass, sum_sets
+from pyg_setpool.ops.precision import nan_where, sum_sets, total_weight
 from pyg_setpool.ops.sort.rules import Rule
 from pyg_setpool.segments import Segments, values_are_readable
 
@@ -70,7 +70,7 @@ def resample(x: Tensor, rows: Tensor, segments: Segments, bands: int) -> Tensor:
         F.pad(t, (0, 0, 0, 1)).gather(0, row) for t in (intervals.values, high, last)
     )
     cell = torch.arange(out.size(0), device=x.device)[:, None]
-    entered = (cell % bands > 0) & (segment_mass(segments) > 0)[cell // bands]
+    entered = (cell % bands > 0) & (total_weight(segments) > 0)[cell // bands]
     rest = torch.where(ends_in == cell, end - cell % bands, 1)
     out = out + values.masked_fill(~entered, 0) * rest.masked_fill(~entered, 0)
 
@@ -79,7 +79,7 @@ def resample(x: Tensor, rows: Tensor, segments: Segments, bands: int) -> Tensor:
 
 
 def _intervals(x: Tensor, rows: Tensor, segments: Segments, dtype: torch.dtype) -> _Intervals:
-    index, position = segments.locate(x.size(0))
+    index, position = segments.index_and_position(x.size(0))
     if segments.weight is None:  # then all channels have the same positions
         before, mass = position[:, None].to(dtype), segments.sizes[index, None].to(dtype)
         return _Intervals(
@@ -90,7 +90,7 @@ def _intervals(x: Tensor, rows: Tensor, segments: Segments, dtype: torch.dtype) 
     after = _running_totals(weight, position)
     before = _previous(after, 0).masked_fill(position[:, None] == 0, 0)
     return _Intervals(
-        x.gather(0, rows), weight, before, after, segment_mass(segments)[index, None], index
+        x.gather(0, rows), weight, before, after, total_weight(segments)[index, None], index
     )
 
 
