@@ -1,6 +1,7 @@
 """The estimators inside scikit-learn, and lists of arrays in `compare` and `predict`."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import joblib
 import numpy as np
@@ -13,8 +14,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
+from torch_geometric.nn import aggr
 
-from pyg_setpool import FSPoolAggregation
+from pyg_setpool import FSPoolAggregation, GlobalPool
 from pyg_setpool.bench import compare, predict
 from pyg_setpool.sklearn import SetClassifier, SetRegressor
 from tests.bench.helpers import read_csv, timeless
@@ -27,6 +29,10 @@ SETS = [RNG.normal(0, 1 + 3 * (y == "wide"), (RNG.integers(15, 25), 2)) for y in
 SETS = [x - x.mean(axis=0) + 100 for x in SETS]  # only the spread tells the classes apart
 SMALL = {"hidden": 8, "layers": 1, "epochs": 6, "batch_size": 6, "lr": 0.02}
 RUN = SMALL | {"folds": 3, "pool": "max", "quiet": True, "device": "cpu"}
+
+
+def tiny(pool="max"):
+    return SetClassifier(pool, hidden=4, layers=1, epochs=1, random_state=0)
 
 
 @pytest.fixture(scope="module")
@@ -66,6 +72,59 @@ def test_columns_are_matched_by_name(fitted):
     np.testing.assert_array_equal(model.transform(swapped), model.transform(frames))
     with pytest.raises(ValueError, match=r"columns \['a', 'c'\]"):
         model.predict([frames[0].rename(columns={"b": "c"})])
+
+
+def test_a_failed_fit_leaves_the_model_as_it_was():
+    model = tiny().fit([pd.DataFrame(x, columns=["a", "b"]) for x in SETS], LABELS)
+    with pytest.raises(ValueError, match="NaN"):
+        model.fit([x * np.nan for x in SETS], LABELS)
+    assert model.feature_names_in_.tolist() == ["a", "b"]
+
+
+def test_labels_are_matched_by_name(fitted):
+    sets = pd.Series(SETS, [f"s{n}" for n in range(36)])
+    labels = pd.Series(LABELS, sets.index)
+    expected = tiny().fit_transform(iter(SETS), LABELS)
+    np.testing.assert_array_equal(tiny().fit_transform(dict(sets), labels[::-1]), expected)
+    assert fitted.score(sets, labels[::-1]) == fitted.score(SETS, LABELS)
+    cross_val_score(tiny(), sets, labels, cv=2, error_score="raise")
+
+
+def test_a_pool_may_be_a_local_class_or_wrapped():
+    class Local(aggr.MaxAggregation):
+        pass
+
+    expected = tiny().fit_transform(SETS, LABELS)
+    for pool in Local, GlobalPool(Local()):
+        np.testing.assert_array_equal(tiny(pool).fit_transform(SETS, LABELS), expected)
+
+
+def test_threads_and_the_callers_modes_change_nothing():
+    def embed(_=None):
+        return tiny().fit_transform(SETS, LABELS)
+
+    expected, state = embed(), torch.get_rng_state()
+    with ThreadPoolExecutor(2) as threads:
+        found = list(threads.map(embed, range(2)))
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.inference_mode(), torch.autocast("cpu"):
+            found.append(embed())
+        assert torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+    np.testing.assert_array_equal(found, [expected] * 3)
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_tags():
+    get_tags = pytest.importorskip("sklearn", minversion="1.6").utils.get_tags
+    for model, multi_output in (SetClassifier(), False), (SetRegressor(), True):
+        tags = get_tags(model)
+        assert (tags.input_tags.three_d_array, tags.target_tags.multi_output) == (
+            True,
+            multi_output,
+        )
 
 
 def test_pipelines_searches_and_groups(fitted):
@@ -140,7 +199,9 @@ def test_a_model_from_a_gpu_predicts_on_the_cpu(fitted):
         ([SETS[0], SETS[1][:, 0]], [0, 1], {}, "Set 1 has the shape"),
         (SETS, np.linspace(0, 1, 36), {}, "continuous"),
         (SETS, LABELS, {"pool": "median"}, "Unknown pool"),
-        (SETS, LABELS, {"epochs": 0}, "epochs"),
+        (SETS, LABELS, {"batch_size": 0}, "Invalid `batch_size` 0"),
+        (SETS, LABELS, {"pool": FSPoolAggregation(3)}, "width 64: that is `hidden`"),
+        (SETS, pd.Series(["a", "b", None] * 12), {}, "Set 2 has no label"),
         (SETS, LABELS, {"lr": 1e30}, "Lower lr"),
     ],
 )
@@ -159,7 +220,7 @@ def test_compare_and_predict_take_lists_as_they_take_files(tmp_path):
     folder = write(tmp_path / "set", {"labels.csv": "file,label,patient\n" + lines})
     (expected,) = compare(dataset=folder, **RUN)
     (row,) = compare(
-        dataset=SETS, labels=LABELS, groups=groups, out=tmp_path / "out", save=True, **RUN
+        dataset=iter(SETS), labels=LABELS, groups=groups, out=tmp_path / "out", save=True, **RUN
     )
     assert timeless(row | {"dataset": "set", "name": 0, "comparison": 0}) == timeless(
         expected | {"name": 0, "comparison": 0}

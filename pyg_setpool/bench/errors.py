@@ -2,8 +2,12 @@
 
 import errno
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from torch import OutOfMemoryError
+
+from pyg_setpool.data.errors import DataError
 
 
 class BenchError(ValueError):
@@ -24,6 +28,18 @@ class StoreError(BenchError):
 
 class DivergenceError(Exception):
     """A loss or an output is not finite."""
+
+
+@contextmanager
+def naming_keywords() -> Iterator[None]:
+    """Rewrites `--batch-size` in an error as `batch_size`, for a caller in Python."""
+    try:
+        yield
+    except (BenchError, DataError) as error:
+        text = re.sub(r"(?<!\S)--no-([a-z-]+)", r"--\1=False", str(error))
+        flag = r"(?<![^\s(])(?<!pip install )--([a-z][a-z-]*(?:=False)?)"
+        error.args = (re.sub(flag, lambda m: f"`{m[1].replace('-', '_')}`", text),)
+        raise
 
 
 def is_disk_full(error: BaseException) -> bool:

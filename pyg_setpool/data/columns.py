@@ -131,6 +131,11 @@ def coordinates(names: list[str]) -> list[str]:
     return found if len(found) == 2 else []
 
 
+def is_height(name: str) -> bool:
+    """Whether a column is the third of the `coordinates`."""
+    return bool(re.fullmatch(r"(coords?_)?z|z_coords?", snake_case(name)))
+
+
 def _has_split_words(column: pd.Series) -> bool:
     values = pd.Series(column.unique()[:20], dtype=object)
     splits = [split_in_cell(value) for value in values[~is_missing(values)]]

@@ -1,7 +1,6 @@
 """Groups of examples, such as patients or scaffolds, that must stay within one fold."""
 
 import os
-from collections.abc import Iterable, Mapping, Set
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ import pandas as pd
 from pyg_setpool.data import columns
 from pyg_setpool.data.errors import DataError, quote, quote_all
 from pyg_setpool.data.io.files import File
+from pyg_setpool.data.layouts.align import align
 from pyg_setpool.data.layouts.matching import LOCATION, Matcher
 from pyg_setpool.data.manifest import Manifest, find_name
 from pyg_setpool.data.readers.cells import to_numbers
@@ -87,18 +87,12 @@ def _number(values: pd.Series, name: str) -> np.ndarray:
 
 
 def _from_values(groups: Any, manifest: Manifest) -> pd.Series:
-    if isinstance(groups, Mapping | Set) or not isinstance(groups, Iterable):
-        raise DataError(  # a dict's keys would put each example in a group of its own
-            f"The groups are of type {type(groups).__name__}. "
-            "Pass a list with one group per example, in the order of the examples."
-        )
-    values = groups.tolist() if hasattr(groups, "tolist") else list(groups)
-    if len(values) != len(manifest):
-        raise DataError(
-            f"There are {len(values)} groups for the {len(manifest)} examples of {manifest.name}. "
-            "Give one per example."
-        )
-    return pd.Series(values, dtype=object)
+    groups = align(groups, manifest.names, manifest.named, "groups")
+    if isinstance(groups, pd.DataFrame):
+        if groups.shape[1] != 1:
+            raise DataError(f"The group could be any of {quote_all(groups)}. Pass one column.")
+        groups = groups.iloc[:, 0]
+    return pd.Series(groups.tolist() if hasattr(groups, "tolist") else list(groups), dtype=object)
 
 
 def _from_file(path: Path, manifest: Manifest) -> pd.Series:

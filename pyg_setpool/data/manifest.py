@@ -54,6 +54,7 @@ class Manifest:
     skip_unlabelled: bool = False  # whether examples without a label are left out, or an error
     published_split: Split | None = None  # instead of `split`, where the order matters
     split_column: str | None = None  # the user's column behind `split` or `fold`
+    named: bool = False  # whether the user named objects in memory
 
     def __len__(self) -> int:
         return len(self.table)

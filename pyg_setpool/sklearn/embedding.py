@@ -133,6 +133,8 @@ def _require_sets(sets: Any) -> None:
 
 
 def _as_set(given: Any, number: int) -> np.ndarray:
+    if np.ma.is_masked(given):
+        raise ValueError(f"Set {number} has masked values. Fill them in, or remove their rows")
     if isinstance(given, torch.Tensor):
         given = given.detach().to("cpu", torch.promote_types(given.dtype, torch.float32))
     try:

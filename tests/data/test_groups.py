@@ -77,8 +77,8 @@ def test_broken_files(tmp_path, graphs, content, message):
     ("source", "message"),
     [
         ("patients", "neither a file nor a column.*'patient'"),
-        ([1, 2], "2 groups for the 3 examples"),
-        ({"g1": "a", "g2": "b", "g10": "a"}, "of type dict. Pass a list"),
+        ([1, 2], "2 groups for 3 examples"),
+        ({"g1": "a", "g2": "b", "g11": "a"}, "no entry for 'g10'"),
         ({1, 2, 3}, "of type set"),
         (3, "of type int"),
         ([1, None, 2], "'g2' has no group"),

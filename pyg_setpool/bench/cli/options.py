@@ -84,7 +84,7 @@ def _normalize(name: str, value: Any) -> Any:
         return format_choices(parse_choices(",".join(map(str, _as_list(value)))))
     if name == "against":
         return plugins.name_of(value)
-    if name == "groups" and isinstance(value, Iterator):  # every row reads them
+    if name in ("dataset", "groups") and isinstance(value, Iterator):  # every row reads them
         return list(value)
     return value.item() if isinstance(value, np.generic) else value
 

@@ -1,6 +1,6 @@
 """The base of the models that `load` returns, which take raw features."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -43,6 +43,11 @@ class TrainedModel(nn.Module):
     def dtype(self) -> torch.dtype:
         return next(self.networks.parameters()).dtype
 
+    @property
+    def raw_dtype(self) -> torch.dtype:
+        """That of features until they are standardised, since 16 bits may not hold them."""
+        return torch.promote_types(self.dtype, torch.float32)
+
 
 class Scaling(nn.Module):
     """The offsets of the schema, and each network's mean and deviation of the features.
@@ -65,6 +70,10 @@ class Scaling(nn.Module):
         self.register_buffer("offsets", exact if any(offsets) else None)
         for n, name in enumerate(("shift", "scale")):
             self.register_buffer(name, torch.tensor([one[n] for one in statistics], dtype=dtype))
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Scaling":
+        """The buffers follow the model, except into 16 bits."""
+        return super()._apply(lambda t: new if (new := fn(t)).itemsize > 2 else t.to(new.device))
 
     def center(self, x: Tensor, dtype: torch.dtype) -> Tensor:
         """Returns raw features as a dataset holds them."""

@@ -81,6 +81,13 @@ def make_pool(text: str, channels: int, set_size: int) -> tuple[nn.Module, int]:
         width = arguments["hidden_channels"] or channels
         slots = arguments["num_slots"] * arguments["num_parallel"]
         arguments["slot_encoder"] = make_pool(encoder, width, slots)[0]
+    return construct(make, channels, arguments)
+
+
+def construct(
+    make: Callable[..., nn.Module], channels: int, arguments: dict[str, Any]
+) -> tuple[nn.Module, int]:
+    """Calls a pool's class, with the width if it takes one. Returns what `make_pool` does."""
     first = next(iter(inspect.signature(make).parameters.values()), None)
     takes_width = (
         first is not None

@@ -186,10 +186,15 @@ def _choose_columns(tables: list[Instances], manifest: Manifest, source: Source)
         chosen = select_names(offered, source.attributes, name, "--attributes")
     else:
         reserved = {*manifest.targets, find_name(str(source.groups), offered)}
-        chosen = [key for key in _numeric_columns(tables[0]) if key not in reserved]
-        chosen = [key for key in chosen if not _counts_rows(tables[0], key)]
-        if per_bag := _per_bag_columns(tables, chosen):
-            chosen = [key for key in chosen if key not in per_bag]
+        numeric = [key for key in _numeric_columns(tables[0]) if key not in reserved]
+        numeric = [key for key in numeric if not _counts_rows(tables[0], key)]
+        per_bag = _per_bag_columns(tables, numeric)
+        if numeric == per_bag or any(map(columns.is_height, numeric)):  # sets of points
+            axes = [key for key in columns.coordinates(tables[0].columns) if key not in reserved]
+            numeric = [key for key in offered if key in numeric or key in axes]
+            per_bag = _per_bag_columns(tables, numeric)
+        chosen = [key for key in numeric if key not in per_bag]
+        if per_bag:
             source.notify(
                 f"{name}: left out {quote_all(per_bag)}: constant within every bag, so perhaps an "
                 "outcome. To use such a column, name the features with --attributes."

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -91,8 +91,9 @@ def find(source: Source, schema: Schema | None = None, download: bool = True) ->
 
 
 def _from_objects(source: Source, labelled: bool) -> Manifest:
-    is_sets = arrays.holds_sets(source.dataset)
-    manifest = (arrays.set_arrays if is_sets else graph_sets.graph_objects)(source.dataset)
+    dataset = list(source.dataset) if isinstance(source.dataset, Iterator) else source.dataset
+    is_sets = arrays.holds_sets(dataset)
+    manifest = (arrays.set_arrays if is_sets else graph_sets.graph_objects)(dataset)
     if source.kind not in (None, manifest.kind):
         raise DataError(f"Expected {source.kind}, but these objects are {manifest.kind}.")
     if source.labels is not None:

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 import torch
 
-from pyg_setpool.data.errors import DataError
+from pyg_setpool.data.errors import DataError, quote
+from pyg_setpool.data.layouts.align import align
 from pyg_setpool.data.manifest import Manifest, make_table
 from pyg_setpool.data.readers.cells import to_numbers
 from pyg_setpool.data.readers.pyg import to_numpy
@@ -21,7 +22,7 @@ def holds_sets(dataset: Any) -> bool:
     """Whether `dataset` is one dataset of sets, and not graphs or a list of datasets."""
     if isinstance(dataset, (*_ARRAYS, pd.Series)):
         return True
-    items = list(dataset.values()) if isinstance(dataset, dict) else dataset
+    items = list(dataset.values()) if isinstance(dataset, Mapping) else dataset
     if not isinstance(items, list | tuple) or not items:
         return False
     first = items[0]
@@ -31,7 +32,7 @@ def holds_sets(dataset: Any) -> bool:
 
 
 def list_sets(dataset: Any) -> list[Any]:
-    """Returns the sets in a list. Those that are nested lists become arrays."""
+    """Returns the sets in a list. Nested lists become arrays, and columns' names text."""
     is_matrix = getattr(dataset, "ndim", 3) == 2 and str(getattr(dataset, "dtype", "")) != "object"
     if is_matrix or isinstance(dataset, str) or not isinstance(dataset, Iterable):
         raise DataError(
@@ -46,19 +47,44 @@ def list_sets(dataset: Any) -> list[Any]:
             sets[n] = one if isinstance(one, _ARRAYS) else np.asarray(one, np.float64)
         except (TypeError, ValueError) as error:
             raise DataError(f"Set {n} is not rows of numbers of one length: {error}") from error
+        if np.ma.is_masked(one):
+            raise DataError(f"Set {n} has masked values. Fill them in, or remove their rows.")
+        if has_header(one) != has_header(sets[0]):
+            raise DataError(
+                f"Only one of sets 0 and {n} has named columns. Pass all sets as DataFrames with "
+                "the same columns, or all as arrays."
+            )
+        if isinstance(one, pd.DataFrame) and has_header(one):
+            header = pd.Index([str(name) for name in one.columns])
+            if header.has_duplicates:
+                name = quote(header[header.duplicated()][0])
+                raise DataError(f"Set {n} has several columns called {name}. Rename them.")
+            sets[n] = one.set_axis(header, axis=1)
     return sets
 
 
+def has_header(one: Any) -> bool:
+    """Whether a set is a DataFrame whose columns are not merely numbered."""
+    return isinstance(one, pd.DataFrame) and not all(isinstance(c, Number) for c in one.columns)
+
+
+def set_names(dataset: Any, count: int) -> tuple[list[str], bool]:
+    """Returns the sets' names, and whether the user gave them: as keys, or as a Series' index."""
+    named = isinstance(dataset, Mapping) or (
+        isinstance(dataset, pd.Series) and not dataset.index.equals(pd.RangeIndex(count))
+    )
+    return list(map(str, dataset.keys() if named else range(count))), named
+
+
 def set_arrays(dataset: Any) -> Manifest:
-    """A dictionary names its sets. DataFrames are read like one table per bag."""
+    """DataFrames with a header are read like one table per bag."""
     sets = list_sets(dataset)
-    names = list(dataset) if isinstance(dataset, Mapping) else range(len(sets))
+    names, named = set_names(dataset, len(sets))
     locations = [f"Set {name}" for name in names]
-    sources: list[Any] = list(map(NamedArray, locations, sets))
-    if all(isinstance(one, pd.DataFrame) and one.columns.inferred_type == "string" for one in sets):
-        sources = list(map(_as_instances, locations, sets))
-    manifest = Manifest("sets", "bags", make_table(names, sources, location=locations))
-    if isinstance(sources[0], InstanceRows):
+    read: Any = _as_instances if has_header(sets[0]) else NamedArray
+    table = make_table(names, map(read, locations, sets), location=locations)
+    manifest = Manifest("sets", "bags", table, named=named)
+    if has_header(sets[0]):
         constant = [one.iloc[0][one.nunique(dropna=False) == 1] for one in sets]
         manifest.add_columns(pd.DataFrame(constant).dropna(axis=1))
     return manifest
@@ -66,24 +92,11 @@ def set_arrays(dataset: Any) -> Manifest:
 
 def add_labels(manifest: Manifest, labels: Any) -> None:
     """Adds one label or row of labels per example. A DataFrame's are the user's columns."""
-    if isinstance(labels, Mapping):
-        by_name = {str(name): label for name, label in labels.items()}
-        labels = [by_name.get(name) for name in manifest.names]
-    if isinstance(labels, str) or not isinstance(labels, Iterable):
-        raise DataError("The labels must be a list or an array, with one entry per example.")
-    if isinstance(labels, pd.Series | pd.DataFrame):
-        index = labels.index.astype(str)
-        if set(index) == set(manifest.names) and not manifest.names[0].isdecimal():
-            labels = labels.set_axis(index).loc[manifest.names]  # named like the sets
-    is_table = isinstance(labels, pd.DataFrame)
-    table = labels if is_table else pd.DataFrame([to_numpy(one).tolist() for one in labels])
-    if len(table) != len(manifest):
-        raise DataError(
-            f"There are {len(table)} labels for {len(manifest)} examples. Give one each."
-        )
-    if is_table:
-        manifest.add_columns(table.rename(columns=str).astype(object))
+    labels = align(labels, manifest.names, manifest.named, "labels")
+    if isinstance(labels, pd.DataFrame):
+        manifest.add_columns(labels.rename(columns=str).astype(object))
     else:
+        table = pd.DataFrame([to_numpy(one).tolist() for one in labels])
         manifest.table = manifest.table.join(table.add_prefix("label"))
     manifest.targets = ()
 

@@ -98,6 +98,18 @@ def test_a_list_of_arrays(trained, backbone):
     assert_agrees(model, model(torch.tensor(np.concatenate(sets)), index), sets)
 
 
+@pytest.mark.parametrize("kind", ["bags", "graphs"])
+def test_half_precision_standardises_large_features_first(trained, kind):
+    sets = 1e5 * torch.randn(12, 3, 2, generator=torch.Generator().manual_seed(0))
+    edges = torch.tensor([[0], [1]])
+    data = [Data(x, edges) for x in sets] if kind == "graphs" else sets
+    model = trained(dataset=data, labels=[0, 1] * 6, standardize=True)
+    calls = [(sets[0], edges), (data[0],)] if kind == "graphs" else [(sets[0],)]
+    expected = model(*calls[0]).half()
+    for inputs in calls:
+        torch.testing.assert_close(model.half()(*inputs), expected, atol=0.02, rtol=0.02)
+
+
 def test_it_needs_no_data_leaves_the_generator_and_can_be_fine_tuned(trained, tmp_path):
     x, index = write_bags(tmp_path / "bags.csv", lambda n: "ab"[n % 2])
     trained(dataset="bags.csv", pool="pswe")

@@ -12,8 +12,9 @@ from torch.utils.checkpoint import checkpoint
 from torch_geometric.nn import aggr
 
 from pyg_setpool import Chunk, pool_chunks
+from pyg_setpool.bench.errors import BenchError, describe
 from pyg_setpool.bench.kinds.labelled import LabelledFold
-from pyg_setpool.bench.models.pools import make_pool, output_width
+from pyg_setpool.bench.models.pools import construct, make_pool, output_width
 from pyg_setpool.bench.models.tasks import Task
 from pyg_setpool.bench.models.wiring import ElementMLP
 from pyg_setpool.bench.settings import Settings
@@ -34,22 +35,34 @@ class BagNetwork(nn.Module):
         in_channels: int,
         task: Task,
         set_size: int,
-        pool: nn.Module | None = None,
+        pool: Callable[..., Any] | None = None,
     ) -> None:
-        """A copy of `pool` takes the place of the one that the settings name."""
+        """`pool`, a class or a module that is copied, replaces the one in the settings."""
         super().__init__()
         self.encoder = ElementMLP(in_channels, settings)
         channels = self.encoder.out_channels
         if pool is None:
             self.pool, self.width = make_pool(settings.pool, channels, set_size)
         else:
-            self.pool = copy.deepcopy(pool).cpu()
-            self.width = output_width(self.pool, channels)
+            self.pool, self.width = _own_pool(pool, channels)
         self.head = task.head(self.width, settings)
 
     @property
     def streams(self) -> bool:
         return type(self.pool) in _REDUCTIONS or hasattr(self.pool, "init_state")
+
+
+def _own_pool(given: Callable[..., Any], channels: int) -> tuple[nn.Module, int]:
+    try:
+        if not isinstance(given, nn.Module):
+            return construct(given, channels, {})
+        pool = copy.deepcopy(given).cpu().float()
+        return pool, output_width(pool, channels)
+    except Exception as error:  # the user's code may raise anything
+        raise BenchError(
+            f"Pass a pool that takes (x, index, dim_size=...) for x of width {channels}: that is "
+            f"`hidden`, or the number of features without a backbone. It raised {describe(error)}"
+        ) from error
 
 
 class _Chunks:
@@ -66,7 +79,7 @@ class _Chunks:
 
 class BagFold(LabelledFold):
     noun = "bag"
-    pool_module: nn.Module | None = None  # for `BagNetwork`
+    pool_module: Callable[..., Any] | None = None  # for `BagNetwork`
 
     def __init__(self, bags: Bags, settings: Settings, split: Split, device: str) -> None:
         self.bags, self.size = bags, settings.chunk_size or CHUNK_SIZE

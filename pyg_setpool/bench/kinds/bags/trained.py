@@ -38,9 +38,10 @@ class BagModel(TrainedModel):
         if index is None and ptr is None and dim_size is None:
             dim_size = 1
         # Some of PyG's pools take no `ptr`, and only a sorted `index`.
-        x, sets = parse_sets(self.scaling.center(x, self.dtype), index, ptr, dim_size, 0)
+        x, sets = parse_sets(self.scaling.center(x, self.raw_dtype), index, ptr, dim_size, 0)
         x, index = sets.group(x), sets.index_and_position(x.size(0))[0]
+        inputs = (self.scaling(x, n).to(self.dtype) for n in range(len(self.networks)))
         return self._average(
-            net.head(net.pool(net.encoder(self.scaling(x, n)), index, dim_size=sets.num_sets))
-            for n, net in enumerate(self.networks)
+            net.head(net.pool(net.encoder(one), index, dim_size=sets.num_sets))
+            for net, one in zip(self.networks, inputs, strict=True)
         )

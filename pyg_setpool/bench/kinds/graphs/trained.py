@@ -70,7 +70,7 @@ class GraphModel(TrainedModel):
             if batch is None and ptr is None and dim_size is None:
                 dim_size = 1
             sets = parse_sets(torch.empty_like(x, dtype=self.dtype), batch, ptr, dim_size, 0)[1]
-            graphs = batch_from_edges(x, edge_index, sets, edge_attr, edge_weight, self.dtype)
+            graphs = batch_from_edges(x, edge_index, sets, edge_attr, edge_weight, self.raw_dtype)
             if self.features == "degree":
                 graphs = graphs._replace(x=self._degrees(graphs))
         return self._average(net(self._scale(graphs, n)) for n, net in enumerate(self.networks))
@@ -81,11 +81,7 @@ class GraphModel(TrainedModel):
         graphs = load_unlabelled(Source(items, notify=lambda line: None), self.schema)
         device = str(next(self.parameters()).device)
         batcher = Batcher(graphs, graphs.node_features, device, graphs.edge_features)
-        tensors: list[Any] = [
-            t.to(self.dtype) if t is not None and t.is_floating_point() else t
-            for t in batcher.collate(np.arange(len(items)))
-        ]
-        return Batch(*tensors)
+        return _cast(batcher.collate(np.arange(len(items))), self.raw_dtype)
 
     def _node_features(self, x: Tensor) -> Tensor:
         if self.features == "atoms":
@@ -99,12 +95,12 @@ class GraphModel(TrainedModel):
                 )
             return x.new_zeros(x.size(0), 1)
         check_matrix("x", x, len(self.feature_names or ()), _BY_NAME.format("feature_names"))
-        return self.node_scaling.center(x, self.dtype)
+        return self.node_scaling.center(x, self.raw_dtype)
 
     def _edge_features(self, edge_attr: Any) -> Tensor | None:
         if names := self.edge_feature_names:
             check_matrix("edge_attr", edge_attr, len(names), _BY_NAME.format("edge_feature_names"))
-            return self.edge_scaling.center(edge_attr, self.dtype)
+            return self.edge_scaling.center(edge_attr, self.raw_dtype)
         if any(isinstance(one, EdgeGATLayer | EdgeGINLayer) for one in self.networks[0].layers):
             check_matrix("edge_attr", edge_attr, _BOND_CODES, _FROM_OGB)
             return edge_attr.long()
@@ -122,13 +118,20 @@ class GraphModel(TrainedModel):
         def scale(x: Any, scaling: Scaling, width: int) -> Any:
             return torch.cat([scaling(x[:, :width], network), x[:, width:]], 1) if width else x
 
-        return graphs._replace(
+        graphs = graphs._replace(
             x=scale(graphs.x, self.node_scaling, self._real_widths[0]),
             edge_attr=scale(graphs.edge_attr, self.edge_scaling, self._real_widths[1]),
         )
+        return _cast(graphs, self.dtype)
 
     def __reduce__(self) -> Any:
         return _unpickle, (self.features,), self.__getstate__()
+
+
+def _cast(graphs: Batch, dtype: torch.dtype) -> Batch:
+    return Batch._make(
+        t.to(dtype) if t is not None and t.is_floating_point() else t for t in graphs
+    )
 
 
 def _scaling(columns: Columns, statistics: list[Any], settings: Settings) -> Scaling:
