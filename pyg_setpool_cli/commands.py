@@ -152,7 +152,7 @@ def predict(
         from pyg_setpool.bench.cli import api
         from pyg_setpool.bench.results.text import to_csv
 
-        lines = api.predict(
+        lines = inspect.unwrap(api.predict)(  # whose errors name flags
             run, dataset, row=row, elements=elements, include=include, root=root, device=device
         )
         typer.echo(to_csv([list(lines[0]), *(line.values() for line in lines)]).encode(), nl=False)

@@ -11,7 +11,7 @@ import torch
 
 from pyg_setpool.bench.cli.display import Display
 from pyg_setpool.bench.cli.options import parse_options
-from pyg_setpool.bench.errors import BenchError
+from pyg_setpool.bench.errors import BenchError, naming_keywords
 from pyg_setpool.bench.kinds import KINDS
 from pyg_setpool.bench.kinds.trained import TrainedModel
 from pyg_setpool.bench.results.report import write_report
@@ -32,6 +32,7 @@ from pyg_setpool.data.source import Source
 from pyg_setpool.ops.backend import use_backend
 
 
+@naming_keywords()
 def compare(
     config: str | os.PathLike[str] | None = None, *, quiet: bool = False, **options: Any
 ) -> list[Row]:
@@ -54,6 +55,7 @@ def compare(
     return run(config, options, Display(stderr=True, quiet=quiet))
 
 
+@naming_keywords()
 def report(
     *results: str | os.PathLike[str],
     out: str | os.PathLike[str] | None = None,
@@ -73,6 +75,7 @@ def report(
     return write_report(results, out, plots, KINDS, against).rows
 
 
+@naming_keywords()
 def predict(
     run: str | os.PathLike[str],
     dataset: Any,
@@ -109,6 +112,7 @@ def predict(
     return apply_run(folds, source, choose_devices(device, 1)[0], file)
 
 
+@naming_keywords()
 def load(
     run: str | os.PathLike[str], row: str | int | None = None, *, quiet: bool = False
 ) -> TrainedModel:

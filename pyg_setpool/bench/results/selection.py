@@ -100,7 +100,7 @@ def _matching(rows: list[Row], numbers: dict[str, int], wanted: str) -> list[Row
 
 def _why_not_saved(rows: list[Row]) -> str:
     if any(score is not None for row in rows for score in row["scores"]):
-        return "Run pyg-setpool bench with --out, and --save or --refit."
+        return "Run the comparison with --out, and --save or --refit."
     return describe_problems(rows)
 
 

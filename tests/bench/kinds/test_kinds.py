@@ -62,7 +62,7 @@ def test_two_kinds_are_named_and_the_flag_chooses(run, tmp_path):
     files = {f"{n % 2}/{n}.off": TETRAHEDRON.replace("-3", f"-{n + 1}") for n in range(8)}
     data = write(tmp_path / "both", files | {f"{n % 2}/{n}.png": grey(n) for n in range(8)})
     options = {"dataset": data, "root": tmp_path, "epochs": 1, "folds": 2}
-    with pytest.raises(ValueError, match=r"8 clouds or 8 images.*--kind clouds or --kind images"):
+    with pytest.raises(ValueError, match=r"8 clouds or 8 images.*`kind` clouds or `kind` images"):
         run(**options)
     backbone = "patches(size=4,norm=layer,dropout=0.1)"
     assert run(**options, kind="images", image_size=8, backbone=backbone)[0]["num_images"] == 8
@@ -127,6 +127,6 @@ def test_stray_files_leave_graphs_graphs(run, folder):
 
 
 def test_missing_images_are_not_looked_for_among_graphs(run, tmp_path, collection):
-    with pytest.raises(ValueError, match=r"resnet18 is for .*images.* check --dataset and --root"):
+    with pytest.raises(ValueError, match=r"resnet18 is for .*images.* check `dataset` and `root`"):
         run(dataset="UCMerced_LandUse", root=tmp_path, backbone="resnet18(weights=frozen)")
     assert collection.requests == []

@@ -102,7 +102,7 @@ def test_edge_features_as_in_pyg(batcher, name):
         ({"backbone": "gcn(norm=group)"}, "norm must be batch, layer or none"),
         ({"backbone": "gat(dropout=1)"}, "dropout must be from 0 to below 1"),
         ({"backbone": "gin(residual=2)"}, "residual must be true or false"),
-        ({"head": "deep"}, "Invalid --head 'deep'"),
+        ({"head": "deep"}, "Invalid `head` 'deep'"),
         ({"backbone": "gin", "edge_features": True}, "has no edge features"),
     ],
 )

@@ -37,7 +37,7 @@ def test_a_row_keeps_the_number_that_bench_printed(bench, tmp_path):
     found = [predictions("out", number) for number in (1, 2, 4)]
     assert found == [predictions("out", pool) for pool in ("sum", "mean", "max")]
     assert found[0] != found[1] != found[2] != found[0]
-    with pytest.raises(ValueError, match=r"Row 3 .* no saved weights.*--save"):
+    with pytest.raises(ValueError, match=r"Row 3 .* no saved weights.*`save`"):
         predictions("out", 3)
     for row in None, 5:
         with pytest.raises(ValueError, match=r"(?s)1: .*sum.*2: .*mean.*3: .*multi.*4: .*max"):

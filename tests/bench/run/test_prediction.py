@@ -243,5 +243,5 @@ def test_bags_of_another_width_and_runs_without_weights(train, tmp_path):
         predict("out", "set")
     shutil.rmtree("out")
     train(save=False)
-    with pytest.raises(ValueError, match=r"holds no saved weights.*--save"):
+    with pytest.raises(ValueError, match=r"holds no saved weights.*`save`"):
         predict("out", "new")

@@ -89,9 +89,9 @@ def test_workers_train_the_same_models(run, tmp_path):
 
 
 def test_mistakes_and_failures(run, folder, tmp_path, monkeypatch, epochs):
-    with pytest.raises(ValueError, match="--refit needs a folder"):
+    with pytest.raises(ValueError, match="`refit` needs a folder"):
         run(refit=True)
-    with pytest.raises(ValueError, match="--refit is for labelled data"):
+    with pytest.raises(ValueError, match="`refit` is for labelled data"):
         run(dataset="mixtures", refit=True, out=tmp_path / "out")
     assert epochs == []
     run(out=tmp_path / "out", save=True, epochs=1)

@@ -146,15 +146,15 @@ def test_against_names_the_baseline(bench):
     [
         ({"tune": "lr"}, "as in lr=0.001"),
         ({"tune": "folds=2|3"}, "Cannot tune 'folds'"),
-        ({"tune": "hidden=0.5|2"}, "Invalid --hidden 0.5"),
-        ({"tune": "lr=0|1"}, "Invalid --lr 0"),
+        ({"tune": "hidden=0.5|2"}, "Invalid `hidden` 0.5"),
+        ({"tune": "lr=0|1"}, "Invalid `lr` 0"),
         ({"tune": "pool.slices=2|4"}, "No pool has the option 'slices'"),
         ({"tune": "backbone.heads=2|4"}, "no option 'heads'"),
-        ({"tune": "lr=0.1|1", "protocol": "paper"}, "--tune needs validation data"),
-        ({"patience": 2, "protocol": "paper"}, "--patience needs validation data"),
+        ({"tune": "lr=0.1|1", "protocol": "paper"}, "`tune` needs validation data"),
+        ({"patience": 2, "protocol": "paper"}, "`patience` needs validation data"),
         ({"schedule": "cosine", "lr_step": 2}, "Drop one"),
         ({"against": "max"}, "must name one of the pools: mean"),
-        ({"metric": "rmse"}, "choose --metric from accuracy, rocauc"),
+        ({"metric": "rmse"}, "choose `metric` from accuracy, rocauc"),
     ],
 )
 def test_mistakes_are_reported_before_training(run, epochs, options, message):

@@ -210,9 +210,9 @@ def test_pictures(run, tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"points": 41}, "Use --points 40 or fewer"),
-        ({"points": 0}, "--points takes integers from 1"),
-        ({"test_points": "8,many"}, "--test-points takes integers"),
+        ({"points": 41}, "Use `points` 40 or fewer"),
+        ({"points": 0}, "`points` takes integers from 1"),
+        ({"test_points": "8,many"}, "`test_points` takes integers"),
         ({"augment": "flip"}, "Choose from none, pswe, umbc"),
         ({"corruptions": "fog"}, "Give all, a list from uniform"),
         ({"corruptions": "all"}, "too few for cutout"),
@@ -220,9 +220,9 @@ def test_pictures(run, tmp_path):
         ({"backbone": "gcn(k=0)"}, "k must be a positive integer"),
         (
             {"features": "degree"},
-            "--features is for graphs, .* as clouds",
+            "`features` is for graphs, .* as clouds",
         ),
-        ({"dataset": "ModelNet40"}, "detected as graphs.* check --dataset and --root"),
+        ({"dataset": "ModelNet40"}, "detected as graphs.* check `dataset` and `root`"),
     ],
 )
 def test_mistakes_stop_the_run_before_training(run, epochs, options, message):

@@ -111,7 +111,7 @@ def test_an_image_folder(run, photos, tmp_path):
 @pytest.mark.parametrize(
     ("count", "options", "message"),
     [
-        (5, {}, "5 classes.* need 6. Add classes, or use --protocol paper, which needs 4"),
+        (5, {}, "5 classes.* need 6. Add classes, or use `protocol` paper, which needs 4"),
         (7, {"backbone": "resnet18(components=3)"}, "need 9. Lower components"),
         (7, {"backbone": "mlp"}, "Choose from resnet50, resnet18"),
         (7, {"backbone": "resnet18(weights=frozen)"}, "no option 'weights'"),

@@ -135,10 +135,10 @@ def test_other_numbers_of_components(run):
     [
         ({"dataset": "mixtures(components=1)"}, "integer from 2"),
         ({"dataset": "mixtures(k=3)"}, "no option 'k'"),
-        ({"task": "regression"}, "Leave out --task"),
+        ({"task": "regression"}, "Leave out `task`"),
         ({"backbone": "resnet50"}, "Choose from mlp"),
         ({"image_size": 64}, "not for mixtures"),
-        ({"augment": "flip"}, "--augment is for"),
+        ({"augment": "flip"}, "`augment` is for"),
         ({"dataset": "digits", "task": "clustering"}, "path of the images"),
     ],
 )

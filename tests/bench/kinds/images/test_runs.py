@@ -123,13 +123,13 @@ def test_a_users_own_backbone(run):
         ({"backbone": "patches(size=0)"}, "size must be a positive integer"),
         ({"backbone": "resnet18(weights=true)"}, "Choose from scratch, pretrained, frozen"),
         ({"backbone": "torch.nn:Flatten"}, "Cannot build"),
-        ({"image_size": 18}, "--image-size to a multiple of 4"),
-        ({"image_size": 4}, "Raise --image-size"),
+        ({"image_size": 18}, "`image_size` to a multiple of 4"),
+        ({"image_size": 4}, "Raise `image_size`"),
         ({"augment": "umbc"}, "Choose from none, crop, flip"),
         ({"augment": "none,flip"}, "takes none, or a list"),
         ({"task": "regression"}, "'across' is text"),
-        ({"points": 8}, "--points is for"),
-        ({"folds": 25}, "--folds 24 or fewer"),
+        ({"points": 8}, "`points` is for"),
+        ({"folds": 25}, "`folds` 24 or fewer"),
     ],
 )
 def test_mistakes_are_told_before_training(run, epochs, options, message):
