@@ -37,6 +37,11 @@ def is_fake(tensor: Tensor) -> bool:
     return isinstance(tensor, FakeTensor)
 
 
+def is_lazy(tensor: Tensor) -> bool:
+    """Whether the values are not those in memory, as for a negated view or implicit zeros."""
+    return tensor.is_neg() or tensor._is_zerotensor()
+
+
 def in_forward_mode() -> bool:
     """Whether a level of forward-mode differentiation is open."""
     return forward_ad._current_level >= 0

@@ -32,10 +32,10 @@ POOLS = STREAMING | {"diffem": (lambda: DiffEMAggregation(4, 2, heads=2), oracle
 
 @pytest.fixture(params=["torch", "numba", "blocks", kernel_param("triton")])
 def path(request, monkeypatch):
-    """Each code path that computes the sums. Small sets go to BLAS too, in blocks of two rows."""
+    """Each code path that computes the sums. With "blocks", threads share even small sets."""
     if request.param == "blocks":
         monkeypatch.setattr("pyg_setpool.ops.attend.tiles._LARGE_SET", 0.5)
-        monkeypatch.setattr("pyg_setpool.ops.attend.cpu.blocks._block_length", lambda _: 2)
+        monkeypatch.setattr("pyg_setpool.ops.attend.cpu.launch.count_threads", lambda _: 4)
     backend = "numba" if request.param == "blocks" else request.param
     with torch.device(KERNELS.get(backend, "cpu")), use_backend(backend):
         yield

@@ -6,11 +6,13 @@ the call.
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from pyg_setpool import _compat
+from pyg_setpool.ops.attend import linear
 
 
 def is_plain_linear(layer: torch.nn.Module) -> bool:
@@ -28,9 +30,18 @@ def has_plain_layers(pool: torch.nn.Module) -> bool:
     )
 
 
-def linear_relu(layer: torch.nn.Module, x: Tensor) -> Tensor:
+def call_linear(layer: Any, x: Tensor) -> Tensor:
+    """``layer(x)``, by the faster ``linear`` if the layer is plain."""
+    return linear(x, layer.weight, layer.bias) if is_plain_linear(layer) else layer(x)
+
+
+def linear_relu(layer: Any, x: Tensor) -> Tensor:
     """``relu(layer(x))``, in place unless a hook may hold the layer's output."""
-    return layer(x).relu_() if is_plain_linear(layer) else layer(x).relu()
+    return (
+        linear(x, layer.weight, layer.bias, relu=True)
+        if is_plain_linear(layer)
+        else layer(x).relu()
+    )
 
 
 def stored_parameters(module: torch.nn.Module, prefix: str) -> Iterator[Tensor]:

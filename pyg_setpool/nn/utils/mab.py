@@ -7,9 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_setpool._checks import check_heads
-from pyg_setpool.nn.utils.layers import is_plain_linear, reset
+from pyg_setpool.nn.utils.layers import call_linear, is_plain_linear, linear_relu, reset
 from pyg_setpool.nn.utils.norm import check_norm_width, optional_norm
-from pyg_setpool.ops.attend import Heads, Tiles, planned_shape, set_products
+from pyg_setpool.ops.attend import Heads, Tiles, linear, planned_shape, set_products
 from pyg_setpool.ops.precision import upcast, without_autocast
 
 
@@ -63,7 +63,7 @@ class AttentionBlock(torch.nn.Module):
         Returns ``[*, k, heads, D]``, where ``k`` of queries, keys and values are computed.
         """
         shape = weight.size(0) // self.channels, self.heads, self.channels // self.heads
-        return F.linear(x, weight, bias).unflatten(-1, shape)
+        return linear(x, weight, bias).unflatten(-1, shape)
 
     def shared_heads(self, a: Tensor) -> Heads:
         """Returns the heads for queries ``a`` ``[K, C]`` that all sets share."""
@@ -76,12 +76,14 @@ class AttentionBlock(torch.nn.Module):
     def finish(self, a: Tensor, attended: Tensor) -> Tensor:
         """Computes the output from ``a`` ``[*, C]`` and the heads' results ``[*, heads, D]``."""
         dtype = self.attn.in_proj_bias.dtype
-        return self.feed_forward(a + self.attn.out_proj(attended.flatten(-2).to(dtype)))
+        return self.feed_forward(
+            a + call_linear(self.attn.out_proj, attended.flatten(-2).to(dtype))
+        )
 
     def feed_forward(self, h: Tensor) -> Tensor:
         """Computes the output from ``a + Attention(a, b)``."""
         h = self.layer_norm1(h)
-        return self.layer_norm2(h + self.lin(h).relu())
+        return self.layer_norm2(h + linear_relu(self.lin, h))
 
     def attend_per_set(self, a: Tensor, b: Tensor, tiles: Tiles) -> Tensor:
         """Runs the block on each row of ``a`` ``[N, C]`` and its set's ``b`` ``[sets, K, C]``."""

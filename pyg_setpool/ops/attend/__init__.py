@@ -9,18 +9,18 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_setpool.ops.attend import autograd, reference
-from pyg_setpool.ops.attend.cpu.blocks import BlockSoftmax
-from pyg_setpool.ops.attend.cpu.fused import FusedSoftmax, can_fuse
+from pyg_setpool.ops.attend.cpu import launch
+from pyg_setpool.ops.attend.cpu.linear import linear
+from pyg_setpool.ops.attend.cpu.softmax import Softmax
 from pyg_setpool.ops.attend.gate import gated_tanh
 from pyg_setpool.ops.attend.pma import attend_seeds, can_attend_seeds
 from pyg_setpool.ops.attend.products import set_products, weighted_sums
 from pyg_setpool.ops.attend.self_attention import attend_within
 from pyg_setpool.ops.attend.sums import ACTIVATIONS, Sums, finite_peak
-from pyg_setpool.ops.attend.tiles import Tiles, has_large_sets, planned_shape
+from pyg_setpool.ops.attend.tiles import Tiles, planned_shape
 from pyg_setpool.ops.attend.weights import weighted_exp, with_finite_gradient
 from pyg_setpool.ops.backend import uses_triton
 from pyg_setpool.ops.precision import as_divisor, upcast, without_autocast
@@ -41,6 +41,7 @@ __all__ = [
     "finite_peak",
     "fold_keys",
     "gated_tanh",
+    "linear",
     "log_weights",
     "planned_shape",
     "set_products",
@@ -100,20 +101,25 @@ def _attend(x: Tensor, segments: Segments, heads: Heads, keys: Tensor | None, di
         with without_autocast(x):
             return _sums(keys, values, _scaled_query(heads), segments, heads, divide)
     if value_weight is None:
-        return _attend_by_keys(x if keys is None else keys, x, segments, heads, divide)
-
-    # The queries are the same for all sets. So the key projection can be folded into them, and the
-    # values projected after pooling. Choose the way with fewer multiplications per head:
-    direct = 2 * num_rows * width * (channels + slots)
-    folded = slots * channels * (2 * num_rows + (num_sets + 1) * width)
-    if direct <= folded:
-        values = upcast(F.linear(x, value_weight, value_bias)).unflatten(1, (count, width))
         with without_autocast(x):
             keys, query = _keys_and_query(x, heads, keys)
+            return _sums(keys, upcast(x)[:, None], query, segments, heads, divide)
+
+    # The queries are the same for all sets. So the key projection can be folded into them, and the
+    # values projected after pooling. Each is done if it needs fewer multiplications per head than:
+    direct = num_rows * width * (channels + slots)
+    if direct <= slots * channels * (num_rows + num_sets * width):
+        values = upcast(linear(x, value_weight, value_bias)).unflatten(1, (count, width))
+        with without_autocast(x):
+            if direct <= slots * (channels * (num_rows + width) + num_rows * slots):
+                keys, query = _keys_and_query(x, heads, keys)
+            else:  # the logits serve as keys
+                keys = linear(upcast(x), fold_keys(heads)[0]).unflatten(1, (count, slots))
+                query = torch.eye(slots, dtype=keys.dtype, device=x.device).repeat(count, 1, 1)
             return _sums(keys, values, query, segments, heads, divide)
 
     with without_autocast(x):
-        query = fold_keys(heads) if heads.folded is None else heads.folded
+        query = fold_keys(heads)
         pooled, norm, peak = _sums(upcast(x)[:, None], None, query, segments, heads, divide)
         total = (
             pooled.transpose(0, 1).flatten(1, 2)
@@ -125,19 +131,10 @@ def _attend(x: Tensor, segments: Segments, heads: Heads, keys: Tensor | None, di
         return Sums(total, norm, peak)
 
 
-def _attend_by_keys(
-    keys: Tensor, x: Tensor, segments: Segments, heads: Heads, divide: bool
-) -> Sums:
-    keys, x, query = upcast(keys), upcast(x), fold_keys(heads)
-    with without_autocast(x):
-        if not can_fuse(keys, x, segments):
-            return _sums(keys[:, None], x[:, None], query, segments, heads, divide)
-        sums = FusedSoftmax.apply(keys, x, query.squeeze(0), segments.weight, segments.ptr, divide)
-    return Sums(*(part.view(len(part), *heads.query.shape[:2], *part.shape[2:]) for part in sums))
-
-
 def fold_keys(heads: Heads) -> Tensor:
     """Returns the queries times the key projection, ``[1, heads * slots, C]``."""
+    if heads.folded is not None:
+        return heads.folded
     count, _, width = heads.query.shape
     with without_autocast(heads.query):
         if heads.key_weight is None:
@@ -161,7 +158,7 @@ def _keys_and_query(x: Tensor, heads: Heads, keys: Tensor | None) -> tuple[Tenso
     if heads.project is not None:
         keys = upcast(heads.project(x)[0])
     elif heads.key_weight is not None:
-        keys = F.linear(upcast(x), upcast(heads.key_weight))
+        keys = linear(upcast(x), upcast(heads.key_weight))
     else:
         return upcast(x if keys is None else keys)[:, None], fold_keys(heads)
     count, _, width = heads.query.shape
@@ -196,17 +193,18 @@ def _sums(
 ) -> Sums:
     """Computes the ``Sums`` with the backend that suits the input."""
     shape, weight = (segments.num_sets, *heads.query.shape[:2]), segments.weight
+    source = keys if values is None else values
     if uses_triton(keys, "attend"):
         offset = _offset(heads)
         offset = None if offset is None else offset.reshape(query.shape[:2])
         settings = shape[2], heads.activation, divide
         sums = autograd.attention_sums(keys, values, query, offset, weight, segments.ptr, *settings)
-    elif heads.activation == "softmax" and has_large_sets(segments, keys.size(0)):
-        keep = torch.is_grad_enabled()
-        sums = Sums(*BlockSoftmax.apply(keys, values, query, weight, segments.ptr, keep, divide))
+    elif heads.activation == "softmax" and launch.can_run(keys, source, query):
+        softmax = Softmax.apply if torch.is_grad_enabled() else launch.softmax_sums
+        sums = Sums(*softmax(keys, values, query, weight, segments.ptr, divide))
     else:
         tiles, activation = Tiles(segments, keys.size(0)), ACTIVATIONS[heads.activation]
-        logits, source = _logits(keys, query, heads), keys if values is None else values
+        logits = _logits(keys, query, heads)
         sums = reference.sums_from_logits(logits, source, weight, tiles, activation)
         return Sums(sums.mean(), sums.norm, sums.peak) if divide else sums
     total, norm, peak = sums

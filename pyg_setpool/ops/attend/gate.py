@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_setpool import _compat
+from pyg_setpool.ops.attend.cpu.launch import beats_blas, blocks, matmul, supports
 from pyg_setpool.ops.backend import reference_is_requested
 from pyg_setpool.ops.cpu.buffers import empty_like
 from pyg_setpool.ops.gradients import needs_reference, vjp
@@ -35,22 +36,19 @@ def _reference(x: Tensor, v: Tensor, b: Tensor, u: Tensor, c: Tensor) -> Tensor:
     return F.linear(x, v, b).tanh_() * F.linear(x, u, c).sigmoid_()
 
 
-def _blocks(*tensors: Tensor) -> Any:
-    """Splits the tensors into matching blocks of rows. The first must be as wide as the keys."""
-    length = max(_CELLS * torch.get_num_threads() // tensors[0].size(1), 128)
-    if len(tensors[0]) < 2 * length:
-        return [tensors]
-    return zip(*(tensor.split(length) for tensor in tensors), strict=True)
+def _mm(a: Tensor, b: Tensor, out: Tensor, add: bool = False) -> Tensor:
+    return out.addmm_(a, b, beta=int(add))
 
 
 class _GateInBlocks(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, v: Tensor, b: Tensor, u: Tensor, c: Tensor) -> Tensor:
+        ctx.mm = matmul if beats_blas(x, v, u) else _mm
         like = b.expand(len(x), -1)
         keys, tanh, sigmoid = empty_like(like), empty_like(like), empty_like(like)
-        for out, t, s, rows in _blocks(keys, tanh, sigmoid, x):
-            torch.mm(rows, v.T, out=t).add_(b).tanh_()
-            torch.mm(rows, u.T, out=s).add_(c).sigmoid_()
+        for out, t, s, rows in blocks(_CELLS, keys, tanh, sigmoid, x):
+            ctx.mm(rows, v.T, t).add_(b).tanh_()
+            ctx.mm(rows, u.T, s).add_(c).sigmoid_()
             torch.mul(t, s, out=out)
         ctx.save_for_backward(x, v, b, u, c, tanh, sigmoid)
         return keys
@@ -59,22 +57,22 @@ class _GateInBlocks(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         *inputs, tanh, sigmoid = ctx.saved_tensors
         with without_autocast(grad):
-            if needs_reference(grad):
+            if needs_reference(grad) or not supports(grad, *inputs):
                 return vjp(_reference, inputs, [grad])
 
             (x, v, _, u, _), (needs_grad_x, *needed) = inputs, ctx.needs_input_grad
             grad_x = empty_like(x if needs_grad_x else x[:, :0])
-            grad_v, grad_b, grad_u, grad_c = map(torch.zeros_like, inputs[1:])
-            for g, t, s, rows, grad_rows in _blocks(grad, tanh, sigmoid, x, grad_x):
+            grad_v, grad_b, grad_u, grad_c = (p.new_zeros(p.shape) for p in inputs[1:])
+            for g, t, s, rows, grad_rows in blocks(_CELLS, grad, tanh, sigmoid, x, grad_x):
                 grad_t = g * s
                 grad_s = grad_t * t
                 grad_t.addcmul_(grad_s, t, value=-1)  # g s (1 - t^2)
                 grad_s.addcmul_(grad_s, s, value=-1)  # g t s (1 - s)
                 if needs_grad_x:
-                    torch.mm(grad_t, v, out=grad_rows).addmm_(grad_s, u)
+                    ctx.mm(grad_s, u, ctx.mm(grad_t, v, grad_rows), add=True)
                 if any(needed):
-                    grad_v.addmm_(grad_t.T, rows)
-                    grad_u.addmm_(grad_s.T, rows)
+                    ctx.mm(grad_t.T, rows, grad_v, add=True)
+                    ctx.mm(grad_s.T, rows, grad_u, add=True)
                     grad_b += grad_t.sum(0)
                     grad_c += grad_s.sum(0)
         return grad_x if needs_grad_x else None, grad_v, grad_b, grad_u, grad_c

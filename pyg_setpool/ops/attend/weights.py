@@ -18,12 +18,6 @@ def weighted_exp(exponent: Tensor, weight: Tensor) -> Tensor:
     return (exponent - top).exp_() * times_exp(with_finite_gradient(weight)[:, None, None], top)
 
 
-def weighted_exp_backward(weight: Tensor, exponent: Tensor, grad: Tensor) -> Tensor:
-    """Returns the gradient of ``weight``, from ``[slots, N]`` each. Overwrites ``exponent``."""
-    top = exponent.amax(0)
-    return saturate(times_exp(exponent.sub_(top).exp_().mul_(grad).sum(0), top), weight)
-
-
 def times_exp(x: Tensor, exponent: Tensor) -> Tensor:
     """Returns ``x * exp(exponent)``, and overflows only if the product does."""
     root = (exponent / 2).clamp(max=math.floor(math.log(torch.finfo(x.dtype).max))).exp()

@@ -7,13 +7,13 @@ import torch
 from torch.autograd import forward_ad
 from torch.testing import assert_close
 
-from pyg_setpool import PMAAggregation, use_backend
+from pyg_setpool import DiffEMAggregation, PMAAggregation, use_backend
 from pyg_setpool.ops.attend.cpu import launch
 from tests.contract.operators import CHANNELS, OPERATORS
 from tests.helpers import assert_near, make_sets
 
-# Around a block's four rows, and beyond the 256 terms that are summed at a time.
-SIZES = [0, 1, 2, 3, 4, 5, 0, 257, 600, 0]
+# Around a tile's six rows, and beyond the terms that are summed at a time.
+SIZES = [0, 1, 2, 3, 4, 5, 6, 7, 0, 257, 600, 0]
 LAYOUTS = {
     "contiguous": lambda x: x,
     "reversed axes": lambda x: (
@@ -46,7 +46,9 @@ def by_loop(weights, x, matrices, ptr):
 
 @pytest.mark.parametrize(("dtype", "atol"), [(torch.float32, 1e-4), (torch.float64, 1e-12)])
 @pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
-@pytest.mark.parametrize("shape", [(1, 1, 1), (3, 5, 17), (2, 16, 32), (2, 33, 49), (1, 7, 300)])
+@pytest.mark.parametrize(
+    "shape", [(1, 1, 1), (2, 3, 1), (3, 5, 17), (2, 16, 32), (2, 33, 49), (1, 7, 300)]
+)
 def test_values(shape, layout, dtype, atol):
     *tensors, ptr = operands(SIZES, *shape, dtype)
     given = *map(layout, tensors), ptr
@@ -76,7 +78,7 @@ def test_only_small_sets_use_the_kernel(monkeypatch, backend, size, used):
     calls, start = [], launch._launch
     monkeypatch.setattr(launch, "_launch", lambda *args: calls.append(1) or start(*args))
     with use_backend(backend):
-        PMAAggregation(4).double()(*make_sets([size, 3], 4)[:2])
+        DiffEMAggregation(4).double()(*make_sets([size, 3], 4)[:2])
     assert bool(calls) == used
 
 

@@ -1,1 +1,1 @@
-"""The attend primitive on the CPU: BLAS for large sets, and Numba for small ones."""
+"""The attend primitive on the CPU: Numba kernels around one matrix product."""

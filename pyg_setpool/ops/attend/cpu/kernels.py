@@ -1,165 +1,186 @@
-"""The Numba kernels for small sets: the two products, and softmax around them.
+"""The Numba kernels: the two products on variable-size sets, and softmax attention.
 
-They avoid the reference's copies to and from tiles, with which PMA takes up to 1.3 times as long,
-and DiffEM 1.8 times.
+The products avoid the reference's copies to and from tiles, with which DiffEM takes 1.8 times as
+long.
+
+Softmax works as in FlashAttention, on one block of logits at a time, which the backward pass
+computes again. Lanes are slots. A thread takes a range of rows, so that several can share a set.
+Its arrays are contiguous. ``product`` is always the address of ``matmul.compiled``.
 """
 
 from typing import Any
 
 import numpy as np
 
-from pyg_setpool.ops.cpu.jit import helper, inline, kernel
+from pyg_setpool.ops.attend.cpu.matmul import multiply
+from pyg_setpool.ops.attend.cpu.vectors import exp, maximum
+from pyg_setpool.ops.cpu.jit import helper, inline, kernel, optimize_for_size
+from pyg_setpool.ops.cpu.lanes import reduce_add
 from pyg_setpool.ops.cpu.simd import (
     add,
     advance,
-    fma,
+    align,
+    imin,
     keep_alive,
     load,
     load_masked,
+    mul,
     num_lanes,
     pointer,
+    store,
     store_masked,
+    sub,
     zeros,
 )
 
-_DEPTH = 256  # terms per partial sum, which limits rounding and cache use
-
-
-@inline
-def _store(c: Any, offset: int, width: int, value: Any, accumulate: bool) -> None:
-    store_masked(
-        c, offset, width, add(value, load_masked(c, offset, width)) if accumulate else value
-    )
-
-
-@helper
-def _block(a: Any, b: Any, c: Any, shape: Any, steps: Any, accumulate: bool) -> None:
-    """Computes up to four rows of the product, two vectors at a time."""
-    (rows, depth, columns), (a_row, a_term, b_term, c_row), width = shape, steps, num_lanes(c)
-    i1, i2, i3 = min(1, rows - 1), min(2, rows - 1), rows - 1
-    a1, a2, a3 = advance(a, i1 * a_row), advance(a, i2 * a_row), advance(a, i3 * a_row)
-    j = 0
-    while j < columns:
-        s0 = s1 = s2 = s3 = t0 = t1 = t2 = t3 = zeros(c)
-        pair, active = columns - j >= 2 * width, min(width, columns - j)
-        if pair:
-            for k in range(depth):
-                u, v, pos = load(b, k * b_term + j), load(b, k * b_term + j + width), k * a_term
-                s0, t0 = fma(s0, u, a[pos]), fma(t0, v, a[pos])
-                s1, t1 = fma(s1, u, a1[pos]), fma(t1, v, a1[pos])
-                s2, t2 = fma(s2, u, a2[pos]), fma(t2, v, a2[pos])
-                s3, t3 = fma(s3, u, a3[pos]), fma(t3, v, a3[pos])
-        else:
-            for k in range(depth):
-                u, pos = load_masked(b, k * b_term + j, active), k * a_term
-                s0, s1 = fma(s0, u, a[pos]), fma(s1, u, a1[pos])
-                s2, s3 = fma(s2, u, a2[pos]), fma(s3, u, a3[pos])
-        for _ in range(1 + pair):
-            _store(c, j, active, s0, accumulate)
-            if rows > 1:
-                _store(c, c_row + j, active, s1, accumulate)
-            if rows > 2:
-                _store(c, 2 * c_row + j, active, s2, accumulate)
-            if rows > 3:
-                _store(c, 3 * c_row + j, active, s3, accumulate)
-            s0, s1, s2, s3, j = t0, t1, t2, t3, j + width
-
-
-@helper
-def _multiply(a: Any, b: Any, c: Any, shape: Any, steps: Any, b_column: int, scratch: Any) -> None:
-    """Computes ``c = a @ b``. ``c`` has contiguous rows; if ``b`` has not, it is copied to
-    ``scratch``."""
-    (rows, depth, columns), (a_row, a_term, b_term, c_row) = shape, steps
-    for start in range(0, max(depth, 1), _DEPTH):
-        terms, right, step = min(_DEPTH, depth - start), advance(b, start * b_term), b_term
-        if b_column != 1:
-            for j in range(columns):
-                for k in range(terms):
-                    scratch[k * columns + j] = right[k * b_term + j * b_column]
-            right, step = scratch, columns
-        for i in range(0, rows, 4):
-            left, out = advance(a, i * a_row + start * a_term), advance(c, i * c_row)
-            block = min(4, rows - i), terms, columns
-            _block(left, right, out, block, (a_row, a_term, step, c_row), start > 0)
+_ROWS, _SLOTS = 256, 128  # of a block of logits
+_PITCH = _SLOTS + 16  # not a power of two, or a column would fall into few cache sets
 
 
 @kernel
 def multiply_sets(
-    a: Any, b: Any, c: Any, steps: Any, sizes: Any, ptr: Any, sums: bool, first: int, last: int
-) -> None:
+    product: int, a: Any, b: Any, c: Any, steps: Any, sizes: Any, ptr: Any, sums: bool,
+    first: int, last: int,
+) -> None:  # fmt: skip
     """Computes one matrix product per group for the sets from ``first`` up to ``last``.
 
     The arrays only supply addresses, and ``steps`` their strides. With ``sums`` this computes
     ``weighted_sums``, and otherwise ``set_products``.
     """
     (p, q, r), (groups, slots, width) = steps, sizes
-    scratch = np.empty(_DEPTH * max(slots, width), c.dtype)
     for s in range(first, last):
         start, rows = ptr[s], ptr[s + 1] - ptr[s]
-        if sums:
-            b_index, c_index, shape = start, s, (slots, rows, width)
-            strides = p[2], p[0], q[0], r[2]
-        else:
-            b_index, c_index, shape = s, start, (rows, width, slots)
-            strides = p[0], p[2], q[3], r[0]
         for g in range(groups if sums or rows else 0):
-            left = advance(pointer(a), start * p[0] + g * p[1])
-            right = advance(pointer(b), b_index * q[0] + g * q[1])
-            out = advance(pointer(c), c_index * r[0] + g * r[1])
-            _multiply(left, right, out, shape, strides, q[2], pointer(scratch))
-    keep_alive(scratch)
+            left = advance(pointer(a), start * p[0] + g * p[1]), p[0], p[2]
+            if sums:
+                right = advance(pointer(b), start * q[0] + g * q[1]), q[0], q[2]
+                out = advance(pointer(c), s * r[0] + g * r[1]), r[2], 1
+                multiply(product, _transposed(left), right, out, (slots, rows, width), False)
+            else:
+                right = advance(pointer(b), s * q[0] + g * q[1]), q[3], q[2]
+                out = advance(pointer(c), start * r[0] + g * r[1]), r[0], 1
+                multiply(product, left, right, out, (rows, width, slots), False)
+
+
+@inline
+def _transposed(matrix: Any) -> Any:
+    return matrix[0], matrix[2], matrix[1]
+
+
+@helper
+def _matrix(array: Any, row: int, group: int) -> Any:
+    """Returns the matrix ``array[row:, group]`` of a contiguous array."""
+    _, groups, width = array.shape
+    return advance(pointer(array), (row * groups + group) * width), groups * width, np.int64(1)
 
 
 @kernel
 def softmax_sums(
-    shares: Any, values: Any, total: Any, norm: Any, peak: Any, ptr: Any, first: int, last: int
-) -> None:
-    """Writes the ``Sums`` of the sets from ``first`` up to ``last``. All arrays are contiguous.
+    product: int, keys: Any, values: Any, query: Any, log_weight: Any, ptr: Any,
+    total: Any, norm: Any, peak: Any, begin: int, end: int, spare: int,
+) -> None:  # fmt: skip
+    """Writes the ``Sums`` of the rows from ``begin`` up to ``end``.
 
-    ``shares`` ``[N, slots]`` holds the logits, and is overwritten with ``exp(logit - peak)``.
+    Those of a set that starts earlier go to the set ``spare``. ``query`` is ``[K, G, D]`` and
+    ``total`` ``[sets * K, G, *]``. ``norm`` must start at 0, and ``peak`` at the lowest float.
     """
-    slots, width = total.shape[1:]
-    for s in range(first, last):
-        start, end = ptr[s], ptr[s + 1]
-        for k in range(slots):
-            top, mass = -np.inf, 0.0
-            for i in range(start, end):
-                top = shares[i, k] if shares[i, k] > top else top
-            for i in range(start, end):
-                shares[i, k] = np.exp(shares[i, k] - (0.0 if top == -np.inf else top))
-                mass += shares[i, k]
-            peak[s, k], norm[s, k] = top, mass
-        left = advance(pointer(shares), start * slots)
-        right = advance(pointer(values), start * width)
-        out, shape = advance(pointer(total), s * slots * width), (slots, end - start, width)
-        _multiply(left, right, out, shape, (1, slots, width, width), 1, out)
+    optimize_for_size()
+    (slots, groups, depth), width = query.shape, values.shape[2]
+    scratch = np.empty((_ROWS + 2) * _PITCH, keys.dtype)
+    scales, lanes = align(pointer(scratch)), num_lanes(pointer(scratch))
+    shares = advance(scales, _PITCH)
+    for n in range((len(ptr) - 1) * groups):
+        s, g = n // groups, n % groups
+        first, last = max(ptr[s], begin), imin(ptr[s + 1], end)
+        s = s if first == ptr[s] else spare
+        for start in range(first, last, _ROWS):
+            key, value = _matrix(keys, start, g), _matrix(values, start, g)
+            for k in range(0, slots, _SLOTS):
+                rows, count = imin(_ROWS, last - start), imin(_SLOTS, slots - k)
+                queries, block = _transposed(_matrix(query, k, g)), (shares, _PITCH, 1)
+                multiply(product, key, queries, block, (rows, depth, count), False)
+                for j in range(0, count, lanes):
+                    slot, active = (s * groups + g) * slots + k + j, imin(lanes, count - j)
+                    before = top = load_masked(pointer(peak), slot, active)
+                    for i in range(rows):
+                        top = maximum(top, add(load(shares, i * _PITCH + j), log_weight[start + i]))
+                    mass, scale = zeros(shares), exp(sub(before, top))
+                    for i in range(rows):
+                        logit = add(load(shares, i * _PITCH + j), log_weight[start + i])
+                        share = exp(sub(logit, top))
+                        store(shares, i * _PITCH + j, share)
+                        mass = add(mass, share)
+                    mass = add(mass, mul(load_masked(pointer(norm), slot, active), scale))
+                    store_masked(pointer(norm), slot, active, mass)
+                    store_masked(pointer(peak), slot, active, top)
+                    store(scales, j, scale)
+                for j in range(count if start > first else 0):
+                    for c in range(width if scales[j] != 1 else 0):  # the peak has risen
+                        total[s * slots + k + j, g, c] *= scales[j]
+                out, shape = _matrix(total, s * slots + k, g), (count, rows, width)
+                multiply(product, _transposed(block), value, out, shape, start > first)
+    keep_alive(scratch)
 
 
 @kernel
 def softmax_sums_backward(
-    shares: Any,
-    values: Any,
-    grad_total: Any,
-    grad_norm: Any,
-    grad_shares: Any,
-    grad_values: Any,
-    ptr: Any,
-    first: int,
-    last: int,
-) -> None:
-    """Writes the gradients of the shares and the values of ``softmax_sums``."""
-    slots, width = grad_total.shape[1:]
-    scratch = np.empty(_DEPTH * slots, values.dtype)
-    for s in range(first, last):
-        start, rows = ptr[s], ptr[s + 1] - ptr[s]
-        grad, padding = advance(pointer(grad_total), s * slots * width), pointer(scratch)
-        left = advance(pointer(values), start * width)
-        out = advance(pointer(grad_shares), start * slots)
-        _multiply(left, grad, out, (rows, width, slots), (width, 1, 1, slots), width, padding)
-        left = advance(pointer(shares), start * slots)
-        out = advance(pointer(grad_values), start * width)
-        _multiply(left, grad, out, (rows, slots, width), (slots, 1, width, width), 1, padding)
-        for i in range(start, start + rows):
-            for k in range(slots):
-                grad_shares[i, k] += grad_norm[s, k]
+    product: int, keys: Any, values: Any, query: Any, log_weight: Any, ptr: Any,
+    mean: Any, grad_total: Any, norm: Any, peak: Any, grad_norm: Any,
+    grad_keys: Any, grad_values: Any, grad_weight: Any, grad_query: Any, begin: int, end: int,
+) -> None:  # fmt: skip
+    """Writes the gradients of the rows from ``begin`` up to ``end``, and adds to the query's.
+
+    ``mean`` is empty unless the total was divided. ``grad_keys`` may be ``grad_values``.
+    ``grad_weight`` is empty, or holds a factor and an exponent for ``times_exp``: ``[2, N]``.
+    """
+    optimize_for_size()
+    (slots, groups, depth), width = query.shape, values.shape[2]
+    scratch = np.empty((2 * _ROWS + 1) * _PITCH + 2 * (slots + _SLOTS), keys.dtype)
+    shares, lanes = align(pointer(scratch)), num_lanes(pointer(scratch))
+    grads, scale = advance(shares, _ROWS * _PITCH), advance(shares, 2 * _ROWS * _PITCH)
+    shift, shared = advance(scale, slots + _SLOTS), grad_keys.ctypes.data == grad_values.ctypes.data
+    for n in range((len(ptr) - 1) * groups):
+        s, g = n // groups, n % groups
+        first, last = max(ptr[s], begin), imin(ptr[s + 1], end)
+        # A share's gradient is scale * (value . grad_total + shift).
+        for k in range(slots if first < last else 0):
+            scale[k], shift[k] = 1, grad_norm[s, g, k]
+            if len(mean):
+                dot, offset = zeros(shares), ((s * slots + k) * groups + g) * width
+                for c in range(offset, offset + width, lanes):
+                    active = imin(lanes, offset + width - c)
+                    line = load_masked(pointer(grad_total), c, active)
+                    dot = add(dot, mul(line, load_masked(pointer(mean), c, active)))
+                scale[k], shift[k] = 1 / (norm[s, g, k] or 1), -reduce_add(dot)
+        for start in range(first, last, _ROWS):
+            key, value = _matrix(keys, start, g), _matrix(values, start, g)
+            grad_key, grad_value = _matrix(grad_keys, start, g), _matrix(grad_values, start, g)
+            for k in range(0, slots, _SLOTS):
+                rows, count = imin(_ROWS, last - start), imin(_SLOTS, slots - k)
+                queries, grad = _matrix(query, k, g), _matrix(grad_total, s * slots + k, g)
+                block, grad_block = (shares, _PITCH, 1), (grads, _PITCH, 1)
+                multiply(product, key, _transposed(queries), block, (rows, depth, count), False)
+                multiply(product, value, _transposed(grad), grad_block, (rows, width, count), False)
+                for i in range(rows if grad_weight.size else 0):
+                    factor, top = grad_weight[0, start + i], grad_weight[1, start + i]
+                    for j in range(count):
+                        exponent = shares[i * _PITCH + j] - peak[s, g, k + j]
+                        if exponent > top:
+                            factor, top = factor * np.exp(top - exponent), exponent
+                        slope = scale[k + j] * (grads[i * _PITCH + j] + shift[k + j])
+                        factor += np.exp(exponent - top) * slope
+                    grad_weight[0, start + i], grad_weight[1, start + i] = factor, top
+                for j in range(0, count, lanes):
+                    tops = load_masked(pointer(peak), n * slots + k + j, imin(lanes, count - j))
+                    scales, shifts = load(scale, k + j), load(shift, k + j)
+                    for i in range(rows):
+                        cell = i * _PITCH + j
+                        logit = add(load(shares, cell), log_weight[start + i])
+                        share = mul(exp(sub(logit, tops)), scales)
+                        store(shares, cell, share)
+                        store(grads, cell, mul(add(load(grads, cell), shifts), share))
+                multiply(product, block, grad, grad_value, (rows, count, width), k > 0)
+                shape, out = (rows, count, depth), _matrix(grad_query, k, g)
+                multiply(product, grad_block, queries, grad_key, shape, shared or k > 0)
+                multiply(product, _transposed(grad_block), key, out, (count, rows, depth), True)
     keep_alive(scratch)
