@@ -52,6 +52,17 @@ def gather(_: Any, base: Any, offsets: Any) -> Any:
     return vector(base, offsets), emit
 
 
+@intrinsic
+def in_lanes(_: Any, rows: Any) -> Any:
+    """Returns the offset of ``[rows[lane], lane]`` in an array ``[rows, lanes]``."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        starts = builder.mul(args[0], _integers(rows.count, rows.count))
+        return builder.add(starts, _integers(rows.count, list(range(rows.count))))
+
+    return rows(rows), emit
+
+
 def _lane_offsets(builder: Any, offsets: Any) -> Iterator[tuple[int, Any]]:
     """Yields each lane and its offset. Loading them in pairs beats extracting vector lanes."""
     for lane in range(0, LANES, 2):
@@ -62,31 +73,35 @@ def _lane_offsets(builder: Any, offsets: Any) -> Iterator[tuple[int, Any]]:
 
 
 @intrinsic
-def gather_scalars(_: Any, source: Any, offsets: Any) -> Any:
-    """Like ``gather``, for offsets in memory. Its scalar loads are faster on most CPUs."""
-    vector = vector_of(source)
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        line = context.get_value_type(vector)(None)
-        for lane, offset in _lane_offsets(builder, args[1]):
-            value = builder.load(builder.gep(args[0], [offset]))
-            line = builder.insert_element(line, value, I32(lane))
-        return line
-
-    return vector(source, offsets), emit
-
-
-@intrinsic
-def scatter(_: Any, target: Any, offsets: Any, line: Any) -> Any:
-    """Sets ``target[offsets[lane]] = line[lane]``."""
+def scatter(_: Any, target: Any, offsets: Any, source: Any) -> Any:
+    """Sets ``target[offsets[lane]] = source[lane]``. All three are pointers."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         for lane, offset in _lane_offsets(builder, args[1]):
-            builder.store(
-                builder.extract_element(args[2], I32(lane)), builder.gep(args[0], [offset])
-            )
+            value = builder.load(builder.gep(args[2], [I64(lane)]))
+            builder.store(value, builder.gep(args[0], [offset]))
 
-    return types.none(target, offsets, vector_of(target)), emit
+    return types.none(target, offsets, source), emit
+
+
+@intrinsic
+def gather_pairs(_: Any, base: Any, offsets: Any) -> Any:
+    """Returns the vectors ``base[offsets[lane]]`` and ``base[offsets[lane] + 1]``."""
+    result = types.UniTuple(vector_of(base), 2)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pair = ir.VectorType(context.get_value_type(base.dtype), 2)
+        parts = [emit_load(builder, args[0], at, pair) for _, at in _lane_offsets(builder, args[1])]
+        while len(parts) > 1:
+            both = _integers(count := 2 * parts[0].type.count, list(range(count)))
+            parts = [
+                builder.shuffle_vector(*parts[i : i + 2], both) for i in range(0, len(parts), 2)
+            ]
+        lanes = (_integers(LANES, list(range(first, 2 * LANES, 2))) for first in (0, 1))
+        halves = [builder.shuffle_vector(parts[0], parts[0], half) for half in lanes]
+        return context.make_tuple(builder, result, halves)
+
+    return result(base, offsets), emit
 
 
 @intrinsic
@@ -100,13 +115,6 @@ def scatter_add_pairs(_: Any, base: Any, offsets: Any, first: Any, second: Any) 
             emit_store(builder, args[0], offset, total)
 
     return types.none(base, offsets, first, first), emit
-
-
-@intrinsic
-def offsets_to_rows(_: Any, offsets: Any) -> Any:
-    """Converts offsets into an array ``[rows, lanes]`` to row numbers."""
-    bits = _integers(offsets.count, offsets.count.bit_length() - 1)
-    return offsets(offsets), lambda _, builder, __, args: builder.lshr(args[0], bits)
 
 
 @intrinsic
@@ -144,17 +152,6 @@ def reduce_add(_: Any, value: Any) -> Any:
         return builder.extract_element(total, I32(0))
 
     return value.dtype(value), emit
-
-
-@intrinsic
-def where_positive(_: Any, condition: Any, value: Any) -> Any:
-    """Returns ``value`` in the lanes where ``condition`` is positive, and 0 elsewhere."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        positive = builder.fcmp_ordered(">", args[0], args[0].type(None))
-        return builder.select(positive, args[1], args[1].type(None))
-
-    return value(condition, value), emit
 
 
 @helper

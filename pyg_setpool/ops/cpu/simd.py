@@ -62,6 +62,15 @@ def splat(builder: Any, scalar: Any, count: int) -> Any:
     return builder.shuffle_vector(first, blank, ir.VectorType(I32, count)(None))
 
 
+def operand(vector: Vector, other: Any) -> Any:
+    """Returns the type of a second operand: a vector, or a scalar that stands for its copies."""
+    return vector if isinstance(other, Vector) else vector.dtype
+
+
+def as_vector(builder: Any, value: Any, count: int) -> Any:
+    return value if isinstance(value.type, ir.VectorType) else splat(builder, value, count)
+
+
 def suffix(vector: Any) -> str:
     """Returns the suffix that LLVM's intrinsics have for a vector type."""
     return f"v{vector.count}{vector.element.intrinsic_name}"
@@ -137,9 +146,9 @@ def as_int32(_: Any, base: Any) -> Any:
 
 
 @intrinsic
-def as_int64(_: Any, base: Any) -> Any:
-    """Casts a pointer to a ``line_pointer`` of int64."""
-    return _retyped(base, types.int64)
+def as_float64(_: Any, base: Any) -> Any:
+    """Casts a pointer to a ``line_pointer`` of float64."""
+    return _retyped(base, types.float64)
 
 
 @intrinsic
@@ -285,43 +294,43 @@ def narrow(_: Any, value: Any, base: Any) -> Any:
 
 def _arithmetic(instruction: str, left: Any, right: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        other = args[1] if right == left else splat(builder, args[1], left.count)
-        return getattr(builder, instruction)(args[0], other)
+        name = instruction if left.dtype == types.int32 else f"f{instruction}"
+        return getattr(builder, name)(args[0], as_vector(builder, args[1], left.count))
 
-    return left(left, left if isinstance(right, Vector) else left.dtype), emit
+    return left(left, operand(left, right)), emit
 
 
 @intrinsic
 def add(_: Any, left: Any, right: Any) -> Any:
-    return _arithmetic("fadd", left, right)
+    return _arithmetic("add", left, right)
 
 
 @intrinsic
 def sub(_: Any, left: Any, right: Any) -> Any:
-    return _arithmetic("fsub", left, right)
+    return _arithmetic("sub", left, right)
 
 
 @intrinsic
 def div(_: Any, left: Any, right: Any) -> Any:
-    return _arithmetic("fdiv", left, right)
+    return _arithmetic("div", left, right)
 
 
 @intrinsic
 def mul(_: Any, left: Any, right: Any) -> Any:
     """Multiplies a vector by a vector or a scalar."""
-    return _arithmetic("fmul", left, right)
+    return _arithmetic("mul", left, right)
 
 
 @intrinsic
-def fma(_: Any, total: Any, vector: Any, scalar: Any) -> Any:
-    """Returns ``total + vector * scalar``, in one instruction where the CPU has it."""
+def fma(_: Any, total: Any, vector: Any, factor: Any) -> Any:
+    """Returns ``total + vector * factor``, in one instruction where the CPU has it."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         type_ = args[0].type
-        operands = args[1], splat(builder, args[2], type_.count), args[0]
+        operands = args[1], as_vector(builder, args[2], type_.count), args[0]
         return emit_call(builder, f"llvm.fmuladd.{suffix(type_)}", type_, *operands)
 
-    return total(total, total, total.dtype), emit
+    return total(total, total, operand(total, factor)), emit
 
 
 @intrinsic

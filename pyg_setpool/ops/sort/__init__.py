@@ -8,7 +8,7 @@ from torch import Tensor
 from pyg_setpool.ops.backend import choose_backend, uses_triton
 from pyg_setpool.ops.precision import compute_dtype, upcast
 from pyg_setpool.ops.sort import autograd, reference
-from pyg_setpool.ops.sort.cpu import CPU_INPUT_DTYPES, MAX_SET_SIZE, jacobian, size_error
+from pyg_setpool.ops.sort.cpu import CPU_INPUT_DTYPES, MAX_SET_SIZE, jacobian, quantiles, size_error
 from pyg_setpool.ops.sort.pswe import sorting_order, split_readout
 from pyg_setpool.ops.sort.rules import Rule
 from pyg_setpool.ops.sort.weighted import autograd as weighted_autograd
@@ -50,7 +50,9 @@ def sort_pool(
     backend = choose_backend(x.device, "weighted sort" if weighted else "sort", dtype)
     if backend != "numba" or x.dtype not in CPU_INPUT_DTYPES:
         rows = upcast(rows)
-    if weighted:
+    if backend == "numba" and quantiles.is_faster(rows, segments, weight, rule):
+        out = quantiles.sort_pool(rows, weight, segments)
+    elif weighted:
         out = _weighted_pool(rows, segments, weight, rule, backend)
     elif backend == "triton":
         vectors = [None if v is None else _for_columns(v, x, dtype) for v in (offset, exponent)]

@@ -23,14 +23,14 @@ from pyg_setpool.ops.sort.cpu.networks import (
 )
 
 
+def emit_padded_row(builder: Any, row: Any) -> Any:
+    return builder.add(row, builder.udiv(row, I64(LEAF)))
+
+
 @intrinsic
 def padded_row(_: Any, row: Any) -> Any:
     """Returns where a row is stored. A gap after each leaf spreads a column over the cache sets."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.add(args[0], builder.udiv(args[0], I64(LEAF)))
-
-    return types.int64(types.int64), emit
+    return types.int64(types.int64), lambda _, builder, __, args: emit_padded_row(builder, *args)
 
 
 @shared_kernel

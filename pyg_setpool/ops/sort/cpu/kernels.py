@@ -7,8 +7,8 @@ thread caches. ``sort`` and ``rank`` are the addresses of ``sort_keys`` and ``ra
 
 from typing import Any
 
-from pyg_setpool.ops.cpu.jit import call_shared, helper, inline, kernel, optimize_for_size
-from pyg_setpool.ops.cpu.lanes import scatter, transpose
+from pyg_setpool.ops.cpu.jit import call_shared, inline, kernel, optimize_for_size
+from pyg_setpool.ops.cpu.lanes import in_lanes, scatter, transpose
 from pyg_setpool.ops.cpu.simd import (
     LANES,
     add,
@@ -29,8 +29,9 @@ from pyg_setpool.ops.cpu.simd import (
     zeros,
 )
 from pyg_setpool.ops.sort.cpu.bitonic import padded_row
-from pyg_setpool.ops.sort.cpu.keys import decode, encode
-from pyg_setpool.ops.sort.cpu.plan import unpack_plan
+from pyg_setpool.ops.sort.cpu.keys import decode, encode, load_keys
+from pyg_setpool.ops.sort.cpu.plan import MAX_CACHED_ROWS, SHORT_SUM, prefetch_offsets, unpack_plan
+from pyg_setpool.ops.sort.cpu.ranking import set_line, sorted_line
 from pyg_setpool.ops.sort.cpu.rules import (
     FSPOOL,
     clear,
@@ -39,12 +40,6 @@ from pyg_setpool.ops.sort.cpu.rules import (
     ranks_to_knots,
     taps_size,
 )
-
-_SHORT_SUM = 32  # this many terms are added in the input's precision, and their sums in float64
-# A bucket's rows are prefetched while the previous item is sorted. Those of a larger set would not
-# stay cached, so they are prefetched only a few rows ahead. Without prefetching, FSPool takes up to
-# 1.8 times as long.
-_MAX_CACHED_ROWS, _PREFETCH_ROWS = 1024, 32
 
 
 @kernel
@@ -65,7 +60,7 @@ def forward(
     """Writes the pooled values to ``out``. float32 is sorted directly, without ``rank``."""
     optimize_for_size()
     channels, knots = weight.shape
-    blocks, sign = (channels + LANES - 1) // LANES, -1.0 if rule == FSPOOL else 1.0
+    blocks, flip = (channels + LANES - 1) // LANES, -1 if rule == FSPOOL else 0
     buckets, sets, all_rows, _, _ = unpack_plan(plan)
     taps = align(line_pointer(scratch))
     weights = advance(taps, taps_size(pitch, knots))
@@ -91,29 +86,29 @@ def forward(
             prefetch(line_pointer(out), sets[member + set_step] * channels + column + channel_step)
             for j in range(n):
                 prefetch(source, rows[j + row_step] * channels + channel_step)
-                value = mul(load_masked(source, rows[j] * channels, width), sign)
+                value = load_masked(source, rows[j] * channels, width)
                 if direct:
-                    store(keys, padded_row(j) * LANES, encode(value))
+                    store(keys, padded_row(j) * LANES, encode(value, flip, 0))
                 else:
-                    store(planes, j * LANES, value)
+                    set_line(planes, pitch, j, value, flip)
             if direct:
                 call_shared(sort, (keys, width, n))
             else:
-                call_shared(rank, (planes, pitch, sort, width, n, 0))
+                call_shared(rank, (planes, pitch, sort, width, n, flip))
 
             # Every rank is multiplied, if only by zero, so a NaN always shows.
             total = widen(zeros(table))
-            for start in range(0, n, _SHORT_SUM):
+            for start in range(0, n, SHORT_SUM):
                 partial_sum = zeros(table)
-                for j in range(start, imin(start + _SHORT_SUM, n)):
+                for j in range(start, imin(start + SHORT_SUM, n)):
                     if direct:
-                        value = narrow(decode(load(keys, padded_row(j) * LANES)), table)
+                        value = narrow(decode(load(keys, padded_row(j) * LANES), flip), table)
                     else:
-                        value = load(planes, pitch + j * LANES)
+                        value = load(planes, 3 * pitch + j * LANES)
                     partial_sum = add(partial_sum, mul(value, load(table, j * LANES)))
                 total = add(total, widen(partial_sum))
             pos = sets[member] * channels + column
-            store_masked(line_pointer(out), pos, width, mul(narrow(total, table), sign))
+            store_masked(line_pointer(out), pos, width, narrow(total, table))
 
 
 @kernel
@@ -142,13 +137,13 @@ def backward(
     """
     optimize_for_size()
     channels, knots = weight.shape
-    blocks, sign = (channels + LANES - 1) // LANES, -1.0 if rule == FSPOOL else 1.0
+    blocks, flip = (channels + LANES - 1) // LANES, -1 if rule == FSPOOL else 0
     buckets, sets, all_rows, _, _ = unpack_plan(plan)
     taps = align(line_pointer(scratch))
     weights, grad_offset = advance(taps, taps_size(pitch, knots)), slots * knots * LANES
     table = advance(weights, 2 * grad_offset)
     grad_table, planes = advance(table, pitch), advance(table, 2 * pitch)
-    origins, taps_rows = as_int32(advance(planes, 2 * pitch)), 0
+    offsets, taps_rows = as_int32(advance(planes, 4 * pitch)), 0
 
     for item in range(begin, end):
         bucket, column = advance(buckets, item // blocks * 4), item % blocks * LANES
@@ -172,23 +167,23 @@ def backward(
             if jacobian:
                 upstream = add(zeros(table), 1.0)
             for j in range(n):
-                if n > _MAX_CACHED_ROWS:
+                if n > MAX_CACHED_ROWS:
                     prefetch(source, rows[j + row_step] * channels)
-                store(planes, j * LANES, mul(load_masked(source, rows[j] * channels, width), sign))
-            call_shared(rank, (planes, pitch, sort, width, n, 1 if rule == FSPOOL else 0))
+                set_line(planes, pitch, j, load_masked(source, rows[j] * channels, width), flip)
+            call_shared(rank, (planes, pitch, sort, width, n, flip))
 
             # Undo the sort in scratch space, where scattered writes hit the cache.
-            factor = mul(upstream, sign)
             for j in range(n):
-                if n <= _MAX_CACHED_ROWS:
+                if n <= MAX_CACHED_ROWS:
                     prefetch(source, rows[j + row_step] * channels + channel_step)
                     prefetch(target, rows[j + row_step] * channels + channel_step)
-                pos = j * LANES
+                pos, (value, origin) = j * LANES, sorted_line(planes, pitch, j, flip)
                 earlier = load(grad_table, pos) if member > first_set else zeros(table)
-                store(grad_table, pos, add(earlier, mul(load(planes, pitch + pos), factor)))
-                scatter(planes, advance(origins, pos), load(table, pos))
+                store(grad_table, pos, add(earlier, mul(value, upstream)))
+                store(offsets, 0, in_lanes(origin))
+                scatter(planes, offsets, advance(table, pos))
             for j in range(n):
-                if n > _MAX_CACHED_ROWS:
+                if n > MAX_CACHED_ROWS:
                     prefetch(target, rows[j + row_step] * channels)
                 store_masked(
                     target, rows[j] * channels, width, mul(load(planes, j * LANES), upstream)
@@ -197,9 +192,9 @@ def backward(
         first = sets[first_set] * channels + column if jacobian else column
         if jacobian:
             total = widen(zeros(table))
-            for start in range(0, n * LANES, _SHORT_SUM * LANES):
+            for start in range(0, n * LANES, SHORT_SUM * LANES):
                 partial_sum = zeros(table)
-                for pos in range(start, imin(start + _SHORT_SUM * LANES, n * LANES), LANES):
+                for pos in range(start, imin(start + SHORT_SUM * LANES, n * LANES), LANES):
                     partial_sum = add(partial_sum, mul(load(grad_table, pos), load(table, pos)))
                 total = add(total, widen(partial_sum))
             store_masked(line_pointer(grad), first, width, narrow(total, table))
@@ -224,7 +219,7 @@ def sorted_rows(
     """Writes the argsort of each set and channel to ``out``."""
     optimize_for_size()
     channels, planes = x.shape[1], align(line_pointer(scratch))
-    blocks, origins = (channels + LANES - 1) // LANES, as_int32(advance(planes, 2 * pitch))
+    blocks, origins = (channels + LANES - 1) // LANES, as_int32(planes)
     buckets, sets, all_rows, _, _ = unpack_plan(plan)
 
     for item in range(begin, end):
@@ -236,11 +231,12 @@ def sorted_rows(
             target = advance(line_pointer(out), ptr[sets[first_set + member]] * channels + column)
             for j in range(n):
                 value = load_masked(line_pointer(x), rows[j] * channels + column, width)
-                store(planes, j * LANES, value)
+                set_line(planes, pitch, j, value, 0)
             call_shared(rank, (planes, pitch, sort, width, n, 0))
             for j in range(n):
+                store(origins, 0, load_keys(planes, pitch, j)[1])
                 for lane in range(width):
-                    target[j * channels + lane] = rows[origins[j * LANES + lane] // LANES]
+                    target[j * channels + lane] = rows[origins[lane]]
 
 
 @inline
@@ -249,16 +245,3 @@ def load_columns(source: Any, knots: int, width: int, block: Any) -> None:
     if width < LANES:  # stray subnormal numbers in unused lanes would be slow
         clear(block, knots)
     transpose(source, knots, block, LANES, width, knots)
-
-
-@helper
-def prefetch_offsets(plan: Any, bucket: Any, column: int, channels: int) -> Any:
-    """Returns how many channels, rows and sets ahead of the current ones to prefetch."""
-    n, count, first_set, first_row = bucket[0], bucket[1], bucket[2], bucket[3]
-    if n > _MAX_CACHED_ROWS:
-        return 0, _PREFETCH_ROWS, 0
-    if column + LANES < channels:  # the next item is the next block of this bucket
-        return LANES, 0, 0
-    _, _, _, num_sets, num_rows = unpack_plan(plan)
-    rows_left, sets_left = num_rows - first_row - n * count, num_sets - first_set - count
-    return -column, imin(n * count, rows_left), imin(count, sets_left)

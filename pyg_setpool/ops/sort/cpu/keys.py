@@ -1,147 +1,112 @@
-"""The int32 keys that the networks sort.
+"""The keys that the networks sort.
 
-If only the sorted values are needed, a key is a float32's bits in sortable order. If the ranks are
-needed too, a key has the row in its low ``bits`` bits, which also makes the sort stable, and a
-coarse code of the value above them.
+A value's code is an integer of the same width and order. As in ``torch.sort``, -0.0 equals 0.0 and
+NaN is the largest value. A ``flip`` of -1 reverses the order, and one of 0 keeps it.
+
+If only sorted float32 values are needed, the codes are the keys. If the ranks are needed too, a key
+has 64 bits: 32 of the code, and below them the row, which makes the sort stable. These keys are
+also positive, normal float64 numbers of the same order, since AVX2 and NEON have a minimum of
+float64 but none of int64. A line's keys fill two cache lines, which lie in planes 1 and 2.
 """
 
-import math
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from pyg_setpool.ops.cpu.simd import I16, I32, I64, LANES, Vector, splat
+from pyg_setpool.ops.cpu.simd import I32, I64, LANES, Vector, emit_load, emit_store, splat
+from pyg_setpool.ops.sort.cpu.bitonic import emit_padded_row
 
-_KEYS, _BITS = Vector(types.int32, LANES), ir.VectorType(I32, LANES)
+HALF = LANES // 2  # the 64-bit keys in a cache line
+_ROW_BITS, _EXPONENT = 29, 2**61
+_CODES = Vector(types.int32, LANES)
+_INT32S, _INT64S = ir.VectorType(I32, LANES), ir.VectorType(I64, LANES)
 
 
-def _constant(type_: Any, value: Any) -> Any:
+def _constant(type_: Any, value: int) -> Any:
     return type_([value] * LANES)
 
 
-def _splat_int32(builder: Any, scalar: Any) -> Any:
-    return splat(builder, builder.trunc(scalar, I32), LANES)
+def _flipped(builder: Any, code: Any, flip: Any) -> Any:
+    return builder.xor(code, splat(builder, builder.trunc(flip, code.type.element), LANES))
 
 
-def _flip_magnitude(builder: Any, bits: Any) -> Any:
-    """Maps a float's bits to a signed integer of the same order, and back."""
-    signs = builder.ashr(bits, _constant(_BITS, 31))
-    return builder.xor(bits, builder.lshr(signs, _constant(_BITS, 1)))
-
-
-@intrinsic
-def encode(_: Any, value: Any) -> Any:
-    """Returns the keys of values, as float32. A NaN sorts first or last according to its sign."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        single = builder.fptrunc(args[0], ir.VectorType(ir.FloatType(), LANES))
-        return _flip_magnitude(builder, builder.bitcast(single, _BITS))
-
-    return _KEYS(value), emit
+def _negate_magnitude(builder: Any, bits: Any) -> Any:
+    """Converts from sign and magnitude to two's complement, and back."""
+    lowest = _constant(bits.type, -(2 ** (bits.type.element.width - 1)))
+    negative = builder.icmp_signed("<", bits, bits.type(None))
+    return builder.select(negative, builder.sub(lowest, bits), bits)
 
 
 @intrinsic
-def decode(_: Any, key: Any) -> Any:
-    """Returns the values of keys: the inverse of ``encode``."""
+def encode(_: Any, value: Any, flip: Any, word: Any) -> Any:
+    """Returns the codes of float32 values, or the low (0) or high (1) ``word`` of float64 ones."""
+    width = value.dtype.bitwidth
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        floats = context.get_value_type(signature.return_type)
-        return builder.bitcast(_flip_magnitude(builder, args[0]), floats)
+        type_ = ir.VectorType(ir.IntType(width), LANES)
+        code = _negate_magnitude(builder, builder.bitcast(args[0], type_))
+        is_nan = builder.fcmp_unordered("uno", args[0], args[0])
+        code = builder.select(is_nan, _constant(type_, 2 ** (width - 1) - 1), code)
+        if width == 64:  # the low word has no sign
+            shift = splat(builder, builder.mul(args[2], I64(32)), LANES)
+            code = builder.lshr(builder.xor(code, _constant(type_, 2**31)), shift)
+        return _flipped(builder, builder.trunc(code, _INT32S), args[1])
 
-    return Vector(types.float32, LANES)(_KEYS), emit
+    return _CODES(value, types.int64, types.int64), emit
 
 
 @intrinsic
-def coarse_code(_: Any, position: Any, limit: Any) -> Any:
-    """Rounds a non-negative ``position`` down. Larger values and NaN become ``limit``."""
+def decode(_: Any, code: Any, flip: Any) -> Any:
+    """Returns the float32 values of codes."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        position, limit = args[0], splat(builder, args[1], LANES)
-        position = builder.select(builder.fcmp_ordered("<", position, limit), position, limit)
-        return builder.fptosi(position, _BITS)
+        bits = _negate_magnitude(builder, _flipped(builder, *args))
+        return builder.bitcast(bits, ir.VectorType(ir.FloatType(), LANES))
 
-    return _KEYS(position, position.dtype), emit
+    return Vector(types.float32, LANES)(_CODES, types.int64), emit
+
+
+def _halves(builder: Any, planes: Any, pitch: Any, j: Any) -> list[tuple[Any, Any]]:
+    """Returns the plane and the offset of each half of line ``j``'s keys."""
+    offset = builder.mul(emit_padded_row(builder, j), I64(HALF))
+    starts = (builder.gep(planes, [builder.mul(pitch, I64(plane))]) for plane in (1, 2))
+    return [(builder.bitcast(start, I64.as_pointer()), offset) for start in starts]
+
+
+def _lanes(first: int, count: int) -> Any:
+    return ir.VectorType(I32, count)(list(range(first, first + count)))
 
 
 @intrinsic
-def with_row(_: Any, code: Any, bits: Any, row: Any) -> Any:
-    """Packs an unsigned coarse code and a row into a key."""
+def store_keys(_: Any, planes: Any, pitch: Any, j: Any, code: Any, row: Any) -> Any:
+    """Stores line ``j`` of the 64-bit keys. ``row`` is a number, or a vector of them."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        row = builder.xor(builder.trunc(args[2], I32), I32(-(2**31)))
-        return builder.xor(
-            builder.shl(args[0], _splat_int32(builder, args[1])), splat(builder, row, LANES)
-        )
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        code, low = builder.sext(args[3], _INT64S), args[4]
+        low = builder.zext(low, _INT64S) if row == _CODES else splat(builder, low, LANES)
+        low = builder.add(low, _constant(_INT64S, _EXPONENT))
+        keys = builder.add(builder.shl(code, _constant(_INT64S, _ROW_BITS)), low)
+        for half, where in enumerate(_halves(builder, *args[:3])):
+            part = builder.shuffle_vector(keys, keys, _lanes(half * HALF, HALF))
+            emit_store(builder, *where, part)
 
-    return _KEYS(_KEYS, types.int64, types.int64), emit
-
-
-@intrinsic
-def exact_code(_: Any, value: Any, negated: Any) -> Any:
-    """Maps a scalar to an unsigned integer of the same width and order.
-
-    As in ``torch.sort``, -0.0 equals 0.0 and every NaN is the largest value. If the values were
-    ``negated``, NaN is the smallest.
-    """
-    integer = ir.IntType(value.bitwidth)
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        bits, middle = builder.bitcast(args[0], integer), integer(-(2 ** (value.bitwidth - 1)))
-        sign = builder.ashr(bits, integer(value.bitwidth - 1))  # a select would become a branch
-        code = builder.sub(builder.xor(bits, builder.or_(sign, middle)), sign)
-        end = builder.sub(builder.trunc(args[1], integer), integer(1))
-        code = builder.select(builder.fcmp_unordered("uno", args[0], args[0]), end, code)
-        return builder.zext(code, I64)
-
-    return types.uint64(value, types.int64), emit
+    row = row if row == _CODES else types.int64
+    return types.none(planes, types.int64, types.int64, _CODES, row), emit
 
 
 @intrinsic
-def key_origin(_: Any, key: Any, bits: Any) -> Any:
-    """Returns ``row * LANES + lane`` from a key made by ``with_row``."""
+def load_keys(_: Any, planes: Any, pitch: Any, j: Any) -> Any:
+    """Returns the codes and the rows in line ``j`` of the 64-bit keys."""
+    result = types.UniTuple(_CODES, 2)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        mask = builder.sub(builder.shl(args[1].type(1), args[1]), args[1].type(1))
-        row = builder.and_(args[0], _splat_int32(builder, mask))
-        return builder.or_(builder.mul(row, _constant(_BITS, LANES)), _BITS(list(range(LANES))))
+        type_ = ir.VectorType(I64, HALF)
+        halves = (emit_load(builder, *where, type_) for where in _halves(builder, *args))
+        keys = builder.shuffle_vector(*halves, _lanes(0, LANES))
+        code = builder.trunc(builder.lshr(keys, _constant(_INT64S, _ROW_BITS)), _INT32S)
+        rows = builder.and_(builder.trunc(keys, _INT32S), _constant(_INT32S, 2**_ROW_BITS - 1))
+        return context.make_tuple(builder, result, [code, rows])
 
-    return _KEYS(_KEYS, types.int64), emit
-
-
-@intrinsic
-def empty_bounds(_: Any, like: Any) -> Any:
-    """Returns the initial value for ``update_bounds``."""
-    type_ = types.UniTuple(like, 2)
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        ends = [_constant(args[0].type, end) for end in (math.inf, -math.inf)]
-        return context.make_tuple(builder, type_, ends)
-
-    return type_(like), emit
-
-
-@intrinsic
-def update_bounds(_: Any, bounds: Any, value: Any) -> Any:
-    """Updates each lane's minimum and maximum with ``value``. A NaN changes neither."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        ends = []
-        for side, beyond in enumerate("<>"):
-            end = builder.extract_value(args[0], side)
-            ends.append(builder.select(builder.fcmp_ordered(beyond, args[1], end), args[1], end))
-        return context.make_tuple(builder, bounds, ends)
-
-    return bounds(bounds, value), emit
-
-
-@intrinsic
-def out_of_order(_: Any, earlier: Any, later: Any) -> Any:
-    """Returns a bit mask of the lanes in which ``earlier <= later`` does not hold."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        lanes = builder.bitcast(builder.fcmp_unordered(">", *args), I16)
-        return builder.zext(lanes, I64)
-
-    return types.int64(earlier, earlier), emit
+    return result(planes, types.int64, types.int64), emit

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,9 +13,9 @@ from pyg_setpool.ops.cpu.buffers import as_numpy, empty_like
 from pyg_setpool.ops.cpu.simd import LANES
 from pyg_setpool.ops.cpu.threads import count_threads, run_ranges, run_tasks
 from pyg_setpool.ops.precision import compute_dtype
-from pyg_setpool.ops.sort.cpu import CPU_INPUT_DTYPES, kernels, pswe, rules, weighted
+from pyg_setpool.ops.sort.cpu import CPU_INPUT_DTYPES, bands, kernels, pswe, rules, weighted
 from pyg_setpool.ops.sort.cpu.plan import Task, make_plan
-from pyg_setpool.ops.sort.cpu.ranking import PLANES, plane_rows, rank_address, sort_keys_address
+from pyg_setpool.ops.sort.cpu.ranking import PLANES, plane_rows, rank_address, sort_address
 from pyg_setpool.ops.sort.rules import Rule
 from pyg_setpool.ops.sort.weighted.curves import (
     check_operands,
@@ -30,7 +31,7 @@ def forward(x: Tensor, weight: Tensor, ptr: Tensor, order: Tensor | None, rule: 
     values, knots = _operands(x, weight, rule)
     plan, tasks = _plan(values, ptr, order)
     out = np.zeros((plan.item(0), len(knots)), knots.dtype)
-    sort, rank = sort_keys_address(), rank_address(knots.dtype) if knots.itemsize == 8 else 0
+    sort, rank = (sort_address(np.int32), 0) if knots.itemsize == 4 else _addresses(knots.dtype)
 
     def run(i: int) -> None:
         arguments = _scratch_arguments(tasks[i], knots, 1, 1 + (PLANES if rank else 1))
@@ -49,7 +50,7 @@ def backward(
     # The threads of a single set have different channels, so they can write to one buffer.
     copies = len(tasks) if len(upstream) > 1 else 1
     target, partials = _array(grad_x), [np.zeros(knots.shape, knots.dtype) for _ in range(copies)]
-    addresses = sort_keys_address(), rank_address(knots.dtype)
+    addresses = _addresses(knots.dtype)
 
     def run(i: int) -> None:
         arguments = _scratch_arguments(tasks[i], knots, 2, 2 + PLANES)
@@ -71,7 +72,7 @@ def forward_with_jacobian(
     out = np.zeros((plan.item(0), len(knots)), knots.dtype)
     jacobian_x = empty_like(x)
     jacobian_weight, target = np.zeros((out.size, knots.shape[1]), knots.dtype), jacobian_x.numpy()
-    addresses = sort_keys_address(), rank_address(knots.dtype)
+    addresses = _addresses(knots.dtype)
 
     def run(i: int) -> None:
         arguments = _scratch_arguments(tasks[i], knots, 2, 2 + PLANES)
@@ -87,14 +88,64 @@ def forward_with_jacobian(
     )
 
 
+def pool_bands(
+    x: Tensor, table: Tensor, weight: Tensor | None, ptr: Tensor, order: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """Returns the pooled values under ``Rule.EXTREMES``, and the sets' summaries."""
+    shape = len(ptr) - 1, -(-len(table) // LANES), bands.summary_lines.py_func(table.size(1) - 2)
+    out, summaries = table.new_zeros(shape[0], len(table)), table.new_zeros(*shape, LANES)
+    _run_bands(x, table, weight, ptr, order, summaries, out, None)
+    return out, summaries
+
+
+def pool_bands_backward(grad: Tensor, x: Tensor, *saved: Any) -> tuple[Tensor, Tensor]:
+    """Takes the arguments of ``pool_bands`` and its summaries. Returns the two gradients."""
+    grad_x = empty_like(x)
+    return grad_x, _sum_arrays(_run_bands(x, *saved, grad, grad_x))
+
+
+def _run_bands(
+    x: Tensor,
+    table: Tensor,
+    weight: Tensor | None,
+    ptr: Tensor,
+    order: Tensor | None,
+    summaries: Tensor,
+    pooled: Tensor,
+    grad_x: Tensor | None,
+) -> list[np.ndarray]:
+    """Runs either pass. Returns each thread's part of the table's gradient."""
+    values, knots = _operands(x, table, Rule.EXTREMES)
+    plan, tasks = _plan(values, ptr, order)
+    inputs = values, knots, np.empty(0, np.float32) if weight is None else _array(weight), plan
+    sorts = (sort_address(np.int32), 0) if weight is None else _addresses(knots.dtype)
+    results = _array(summaries), _array(pooled), values if grad_x is None else _array(grad_x)
+    partials = [np.zeros(knots.shape, np.float32) for _ in tasks]
+
+    def run(i: int) -> None:
+        pitch = plane_rows(tasks[i].largest + 1) * LANES
+        scratch = np.empty(bands.PLANES * pitch + 4 * knots.shape[1] * LANES, np.float32), pitch
+        bands.pool(
+            *inputs, *tasks[i][:2], *scratch, *sorts, *results, partials[i], grad_x is not None
+        )
+
+    run_tasks(run, len(tasks))
+    return partials
+
+
 def integrate(
     x: Tensor, table: Tensor, weight: Tensor, ptr: Tensor, order: Tensor | None, rule: int
 ) -> Tensor:
     """Returns the pooled values of weighted sets."""
     inputs, tasks = _prepare_weighted(x, table, weight, ptr, order, rule)
-    values, curves, ends, weights = inputs[:4]
+    values, curves, _, weights = inputs[:4]
     out = np.zeros((len(ptr) - 1, values.shape[1]), weights.dtype)
-    unused = values, curves, ends, ends.ravel()  # placeholders with the types of the gradients
+    unused = (
+        values,
+        curves,
+        curves[0],
+        curves.ravel(),
+    )  # placeholders with the types of the gradients
     run_tasks(lambda i: _integrate(inputs, weighted.FORWARD, tasks[i], out, *unused), len(tasks))
     return torch.from_numpy(out)
 
@@ -119,7 +170,7 @@ def integrate_backward(
         lambda i: _integrate(inputs, mode, tasks[i], upstream, target, *partials[i]), len(tasks)
     )
     grad_curves, grad_ends, grad_weight = map(_sum_arrays, zip(*partials, strict=True))
-    grad_curves, grad_ends = grad_curves[: len(table)], grad_ends[: len(table)]
+    grad_curves, grad_ends = grad_curves[: len(table)], grad_ends.T[: len(table)]
     if rule == Rule.FOURIER:
         grad_table = frequency_backward(grad_curves[:, :, 0], table)
     else:
@@ -132,7 +183,7 @@ def integrate_backward(
 def _integrate(inputs: tuple, mode: int, task: Task, *results: np.ndarray) -> None:
     # One more for the value that tops up a set of weight below 1.
     dtype, size = inputs[3].dtype, task.largest + 1
-    arguments = *_planes(size, PLANES + 1, dtype), np.empty(size + LANES)
+    arguments = _planes(size, weighted.PLANES, dtype)
     weighted.integrate(*inputs, mode, task.begin, task.end, *arguments, *results)
 
 
@@ -183,9 +234,12 @@ def _planes(rows: int, count: int, dtype: np.dtype) -> tuple[np.ndarray, int, in
     return (
         np.empty(count * pitch + 2 * LANES, dtype),
         pitch,
-        sort_keys_address(),
-        rank_address(dtype),
+        *_addresses(dtype),
     )
+
+
+def _addresses(dtype: np.dtype) -> tuple[int, int]:
+    return sort_address(np.float64), rank_address(dtype)
 
 
 def _operands(x: Tensor, weight: Tensor, rule: int) -> tuple[np.ndarray, np.ndarray]:
@@ -224,7 +278,7 @@ def _scratch_arguments(task: Task, knots: np.ndarray, tables: int, planes: int) 
     """
     blocks, pitch = -(-len(knots) // LANES), plane_rows(task.largest) * LANES
     slots = blocks if task.end - task.begin > blocks else 1
-    lines = tables * slots * knots.shape[1] + 1
+    lines = tables * slots * knots.shape[1] + 2
     size = rules.taps_size.py_func(pitch, knots.shape[1]) + lines * LANES + planes * pitch
     return task.begin, task.end, np.empty(size, knots.dtype), pitch, slots
 
@@ -238,7 +292,7 @@ def _prepare_weighted(
     if spare := -len(table) % LANES:
         table = torch.cat([table, table.new_ones(spare, table.size(1))])
     curves = _array(make_curves(table, rule))
-    ends = np.take(as_numpy(table), [0, -1], 1).astype(float)
+    ends = np.take(as_numpy(table).T, [0, -1], 0)
     return (values, curves, ends, _array(weight), plan, rule), tasks
 
 

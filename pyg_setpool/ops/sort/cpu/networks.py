@@ -1,7 +1,7 @@
 """Emits small sorting networks that run in registers.
 
-A row is a line of int32 keys, which a network processes one register's width at a time. There is a
-network for each number of rows, so nothing is padded.
+A row is a cache line of int32 or float64 keys, which a network processes one register at a time.
+There is a network for each number of rows, so nothing is padded.
 """
 
 from collections.abc import Callable, Iterator
@@ -15,7 +15,6 @@ from numba.extending import intrinsic
 from pyg_setpool.ops.cpu.simd import (
     I32,
     I64,
-    LANES,
     NUM_REGISTERS,
     VECTOR_BYTES,
     emit_call,
@@ -29,14 +28,15 @@ from pyg_setpool.ops.sort.cpu.comparators import Network, clean_network, merge_n
 # each for their addresses.
 LEAF = 16  # the most rows in a network on adjacent rows
 WAYS = NUM_REGISTERS // 2  # the most rows in a network on non-adjacent rows
-_REGISTER = ir.VectorType(I32, VECTOR_BYTES // 4)
 
 
 class _Emitter:
     """Writes networks over the first ``width`` lanes of the rows behind a pointer."""
 
-    def __init__(self, builder: Any, base: Any, width: Any) -> None:
+    def __init__(self, builder: Any, key: Any, base: Any, width: Any) -> None:
         self.builder, self.base, self.width = builder, base, width
+        scalar, size = (I32, 4) if key == types.int32 else (ir.DoubleType(), 8)
+        self.lanes, self.register = 64 // size, ir.VectorType(scalar, VECTOR_BYTES // size)
 
     def cases(self, selector: Any, values: Any) -> Iterator[int]:
         """Emits a switch. Code emitted while a value is yielded runs if ``selector`` equals it."""
@@ -52,15 +52,15 @@ class _Emitter:
         builder.position_at_end(end)
 
     def rows(self, first: Any, stride: Any, count: int) -> list[Any]:
-        start = self.builder.gep(self.base, [self.builder.mul(first, I64(LANES))])
-        step = self.builder.mul(stride, I64(LANES))
+        start = self.builder.gep(self.base, [self.builder.mul(first, I64(self.lanes))])
+        step = self.builder.mul(stride, I64(self.lanes))
         return [self.builder.gep(start, [self.builder.mul(step, I64(i))]) for i in range(count)]
 
     def network(self, rows: list[Any], network: Network) -> None:
-        if _REGISTER.count == LANES:
+        if self.register.count == self.lanes:
             self._in_registers(rows, I64(0), list(network))
             return
-        step = I64(_REGISTER.count)
+        step = I64(self.register.count)
         with cgutils.for_range_slice(self.builder, I64(0), self.width, step) as (lane, _):
             self._in_registers(rows, lane, list(network))
 
@@ -70,20 +70,31 @@ class _Emitter:
         for step, (i, j) in enumerate(pairs):  # load late and store early, to spare registers
             for row in (i, j):
                 if row not in held:
-                    held[row] = emit_load(self.builder, rows[row], lane, _REGISTER)
+                    held[row] = emit_load(self.builder, rows[row], lane, self.register)
             held[i], held[j] = self._exchange(held[i], held[j])
             for row in (i, j):
                 if last_use[row] == step:
                     emit_store(self.builder, rows[row], lane, held[row])
 
     def _exchange(self, a: Any, b: Any) -> tuple[Any, Any]:
-        builder, name = self.builder, suffix(_REGISTER)
-        low = emit_call(builder, f"llvm.smin.{name}", _REGISTER, a, b)
+        builder = self.builder
+        if self.register.element == I32:
+            low, high = (
+                emit_call(builder, f"llvm.{name}.{suffix(a.type)}", a.type, a, b)
+                for name in ("smin", "smax")
+            )
+        else:
+            low, high = (
+                builder.select(builder.fcmp_ordered(sign, a, b, flags=["nnan", "nsz"]), a, b)
+                for sign in "<>"
+            )
         if VECTOR_BYTES < 64:
-            return low, emit_call(builder, f"llvm.smax.{name}", _REGISTER, a, b)
-        # a ^ b ^ low is the larger, in one instruction that more of Intel's ports can run.
-        ternary = "llvm.x86.avx512.pternlog.d.512"
-        return low, emit_call(builder, ternary, _REGISTER, a, b, low, I32(0x96))
+            return low, high
+        # a ^ b ^ low is the larger, in one instruction that more of the ports can run.
+        words = ir.VectorType(I32, 16)
+        operands = (builder.bitcast(value, words) for value in (a, b, low))
+        high = emit_call(builder, "llvm.x86.avx512.pternlog.d.512", words, *operands, I32(0x96))
+        return low, builder.bitcast(high, a.type)
 
 
 def _out_of_line(keys: Any, arity: int, body: Callable[..., None]) -> tuple[Any, Any]:
@@ -91,13 +102,14 @@ def _out_of_line(keys: Any, arity: int, body: Callable[..., None]) -> tuple[Any,
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         type_ = ir.FunctionType(ir.VoidType(), [arg.type for arg in args])
-        function = cgutils.get_or_insert_function(builder.module, type_, body.__name__)
+        name = f"{body.__name__}_{keys.dtype}"
+        function = cgutils.get_or_insert_function(builder.module, type_, name)
         if function.is_declaration:
             function.linkage = "internal"
             function.attributes.add("noinline")
             function.attributes.add("optsize")  # no unrolling
             inner = ir.IRBuilder(function.append_basic_block())
-            body(_Emitter(inner, *function.args[:2]), *function.args[2:])
+            body(_Emitter(inner, keys.dtype, *function.args[:2]), *function.args[2:])
             inner.ret_void()
         builder.call(function, args)
 

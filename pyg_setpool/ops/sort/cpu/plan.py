@@ -9,11 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pyg_setpool.ops.cpu.jit import inline, kernel, optimize_for_size
+from pyg_setpool.ops.cpu.jit import helper, inline, kernel, optimize_for_size
 from pyg_setpool.ops.cpu.simd import LANES, advance, imin, line_pointer
 from pyg_setpool.ops.sort.cpu import MAX_SET_SIZE, size_error
 
 _BUCKET_ROWS = 256  # the most rows in a bucket of several sets, so that they stay cached
+SHORT_SUM = 32  # this many terms are added in the input's precision, and their sums in float64
+# A bucket's rows are prefetched while the previous item is sorted. Those of a larger set would not
+# stay cached, so they are prefetched only a few rows ahead. Without prefetching, FSPool takes up to
+# 1.8 times as long.
+MAX_CACHED_ROWS, PREFETCH_ROWS = 1024, 32
 
 
 class Task(NamedTuple):
@@ -67,6 +72,19 @@ def unpack_plan(plan: Any) -> Any:
         num_sets,
         num_rows,
     )
+
+
+@helper
+def prefetch_offsets(plan: Any, bucket: Any, column: int, channels: int) -> Any:
+    """Returns how many channels, rows and sets ahead of the current ones to prefetch."""
+    n, count, first_set, first_row = bucket[0], bucket[1], bucket[2], bucket[3]
+    if n > MAX_CACHED_ROWS:
+        return 0, PREFETCH_ROWS, 0
+    if column + LANES < channels:  # the next item is the next block of this bucket
+        return LANES, 0, 0
+    _, _, _, num_sets, num_rows = unpack_plan(plan)
+    rows_left, sets_left = num_rows - first_row - n * count, num_sets - first_set - count
+    return -column, imin(n * count, rows_left), imin(count, sets_left)
 
 
 @kernel

@@ -4,8 +4,19 @@ from typing import Any
 
 from pyg_setpool.ops.cpu.jit import call_shared, kernel, optimize_for_size
 from pyg_setpool.ops.cpu.lanes import transpose
-from pyg_setpool.ops.cpu.simd import LANES, advance, align, as_int32, ceil_log2, imin, line_pointer
+from pyg_setpool.ops.cpu.simd import (
+    LANES,
+    advance,
+    align,
+    as_int32,
+    imin,
+    line_pointer,
+    load,
+    store,
+)
 from pyg_setpool.ops.sort.cpu.kernels import load_columns
+from pyg_setpool.ops.sort.cpu.keys import load_keys
+from pyg_setpool.ops.sort.cpu.ranking import set_line
 
 
 @kernel
@@ -17,10 +28,12 @@ def argsort(
     for top in range(begin, end, LANES):
         width, target = imin(LANES, end - top), advance(line_pointer(order), top * n)
         load_columns(advance(line_pointer(matrix), top * n), n, width, planes)
+        for j in range(n):
+            set_line(planes, pitch, j, load(planes, j * LANES), 0)
         call_shared(rank, (planes, pitch, sort, width, n, 0))
-        transpose(as_int32(advance(planes, 2 * pitch)), LANES, target, n, n, width)
-        for pos in range(width * n):
-            target[pos] >>= ceil_log2(LANES)
+        for j in range(n):
+            store(as_int32(planes), j * LANES, load_keys(planes, pitch, j)[1])
+        transpose(as_int32(planes), LANES, target, n, n, width)
 
 
 @kernel

@@ -10,14 +10,15 @@ from typing import Any
 from pyg_setpool.ops.cpu.jit import call_shared, helper, kernel, optimize_for_size
 from pyg_setpool.ops.cpu.lanes import (
     gather,
+    gather_pairs,
+    in_lanes,
     make_sine,
-    offsets_to_rows,
     pair_offsets,
     reduce_add,
     scatter,
     scatter_add_pairs,
-    where_positive,
 )
+from pyg_setpool.ops.cpu.masks import any_lane, greater, where
 from pyg_setpool.ops.cpu.simd import (
     LANES,
     add,
@@ -25,6 +26,7 @@ from pyg_setpool.ops.cpu.simd import (
     align,
     as_int32,
     div,
+    fma,
     imin,
     line_pointer,
     load,
@@ -38,13 +40,14 @@ from pyg_setpool.ops.cpu.simd import (
     widen,
     zeros,
 )
-from pyg_setpool.ops.sort.cpu.kernels import prefetch_offsets
-from pyg_setpool.ops.sort.cpu.plan import unpack_plan
+from pyg_setpool.ops.sort.cpu.plan import prefetch_offsets, unpack_plan
+from pyg_setpool.ops.sort.cpu.ranking import set_line, sorted_line
 from pyg_setpool.ops.sort.rules import Rule
 from pyg_setpool.ops.sort.weighted.curves import EDGE_FACTOR, SINE
 
 EXTREMES, FOURIER = Rule.EXTREMES.value, Rule.FOURIER.value
 FORWARD, BACKWARD, WITH_WEIGHTS = range(3)  # the modes; the last also gives the weights' gradient
+PLANES = 8  # those of the sort, and four for the ranked values, their weights, rows and bands
 _sine = make_sine(SINE)
 
 
@@ -63,7 +66,6 @@ def integrate(
     pitch: int,
     sort: int,
     rank: int,
-    doubles: Any,
     pooled: Any,
     grad_x: Any,
     grad_curves: Any,
@@ -72,7 +74,7 @@ def integrate(
 ) -> None:
     """Writes the result to ``pooled``, or in a backward pass reads its gradient from there.
 
-    ``curves`` comes from ``make_curves``, and ``ends`` ``[C, 2]`` holds the coefficients of the
+    ``curves`` comes from ``make_curves``, and ``ends`` ``[2, C]`` holds the coefficients of the
     minimum and the maximum. Both are padded to a multiple of ``LANES`` channels. Their gradients
     and that of ``weight`` are accumulated.
     """
@@ -80,65 +82,69 @@ def integrate(
     channels, bands, planes = x.shape[1], curves.shape[1], align(line_pointer(scratch))
     blocks = (channels + LANES - 1) // LANES
     buckets, sets, all_rows, _, _ = unpack_plan(plan)
-    values, origins = advance(planes, pitch), as_int32(advance(planes, 2 * pitch))
-    shares, weight_terms = advance(planes, 3 * pitch), advance(planes, 4 * pitch)
-    cells, lines = as_int32(advance(planes, 5 * pitch)), line_pointer(doubles)
-    set_weights = advance(lines, LANES)
+    values, weights = advance(planes, 4 * pitch), advance(planes, 5 * pitch)
+    offsets, given = as_int32(advance(planes, 6 * pitch)), advance(planes, 7 * pitch)
+    shares, weight_terms = advance(planes, pitch), advance(planes, 2 * pitch)  # after the sort
 
     for item in range(begin, end):
         bucket, column = advance(buckets, item // blocks * 4), item % blocks * LANES
         n, count, first_set, first_row = bucket[0], bucket[1], bucket[2], bucket[3]
-        width, members = imin(LANES, channels - column), advance(sets, first_set)
+        width = imin(LANES, channels - column)
         source, target = advance(line_pointer(x), column), advance(line_pointer(grad_x), column)
         curve = advance(line_pointer(curves), 2 * column * bands)
         grad_curve = advance(line_pointer(grad_curves), 2 * column * bands)
-        channel_step, row_step, _ = prefetch_offsets(plan, bucket, column, channels)
+        channel_step, row_step, set_step = prefetch_offsets(plan, bucket, column, channels)
 
-        for member in range(count):
-            rows, mass, size = advance(all_rows, first_row + member * n), 0.0, n
+        for member in range(first_set, first_set + count):
+            rows, mass, size = advance(all_rows, first_row + (member - first_set) * n), 0.0, n
+            prefetch(
+                line_pointer(pooled), sets[member + set_step] * channels + column + channel_step
+            )
             for j in range(n):
                 prefetch(source, rows[j + row_step] * channels + channel_step)
-                store(planes, j * LANES, load_masked(source, rows[j] * channels, width))
-                set_weights[j] = weight[rows[j]]
-                mass += set_weights[j]
-            if rule == FOURIER and mass < 1:
-                store(planes, n * LANES, zeros(planes))
-                set_weights[n], mass, size = 1 - mass, 1.0, n + 1
+                set_line(planes, pitch, j, load_masked(source, rows[j] * channels, width), 0)
+                given[j] = line_pointer(weight)[rows[j]]
+                mass += given[j]
+            gap = 0.0
+            if rule == FOURIER and mass < 1:  # the set is topped up with the value 0
+                set_line(planes, pitch, n, zeros(planes), 0)
+                given[n], gap, mass, size = -1, 1 - mass, 1.0, n + 1
             call_shared(rank, (planes, pitch, sort, width, size, 0))
+            for j in range(size):
+                value, origin = sorted_line(planes, pitch, j, 0)
+                store(values, j * LANES, value)
+                store(weights, j * LANES, gather(given, origin))
+                store(offsets, j * LANES, in_lanes(origin))
 
-            cell, scale = members[member] * channels + column, bands / mass if mass > 0 else 0.0
-            ranked = values, origins, set_weights, size
+            cell, scale = sets[member] * channels + column, bands / mass if mass > 0 else 0.0
+            upstream = load_masked(line_pointer(pooled), cell, width)
+            ranked = values, weights, size, gap
+            buffers = as_int32(planes), shares, weight_terms, grad_curve
+            common = _shares(ranked, curve, bands, rule, scale, widen(upstream), mode, buffers)
+            for side in range(2 if rule == EXTREMES and mass > 0 else 0):
+                at = side * ends.shape[1] + column
+                extreme = _add_to_extreme(ranked, side, load(line_pointer(ends), at), shares)
+                if mode != FORWARD:
+                    sums = advance(line_pointer(grad_ends), at)
+                    store(sums, 0, add(load(sums, 0), widen(mul(extreme, upstream))))
+
             if mode == FORWARD:
-                total = _forward(ranked, curve, bands, rule, scale)
-                store(lines, 0, total)
-                for lane in range(width if rule == EXTREMES and mass > 0 else 0):
-                    for side in range(2):
-                        end_pos = _extreme(ranked, lane, side)
-                        lines[lane] += ends[column + lane, side] * values[end_pos]
-                store_masked(line_pointer(pooled), cell, width, narrow(load(lines, 0), values))
+                total = widen(zeros(values))
+                for pos in range(0, size * LANES, LANES):  # even times zero, so a NaN always shows
+                    total = fma(total, widen(load(values, pos)), widen(load(shares, pos)))
+                store_masked(line_pointer(pooled), cell, width, narrow(total, values))
                 continue
 
-            upstream = load_masked(line_pointer(pooled), cell, width)
-            buffers = cells, shares, weight_terms, grad_curve
-            common = _backward(ranked, curve, bands, rule, scale, widen(upstream), mode, buffers)
-            for lane in range(width if rule == EXTREMES and mass > 0 else 0):
-                for side in range(2):
-                    end_pos = _extreme(ranked, lane, side)
-                    shares[end_pos] += ends[column + lane, side]
-                    grad_ends[column + lane, side] += (
-                        line_pointer(pooled)[cell + lane] * values[end_pos]
-                    )
-
-            for j in range(size):
-                scatter(planes, advance(origins, j * LANES), load(shares, j * LANES))
+            for pos in range(0, size * LANES, LANES):
+                scatter(planes, advance(offsets, pos), advance(shares, pos))
             for j in range(n):
                 prefetch(target, rows[j + row_step] * channels + channel_step)
                 store_masked(
                     target, rows[j] * channels, width, mul(load(planes, j * LANES), upstream)
                 )
             if mode == WITH_WEIGHTS:
-                for j in range(size):
-                    scatter(planes, advance(origins, j * LANES), load(weight_terms, j * LANES))
+                for pos in range(0, size * LANES, LANES):
+                    scatter(planes, advance(offsets, pos), advance(weight_terms, pos))
                 if size > n:  # more weight shrinks the value that tops up the set
                     common = -reduce_add(load(planes, n * LANES))
                 for j in range(n):
@@ -146,33 +152,7 @@ def integrate(
 
 
 @helper
-def _weights(ranked: Any, j: int) -> Any:
-    """Returns the weights of the values of rank ``j``."""
-    _, origins, set_weights, _ = ranked
-    return gather(set_weights, offsets_to_rows(load(origins, j * LANES)))
-
-
-@helper
-def _forward(ranked: Any, curve: Any, bands: int, rule: int, scale: float) -> Any:
-    """Returns the integral, without the terms for the extremes."""
-    values = ranked[0]
-    total = running = height = widen(zeros(values))
-    frequency = gather(curve, pair_offsets(total, bands))  # unused if there are bands
-    for j in range(ranked[3]):
-        running = add(running, _weights(ranked, j))
-        t, before = mul(running, scale), height
-        if rule == FOURIER:
-            height = _sine(mul(t, frequency))
-        else:
-            band = pair_offsets(t, bands)
-            height = add(gather(curve, band), mul(gather(advance(curve, 1), band), t))
-        # Every value is multiplied, if only by zero, so a NaN always shows.
-        total = add(total, mul(widen(load(values, j * LANES)), sub(height, before)))
-    return div(total, mul(frequency, math.pi)) if rule == FOURIER else total
-
-
-@helper
-def _backward(
+def _shares(
     ranked: Any,
     curve: Any,
     bands: int,
@@ -189,59 +169,71 @@ def _backward(
     weight, it also rescales all intervals. The terms that differ between weights go to
     ``weight_terms``, and the common term is returned. Both still need the factor ``scale``.
     """
-    (values, _, _, size), (cells, shares, weight_terms, grad_curve) = ranked, scratch
+    optimize_for_size()
+    (values, weights, size, gap), (cells, shares, weight_terms, grad_curve) = ranked, scratch
     zero = widen(zeros(values))
     t = running = height = moved = stretched = grad_frequency = zero
-    band = pair_offsets(zero, bands)
-    frequency, slope = gather(curve, band), gather(advance(curve, 1), band)
-    amplitude = div(add(zero, 1 / math.pi), frequency)
-    if rule == FOURIER:
-        slope = add(zero, 2.0)
     pending = zero  # the term whose end is at t
+    store(cells, 0, pair_offsets(zero, bands))
+    frequency, slope = gather_pairs(curve, cells)
+    amplitude = zero
+    if rule == FOURIER:
+        amplitude, slope = div(add(zero, 1 / math.pi), frequency), add(zero, 2.0)
 
     for j in range(size + 1):
-        term = present = weight = zero
+        term = weight = zero
         if j < size:
-            term, weight = mul(widen(load(values, j * LANES)), upstream), _weights(ranked, j)
-            present = where_positive(weight, term)  # a value of weight 0 must not round the others
-        if rule != FOURIER:  # F(t) counts for the value that ends at t, and against the next
+            term, weight = (
+                mul(widen(load(values, j * LANES)), upstream),
+                widen(load(weights, j * LANES)),
+            )
+        if rule != FOURIER and mode != FORWARD:
+            # F(t) counts for the value that ends at t, and against the next. A value of weight 0
+            # must not round the others.
+            present = where(greater(weight, 0), term, 0)
             change, pending = sub(pending, present), present
-            store(cells, 0, band)
             scatter_add_pairs(grad_curve, cells, change, mul(change, t))
         if j == size:
             break
 
-        running = add(running, weight)
+        running = add(running, where(greater(weight, -1), weight, gap) if gap else weight)
         start, start_height, start_slope, t = t, height, slope, mul(running, scale)
         if rule == FOURIER:
             turns = mul(t, frequency)
-            height, slope = mul(_sine(turns), amplitude), mul(_sine(add(turns, 0.25)), 2.0)
+            height = mul(_sine(turns), amplitude)
+            if mode != FORWARD:
+                slope = mul(_sine(add(turns, 0.25)), 2.0)
         else:
-            band = pair_offsets(mul(t, EDGE_FACTOR), bands)
-            slope = gather(advance(curve, 1), band)
-            height = add(gather(curve, band), mul(slope, t))
+            store(cells, 0, pair_offsets(mul(t, EDGE_FACTOR), bands))
+            intercept, slope = gather_pairs(curve, cells)
+            height = add(intercept, mul(slope, t))
         share = sub(height, start_height)
         store(shares, j * LANES, narrow(share, values))
-        stretch = sub(mul(slope, t), mul(start_slope, start))
-        grad_frequency = add(grad_frequency, mul(term, sub(stretch, share)))
-        if mode == WITH_WEIGHTS:
+        if mode == WITH_WEIGHTS or (rule == FOURIER and mode != FORWARD):
+            stretch = sub(mul(slope, t), mul(start_slope, start))
+            grad_frequency = add(grad_frequency, mul(term, sub(stretch, share)))
             moved = add(moved, mul(term, sub(slope, start_slope)))
             stretched = add(stretched, mul(term, stretch))
             store(weight_terms, j * LANES, narrow(sub(mul(term, slope), moved), values))
 
-    if rule == FOURIER:  # the gradient times the frequency
-        store(cells, 0, band)
+    if rule == FOURIER and mode != FORWARD:  # the gradient times the frequency
         scatter_add_pairs(grad_curve, cells, grad_frequency, zero)
-    return reduce_add(sub(moved, mul(stretched, 1 / bands)))
+    return reduce_add(sub(moved, mul(stretched, 1 / bands))) if mode == WITH_WEIGHTS else 0.0
 
 
 @helper
-def _extreme(ranked: Any, lane: int, side: int) -> int:
-    """Returns the offset of a lane's lowest (``side`` 0) or highest value of positive weight."""
-    _, origins, set_weights, size = ranked
-    pos = side * (size - 1) * LANES + lane
-    for _ in range(size - 1):
-        if set_weights[origins[pos] // LANES] > 0:
+def _add_to_extreme(ranked: Any, side: int, coefficient: Any, shares: Any) -> Any:
+    """Adds to the share of the lowest (``side`` 0) or highest value of positive weight.
+
+    Returns that value.
+    """
+    values, weights, size, _ = ranked
+    extreme, missing, pos = zeros(values), add(zeros(values), 1), side * (size - 1) * LANES
+    for _ in range(size):
+        found = greater(mul(missing, load(weights, pos)), 0)
+        store(shares, pos, add(load(shares, pos), where(found, coefficient, 0)))
+        extreme, missing = where(found, load(values, pos), extreme), where(found, 0, missing)
+        if not any_lane(greater(missing, 0)):
             break
         pos += (1 - 2 * side) * LANES
-    return pos
+    return extreme
