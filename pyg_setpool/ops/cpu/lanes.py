@@ -14,6 +14,7 @@ from pyg_setpool.ops.cpu.simd import (
     I64,
     LANES,
     Vector,
+    advance,
     emit_call,
     emit_load,
     emit_store,
@@ -22,6 +23,8 @@ from pyg_setpool.ops.cpu.simd import (
     suffix,
     vector_of,
 )
+
+_TILE = 8
 
 
 def _call(builder: Any, name: str, *args: Any) -> Any:
@@ -154,16 +157,46 @@ def reduce_add(_: Any, value: Any) -> Any:
     return value.dtype(value), emit
 
 
+@intrinsic
+def _transpose_tile(_: Any, source: Any, source_pitch: Any, target: Any, target_pitch: Any) -> Any:
+    """Transposes a square of ``_TILE`` rows, by interleaving its two halves repeatedly."""
+    half = _TILE // 2
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        type_ = ir.VectorType(context.get_value_type(source.dtype), _TILE)
+        rows = [
+            emit_load(builder, args[0], builder.mul(args[1], I64(i)), type_) for i in range(_TILE)
+        ]
+        zips = [
+            _integers(_TILE, [first + i // 2 + i % 2 * _TILE for i in range(_TILE)])
+            for first in (0, half)
+        ]
+        for _ in range(half.bit_length()):
+            rows = [
+                builder.shuffle_vector(*rows[i::half], lanes) for i in range(half) for lanes in zips
+            ]
+        for i, row in enumerate(rows):
+            emit_store(builder, args[2], builder.mul(args[3], I64(i)), row)
+
+    return types.none(source, types.int64, target, types.int64), emit
+
+
 @helper
 def transpose(
     source: Any, source_pitch: int, target: Any, target_pitch: int, rows: int, columns: int
 ) -> None:
     """Writes the transpose of ``source`` ``[rows, columns]``. A pitch is the stride of a row."""
     optimize_for_size()
-    for top in range(0, rows, LANES):  # in tiles, since either side may be long
-        for j in range(columns):
-            for i in range(top, imin(top + LANES, rows)):
-                target[j * target_pitch + i] = source[i * source_pitch + j]
+    for top in range(0, rows, _TILE):
+        for left in range(0, columns, _TILE):
+            tile = advance(source, top * source_pitch + left)
+            result = advance(target, left * target_pitch + top)
+            if top + _TILE <= rows and left + _TILE <= columns:
+                _transpose_tile(tile, source_pitch, result, target_pitch)
+                continue
+            for j in range(imin(_TILE, columns - left)):
+                for i in range(imin(_TILE, rows - top)):
+                    result[j * target_pitch + i] = tile[i * source_pitch + j]
 
 
 def make_sine(coefficients: tuple[float, ...]) -> Any:

@@ -19,9 +19,7 @@ from pyg_setpool.ops.sort.cpu.ranking import PLANES, plane_rows, rank_address, s
 from pyg_setpool.ops.sort.rules import Rule
 from pyg_setpool.ops.sort.weighted.curves import (
     check_operands,
-    curves_backward,
     frequency_backward,
-    make_curves,
 )
 
 _MIN_KNOTS = {rule.value: rule.min_knots for rule in Rule if rule != Rule.FOURIER}
@@ -137,16 +135,8 @@ def integrate(
     x: Tensor, table: Tensor, weight: Tensor, ptr: Tensor, order: Tensor | None, rule: int
 ) -> Tensor:
     """Returns the pooled values of weighted sets."""
-    inputs, tasks = _prepare_weighted(x, table, weight, ptr, order, rule)
-    values, curves, _, weights = inputs[:4]
-    out = np.zeros((len(ptr) - 1, values.shape[1]), weights.dtype)
-    unused = (
-        values,
-        curves,
-        curves[0],
-        curves.ravel(),
-    )  # placeholders with the types of the gradients
-    run_tasks(lambda i: _integrate(inputs, weighted.FORWARD, tasks[i], out, *unused), len(tasks))
+    out = np.zeros((len(ptr) - 1, len(table)), as_numpy(table).dtype)
+    _integrate(x, table, weight, ptr, order, rule, weighted.FORWARD, out, None)
     return torch.from_numpy(out)
 
 
@@ -161,30 +151,46 @@ def integrate_backward(
     needs_grad_weight: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Returns the gradients of ``x``, the table and, if they need one, the weights."""
-    inputs, tasks = _prepare_weighted(x, table, weight, ptr, order, rule)
+    mode = weighted.WITH_WEIGHTS if needs_grad_weight else weighted.BACKWARD
     upstream, grad_x = _as_gradient(grad, table, len(ptr) - 1), empty_like(x)
-    shapes = inputs[1].shape, inputs[2].shape, len(weight) if needs_grad_weight else 0
-    partials = [[np.zeros(shape) for shape in shapes] for _ in tasks]
-    mode, target = weighted.WITH_WEIGHTS if needs_grad_weight else weighted.BACKWARD, _array(grad_x)
-    run_tasks(
-        lambda i: _integrate(inputs, mode, tasks[i], upstream, target, *partials[i]), len(tasks)
-    )
-    grad_curves, grad_ends, grad_weight = map(_sum_arrays, zip(*partials, strict=True))
-    grad_curves, grad_ends = grad_curves[: len(table)], grad_ends.T[: len(table)]
+    partials = _integrate(x, table, weight, ptr, order, rule, mode, upstream, grad_x)
+    grad_table, grad_weight = map(_sum_arrays, zip(*partials, strict=True))
     if rule == Rule.FOURIER:
-        grad_table = frequency_backward(grad_curves[:, :, 0], table)
-    else:
-        grad_table = curves_backward(grad_curves)
-    if rule == Rule.EXTREMES:
-        grad_table = torch.cat([grad_ends[:, :1], grad_table, grad_ends[:, 1:]], 1)
-    return grad_x, grad_table.to(table.dtype), grad_weight.to(table.dtype)
+        grad_table = frequency_backward(grad_table, table)
+    return grad_x, grad_table, grad_weight.to(table.dtype)
 
 
-def _integrate(inputs: tuple, mode: int, task: Task, *results: np.ndarray) -> None:
-    # One more for the value that tops up a set of weight below 1.
-    dtype, size = inputs[3].dtype, task.largest + 1
-    arguments = _planes(size, weighted.PLANES, dtype)
-    weighted.integrate(*inputs, mode, task.begin, task.end, *arguments, *results)
+def _integrate(
+    x: Tensor,
+    table: Tensor,
+    weight: Tensor,
+    ptr: Tensor,
+    order: Tensor | None,
+    rule: int,
+    mode: int,
+    pooled: np.ndarray,
+    grad_x: Tensor | None,
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Runs either pass. Returns each thread's part of the gradients of the table and weights."""
+    check_operands(x, table, weight, rule, CPU_INPUT_DTYPES)
+    values, knots = _array(x), as_numpy(table)
+    plan, tasks = _plan(values, ptr, order)
+    inputs = values, knots, _array(weight), plan, rule, mode
+    results = pooled, values if grad_x is None else _array(grad_x)
+    shape, count = (
+        (0, 0) if grad_x is None else knots.shape,
+        len(x) * (mode == weighted.WITH_WEIGHTS),
+    )
+    partials = [(np.zeros(shape, knots.dtype), np.zeros(count)) for _ in tasks]
+
+    def run(i: int) -> None:
+        # One more row for the value that tops up a set of weight below 1.
+        scratch = _planes(tasks[i].largest + 1, weighted.PLANES, knots.dtype)
+        curves = np.empty((_slots(tasks[i], knots), 2, 2 * (knots.shape[1] + 1) * LANES))
+        weighted.integrate(*inputs, *tasks[i][:2], *scratch, curves, *results, *partials[i])
+
+    run_tasks(run, len(tasks))
+    return partials
 
 
 def sorted_rows(x: Tensor, ptr: Tensor, order: Tensor | None) -> Tensor:
@@ -271,29 +277,18 @@ def _plan(
     )
 
 
-def _scratch_arguments(task: Task, knots: np.ndarray, tables: int, planes: int) -> tuple:
-    """Returns a task's range of items, its scratch space, and the ``pitch`` and ``slots`` in that.
+def _slots(task: Task, knots: np.ndarray) -> int:
+    """Returns how many blocks' knots a thread caches: all if it visits them twice, or else one."""
+    blocks = -(-len(knots) // LANES)
+    return blocks if task.end - task.begin > blocks else 1
 
-    A thread caches the knots of all blocks if it visits them more than once, and otherwise of one.
-    """
-    blocks, pitch = -(-len(knots) // LANES), plane_rows(task.largest) * LANES
-    slots = blocks if task.end - task.begin > blocks else 1
+
+def _scratch_arguments(task: Task, knots: np.ndarray, tables: int, planes: int) -> tuple:
+    """Returns a task's range of items, its scratch space, and the ``pitch`` and ``slots`` in it."""
+    pitch, slots = plane_rows(task.largest) * LANES, _slots(task, knots)
     lines = tables * slots * knots.shape[1] + 2
     size = rules.taps_size.py_func(pitch, knots.shape[1]) + lines * LANES + planes * pitch
     return task.begin, task.end, np.empty(size, knots.dtype), pitch, slots
-
-
-def _prepare_weighted(
-    x: Tensor, table: Tensor, weight: Tensor, ptr: Tensor, order: Tensor | None, rule: int
-) -> tuple[tuple, list[Task]]:
-    check_operands(x, table, weight, rule, CPU_INPUT_DTYPES)
-    values = _array(x)
-    plan, tasks = _plan(values, ptr, order)
-    if spare := -len(table) % LANES:
-        table = torch.cat([table, table.new_ones(spare, table.size(1))])
-    curves = _array(make_curves(table, rule))
-    ends = np.take(as_numpy(table).T, [0, -1], 0)
-    return (values, curves, ends, _array(weight), plan, rule), tasks
 
 
 def _sum_arrays(partials: Sequence[np.ndarray]) -> Tensor:

@@ -3,16 +3,22 @@
 from typing import Any
 
 from pyg_setpool.ops.cpu.jit import call_shared, kernel, optimize_for_size
-from pyg_setpool.ops.cpu.lanes import transpose
+from pyg_setpool.ops.cpu.lanes import gather, reduce_add, transpose
 from pyg_setpool.ops.cpu.simd import (
     LANES,
+    add,
     advance,
     align,
     as_int32,
     imin,
     line_pointer,
     load,
+    load_masked,
+    mul,
     store,
+    store_masked,
+    widen,
+    zeros,
 )
 from pyg_setpool.ops.sort.cpu.kernels import load_columns
 from pyg_setpool.ops.sort.cpu.keys import load_keys
@@ -45,11 +51,16 @@ def split(
     n, w, r = weight.shape[1], line_pointer(weight), line_pointer(reference)
     indices, target = line_pointer(order), line_pointer(ordered)
     for row in range(begin, end):
-        total = 0.0
-        for pos in range(row * n, (row + 1) * n):
-            total += w[pos] * r[pos]
-            target[pos] = w[row * n + indices[pos]]
-        line_pointer(offset)[row] = total
+        total, start = widen(zeros(w)), row * n
+        for pos in range(start, start + n, LANES):
+            width = imin(LANES, start + n - pos)
+            total = add(total, widen(mul(load_masked(w, pos, width), load_masked(r, pos, width))))
+        line_pointer(offset)[row] = reduce_add(total)
+        for pos in range(start, start + n, LANES):  # now the row is cached
+            width = imin(LANES, start + n - pos)
+            store_masked(
+                target, pos, width, gather(advance(w, start), load_masked(indices, pos, width))
+            )
 
 
 @kernel
@@ -69,7 +80,10 @@ def split_backward(
     indices, given = line_pointer(order), line_pointer(grad_ordered)
     grad_w, grad_r = line_pointer(grad_weight), line_pointer(grad_reference)
     for row in range(begin, end):
-        factor = line_pointer(grad_offset)[row]
-        for pos in range(row * n, (row + 1) * n):
-            origin = row * n + indices[pos]
-            grad_w[origin], grad_r[pos] = given[pos] + factor * r[origin], factor * w[pos]
+        factor, start = line_pointer(grad_offset)[row], row * n
+        for pos in range(start, start + n, LANES):
+            width = imin(LANES, start + n - pos)
+            store_masked(grad_r, pos, width, mul(load_masked(w, pos, width), factor))
+            store_masked(grad_w, pos, width, mul(load_masked(r, pos, width), factor))
+        for pos in range(start, start + n):  # now the row is cached
+            grad_w[start + indices[pos]] += given[pos]

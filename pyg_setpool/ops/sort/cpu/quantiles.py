@@ -15,16 +15,18 @@ from pyg_setpool.ops.sort.weighted import reference as weighted_reference
 from pyg_setpool.segments import Segments, values_are_readable
 
 _MAX_BANDS = 16  # each costs a few comparisons per value
-_MIN_SIZE = 128  # of a set, on average. A summary costs as much as a few dozen rows.
+# Of a set, on average. A summary costs as much as a few dozen rows, and saves more with weights.
+_MIN_SIZE, _MIN_WEIGHTED_SIZE = 128, 16
 _MAX_ROWS = 2**24  # the kernel counts equal values in float32
 
 
 def is_faster(x: Tensor, segments: Segments, table: Tensor, rule: Rule) -> bool:
     """Returns whether this path applies, and beats ranking every element."""
+    size = _MIN_SIZE if segments.weight is None else _MIN_WEIGHTED_SIZE
     return (
         rule == Rule.EXTREMES
         and values_are_readable(x)
-        and _MIN_SIZE * segments.num_sets <= x.size(0) <= _MAX_ROWS
+        and size * segments.num_sets <= x.size(0) <= _MAX_ROWS
         and table.size(-1) <= _MAX_BANDS + 2
         and table.dtype == torch.float32
         and (segments.weight is None or not segments.weight.requires_grad)

@@ -1,7 +1,7 @@
 """The kernel for weighted sets. One function runs both passes.
 
-Each lane is a channel with its own order, so weights and bands are gathered lane by lane.
-Everything after the sort runs in float64.
+Each lane is a channel with its own order, so weights and bands are gathered lane by lane. Positions
+and integrals are in float64.
 """
 
 import math
@@ -42,20 +42,20 @@ from pyg_setpool.ops.cpu.simd import (
 )
 from pyg_setpool.ops.sort.cpu.plan import prefetch_offsets, unpack_plan
 from pyg_setpool.ops.sort.cpu.ranking import set_line, sorted_line
+from pyg_setpool.ops.sort.cpu.rules import clear
 from pyg_setpool.ops.sort.rules import Rule
-from pyg_setpool.ops.sort.weighted.curves import EDGE_FACTOR, SINE
+from pyg_setpool.ops.sort.weighted.curves import EDGE_FACTOR, MIN_FREQUENCY, SINE
 
 EXTREMES, FOURIER = Rule.EXTREMES.value, Rule.FOURIER.value
 FORWARD, BACKWARD, WITH_WEIGHTS = range(3)  # the modes; the last also gives the weights' gradient
-PLANES = 8  # those of the sort, and four for the ranked values, their weights, rows and bands
+PLANES = 8  # those of the sort, and the ranked values, weights and offsets, and the given weights
 _sine = make_sine(SINE)
 
 
 @kernel
 def integrate(
     x: Any,
-    curves: Any,
-    ends: Any,
+    table: Any,
     weight: Any,
     plan: Any,
     rule: int,
@@ -66,21 +66,21 @@ def integrate(
     pitch: int,
     sort: int,
     rank: int,
+    curves: Any,
     pooled: Any,
     grad_x: Any,
-    grad_curves: Any,
-    grad_ends: Any,
+    grad_table: Any,
     grad_weight: Any,
 ) -> None:
     """Writes the result to ``pooled``, or in a backward pass reads its gradient from there.
 
-    ``curves`` comes from ``make_curves``, and ``ends`` ``[2, C]`` holds the coefficients of the
-    minimum and the maximum. Both are padded to a multiple of ``LANES`` channels. Their gradients
-    and that of ``weight`` are accumulated.
+    ``curves`` is float64 scratch space, ``[slots, 2, size]``, for the curves of the blocks that the
+    thread caches and for their gradients. The gradient of ``weight`` is accumulated.
     """
     optimize_for_size()
-    channels, bands, planes = x.shape[1], curves.shape[1], align(line_pointer(scratch))
-    blocks = (channels + LANES - 1) // LANES
+    (channels, knots), (slots, _, curve_size) = table.shape, curves.shape
+    blocks, bands = (channels + LANES - 1) // LANES, knots - 2 * (rule == EXTREMES)
+    planes = align(line_pointer(scratch))
     buckets, sets, all_rows, _, _ = unpack_plan(plan)
     values, weights = advance(planes, 4 * pitch), advance(planes, 5 * pitch)
     offsets, given = as_int32(advance(planes, 6 * pitch)), advance(planes, 7 * pitch)
@@ -91,8 +91,11 @@ def integrate(
         n, count, first_set, first_row = bucket[0], bucket[1], bucket[2], bucket[3]
         width = imin(LANES, channels - column)
         source, target = advance(line_pointer(x), column), advance(line_pointer(grad_x), column)
-        curve = advance(line_pointer(curves), 2 * column * bands)
-        grad_curve = advance(line_pointer(grad_curves), 2 * column * bands)
+        curve = advance(line_pointer(curves), (item - begin) % slots * 2 * curve_size)
+        grad_curve = advance(curve, curve_size)
+        if item < begin + blocks:
+            _load_curves(advance(line_pointer(table), column * knots), knots, rule, width, curve)
+            clear(grad_curve, 0 if mode == FORWARD else curve_size // LANES)
         channel_step, row_step, set_step = prefetch_offsets(plan, bucket, column, channels)
 
         for member in range(first_set, first_set + count):
@@ -105,7 +108,7 @@ def integrate(
                 set_line(planes, pitch, j, load_masked(source, rows[j] * channels, width), 0)
                 given[j] = line_pointer(weight)[rows[j]]
                 mass += given[j]
-            gap = 0.0
+            gap = 0.0  # the weight that -1 stands for, since float32 would round it
             if rule == FOURIER and mass < 1:  # the set is topped up with the value 0
                 set_line(planes, pitch, n, zeros(planes), 0)
                 given[n], gap, mass, size = -1, 1 - mass, 1.0, n + 1
@@ -122,10 +125,10 @@ def integrate(
             buffers = as_int32(planes), shares, weight_terms, grad_curve
             common = _shares(ranked, curve, bands, rule, scale, widen(upstream), mode, buffers)
             for side in range(2 if rule == EXTREMES and mass > 0 else 0):
-                at = side * ends.shape[1] + column
-                extreme = _add_to_extreme(ranked, side, load(line_pointer(ends), at), shares)
+                at = (2 * bands + side) * LANES
+                extreme = _add_to_extreme(ranked, side, narrow(load(curve, at), values), shares)
                 if mode != FORWARD:
-                    sums = advance(line_pointer(grad_ends), at)
+                    sums = advance(grad_curve, at)
                     store(sums, 0, add(load(sums, 0), widen(mul(extreme, upstream))))
 
             if mode == FORWARD:
@@ -149,6 +152,44 @@ def integrate(
                     common = -reduce_add(load(planes, n * LANES))
                 for j in range(n):
                     grad_weight[rows[j]] += (reduce_add(load(planes, j * LANES)) + common) * scale
+        if mode != FORWARD and item + blocks >= end:
+            gradients = advance(line_pointer(grad_table), column * knots)
+            _store_gradients(grad_curve, knots, rule, width, gradients)
+
+
+@helper
+def _load_curves(table: Any, knots: int, rule: int, width: int, curve: Any) -> None:
+    """Writes each lane's intercepts and slopes, or its frequency, and then the extremes' lines."""
+    optimize_for_size()
+    outer = 1 if rule == EXTREMES else 0
+    bands = knots - 2 * outer
+    for lane in range(LANES):
+        row, height = advance(table, imin(lane, width - 1) * knots), 0.0
+        pairs, ends = advance(curve, 2 * lane * bands), advance(curve, 2 * LANES * bands + lane)
+        for k in range(bands):
+            slope = row[k + outer] + 0.0
+            pairs[2 * k], pairs[2 * k + 1] = height - k * slope, slope
+            height += slope
+        if rule == FOURIER:
+            pairs[0] = MIN_FREQUENCY if row[0] < MIN_FREQUENCY else row[0]
+        ends[0], ends[LANES] = row[0], row[knots - 1]
+
+
+@helper
+def _store_gradients(grad_curve: Any, knots: int, rule: int, width: int, grad_table: Any) -> None:
+    """Applies the transpose of ``_load_curves``. A frequency's gradient is copied."""
+    optimize_for_size()
+    outer = 1 if rule == EXTREMES else 0
+    bands = knots - 2 * outer
+    for lane in range(width):
+        row, pairs = advance(grad_table, lane * knots), advance(grad_curve, 2 * lane * bands)
+        ends, later = advance(grad_curve, 2 * LANES * bands + lane), 0.0
+        row[0], row[knots - 1] = ends[0], ends[LANES]
+        for k in range(bands - 1, -1, -1):
+            row[k + outer] = later - k * pairs[2 * k] + pairs[2 * k + 1]
+            later += pairs[2 * k]
+        if rule == FOURIER:
+            row[0] = later
 
 
 @helper

@@ -21,23 +21,6 @@ MIN_TILE_ROWS = 64  # the fewest rows per program on the GPU
 EDGE_FACTOR = 1 + 2**-50  # moves a t that was rounded to just below a band's edge into that band
 
 
-def make_curves(table: Tensor, rule: int) -> Tensor:
-    """Returns ``[C, bands, 2]``: each band's intercept and slope, or the frequency twice."""
-    if rule == Rule.FOURIER:
-        return table.double().clamp(min=MIN_FREQUENCY)[:, :, None].repeat(1, 1, 2)
-    slope = (table[:, 1:-1] if rule == Rule.EXTREMES else table).double()
-    after = torch.arange(1, slope.size(1) + 1, device=table.device)
-    return torch.stack([slope.cumsum(1).addcmul_(slope, after, value=-1), slope], 2)
-
-
-def curves_backward(grad: Tensor) -> Tensor:
-    """Returns the gradient of the bands' table, given that of ``make_curves``."""
-    grad_intercept, grad_slope = grad.unbind(2)
-    later = grad_intercept.flip(1).cumsum(1).flip(1)
-    after = torch.arange(1, grad.size(1) + 1, device=grad.device)
-    return later.addcmul_(grad_intercept, after, value=-1).add_(grad_slope)
-
-
 def frequency_backward(scaled: Tensor, frequency: Tensor) -> Tensor:
     """Returns the gradient of the frequency. The kernels return it times the frequency."""
     return (scaled / frequency).masked_fill(frequency < FLAT_FREQUENCY, 0)
