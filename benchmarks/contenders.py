@@ -28,6 +28,7 @@ class Contender:
     weights: str | None = None  # "fixed", or "learned" for weights that need a gradient
     tolerance: float | None = None  # overrides the dtype's tolerance
     dtype: torch.dtype | None = None  # overrides the batch's dtype
+    values: Callable[[Tensor], Tensor] = torch.clone  # makes its input from the batch's
 
 
 @torch.no_grad()

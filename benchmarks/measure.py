@@ -41,7 +41,7 @@ class Measurement:
 
 def make_step(contender: Contender, batch: Batch) -> Callable[[], list[Tensor]]:
     """Returns a function that runs one forward and backward pass on inputs made in advance."""
-    x = batch.x.to(contender.dtype or batch.x.dtype, copy=True).requires_grad_()
+    x = contender.values(batch.x).to(contender.dtype or batch.x.dtype).requires_grad_()
     rows = len(x) if contender.per_element else batch.num_sets
     generator = torch.Generator().manual_seed(0)
     upstream = torch.randn(rows, contender.width or x.size(1), generator=generator).to(x)

@@ -17,6 +17,7 @@ _SUBJECTS = {
     "attention": "attention pooling",
     "rivals": "learned quantiles, FSW and gated attention",
     "weights": "weighted sets",
+    "values": "sort pooling on crowded and tied values",
     "growth": "ten times the sets",
     "training": "training",
 }
@@ -108,5 +109,7 @@ def processor_name() -> str:
     names = re.findall(r"model name\s*: (.*)", text)
     if not names:
         return platform.machine()
-    has = "AVX-512" if " avx512f" in text else "AVX2" if " avx2" in text else "no AVX2"
-    return f"{len(names)} cores ({names[0]}, {has}, {'' if '_bf16' in text else 'no '}bfloat16)"
+    # Torch's own choice, which ATEN_CPU_CAPABILITY can lower.
+    has = torch.backends.cpu.get_cpu_capability().replace("AVX512", "AVX-512")
+    bfloat16 = "_bf16" in text and has == "AVX-512"
+    return f"{len(names)} cores ({names[0]}, {has}, {'' if bfloat16 else 'no '}bfloat16)"

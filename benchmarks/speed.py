@@ -12,7 +12,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import contenders, growth, measure, report, rivals, targets, weights
+from benchmarks import contenders, growth, measure, report, rivals, targets, values, weights
 from benchmarks.measure import Measurement
 from benchmarks.script import new_file, positive, with_exit_status
 from benchmarks.targets import Figure
@@ -63,6 +63,12 @@ def time_weights(name: str, workload: Workload, threads: list[int], rounds: int 
     return found, list(weights.weight_ratios(name, found))
 
 
+def time_values(name: str, workload: Workload, threads: list[int], rounds: int | None) -> Result:
+    timed, rounds = values.value_contenders(workload), rounds or max(workload.rounds // 3, 3)
+    found = measure.measure(workload, timed, [1], rounds, torch.float32, 0)
+    return None, list(values.value_ratios(name, found))
+
+
 def time_growth(name: str, workload: Workload, threads: list[int], rounds: int | None) -> Result:
     if name not in growth.TIME:
         return None, []
@@ -74,6 +80,7 @@ SUITES = {
     "attention": time_attention,
     "rivals": time_rivals,
     "weights": time_weights,
+    "values": time_values,
     "growth": time_growth,
 }
 

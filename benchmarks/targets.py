@@ -9,20 +9,21 @@ from benchmarks.contenders import MULTI, PLAIN, QUANTILES
 from benchmarks.measure import FLOOR, Measurement
 
 SORTERS = ("FSPool", "PSWE")
-# Sort pooling is compared with max pooling, since mean pooling's time depends on the allocator.
+# Max pooling is the steadier yardstick, since mean pooling's time depends on the allocator.
 AT_MOST = {
     ("FSPool", "max"): (0.18, 0.34, 0.37, 0.21, 0.55),
     (QUANTILES, MULTI): (0.4, 0.4, 0.4, 0.4, 0.6),
-    ("PSWE", "slicing product"): (1.15, 1.34, 1.23, 1.22, 2.5),
+    ("PSWE", "slicing product"): (1.15, 1.34, 1.23, 1.22, 1.6),
 }
 _LIMITED = "molecules", "proteins", "threads", "clouds", "slide"  # the workloads of these limits
 SMALL_CALL = {"FSPool": 3, "PSWE": 4, "PMA": 8}  # over mean pooling
-FIRST_CALL, CACHED_CALL = 8, 2  # seconds
-OVER_PYG = {"molecules": 3, "proteins": 5, "threads": 10, "clouds": 2.5}
+FIRST_CALL, CACHED_CALL = 6, 2  # seconds
+OVER_PYG = {"molecules": 3, "proteins": 5, "threads": 10, "clouds": 4}
 OVER_PADDED = {"threads": 2, "clouds": 0.9}
 QUANTILES_OVER_FSPOOL = 1.25
 FSWLIB_OVER_FSW = 3
-WEIGHTED_OVER_PLAIN = 2.5
+WEIGHTED_OVER_PLAIN = 2
+OVER_MEAN, OVER_NORMAL_VALUES, MANY_SEEDS_OVER_PADDED, TWO_THREADS = 3, 1.5, 1.3, 1.6
 
 
 class Figure(NamedTuple):
@@ -62,7 +63,8 @@ def sort_ratios(workload: str, measurement: Measurement) -> Iterator[Figure]:
         limit = dict(zip(_LIMITED, limits, strict=True)).get(workload, np.inf)
         yield median_ratio(f"{ours} / {other}", workload, one[ours] / one[other], at_most=limit)
     for name in "FSPool", QUANTILES, "PSWE":
-        yield median_ratio(f"{name} / mean", workload, one[name] / one["mean"])
+        limit = np.inf if name == "PSWE" else OVER_MEAN
+        yield median_ratio(f"{name} / mean", workload, one[name] / one["mean"], at_most=limit)
     for name in (name for name in one if name.endswith(", bfloat16")):
         plain = one[name.removesuffix(", bfloat16")][: len(one[name])]
         yield median_ratio(f"{name} / float32", workload, one[name] / plain)
@@ -74,8 +76,8 @@ def sort_ratios(workload: str, measurement: Measurement) -> Iterator[Figure]:
             f"Fastest plain torch / {name}", workload, speed_up(name, one), at_least=minimum
         )
     # The last shows the best possible scaling.
-    for name in (*SORTERS, "slicing product") if two else ():
-        minimum = 1.5 if name in SORTERS and workload in ("clouds", "slide") else -np.inf
+    for name in (*SORTERS, QUANTILES, "slicing product") if two else ():
+        minimum = -np.inf if name == "slicing product" else TWO_THREADS
         yield median_ratio(
             f"{name}, one thread / two", workload, one[name] / two[name], at_least=minimum
         )
@@ -94,6 +96,8 @@ def attention_ratios(workload: str, measurement: Measurement) -> Iterator[Figure
     for name in (name for name in one if f"{name}, padded" in one):
         row, targets = ("PyG's padded", OVER_PYG) if name == "PMA" else ("Padded", OVER_PADDED)
         minimum = targets.get(workload, -np.inf)
+        if name == "PMA with many seeds":
+            minimum = max(minimum, MANY_SEEDS_OVER_PADDED)
         yield median_ratio(f"{row} / {name}", workload, speed_up(name, one), at_least=minimum)
     yield median_ratio("PMA / floor", workload, one["PMA"] / one[FLOOR])
 

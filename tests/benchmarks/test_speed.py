@@ -16,6 +16,7 @@ from benchmarks.contenders import Contender, bfloat16_contenders, sort_contender
 from benchmarks.measure import Measurement, make_step
 from benchmarks.memory import MEASURABLE, peak_megabytes
 from benchmarks.targets import gpu_ratios, latency_ratios, sort_ratios
+from benchmarks.values import value_contenders
 from benchmarks.weights import weight_ratios
 from benchmarks.workloads import WORKLOADS, Workload
 from pyg_setpool import FSWAggregation
@@ -38,12 +39,10 @@ def _tiny(monkeypatch, set_threads):
         monkeypatch.setattr(module, "peak_megabytes", lambda work, device: 1.0)
 
 
-def test_the_attention_page_is_written_without_matplotlib(tmp_path, monkeypatch, capsys):
+def test_the_attention_page_is_written_with_its_plot(tmp_path):
     arguments = ["threads", "clouds", "slide", "--suite", "attention", "--out", str(tmp_path)]
-    monkeypatch.setitem(sys.modules, "matplotlib", None)
     assert speed.main([*arguments, "--rounds", "1"]) in (0, 1)
-    assert [path.name for path in tmp_path.iterdir()] == ["attention-speed.md"]
-    assert "matplotlib is not installed" in capsys.readouterr().err
+    assert {path.name for path in tmp_path.iterdir()} == {"attention-speed.md", "speed.png"}
     report = (tmp_path / "attention-speed.md").read_text("utf-8")
     for row in "PyG's padded / PMA", "Padded / ISAB", "UMBC, streamed / one-shot forward":
         assert f"| {row} |" in report
@@ -59,7 +58,7 @@ def test_every_contender_agrees_and_is_reported(capsys):
 def test_a_full_run_adds_latency_threads_and_the_plot(monkeypatch, tmp_path, set_threads):
     set_threads(2)
     monkeypatch.setattr(measure, "measure_start", lambda: (1, 1))  # it compiles the kernels afresh
-    for suite in "rivals", "weights", "growth":
+    for suite in "rivals", "weights", "values", "growth":
         monkeypatch.delitem(speed.SUITES, suite)
     assert speed.main(
         ["clouds", "--rounds", "1", "--out", str(tmp_path), "--plot", str(tmp_path / "a.png")]
@@ -88,12 +87,14 @@ def test_sort_ratios_and_their_targets():
     times |= {"FSPool, padded": 70, "FSPool, set by set": 21, "PSWE, padded": 22}
     times |= {"Learned quantiles": 8, "mean, sum and max": 25, "FSPool, bfloat16": 3.5}
     seconds = {(name, 1): np.array([time]) for name, time in times.items()}
-    threaded = {"FSPool": 4, "PSWE": 8, "slicing product": 4}
+    threaded = {"FSPool": 4, "PSWE": 8, "slicing product": 4, "Learned quantiles": 4}
     seconds |= {(name, 2): np.array([time]) for name, time in threaded.items()}
     figures = {f.row: f for f in sort_ratios("clouds", Measurement(seconds, times))}
     missed = {row: f.value for row, f in figures.items() if f.missed}
     assert missed == {
         "FSPool / max": 0.7,
+        "FSPool / mean": 7,
+        "Learned quantiles / mean": 8,
         "PSWE / slicing product": 2.75,
         "PSWE, one thread / two": 1.375,
     }
@@ -162,6 +163,15 @@ def test_every_pool_is_timed_on_ten_times_the_sets(capsys):
     report = capsys.readouterr().out
     assert report.count(", time |") == report.count(", memory |") == len(pools)
     assert "clouds" not in report
+
+
+def test_each_kind_of_values_reaches_the_pool(capsys):
+    assert run_suite("values", "threads") in (0, 1)
+    assert capsys.readouterr().out.count("/ normal |") == 21
+    batch = WORKLOADS["threads"].draw(np.random.default_rng(0))
+    timed = value_contenders(WORKLOADS["threads"])
+    outputs = [make_step(timed[name], batch)()[0] for name in timed if name.startswith("FSPool")]
+    assert len(torch.stack(outputs).unique(dim=0)) == 8
 
 
 def test_autocast_is_timed_in_bfloat16():

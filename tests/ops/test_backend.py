@@ -139,8 +139,8 @@ assert not concurrent.futures.ThreadPoolExecutor().submit(runs_kernel).result()
 assert pyg_setpool.use_backend("auto")(runs_kernel)()
 
 # Kernels come from the cache, and only when they are needed.
-from pyg_setpool.ops.sort.cpu import kernels, ranking
-assert not kernels.backward.signatures and not ranking.rank.signatures
+from pyg_setpool.ops.sort.cpu import kernels
+assert not kernels.backward.signatures
 with pyg_setpool.use_backend("auto"):
     pool(torch.randn(9, 2), torch.randint(3, (9,))).sum().backward()
 for kernel in kernels.forward, kernels.backward:

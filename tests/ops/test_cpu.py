@@ -1,3 +1,4 @@
+import gc
 import platform
 import re
 import threading
@@ -5,6 +6,7 @@ import threading
 import pytest
 import torch
 from numba.core import caching
+from numba.core.errors import TypingError
 
 from pyg_setpool import FSPoolAggregation
 from pyg_setpool.ops.cpu import jit, threads
@@ -66,6 +68,18 @@ def test_only_the_first_compilation_prints_a_notice(monkeypatch, tmp_path, capsy
     assert (out, err.count("is compiling")) == ("", 1)
 
 
+@pytest.mark.parametrize("enabled", [True, False])
+def test_the_garbage_collector_is_left_as_it_was_even_if_compiling_fails(
+    enabled, tmp_path, request
+):
+    request.addfinalizer(gc.enable)
+    (gc.enable if enabled else gc.disable)()
+    (source := tmp_path / "code.py").write_text(DOUBLE)
+    with pytest.raises(TypingError):
+        define_double(source, jit.__name__)(None)
+    assert gc.isenabled() == enabled
+
+
 @pytest.mark.slow
 def test_a_first_call_says_once_that_it_compiles_and_compiles_only_what_it_needs(tmp_path):
     code = (
@@ -120,6 +134,7 @@ def test_a_truncated_cache_is_compiled_again_and_replaced(monkeypatch, tmp_path,
 def test_narrower_vectors(cpu, features):
     command = (
         "-m pytest -q -p no:cacheprovider tests/ops/sort/test_sort.py"
+        " tests/ops/sort/test_bands.py tests/ops/sort/test_weighted_sort.py"
         " tests/ops/sort/test_sort_properties.py tests/ops/attend/test_products.py"
     )
     run_python(*command.split(), NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES=features)

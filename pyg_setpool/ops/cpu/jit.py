@@ -1,5 +1,6 @@
 """Compiles kernels with Numba, and caches them on disk."""
 
+import gc
 import hashlib
 import sys
 import warnings
@@ -26,8 +27,7 @@ class _CompileNotice(event.Listener):
     silent = False
 
     def on_start(self, compilation: Any) -> None:
-        module = compilation.data["dispatcher"].py_func.__module__ or ""
-        if not self.silent and module.startswith("pyg_setpool."):
+        if not self.silent and _is_ours(compilation):
             self.silent = True
             with suppress(AttributeError, OSError, ValueError):  # no such stream, or a closed one
                 sys.stderr.write(f"{_NOTICE}\n")
@@ -36,8 +36,30 @@ class _CompileNotice(event.Listener):
         pass
 
 
+class _PauseCollector(event.Listener):
+    """Pauses the garbage collector while our kernels compile. Its passes over all of torch's
+    objects would take a sixth of the time."""
+
+    paused_by: Any = None
+
+    def on_start(self, compilation: Any) -> None:
+        if _is_ours(compilation) and gc.isenabled():
+            self.paused_by = compilation.data["dispatcher"]
+            gc.disable()
+
+    def on_end(self, compilation: Any) -> None:
+        if compilation.data["dispatcher"] is self.paused_by:
+            self.paused_by = None
+            gc.enable()
+
+
+def _is_ours(compilation: Any) -> bool:
+    return (compilation.data["dispatcher"].py_func.__module__ or "").startswith("pyg_setpool.")
+
+
 _NOTICE_LISTENER = _CompileNotice()
 event.register("numba:compile", _NOTICE_LISTENER)
+event.register("numba:compile", _PauseCollector())
 
 
 def helper(function: Callable[..., Any]) -> Any:

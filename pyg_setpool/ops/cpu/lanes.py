@@ -1,4 +1,4 @@
-"""Operations that treat each SIMD lane differently: gather, scatter, transpose, select and sine."""
+"""Operations that treat each SIMD lane differently: gather, scatter, transpose and sine."""
 
 import sys
 from collections.abc import Iterator

@@ -1,6 +1,6 @@
 """Connects the sort kernels to autograd and to torch's compilers.
 
-The Numba kernel saves nothing and sorts again in the backward pass, except in ``cpu/jacobian.py``.
+The Numba kernel saves nothing and sorts again in the backward pass. For large sets, see ``cpu/``.
 The Triton kernels save the sorted values and their rows, so their backward pass does not sort.
 """
 

@@ -146,7 +146,7 @@ def test_sorting_order_is_the_stable_argsort(backend, shape, set_threads):
 
 
 def crowded_columns(n, dtype):
-    """Columns whose values share their coarse codes, from a few pairs to all of them."""
+    """Columns whose values differ only in their last bits, from a few pairs to all of them."""
     eps, normal = torch.finfo(dtype).eps, torch.randn(n, dtype=dtype)
     steps = torch.randint(40, (n,)).to(dtype)
     with_outlier = [normal.index_fill(0, torch.tensor(n // 2), far) for far in (1e4, -1e30)]
@@ -155,16 +155,13 @@ def crowded_columns(n, dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize(
-    "n", [7, 50, 60, 500, 2**14, 2**14 + 1, pytest.param(70_000, marks=pytest.mark.slow)]
-)
-def test_close_values_rank_exactly_at_every_stage_of_the_sort(dtype, n):
+@pytest.mark.parametrize("n", [7, 50, 500, 2**14 + 1, pytest.param(70_000, marks=pytest.mark.slow)])
+def test_close_values_rank_exactly(dtype, n):
     x = crowded_columns(n, dtype)
     special = x[:, :1].masked_fill(x[:, :1] > 1, math.inf).masked_fill(x[:, :1] < -1, math.nan)
     with use_backend("numba"):
-        repeats = 3 if n <= 500 else 1  # small sets need many bad lanes to reach the radix sort
-        for columns in x[:, :2], x[:, :3], x.repeat(1, repeats), special.repeat(1, 5 * repeats + 1):
-            assert_sorts(columns, torch.zeros(n))
+        assert_sorts(torch.cat([x, special, x], 1), torch.zeros(n))
+        assert_sorts(x, torch.zeros(n))
 
 
 @pytest.mark.parametrize("channels", [5, 37])

@@ -1,7 +1,8 @@
 """The sort primitive on the CPU, in Numba. Vector lanes are channels.
 
-Start at ``launch.py``. It divides the work with ``plan.py``, and calls ``kernels.py`` or
-``weighted.py``. These sort with ``bitonic.py``, or with ``ranking.py`` if they need the ranks.
+Start at ``launch.py``. It divides the work with ``plan.py``, and calls ``kernels.py``,
+``weighted.py`` or ``bands.py``. These sort with ``bitonic.py``, through ``ranking.py`` if they need
+the ranks. ``jacobian.py`` and ``quantiles.py`` let large sets sort only once per training step.
 """
 
 import torch

@@ -41,7 +41,8 @@ from pyg_setpool.ops.cpu.simd import (
 from pyg_setpool.ops.sort.cpu.bitonic import padded_row
 from pyg_setpool.ops.sort.cpu.kernels import load_columns
 from pyg_setpool.ops.sort.cpu.keys import decode, encode, load_keys, store_keys
-from pyg_setpool.ops.sort.cpu.plan import PREFETCH_ROWS, SHORT_SUM, unpack_plan
+from pyg_setpool.ops.sort.cpu.plan import SHORT_SUM, prefetch_offsets, unpack_plan
+from pyg_setpool.ops.sort.cpu.rules import clear
 
 PLANES = 6  # the weights, two of keys, the counts of equal elements, and two of float64 positions
 
@@ -71,8 +72,8 @@ def pool(
 ) -> None:
     """Writes the result to ``pooled``, or in a backward pass reads its gradient from there.
 
-    ``weight`` is empty for unweighted sets. ``summaries`` has one for each block of each set, and
-    starts as zeros. The gradient of ``table`` ``[C, bands + 2]`` is accumulated.
+    ``weight`` is empty for unweighted sets. ``summaries`` has one for each block of each set.
+    The gradient of ``table`` ``[C, bands + 2]`` is accumulated.
     """
     optimize_for_size()
     channels, knots, weighted = x.shape[1], table.shape[1], len(weight) > 0
@@ -87,12 +88,16 @@ def pool(
         width, mass = imin(LANES, channels - column), float(n)
         load_columns(advance(line_pointer(table), column * knots), knots, width, columns)
         source, target = advance(line_pointer(x), column), advance(line_pointer(grad_x), column)
+        ahead = prefetch_offsets(plan, bucket, column, channels)
 
         for member in range(count):
             rows, index = advance(all_rows, first_row + member * n), sets[first_set + member]
-            slot, cell = index * blocks + item % blocks, index * channels + column
+            slot = first_set * blocks + item % blocks * count + member  # in the order of visits
+            cell = index * channels + column
             summary = advance(line_pointer(summaries), slot * summary_lines(bands) * LANES)
-            elements = source, rows, channels, width, n, weighted
+            for pos in range(0, summary_lines(bands) * LANES, LANES):
+                prefetch(summary, summary_lines(bands) * LANES + pos)
+            elements = source, rows, channels, width, n, ahead, weighted
             if weighted:
                 mass = 0.0
                 for j in range(n):
@@ -105,13 +110,15 @@ def pool(
                     for k in range(knots):
                         term = line_pointer(pooled)[cell + lane] * summary[k * LANES + lane]
                         line_pointer(grad_table)[(column + lane) * knots + k] += term
-            elif mass > 0:
+            elif mass == 0:
+                clear(summary, summary_lines(bands))
+            else:
                 _load_keys_and_extremes(elements, planes, pitch, bands, summary)
                 if weighted:
                     call_shared(rank, (planes, pitch, sort, width, n, 0))
                     _summarize_weighted(planes, pitch, n, mass, bands, summary)
                 else:
-                    call_shared(sort, (as_int32(planes), width, n))
+                    call_shared(sort, (as_int32(planes), width, n, 0))
                     _summarize(as_int32(planes), n, bands, summary)
                 for pos in range(0, knots * LANES, LANES):
                     total = add(total, mul(load(columns, pos), load(summary, pos)))
@@ -129,12 +136,12 @@ def _load_keys_and_extremes(
     elements: Any, planes: Any, pitch: int, bands: int, summary: Any
 ) -> None:
     optimize_for_size()
-    source, rows, channels, width, n, weighted = elements
+    source, rows, channels, width, n, ahead, weighted = elements
     keys = as_int32(planes)
     low, high = add(zeros(keys), 2**31 - 1), add(zeros(keys), -(2**31))
     low_row = high_row = zeros(keys)
     for j in range(n):
-        prefetch(source, rows[j + PREFETCH_ROWS] * channels)
+        prefetch(source, rows[j + ahead[1]] * channels + ahead[0])
         code = encode(load_masked(source, rows[j] * channels, width), 0, 0)
         if weighted:
             store_keys(planes, pitch, j, code, j)
@@ -232,7 +239,10 @@ def _visit(
     A coefficient starts as that of the last band, and changes by a step at each edge above it.
     """
     optimize_for_size()
-    (source, rows, channels, width, n, weighted), (target, upstream, backward) = elements, results
+    (source, rows, channels, width, n, ahead, weighted), (target, upstream, backward) = (
+        elements,
+        results,
+    )
     edges = advance(columns, (bands + 2) * LANES)  # three lines each: code, quota left and step
     for k in range(bands - 1):
         edge, saved = advance(edges, 3 * k * LANES), _edge(summary, bands, k)
@@ -249,8 +259,8 @@ def _visit(
 
     total = widen(zeros(edges))
     for j in range(n):
-        prefetch(source, rows[j + PREFETCH_ROWS] * channels)
-        prefetch(target, rows[j + PREFETCH_ROWS] * channels)
+        prefetch(source, rows[j + ahead[1]] * channels + ahead[0])
+        prefetch(target, rows[j + ahead[1]] * channels + ahead[0])
         value, share, edge = load_masked(source, rows[j] * channels, width), last_band, edges
         code = encode(value, 0, 0)
         for _ in range(bands - 1):

@@ -34,11 +34,15 @@ def padded_row(_: Any, row: Any) -> Any:
 
 
 @shared_kernel
-def sort_keys(keys: Any, width: int, n: int) -> None:
-    """Sorts at least the first ``width`` lanes of ``n`` rows, stored at their ``padded_row``."""
+def sort_keys(rows: Any, width: int, n: int, wide: int) -> None:
+    """Sorts at least the first ``width`` lanes of ``n`` rows, stored at their ``padded_row``.
+
+    ``wide`` is 1 for keys of 64 bits. One function sorts both kinds, which is quicker to compile.
+    """
     optimize_for_size()
+    keys = rows, width, wide
     for start in range(0, n, LEAF):
-        sort_leaf(keys, width, padded_row(start), imin(LEAF, n - start))
+        sort_leaf(keys, padded_row(start), imin(LEAF, n - start))
 
         # Merge each block that this leaf completes. `unit` is LEAF times a power of WAYS.
         stop, size, unit = start + LEAF, 2 * LEAF, LEAF
@@ -46,33 +50,33 @@ def sort_keys(keys: Any, width: int, n: int) -> None:
             first = start & -size
             middle, end = first + (size >> 1), imin(first + size, n)
             if middle < end and size == 2 * LEAF:
-                merge_leaves(keys, width, padded_row(first), end - middle)
+                merge_leaves(keys, padded_row(first), end - middle)
             elif middle < end:
-                _merge_halves(keys, width, first, middle, end, unit)
+                _merge_halves(keys, first, middle, end, unit)
                 for row in range(first, end, LEAF):
-                    _clean_blocks(keys, width, row, end, unit)
+                    _clean_blocks(keys, row, end, unit)
                     if row + LEAF <= end:
-                        clean_leaf(keys, width, padded_row(row))
+                        clean_leaf(keys, padded_row(row))
                     else:
-                        sort_leaf(keys, width, padded_row(row), end - row)
+                        sort_leaf(keys, padded_row(row), end - row)
             size *= 2
             if size > unit * WAYS:
                 unit *= WAYS
 
 
 @inline
-def _merge_halves(keys: Any, width: int, first: int, middle: int, end: int, unit: int) -> None:
+def _merge_halves(keys: Any, first: int, middle: int, end: int, unit: int) -> None:
     """Turns two sorted halves into bitonic blocks of ``unit`` rows, each below the next."""
     full, extra, i = (end - first) >> ceil_log2(unit), (end - first) & (unit - 1), 0
     while i < imin(unit, end - middle):
         repeats = imin(LEAF - (i & (LEAF - 1)), extra - i if i < extra else LEAF)
         low, high = padded_row(first + unit - 1 - i), padded_row(middle + i)
-        merge_columns(keys, width, low, high, padded_row(unit), full + (i < extra), repeats)
+        merge_columns(keys, low, high, padded_row(unit), full + (i < extra), repeats)
         i += repeats
 
 
 @inline
-def _clean_blocks(keys: Any, width: int, row: int, end: int, size: int) -> None:
+def _clean_blocks(keys: Any, row: int, end: int, size: int) -> None:
     """Splits the bitonic blocks that start at ``row``, from ``size`` rows down to a leaf.
 
     Adjacent columns of equal length are processed together. The first ``extra`` have one more row.
@@ -82,8 +86,6 @@ def _clean_blocks(keys: Any, width: int, row: int, end: int, size: int) -> None:
         full, extra = rows >> ceil_log2(unit), rows & (unit - 1)
         while row & (size - 1) == 0 and i < unit:
             repeats = imin(LEAF - (i & (LEAF - 1)), extra - i if i < extra else LEAF)
-            clean_columns(
-                keys, width, padded_row(row + i), padded_row(unit), full + (i < extra), repeats
-            )
+            clean_columns(keys, padded_row(row + i), padded_row(unit), full + (i < extra), repeats)
             i += repeats
         size = unit

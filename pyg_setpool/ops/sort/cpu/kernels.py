@@ -2,7 +2,7 @@
 
 The sets of a bucket share a ``table`` of one weight per rank. Scratch space holds a few planes,
 each with one line per row of a set, and one line per knot for each of the ``slots`` blocks that the
-thread caches. ``sort`` and ``rank`` are the addresses of ``sort_keys`` and ``ranking.rank``.
+thread caches. ``sort`` and ``rank`` come from ``sort_address`` and ``rank_address``.
 """
 
 from typing import Any
@@ -92,7 +92,7 @@ def forward(
                 else:
                     set_line(planes, pitch, j, value, flip)
             if direct:
-                call_shared(sort, (keys, width, n))
+                call_shared(sort, (keys, width, n, 0))
             else:
                 call_shared(rank, (planes, pitch, sort, width, n, flip))
 

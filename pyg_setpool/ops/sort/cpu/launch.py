@@ -29,11 +29,11 @@ def forward(x: Tensor, weight: Tensor, ptr: Tensor, order: Tensor | None, rule: 
     values, knots = _operands(x, weight, rule)
     plan, tasks = _plan(values, ptr, order)
     out = np.zeros((plan.item(0), len(knots)), knots.dtype)
-    sort, rank = (sort_address(np.int32), 0) if knots.itemsize == 4 else _addresses(knots.dtype)
+    addresses = _addresses(knots.dtype, needs_ranks=False)
 
     def run(i: int) -> None:
-        arguments = _scratch_arguments(tasks[i], knots, 1, 1 + (PLANES if rank else 1))
-        kernels.forward(values, knots, plan, rule, *arguments, sort, rank, out)
+        arguments = _scratch_arguments(tasks[i], knots, 1, 1 + PLANES)
+        kernels.forward(values, knots, plan, rule, *arguments, *addresses, out)
 
     run_tasks(run, len(tasks))
     return torch.from_numpy(out)
@@ -91,15 +91,15 @@ def pool_bands(
 ) -> tuple[Tensor, Tensor]:
     """Returns the pooled values under ``Rule.EXTREMES``, and the sets' summaries."""
     shape = len(ptr) - 1, -(-len(table) // LANES), bands.summary_lines.py_func(table.size(1) - 2)
-    out, summaries = table.new_zeros(shape[0], len(table)), table.new_zeros(*shape, LANES)
-    _run_bands(x, table, weight, ptr, order, summaries, out, None)
+    out, summaries = table.new_zeros(shape[0], len(table)), table.new_empty(*shape, LANES)
+    _run_bands(x, table, weight, ptr, order, summaries, pooled=out, grad_x=None)
     return out, summaries
 
 
-def pool_bands_backward(grad: Tensor, x: Tensor, *saved: Any) -> tuple[Tensor, Tensor]:
+def pool_bands_backward(grad: Tensor, *saved: Any) -> tuple[Tensor, Tensor]:
     """Takes the arguments of ``pool_bands`` and its summaries. Returns the two gradients."""
-    grad_x = empty_like(x)
-    return grad_x, _sum_arrays(_run_bands(x, *saved, grad, grad_x))
+    grad_x = empty_like(saved[0])
+    return grad_x, _sum_arrays(_run_bands(*saved, pooled=grad, grad_x=grad_x))
 
 
 def _run_bands(
@@ -109,6 +109,7 @@ def _run_bands(
     ptr: Tensor,
     order: Tensor | None,
     summaries: Tensor,
+    *,
     pooled: Tensor,
     grad_x: Tensor | None,
 ) -> list[np.ndarray]:
@@ -116,7 +117,7 @@ def _run_bands(
     values, knots = _operands(x, table, Rule.EXTREMES)
     plan, tasks = _plan(values, ptr, order)
     inputs = values, knots, np.empty(0, np.float32) if weight is None else _array(weight), plan
-    sorts = (sort_address(np.int32), 0) if weight is None else _addresses(knots.dtype)
+    sorts = _addresses(knots.dtype, needs_ranks=weight is not None)
     results = _array(summaries), _array(pooled), values if grad_x is None else _array(grad_x)
     partials = [np.zeros(knots.shape, np.float32) for _ in tasks]
 
@@ -244,8 +245,9 @@ def _planes(rows: int, count: int, dtype: np.dtype) -> tuple[np.ndarray, int, in
     )
 
 
-def _addresses(dtype: np.dtype) -> tuple[int, int]:
-    return sort_address(np.float64), rank_address(dtype)
+def _addresses(dtype: np.dtype, needs_ranks: bool = True) -> tuple[int, int]:
+    """Returns the addresses of the sort and the argsort. Without ranks, float32 needs only one."""
+    return sort_address(), rank_address(dtype) if needs_ranks or dtype != np.float32 else 0
 
 
 def _operands(x: Tensor, weight: Tensor, rule: int) -> tuple[np.ndarray, np.ndarray]:

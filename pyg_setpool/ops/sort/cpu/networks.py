@@ -1,7 +1,8 @@
 """Emits small sorting networks that run in registers.
 
-A row is a cache line of int32 or float64 keys, which a network processes one register at a time.
-There is a network for each number of rows, so nothing is padded.
+A row is a cache line of 32-bit or 64-bit keys, which a network processes one register at a time.
+There is a network for each number of rows, so nothing is padded. The argument ``keys`` is a
+tuple: a pointer to the rows, the number of lanes to sort, and 1 if the keys have 64 bits.
 """
 
 from collections.abc import Callable, Iterator
@@ -28,15 +29,17 @@ from pyg_setpool.ops.sort.cpu.comparators import Network, clean_network, merge_n
 # each for their addresses.
 LEAF = 16  # the most rows in a network on adjacent rows
 WAYS = NUM_REGISTERS // 2  # the most rows in a network on non-adjacent rows
+_WIDE_KEY = I64 if VECTOR_BYTES == 64 else ir.DoubleType()  # see keys.py
 
 
 class _Emitter:
     """Writes networks over the first ``width`` lanes of the rows behind a pointer."""
 
-    def __init__(self, builder: Any, key: Any, base: Any, width: Any) -> None:
-        self.builder, self.base, self.width = builder, base, width
-        scalar, size = (I32, 4) if key == types.int32 else (ir.DoubleType(), 8)
+    def __init__(self, builder: Any, wide: bool, base: Any, width: Any) -> None:
+        self.builder, self.width = builder, width
+        scalar, size = (_WIDE_KEY, 8) if wide else (I32, 4)
         self.lanes, self.register = 64 // size, ir.VectorType(scalar, VECTOR_BYTES // size)
+        self.base = builder.bitcast(base, scalar.as_pointer())
 
     def cases(self, selector: Any, values: Any) -> Iterator[int]:
         """Emits a switch. Code emitted while a value is yielded runs if ``selector`` equals it."""
@@ -77,47 +80,45 @@ class _Emitter:
                     emit_store(self.builder, rows[row], lane, held[row])
 
     def _exchange(self, a: Any, b: Any) -> tuple[Any, Any]:
-        builder = self.builder
-        if self.register.element == I32:
-            low, high = (
-                emit_call(builder, f"llvm.{name}.{suffix(a.type)}", a.type, a, b)
-                for name in ("smin", "smax")
-            )
-        else:
-            low, high = (
-                builder.select(builder.fcmp_ordered(sign, a, b, flags=["nnan", "nsz"]), a, b)
-                for sign in "<>"
-            )
+        builder, type_ = self.builder, self.register
+        if type_.element == ir.DoubleType():
+            return tuple(builder.select(builder.fcmp_ordered(sign, a, b), a, b) for sign in "<>")
+        low = emit_call(builder, f"llvm.smin.{suffix(type_)}", type_, a, b)
         if VECTOR_BYTES < 64:
-            return low, high
+            return low, emit_call(builder, f"llvm.smax.{suffix(type_)}", type_, a, b)
         # a ^ b ^ low is the larger, in one instruction that more of the ports can run.
-        words = ir.VectorType(I32, 16)
-        operands = (builder.bitcast(value, words) for value in (a, b, low))
-        high = emit_call(builder, "llvm.x86.avx512.pternlog.d.512", words, *operands, I32(0x96))
-        return low, builder.bitcast(high, a.type)
+        ternary = f"llvm.x86.avx512.pternlog.{'d' if type_.element == I32 else 'q'}.512"
+        return low, emit_call(builder, ternary, type_, a, b, low, I32(0x96))
 
 
 def _out_of_line(keys: Any, arity: int, body: Callable[..., None]) -> tuple[Any, Any]:
     """Returns an intrinsic that calls the code of ``body``, which is emitted only once."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+    def define(module: Any, wide: bool, args: list[Any]) -> Any:
         type_ = ir.FunctionType(ir.VoidType(), [arg.type for arg in args])
-        name = f"{body.__name__}_{keys.dtype}"
-        function = cgutils.get_or_insert_function(builder.module, type_, name)
+        function = cgutils.get_or_insert_function(module, type_, f"{body.__name__}_{wide}")
         if function.is_declaration:
             function.linkage = "internal"
             function.attributes.add("noinline")
             function.attributes.add("optsize")  # no unrolling
             inner = ir.IRBuilder(function.append_basic_block())
-            body(_Emitter(inner, keys.dtype, *function.args[:2]), *function.args[2:])
+            body(_Emitter(inner, wide, *function.args[:2]), *function.args[2:])
             inner.ret_void()
-        builder.call(function, args)
+        return function
 
-    return types.none(keys, *[types.int64] * (1 + arity)), emit
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        base, width, wide = cgutils.unpack_tuple(builder, args[0], 3)
+        args = [base, width, *args[1:]]
+        with builder.if_else(cgutils.is_true(builder, wide)) as branches:
+            for is_wide, branch in zip((True, False), branches, strict=True):
+                with branch:
+                    builder.call(define(builder.module, is_wide, args), args)
+
+    return types.none(keys, *[types.int64] * arity), emit
 
 
 @intrinsic
-def sort_leaf(_: Any, keys: Any, width: Any, first: Any, count: Any) -> Any:
+def sort_leaf(_: Any, keys: Any, first: Any, count: Any) -> Any:
     """Sorts ``count`` adjacent rows."""
 
     def sort_leaf(emit: _Emitter, first: Any, count: Any) -> None:
@@ -128,7 +129,7 @@ def sort_leaf(_: Any, keys: Any, width: Any, first: Any, count: Any) -> Any:
 
 
 @intrinsic
-def merge_leaves(_: Any, keys: Any, width: Any, first: Any, count: Any) -> Any:
+def merge_leaves(_: Any, keys: Any, first: Any, count: Any) -> Any:
     """Merges a sorted leaf with the ``count`` sorted rows after its gap.
 
     Batcher's merge takes the even rows, then the odd ones, and then compares neighbours. So no part
@@ -155,7 +156,7 @@ def merge_leaves(_: Any, keys: Any, width: Any, first: Any, count: Any) -> Any:
 
 
 @intrinsic
-def clean_leaf(_: Any, keys: Any, width: Any, first: Any) -> Any:
+def clean_leaf(_: Any, keys: Any, first: Any) -> Any:
     """Sorts a full leaf that is bitonic."""
 
     def clean_leaf(emit: _Emitter, first: Any) -> None:
@@ -165,9 +166,7 @@ def clean_leaf(_: Any, keys: Any, width: Any, first: Any) -> Any:
 
 
 @intrinsic
-def clean_columns(
-    _: Any, keys: Any, width: Any, first: Any, stride: Any, count: Any, repeats: Any
-) -> Any:
+def clean_columns(_: Any, keys: Any, first: Any, stride: Any, count: Any, repeats: Any) -> Any:
     """Sorts the bitonic column of ``count`` rows at ``first + i``, for each ``i < repeats``."""
 
     def clean_columns(emit: _Emitter, first: Any, stride: Any, count: Any, repeats: Any) -> None:
@@ -181,7 +180,7 @@ def clean_columns(
 
 @intrinsic
 def merge_columns(
-    _: Any, keys: Any, width: Any, low: Any, high: Any, stride: Any, total: Any, repeats: Any
+    _: Any, keys: Any, low: Any, high: Any, stride: Any, total: Any, repeats: Any
 ) -> Any:
     """Merges the sorted column at ``low - i`` with that at ``high + i``, for each ``i < repeats``.
 

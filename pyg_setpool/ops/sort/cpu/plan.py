@@ -18,7 +18,7 @@ SHORT_SUM = 32  # this many terms are added in the input's precision, and their 
 # A bucket's rows are prefetched while the previous item is sorted. Those of a larger set would not
 # stay cached, so they are prefetched only a few rows ahead. Without prefetching, FSPool takes up to
 # 1.8 times as long.
-MAX_CACHED_ROWS, PREFETCH_ROWS = 1024, 32
+MAX_CACHED_ROWS, _PREFETCH_ROWS = 1024, 32
 
 
 class Task(NamedTuple):
@@ -79,7 +79,7 @@ def prefetch_offsets(plan: Any, bucket: Any, column: int, channels: int) -> Any:
     """Returns how many channels, rows and sets ahead of the current ones to prefetch."""
     n, count, first_set, first_row = bucket[0], bucket[1], bucket[2], bucket[3]
     if n > MAX_CACHED_ROWS:
-        return 0, PREFETCH_ROWS, 0
+        return 0, _PREFETCH_ROWS, 0
     if column + LANES < channels:  # the next item is the next block of this bucket
         return LANES, 0, 0
     _, _, _, num_sets, num_rows = unpack_plan(plan)

@@ -30,6 +30,7 @@ def argsort(
     matrix: Any, scratch: Any, pitch: int, sort: int, rank: int, order: Any, begin: int, end: int
 ) -> None:
     """Writes the stable argsort of each row, sorting ``LANES`` rows at a time."""
+    optimize_for_size()
     n, planes = matrix.shape[1], align(line_pointer(scratch))
     for top in range(begin, end, LANES):
         width, target = imin(LANES, end - top), advance(line_pointer(order), top * n)

@@ -48,6 +48,8 @@ class _PoolBands(torch.autograd.Function):
 
         def plain(x: Tensor, table: Tensor) -> Tensor:
             x, sets = upcast(x), Segments(ptr, order, weight)
+            if weight is None:
+                return reference.sort_pool(x, sets, table, Rule.EXTREMES)
             rows = reference.sorted_rows(x, sets)
             return weighted_reference.sort_pool(x, rows, sets, table, Rule.EXTREMES)
 

@@ -24,7 +24,6 @@ from pyg_setpool.ops.cpu.simd import (
     LANES,
     LinePointer,
     advance,
-    as_float64,
     as_int32,
     bit_width,
     imin,
@@ -44,9 +43,9 @@ def plane_rows(n: int) -> int:
 
 
 @functools.cache
-def sort_address(key: type) -> int:
-    """Compiles ``sort_keys`` for keys of ``np.int32`` or ``np.float64``. Returns its address."""
-    return address_of(sort_keys, LinePointer(from_dtype(np.dtype(key))), types.int64, types.int64)
+def sort_address() -> int:
+    """Compiles ``sort_keys``, and returns its address."""
+    return address_of(sort_keys, LinePointer(types.int32), *[types.int64] * 3)
 
 
 @functools.cache
@@ -74,7 +73,7 @@ def sorted_line(planes: Any, pitch: int, j: int, flip: int) -> Any:
 
 @shared_kernel
 def _rank(planes: Any, pitch: int, sort: int, width: int, n: int, flip: int) -> None:
-    """Sorts at least the first ``width`` lanes of ``n`` lines. ``sort`` sorts 64-bit keys."""
+    """Sorts at least the first ``width`` lanes of ``n`` lines. ``sort`` is ``sort_address()``."""
     _sort_halves(planes, pitch, sort, width, n)
 
 
@@ -99,6 +98,6 @@ def _rank_float64(planes: Any, pitch: int, sort: int, width: int, n: int, flip: 
 
 @helper
 def _sort_halves(planes: Any, pitch: int, sort: int, width: int, n: int) -> None:
-    call_shared(sort, (as_float64(advance(planes, pitch)), imin(width, HALF), n))
+    call_shared(sort, (as_int32(advance(planes, pitch)), imin(width, HALF), n, 1))
     if width > HALF:
-        call_shared(sort, (as_float64(advance(planes, 2 * pitch)), width - HALF, n))
+        call_shared(sort, (as_int32(advance(planes, 2 * pitch)), width - HALF, n, 1))
