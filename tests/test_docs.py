@@ -193,7 +193,9 @@ def test_docstrings_are_there_and_hold_no_rest_markup(name):
         key
         for c in ours
         for key, member in vars(c).items()
-        if inspect.isroutine(member) and not key.startswith("_")
+        if inspect.isroutine(member)
+        and not key.startswith("_")
+        and not member.__module__.startswith("sklearn.")  # it adds some, which the page omits
     } - {"forward", "reset_parameters", "train", "extra_repr"}
     texts = {name: value.__doc__} | {key: inspect.getdoc(getattr(value, key)) for key in methods}
     for key, text in texts.items():

@@ -14,6 +14,7 @@ ARCHIVES = {
     "bags": "6d3ceac92b94f6d0",
     "0.2.0": "51ce090296a3be30",
     "0.3.0.dev0": "94d2bb3c015583b5",
+    "runs-3": "9c44e95382f823ff",
 }
 # Runs only, which have tests of their own.
 RUN_ARCHIVES = {"pools-0.2.0": "f29d17fb354d953e"}

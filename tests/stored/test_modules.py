@@ -7,7 +7,7 @@ import torch
 
 import pyg_setpool
 from pyg_setpool.streaming.state import FORMAT_VERSION
-from tests.stored.write import build
+from tests.stored.write import apply, build
 
 
 def load(name):
@@ -42,7 +42,7 @@ def assert_as_stored(found, cases):
 
 def test_state_dicts_give_the_same_values(archive, backend):
     x, index, modules = load("modules.pt")
-    assert_as_stored({call: restore(call, modules)(x, index) for call in modules}, modules)
+    assert_as_stored({call: apply(restore(call, modules), x, index) for call in modules}, modules)
 
 
 def test_streams_resume_to_the_same_values(archive, backend):
@@ -63,6 +63,17 @@ def test_exported_programs_give_the_same_values(archive):
     cases = stored["cases"]
     found = {name: torch.export.load(name).module()(*cases[name]["inputs"]) for name in cases}
     assert_as_stored(found, cases)
+
+
+def test_saved_sentence_pooling_gives_the_same_values(archive):
+    if not Path("sentences").exists():
+        pytest.skip("SetPooling came after the archive")
+    pytest.importorskip("sentence_transformers", "6")
+    from pyg_setpool.sentence_transformers import SetPooling
+
+    stored = torch.load("sentences.pt", weights_only=True)
+    found = SetPooling.load("sentences").eval()({"token_embeddings": stored["token_embeddings"]})
+    torch.testing.assert_close(found, stored, rtol=1e-4, atol=1e-4)
 
 
 def test_the_newest_archive_has_every_module_and_todays_format(newest):

@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 from unittest import mock
 
+import joblib
 import numpy as np
 import pytest
 import torch
@@ -206,6 +207,15 @@ def test_a_refitted_model_predicts_and_is_reused(archive, epochs):
     assert (found, epochs) == (pytest.approx(expected, abs=1e-4), [])
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_dumped_estimators_predict_the_same(archive):
+    if not Path("estimators.joblib").exists():
+        pytest.skip("the estimators came after the archive")
+    sets, (classifier, regressor), outputs = joblib.load("estimators.joblib")
+    np.testing.assert_allclose(classifier.predict_proba(sets), outputs[0], atol=1e-4)
+    np.testing.assert_allclose(regressor.predict(sets), outputs[1], atol=1e-4)
+
+
 def files(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
@@ -312,7 +322,6 @@ def test_every_pool_of_format_1_reports_and_predicts_as_it_did(unpack):
             assert_contains(out.tolist(), old["probabilities"], 1e-4, name)
 
 
-@pytest.mark.xfail(strict=True, reason="format 3 has no archive yet")
 def test_the_newest_archive_has_the_current_format(newest):
     stored = read(next(newest.glob("graphs/folds/*/*.json")))
     assert stored["format_version"] == migrations.FORMAT_VERSION

@@ -64,6 +64,8 @@ MODULES = [
     "SAB(4, 2, layer_norm=False)",
     "ISAB(4)",
     "ISAB(4, 3, 2, layer_norm=False)",
+    "GlobalPool(PSWEAggregation(4, 3))",
+    "GlobalPool2d(PMAAggregation(4, 2))",
 ]
 
 # A module, and whether it is called with weights.
@@ -111,6 +113,12 @@ def build(call):
     return eval(call, {"torch": torch, **vars(pyg_setpool)})
 
 
+def apply(module, x, index):
+    if isinstance(module, pyg_setpool.GlobalPool2d):
+        return module(x[:42].reshape(2, 3, 7, 4).movedim(3, 1))
+    return module(x, index)
+
+
 @torch.no_grad()
 def write_modules():
     torch.manual_seed(0)
@@ -118,7 +126,7 @@ def write_modules():
     x, seen, modules, streams = torch.randn(43, 4), 25, {}, {}
     for call in MODULES:
         module = build(call)
-        module(x, index)  # for those that wait for their width
+        apply(module, x, index)  # for those that wait for their width
         for parameter in scramble(module).parameters():
             parameter.copy_((32 * parameter).round() / 32)  # which compresses well
         if call == CALIBRATED:
@@ -128,7 +136,7 @@ def write_modules():
             state = module.update(module.init_state(3), x[:seen], index[:seen], weight=weight)
             out = module.eval().finalize(module.update(state, x[seen:], index[seen:]))
             streams[call] = {"state": state, "out": out}
-        modules[call] = {"state_dict": module.state_dict(), "out": module.eval()(x, index)}
+        modules[call] = {"state_dict": module.state_dict(), "out": apply(module.eval(), x, index)}
     torch.save({"x": x, "index": index, "cases": modules}, "modules.pt")
     rest = {"x": x[seen:], "index": index[seen:]}
     torch.save(rest | {"cases": streams, "format": FORMAT_VERSION}, "streams.pt")
@@ -186,6 +194,17 @@ def write_estimators():
     joblib.dump((sets, models, outputs), "estimators.joblib")
 
 
+@torch.no_grad()
+def write_sentence_pooling():
+    from pyg_setpool.sentence_transformers import SetPooling
+
+    torch.manual_seed(0)
+    module, tokens = SetPooling(scramble(build("PSWEAggregation(4, 3, 5)"))), torch.randn(2, 6, 4)
+    Path("sentences").mkdir()
+    module.save("sentences")
+    torch.save(module.eval()({"token_embeddings": tokens}), "sentences.pt")
+
+
 def write_results():
     runs = {kind: SHARED | options for kind, options in RUNS.items()}
     Path("runs.json").write_text(json.dumps(runs, indent=2))
@@ -227,6 +246,7 @@ def main():
         write_data()
         write_results()
         write_estimators()
+        write_sentence_pooling()
         pack(archive)
         os.chdir(FOLDER)
     print(f'"{name}": "{hashlib.sha256(archive.read_bytes()).hexdigest()[:16]}",')
