@@ -8,13 +8,16 @@ BENCH := --folds 5 --epochs 10
 # Test files run side by side, each on one thread unless a test asks for more.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: bench test test-all test-wheel test-oldest test-scatter lint speed docs
+.PHONY: bench test test-integration test-all test-wheel test-oldest test-scatter lint speed docs
 
 bench: $(VENV)/.base
 	@$(BIN)/pyg-setpool bench $(BENCH) $(ARGS)
 
 test: $(VENV)/.dev
-	$(PYTEST) -m "not slow" $(ARGS)
+	$(PYTEST) -m "not slow and not integration" $(ARGS)
+
+test-integration: $(VENV)/.dev
+	$(PYTEST) -m "integration and not slow" $(ARGS)
 
 test-all: $(VENV)/.dev
 	$(PYTEST) $(ARGS)
@@ -43,7 +46,7 @@ OLDEST_VENV ?= $(VENV)/oldest
 test-oldest:
 	$(PYTHON) -m venv --clear $(OLDEST_VENV)
 	$(OLDEST_VENV)/bin/pip install $(OLDEST) --editable ".[dev]"
-	$(MAKE) test VENV=$(OLDEST_VENV) --assume-old=$(OLDEST_VENV)/.dev
+	$(MAKE) test test-integration VENV=$(OLDEST_VENV) --assume-old=$(OLDEST_VENV)/.dev
 
 # The contract suite with torch-scatter, which is compiled against the torch installed before it.
 # Without the import, a build that does not load would pass: PyG falls back to plain torch.

@@ -33,8 +33,8 @@ def pytest_collection_modifyitems(items):
             item.add_marker(on_triton)
         if place == "torch-cuda":
             item.add_marker(pytest.mark.gpu)
-        if item.get_closest_marker("emulated") and item.path.parent.name == "contract":
-            item.add_marker(pytest.mark.slow)
+        if item.get_closest_marker("emulated"):
+            item.add_marker("slow" if item.path.parent.name == "contract" else "integration")
 
 
 def pytest_runtest_setup(item):

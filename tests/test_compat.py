@@ -3,6 +3,8 @@
 import ast
 import re
 
+import pytest
+
 from tests.helpers import ROOT, run_python
 
 SOURCES = {path: ast.parse(path.read_text("utf-8")) for path in ROOT.glob("pyg_setpool/**/*.py")}
@@ -92,6 +94,7 @@ assert aggr == registered != unregistered and unregistered.items() <= registered
 REGISTRIES = r"torch\.(_?library\.|ops\.|_ops\.|jit\._builtins\.|_weights_only_unpickler\._marked)"
 
 
+@pytest.mark.integration
 def test_importing_only_registers_operators_and_types_and_register_only_adds_names():
     changed = run_python("-c", IMPORT).stdout.split()
     assert changed

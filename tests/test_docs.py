@@ -34,7 +34,9 @@ def blocks(page, language):
 
 
 def pages_with(language):
-    return pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, language)])
+    marks = {"exporting.md": pytest.mark.integration}
+    pages = [page for page in PAGES if blocks(page, language)]
+    return pytest.mark.parametrize("page", [pytest.param(p, marks=marks.get(p, ())) for p in pages])
 
 
 def inline_code(page):

@@ -114,6 +114,7 @@ def test_the_nearest_clouds(run, tmp_path):
     assert "8 queries among 32 clouds" in run("nearest_clouds", npz(tmp_path / "own"))
 
 
+@pytest.mark.integration
 def test_an_exported_model_is_served_without_torch(run, tmp_path):
     pytest.importorskip("onnxruntime")
     path, script = tmp_path / "model.onnx", ROOT / "examples" / "onnx_serve.py"

@@ -15,7 +15,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [test, test-wheel, lint docs]
+        target: [test, test-integration, test-wheel, lint docs]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5

@@ -12,11 +12,13 @@ from pyg_setpool import FSPoolAggregation, PSWEAggregation, UMBCAggregation, use
 from tests.contract.operators import CHANNELS, MODULES, OPERATORS, PLACES, UNWEIGHTED
 from tests.helpers import OLD_TORCH, make_sets, run_python, with_gradients
 
+pytestmark = pytest.mark.integration
+
 FIRST = [3, 0, 9, 2, 1, 6]
 # Across every size at which the eager code changes its layout or its order of multiplication.
 # All stay within 4,096 rows, beyond which torch's CPU compiler recompiles any sum over the rows.
 OTHERS = [[6, 9, 0, 0, 3, 3], [1, 1], [2] * 300, [700, 0, 1, 2900], [40] * 3]
-# The cases that `make test` runs.
+# The cases that CI runs.
 COMPILED = {
     "numba": ("fsw", "pswe", "streaming_pswe", "sse", "sab"),
     "torch": ("pswe-linear", "gated_attention"),

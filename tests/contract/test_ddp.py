@@ -57,6 +57,7 @@ def ranks(request, tmp_path_factory):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="gloo's loopback interface has no fixed name")
+@pytest.mark.integration
 def test_ddp(name, operator, place, ranks):
     if place == EMULATED:
         pytest.skip("the ranks do not use the emulator")

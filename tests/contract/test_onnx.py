@@ -12,7 +12,7 @@ from tests.contract.operators import CHANNELS, MODULES, OPERATORS, UNWEIGHTED
 from tests.helpers import assert_near, make_sets
 
 onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
-pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
+pytestmark = [pytest.mark.integration, pytest.mark.filterwarnings("ignore::FutureWarning")]
 
 EXPORTED = [name for name in OPERATORS if name != "streaming_pswe"]
 QUICK = "learned_quantile", "fsw"  # also PSWE in the manual, and FSPool and gated attention below

@@ -154,6 +154,7 @@ assert uses_tf32(torch.float32) and not uses_tf32(torch.float64)
 """
 
 
+@pytest.mark.integration
 def test_a_new_process():
     """Starting a process takes seconds, so this one checks all that needs a fresh state."""
     FSPoolAggregation(2)(torch.randn(3, 2)).sum().backward()  # fills the kernel cache

@@ -54,6 +54,7 @@ def test_streams_resume_to_the_same_values(archive, backend):
     assert_as_stored(found, streams)
 
 
+@pytest.mark.integration
 def test_exported_programs_give_the_same_values(archive):
     if not Path("programs.pt").exists():
         pytest.skip("this archive has no programs")

@@ -154,6 +154,7 @@ def test_both_passes_keep_the_backend_on_any_thread(name):
 
 
 @pytest.mark.parametrize("method", ["fork", pytest.param("spawn", marks=pytest.mark.slow)])
+@pytest.mark.integration
 def test_workers_and_an_open_hdf5_file_work_on_autograds_thread(tmp_path, method):
     pytest.importorskip("h5py")
     if method not in multiprocessing.get_all_start_methods():

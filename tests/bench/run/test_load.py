@@ -130,6 +130,7 @@ def test_it_needs_no_data_leaves_the_generator_and_can_be_fine_tuned(trained, tm
 @pytest.mark.slow_except(pool=["mean"], onnx=[True])
 @pytest.mark.parametrize("onnx", [False, True])
 @pytest.mark.parametrize("pool", ["mean", "max", "pswe", "pma"])
+@pytest.mark.integration
 def test_bags_are_exported(trained, tmp_path, pool, onnx):
     x, _ = write_bags(tmp_path / "bags.csv", lambda n: f"{n % 2},{n // 2 % 2}")
     model = trained(dataset="bags.csv", pool=pool, backbone="none")
@@ -193,6 +194,7 @@ def test_graphs_as_tensors_and_as_a_batch(trained, backbone):
 @pytest.mark.slow_except(backbone=["gcn"], onnx=[False])
 @pytest.mark.parametrize("onnx", [False, True])
 @pytest.mark.parametrize("backbone", GRAPH_OPTIONS)
+@pytest.mark.integration
 def test_graphs_are_exported(trained, backbone, onnx):
     options = GRAPH_OPTIONS[backbone] | {"backbone": backbone, "layers": 1, "refit": True}
     model = trained(dataset=random_graphs(12), **options)

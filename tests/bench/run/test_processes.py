@@ -26,7 +26,10 @@ from tests.bench.helpers import (
 )
 from tests.helpers import run_python
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs signals and /proc")
+pytestmark = [
+    pytest.mark.integration,
+    pytest.mark.skipif(sys.platform != "linux", reason="needs signals and /proc"),
+]
 
 POOLS = "tests.bench.custom_pools"
 FLAGS = ["--dataset", "PATHS", *QUICK, "--epochs", "2", "--threads", "1", "--json"]

@@ -167,6 +167,7 @@ for flags in "PHOTOS", "PHOTOS --backbone resnet18(weights=frozen)", "PATHS":
 """
 
 
+@pytest.mark.integration
 def test_without_the_extra_images_take_one_line_and_graphs_run(tmp_path):
     write(tmp_path / "PHOTOS", {f"{i % 2}/{i}.png": "never read" for i in range(8)})
     write_tu(tmp_path / "PATHS", "PATHS", paths([0, 1] * 6))
