@@ -29,7 +29,8 @@ def scale_by_power(x: Tensor, segments: Segments, exponent: Tensor) -> Tensor:
 
 
 def _reference(x: Tensor, size: Tensor, exponent: Tensor) -> Tensor:
-    logarithm = per_row(size.clamp(min=1).to(x.dtype), x).log2()
+    # Unlike clamp, this has the gradient of `_Power` at a total weight of exactly 1.
+    logarithm = per_row(size.masked_fill(size < 1, 1).to(x.dtype), x).log2()
     power = magnitude(exponent - 2 * (exponent.detach() / 2).round())
     return x * (logarithm * power).exp2()
 
