@@ -43,7 +43,7 @@ def _mm(a: Tensor, b: Tensor, out: Tensor, add: bool = False) -> Tensor:
 class _GateInBlocks(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, v: Tensor, b: Tensor, u: Tensor, c: Tensor) -> Tensor:
-        ctx.mm = matmul if beats_blas(x, v, u) else _mm
+        ctx.mm = matmul if beats_blas(x, v, b, u, c) else _mm
         like = b.expand(len(x), -1)
         keys, tanh, sigmoid = empty_like(like), empty_like(like), empty_like(like)
         for out, t, s, rows in blocks(_CELLS, keys, tanh, sigmoid, x):

@@ -93,3 +93,23 @@ def test_pools_on_either_kind_of_processor(monkeypatch, make, on_amd):
     assert not calls
     assert_close(with_gradients(pool(x, index), x, pool), expected)
     assert (len(calls) > 2) == on_amd  # softmax makes two
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_the_input_of_a_frozen_pool_may_change_before_the_backward_pass(create_graph):
+    pool, (x, index, _) = PMAAggregation(8).double().requires_grad_(False), make_sets([5, 9], 8)
+    grads, upstream = [], torch.randn(2, 8).double()
+    for backend in "torch", "numba":
+        with use_backend(backend):
+            out = pool(hidden := x.clone(), index)
+        hidden.relu_()
+        grads.append(torch.autograd.grad(out, x, upstream, create_graph=create_graph))
+    assert_close(*grads)
+
+
+def test_a_bias_of_another_dtype_does_not_reach_the_kernel():
+    """The gate's buffers have the dtype of the bias, so the kernel would write past their end."""
+    pool, (x, index, _) = GatedAttentionAggregation(8).double(), make_sets([5, 9], 8)
+    pool.lin.bias = torch.nn.Parameter(torch.zeros(128))
+    with pytest.raises(RuntimeError, match="dtype"):
+        pool(x, index)
