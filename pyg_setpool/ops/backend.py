@@ -43,9 +43,9 @@ def use_backend(name: str) -> Iterator[None]:
         name: ``"torch"`` is the reference, for any device. ``"numba"`` is the CPU kernels and
             ``"triton"`` the CUDA kernels; each raises where it cannot run. ``"auto"`` uses Numba
             on the CPU, Triton on CUDA and the reference elsewhere; if a kernel is unusable, it
-            warns once and uses the reference. Unless ``"torch"`` is named, attention sends large
-            sets on the CPU to BLAS, set by set. Outside of any block, the environment variable
-            ``PYG_SETPOOL_BACKEND`` chooses, and without it ``"auto"``.
+            warns once and uses the reference. Unless ``"torch"`` is named, attention without a
+            softmax kernel sends large sets on the CPU to BLAS, set by set. Outside of any block,
+            the environment variable ``PYG_SETPOOL_BACKEND`` chooses, and without it ``"auto"``.
     """
     if name not in BACKENDS:
         raise ValueError(f"Unknown backend {name!r}. Choose one of {', '.join(BACKENDS)}")
