@@ -98,7 +98,7 @@ def uses_triton(x: torch.Tensor, primitive: str, dtype: torch.dtype | None = Non
     """
     name = requested_backend()
     kernel = KERNELS.get(x.device.type) if name == "auto" else name
-    if kernel != "triton" or _transform_conflict(kernel):
+    if kernel != "triton" or _transform_conflict():
         return False
     return choose_backend(x.device, primitive, dtype or x.dtype) == kernel
 
@@ -128,7 +128,7 @@ def unavailable_reason(
 
     ``auto`` means that the caller falls back on the reference. A permanent reason then warns once.
     """
-    return _transform_conflict(kernel) or _kernel_unavailable_reason(
+    return _transform_conflict() or _kernel_unavailable_reason(
         kernel, device, primitive, dtype, auto
     )
 
@@ -137,12 +137,12 @@ def _unavailable_error(kernel: str, reason: str) -> RuntimeError:
     return RuntimeError(f'The "{kernel}" backend cannot run: {reason}. Use "auto" or "torch"')
 
 
-def _transform_conflict(kernel: str) -> str:
+def _transform_conflict() -> str:
     if _compat.transforms_active():
         return "torch.func transforms cannot see into its kernels"
     if _onnx.exporting():
         return "ONNX has no operator for its kernels"
-    if kernel == "triton" and _compat.in_forward_mode():
+    if _compat.in_forward_mode():
         return "its kernels have no forward-mode derivative"
     return ""
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from torch.autograd import gradcheck, gradgradcheck
+from torch.autograd import forward_ad, gradcheck, gradgradcheck
 from torch.func import functional_call
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
@@ -121,3 +121,23 @@ def test_forces_inside_a_checkpoint(operator, pool, backend, sizes):
     with ThreadPoolExecutor() as other_thread:  # as autograd repeats it on CUDA
         actual = other_thread.submit(with_gradients, actual, x, pool).result()
     assert_near(actual, with_gradients(expected, x, pool), 1e-9)
+
+
+@pytest.mark.parametrize("place", ["numba"], indirect=True)
+@pytest.mark.parametrize("sizes", [[3, 0, 5], [300]])
+def test_forward_mode_agrees_with_the_gradient(pool, sizes):
+    x, _, ptr = make_sets(sizes, CHANNELS)
+    direction, out = torch.randn_like(x), pool.eval()(x, ptr=ptr)
+    upstream = torch.randn_like(out)
+    expected = (torch.autograd.grad(out, x, upstream)[0] * direction).sum()
+    with use_backend("auto"), forward_ad.dual_level():
+        dual = pool(forward_ad.make_dual(x.detach(), direction), ptr=ptr)
+        assert_close((forward_ad.unpack_dual(dual).tangent * upstream).sum(), expected)
+
+
+def test_negated_views_and_implicit_zero_gradients(pool):
+    x, _, ptr = make_sets([3, 0, 5], CHANNELS)
+    view = torch.complex(x, -x).conj().imag  # equals x, but holds -x in memory
+    out = pool.eval()(view, ptr=ptr)
+    assert_close(out, pool(x, ptr=ptr))
+    assert not torch.autograd.grad(out.sgn().sum(), x)[0].any()

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_setpool import _compat, _onnx
+from pyg_setpool import _onnx
 from pyg_setpool.ops.attend.cpu import launch
 from pyg_setpool.ops.attend.tiles import Tiles
-from pyg_setpool.ops.gradients import save_inputs
+from pyg_setpool.ops.gradients import allows_custom_backward, save_inputs
 from pyg_setpool.ops.precision import without_autocast
 from pyg_setpool.segments import Segments, values_are_readable
 
@@ -21,21 +21,15 @@ def weighted_sums(weights: Tensor, values: Tensor, tiles: Tiles) -> Tensor:
     """Returns ``out[s, g, k] = sum of weights[i, g, k] * values[i, g]`` over the rows of set s."""
     if tiles.deferred:
         return _weighted_sums_operator(weights, values, tiles.ptr)
-    return (_WeightedSums.apply if _is_recording() else _weighted_sums)(weights, values, tiles)
+    product = _WeightedSums.apply if allows_custom_backward() else _weighted_sums
+    return product(weights, values, tiles)
 
 
 def set_products(x: Tensor, matrices: Tensor, tiles: Tiles) -> Tensor:
     """Returns ``out[i, g] = matrices[s, g] @ x[i, g]``, where ``s`` is the set of row ``i``."""
     if tiles.deferred:
         return _set_products_operator(x, matrices, tiles.ptr)
-    return (_SetProducts.apply if _is_recording() else _set_products)(x, matrices, tiles)
-
-
-def _is_recording() -> bool:
-    """Returns whether eager autograd is recording. torch.func and compilers trace the products."""
-    return torch.is_grad_enabled() and not (
-        torch.compiler.is_compiling() or _compat.transforms_active()
-    )
+    return (_SetProducts.apply if allows_custom_backward() else _set_products)(x, matrices, tiles)
 
 
 def _rows(x: Tensor, dim: int, rows: slice) -> Tensor:

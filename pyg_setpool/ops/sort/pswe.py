@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_setpool import _compat, _onnx
+from pyg_setpool import _onnx
 from pyg_setpool.ops.backend import choose_backend
 from pyg_setpool.ops.gradients import allows_custom_backward, needs_reference, vjp
 from pyg_setpool.ops.operators import launcher
@@ -27,12 +27,7 @@ def sorting_order(matrix: Tensor) -> Tensor:
 def split_readout(weight: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:
     """Returns the ``offset`` and ``sorted_weight`` with which PSWE's output for one set is
     ``offset - (sorted_weight * quantiles).sum(1)``."""
-    if (
-        weight.shape == reference.shape
-        and _uses_numba(weight)
-        and _uses_numba(reference)
-        and not _compat.in_forward_mode()
-    ):
+    if weight.shape == reference.shape and _uses_numba(weight) and _uses_numba(reference):
         return _SplitOnCpu.apply(weight, reference)
     if allows_custom_backward() and not values_are_readable(reference):
         return _SplitOnGpu.apply(weight, reference)

@@ -34,7 +34,6 @@ def is_faster(x: Tensor, segments: Segments, weight: Tensor) -> bool:
         and size * x.size(1) >= _MIN_VALUES
         and segments.order is None
         and x.dtype == weight.dtype
-        and not _compat.in_forward_mode()
     )
 
 

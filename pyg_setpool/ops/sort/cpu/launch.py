@@ -306,5 +306,7 @@ def _as_gradient(grad: Tensor, table: Tensor, num_sets: int) -> np.ndarray:
 
 def _array(tensor: Tensor) -> np.ndarray:
     """Returns a tensor as a contiguous array. NumPy has no bfloat16, so that becomes uint16."""
-    tensor = tensor.contiguous()  # autograd is off here, so parameters convert too
-    return (tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
+    tensor = tensor.contiguous()
+    if tensor.dtype == torch.bfloat16:
+        tensor = tensor.resolve_neg().view(torch.uint16)
+    return tensor.numpy(force=True)

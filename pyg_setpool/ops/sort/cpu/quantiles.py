@@ -5,7 +5,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_setpool import _compat
 from pyg_setpool.ops.gradients import needs_reference, vjp
 from pyg_setpool.ops.operators import launcher
 from pyg_setpool.ops.precision import upcast
@@ -30,7 +29,6 @@ def is_faster(x: Tensor, segments: Segments, table: Tensor, rule: Rule) -> bool:
         and table.size(-1) <= _MAX_BANDS + 2
         and table.dtype == torch.float32
         and (segments.weight is None or not segments.weight.requires_grad)
-        and not _compat.in_forward_mode()
     )
 
 
