@@ -24,19 +24,25 @@ _HEADINGS = {"accuracy": "accuracy (%)", "nll": "NLL", "ece": "ECE (%)"}
 _STREAMS = "point", "class", "chunk", "one-each"
 _RATES = "images-frozen-low-rate", "images-frozen-small"
 _POOLS = {"mean": "Mean", "pma": "PMA", "fspool": "FSPool", "pswe": "PSWE"}
-# The manual's titles for some rows of the reports of `make speed`.
+# The rows of the manual's speed tables. Each shows the largest of the reported rows that match.
 _SPEED = {
-    "Learned quantiles / mean": "Learned quantiles / mean pooling",
-    "FSPool / mean": "FSPool / mean pooling",
-    "FSPool / max": "FSPool / PyG's max pooling",
-    "PSWE / mean": "PSWE / mean pooling",
-    "PSWE / slicing product": "PSWE / one linear layer",
-    "Quickest fswlib / FSW": "fswlib / FSW",
-    "AttentionalAggregation / gated attention": "PyG's gated attention / ours",
-    "PyG's padded / PMA": "PyG's PMA / ours",
-    "Padded / PMA with many seeds": "Padded attention / PMA, many seeds",
-    "Padded / ISAB": "Padded attention / ISAB",
-    "Padded / UMBC": "Padded attention / UMBC",
+    "Learned quantiles / mean pooling": "Learned quantiles / mean",
+    "FSPool / mean pooling": "FSPool / mean",
+    "FSPool / PyG's max pooling": "FSPool / max",
+    "PSWE / mean pooling": "PSWE / mean",
+    "PSWE / one linear layer": "PSWE / slicing product",
+    "Slowest kind of values / normal values": ".* / normal",
+    "With weights / without, learned quantiles": "Learned quantiles, fixed weights / none",
+    "With weights / without, worst other pool": "(?!Learned quantiles).*, fixed weights / none",
+    "fswlib / FSW": "Quickest fswlib / FSW",
+    "PyG's gated attention / ours": "AttentionalAggregation / gated attention",
+    "PyG's PMA / ours": "PyG's padded / PMA",
+    "Padded attention / PMA, many seeds": "Padded / PMA with many seeds",
+    "Padded attention / ISAB": "Padded / ISAB",
+    "Padded attention / UMBC": "Padded / UMBC",
+    "One thread / two, learned quantiles": "Learned quantiles, one thread / two",
+    "One thread / two, FSPool": "FSPool, one thread / two",
+    "One thread / two, PSWE": "PSWE, one thread / two",
 }
 
 
@@ -131,18 +137,22 @@ def clouds_and_images() -> str:
     return _grid(comparisons + frozen) + missing + no_rate
 
 
-def speed() -> str:
+def speed(folder: str) -> str:
     """Returns the ratios in the first table of each report, without their targets."""
-    ratios = {}
-    for suite in "sort", "attention", "rivals":
-        table = (RESULTS / "speed" / f"{suite}-speed.md").read_text("utf-8").split("\n\n")[3]
+    ratios = []
+    for path in (RESULTS / folder).glob("*-speed.md"):
+        table = path.read_text("utf-8").split("\n\n")[3]
         headings, _, *lines = ([c.strip() for c in n.split("|")[1:-1]] for n in table.splitlines())
-        ratios |= {line[0]: dict(zip(headings[1:], line[1:], strict=True)) for line in lines}
-    lines = [
-        [title, *(ratios[row].get(name, "").partition(" ")[0] for name in WORKLOADS)]
-        for row, title in _SPEED.items()
-    ]
-    return markdown(["Time ratio", *WORKLOADS], lines)
+        for row, *cells in lines:
+            pairs = zip(headings[1:], cells, strict=True)
+            ratios += [(row, workload, cell.split()[0]) for workload, cell in pairs if cell]
+
+    def largest(pattern: str, workload: str) -> str:
+        found = (cell for row, w, cell in ratios if w == workload and re.fullmatch(pattern, row))
+        return max(found, key=float, default="")
+
+    lines = [[title, *(largest(rows, w) for w in WORKLOADS)] for title, rows in _SPEED.items()]
+    return markdown(["Time ratio", *WORKLOADS], [line for line in lines if any(line[1:])])
 
 
 def _study_table(name: str, table: Callable[[list[Row]], str]) -> str:
@@ -204,7 +214,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "clouds-and-images": clouds_and_images,
     "clouds-umbc": partial(_study_table, "clouds-umbc-small", robustness),
     "mixtures": partial(_study_table, "mixtures-small", streams),
-    "speed": speed,
+    **{folder: partial(speed, folder) for folder in ("speed", "speed-avx2")},
 }
 
 

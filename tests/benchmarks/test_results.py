@@ -97,13 +97,13 @@ def test_a_choice_of_one_setting_has_the_interval_of_the_command():
 
 def test_the_speed_table_is_taken_from_the_reports(tmp_path, monkeypatch):
     (tmp_path / "speed").mkdir()
-    for suite in "sort", "attention", "rivals":
-        figures = [Figure(suite, "clouds", 3, at_most=2), Figure(suite, "molecules", 0.5)]
+    for suite, ratio in {"sort": 3, "attention": 50, "rivals": 12}.items():
+        figures = [Figure(suite, "clouds", ratio, at_most=2), Figure(suite, "molecules", 0.5)]
         page = report.render(suite, {}, figures)
         (tmp_path / "speed" / f"{suite}-speed.md").write_text(page, "utf-8")
     monkeypatch.setattr(tables, "RESULTS", tmp_path)
-    monkeypatch.setattr(tables, "_SPEED", {"rivals": "Ours"})
-    assert tables.speed().splitlines()[2:] == ["| Ours | 0.50 |  |  | 3.00 |  |  |"]
+    monkeypatch.setattr(tables, "_SPEED", {"Ours": "sort|rivals", "Not run": "growth"})
+    assert tables.speed("speed").splitlines()[2:] == ["| Ours | 0.50 |  |  | 12.0 |  |  |"]
 
 
 def test_a_run_keeps_the_rows_of_the_command_until_its_config_changes(tmp_path):
