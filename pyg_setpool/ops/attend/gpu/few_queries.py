@@ -1,7 +1,8 @@
 """Softmax attention of a few queries, as in PMA and gated attention.
 
 A matrix product would pad so few queries to 16. These kernels multiply element by element, and hold
-whole rows and all queries in registers. So each pass reads the elements once.
+whole rows and all queries in registers. So each pass reads the elements once, and each width needs
+its own binary.
 
 ``keys`` is ``[rows, KEY_WIDTH]``, ``values`` ``[rows, WIDTH]`` or None if they are the keys,
 ``query`` ``[SLOTS, KEY_WIDTH]``, ``logits`` ``[rows, SLOTS]`` and ``log_weight`` ``[rows]`` or

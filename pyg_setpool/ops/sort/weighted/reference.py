@@ -1,6 +1,7 @@
 """Sort pooling of weighted sets in plain torch. ``rows`` is the result of ``sorted_rows``.
 
-No formula subtracts two values of ``F``, because in float32 a small weight would cancel.
+It must run on devices without float64. So no formula subtracts two values of ``F``, because in
+float32 a small weight would cancel.
 """
 
 import math
