@@ -13,7 +13,7 @@ theme:
     - search.highlight
 extra_css: [style.css]
 exclude_docs: scripts/
-hooks: [docs/scripts/formulas.py, docs/scripts/pools.py]
+hooks: [docs/scripts/flags.py, docs/scripts/formulas.py, docs/scripts/pools.py]
 
 validation:
   omitted_files: warn
@@ -57,40 +57,28 @@ plugins:
 nav:
   - Getting started:
       - Overview: index.md
-      - getting-started.md
       - choosing.md
   - Guides:
       - In your model:
           - guides/replacing.md
           - guides/batches.md
           - guides/explaining.md
-          - guides/streaming.md
           - guides/large-sets.md
           - guides/backends.md
-          - guides/exporting.md
           - guides/sklearn.md
-          - guides/transforms.md
       - From the command line:
           - guides/comparing.md
-          - guides/molecules.md
-          - guides/slides.md
-          - guides/point-clouds.md
-          - guides/images.md
-          - guides/clustering.md
+          - guides/graphs-and-bags.md
+          - guides/clouds-and-images.md
           - guides/predict.md
   - Pools: []  # filled in by docs/scripts/pools.py
   - Reference:
       - reference/api.md
+      - reference/command-line.md
+      - reference/datasets.md
       - reference/study.md
       - reference/reproductions.md
       - reference/speed.md
-      - reference/command-line.md
-      - reference/models.md
-      - reference/protocols.md
-      - reference/runs.md
-      - reference/datasets.md
-      - reference/graph-formats.md
-      - reference/cloud-and-image-formats.md
       - reference/compatibility.md
       - reference/architecture.md
       - reference/credits.md

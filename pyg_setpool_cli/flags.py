@@ -1,7 +1,8 @@
 """Every option of `pyg-setpool bench`, with its type, default and help.
 
 Each field declared with `flag` is a command-line flag, a TOML key and an argument of `compare`.
-pydantic validates the values. This module does not import torch, so that `--help` is quick.
+pydantic validates the values, and the manual shows the help. This module does not import torch, so
+that `--help` is quick.
 """
 
 import dataclasses
@@ -59,7 +60,11 @@ class Grid:
         "'mean,pswe(slices=16|64,ref_points=8)'.",
     )
     seed: Any = _grid("0", "Seed of folds, weights and batches. Takes a list.")
-    points: Any = _sets(None, "Points per cloud or set in training. Takes a list.")
+    points: Any = _sets(
+        None,
+        "Points per cloud, or per set to cluster. A list trains one model per size.",
+        "1024 or all for clouds, 128 for clustering",
+    )
 
 
 @dataclass(frozen=True, config=_STRICT)
@@ -68,7 +73,9 @@ class DataOptions:
 
     root: UserPath = _data(Path("data"), "Where named datasets are found, or downloaded.")
     kind: str | None = _data(
-        None, "clustering, graphs, bags, clouds, images.", "detected from the files"
+        None,
+        "clustering, graphs, bags, clouds, images. Molecules are graphs.",
+        "detected from the files",
     )
     include: tuple[str, ...] = _data(
         (), "Read only these folders or files. Takes a list, and * as a wildcard."
@@ -106,7 +113,9 @@ class Settings:
     points: PositiveInt | None = None
 
     features: str | None = _data(
-        None, "attributes, labels, both, degree, atoms.", "detected; all of a TU dataset's"
+        None,
+        "attributes, labels, both, degree, atoms. These are the features of a graph's nodes.",
+        "detected; all of a TU dataset's",
     )
     edge_features: bool = _data(False, "Let gin and gat use the edge features.")
     standardize: bool | None = _data(
@@ -143,15 +152,23 @@ class Settings:
     metric: str | None = _training(None, "accuracy, rocauc, ap, nll, rmse or mae.", "by task")
 
     chunk_size: PositiveInt | None = _sets(None, "Bag instances held in memory at once.", "16384")
-    test_points: str | None = _sets(None, "Other set sizes to test at. Takes a list.")
+    test_points: str | None = _sets(
+        None, "Other sizes to test at, for clouds and clustering. Takes a list."
+    )
     augment: str | None = _sets(
-        None, "none. For clouds: pswe or umbc. For images: any of crop,flip,vflip,cutout."
+        None,
+        "none. For clouds: pswe or umbc. For images: any of crop,flip,vflip,cutout.",
+        "pswe for clouds, flip,cutout for images, none for frozen networks",
     )
     corruptions: str | None = _sets(
         None, "Also test on corrupted clouds: all, a list of names, or ModelNet40-C's folder."
     )
-    samples: PositiveInt | None = _sets(None, "Monte Carlo samples of UMBC's slot dropout.", "10")
-    image_size: PositiveInt | None = _sets(None, "The side of an image, in pixels.")
+    samples: PositiveInt | None = _sets(
+        None, "Monte Carlo samples of UMBC's slot dropout, for clouds and clustering.", "10"
+    )
+    image_size: PositiveInt | None = _sets(
+        None, "The side of an image, in pixels.", "256 for patches, otherwise 224"
+    )
     steps: PositiveInt | None = _sets(None, "Batches per epoch, for clustering.", "100")
 
     def __post_init__(self) -> None:
@@ -181,7 +198,7 @@ class RunOptions:
     tensorboard: bool = _run(False, "Log curves and hyperparameters.")
     jobs: PositiveInt = _run(1, "Folds to run in parallel.")
     threads: PositiveInt | None = _run(None, "Threads per fold.", "torch's, shared among the jobs")
-    device: str = _run("auto", "auto, cpu, cuda, cuda:1, ...")
+    device: str = _run("auto", "A torch device, such as cpu or cuda:1. auto prefers CUDA.")
     backend: str | None = _run(
         None, "auto, torch, numba, triton.", "$PYG_SETPOOL_BACKEND, or else auto"
     )

@@ -29,12 +29,17 @@ PUBLIC = ["pyg_setpool", "pyg_setpool.transforms", "pyg_setpool.testing", "pyg_s
 PUBLIC += ["pyg_setpool.sklearn", "pyg_setpool.sentence_transformers"]
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", PAGES[page], re.DOTALL)
+def blocks(page, language, heading=None):
+    text = section(page, heading) if heading else PAGES[page]
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+def section(page, heading):
+    return PAGES[page].split(f"\n## {heading}\n")[1].split("\n## ")[0]
 
 
 def pages_with(language):
-    marks = {"exporting.md": pytest.mark.integration}
+    marks = {"backends.md": pytest.mark.integration}
     pages = [page for page in PAGES if blocks(page, language)]
     return pytest.mark.parametrize("page", [pytest.param(p, marks=marks.get(p, ())) for p in pages])
 
@@ -122,17 +127,17 @@ def test_commands_parse(page):
                 assert f"\n{target}:" in (ROOT / "Makefile").read_text()
 
 
-@pytest.mark.parametrize("page", ["molecules.md", "slides.md"])
-def test_the_guides_commands_run(page, tmp_path, monkeypatch):
+@pytest.mark.parametrize("heading", ["Molecules", "Bags"])
+def test_the_guides_commands_run(heading, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    if page == "molecules.md":
+    if heading == "Molecules":
         pytest.importorskip("rdkit")
         write_molecules(tmp_path / "molecules.csv")
         (tmp_path / "new.csv").write_text("smiles\nCCO\nc1ccccc1F\n")
     else:
         write_slides(tmp_path / "cohort")
         write_slides(tmp_path / "new_slides", count=2).joinpath("cohort.csv").unlink()
-    for block in blocks(page, "bash"):
+    for block in blocks("graphs-and-bags.md", "bash", heading):
         _, *words = shlex.split(block.replace("\\\n", " ").partition(" > ")[0])
         shorter = ["--epochs", "1", "--hidden", "8", "--threads", "1"] * (words[0] == "bench")
         result = CliRunner().invoke(app, [*words, *shorter], catch_exceptions=False)
@@ -160,10 +165,27 @@ def test_the_architecture_page_has_every_package():
     assert not {name for name in packages if not any(name in code for code in named)}
 
 
-def test_every_flag_and_pool_is_described():
-    flags = {flag for option in COMMANDS["bench"].params for flag in option.opts}
-    assert not flags - set(inline_code("command-line.md"))
-    assert not POOLS.keys() - pyg_setpool.nn.POOLS.keys() - set(inline_code("models.md"))
+@pytest.mark.parametrize("command", [name for name in COMMANDS if COMMANDS[name].params])
+def test_the_rendered_page_describes_every_flag(command):
+    markdown = pytest.importorskip("markdown", reason="it comes with the [dev] extra")
+    hook = runpy.run_path(ROOT / "docs/scripts/flags.py")["on_page_markdown"]
+    page = markdown.markdown(hook(PAGES["command-line.md"]), extensions=["tables"])
+    tables = page.split(f"<h3>{command}</h3>")[1].split("<h2>")[0].split("<h3>")[0]
+    described = {}
+    for names, _, meaning in ElementTree.fromstring(f"<p>{tables}</p>").iterfind(".//tbody/tr"):
+        described |= {name.text.lower(): "".join(meaning.itertext()) for name in names}
+    expected = {
+        flag: option.help
+        for option in COMMANDS[command].params
+        for flag in [*option.opts, *option.secondary_opts]
+    }
+    assert described.keys() == expected.keys()
+    for flag, text in expected.items():  # quoted examples become code
+        assert described[flag].replace("'", "") == text.replace("'", "")
+
+
+def test_every_pool_is_described():
+    assert not POOLS.keys() - pyg_setpool.nn.POOLS.keys() - set(inline_code("command-line.md"))
 
 
 def public_objects():
@@ -219,19 +241,20 @@ def test_links_lead_to_files_and_headings(page):
 
 
 @pytest.mark.parametrize("name", pyg_setpool.nn.POOLS)
-def test_a_pool_has_a_page_with_a_picture_a_formula_a_paper_and_code(name, pools_hook):
-    assert name in pools_hook["pool_pages"](), f"Add a page for {name} to docs/pools/"
-    page = pools_hook["pool_pages"]()[name]["path"].removeprefix("pools/")
-    assert f" = {pyg_setpool.nn.POOLS[name].__name__}(" in blocks(page, "python")[0]
-    assert f"](../images/{page.removesuffix('.md')}.png)" in PAGES[page]
-    assert "\n$$\n" in PAGES[page]
-    assert "](https://" in PAGES[page]
-    assert f"](pools/{page})" in pools_hook["on_page_markdown"](PAGES["index.md"])
+def test_a_pool_has_a_section_with_a_picture_a_formula_a_paper_and_code(name, pools_hook):
+    assert name in pools_hook["pool_sections"](), f"Add a section for {name} to docs/pools/"
+    pool = pools_hook["pool_sections"]()[name]
+    page, heading, anchor = pool["path"].removeprefix("pools/"), pool["label"], pool["anchor"]
+    assert f" = {pyg_setpool.nn.POOLS[name].__name__}(" in blocks(page, "python", heading)[0]
+    assert f"](../images/{anchor}.png)" in section(page, heading)
+    assert "\n$$\n" in section(page, heading)
+    assert "](https://" in section(page, heading)
+    assert f"](pools/{page}#{anchor})" in pools_hook["on_page_markdown"](PAGES["index.md"])
 
 
 def test_the_first_model_learns():
     names = {}
-    exec("\n".join(blocks("getting-started.md", "python")), names)
+    exec("\n".join(blocks("index.md", "python")), names)
     assert names["accuracy"] > 0.9
 
 
@@ -248,10 +271,10 @@ def test_formulas_become_mathml():
 
 
 @pytest.mark.slow
-def test_the_script_draws_the_pools_pictures(tmp_path):
+def test_the_script_draws_the_pools_pictures(tmp_path, pools_hook):
     runpy.run_path(ROOT / "docs/scripts/pictures.py")["main"](["--out", str(tmp_path)])
-    pages = {path.stem for path in ROOT.glob("docs/pools/*.md")}
-    assert {path.stem for path in tmp_path.iterdir()} == pages | {"same-mean"}
+    anchors = {pool["anchor"] for pool in pools_hook["pool_sections"]().values()}
+    assert {path.stem for path in tmp_path.iterdir()} == anchors | {"same-mean"}
 
 
 def test_the_version_is_the_same_everywhere():

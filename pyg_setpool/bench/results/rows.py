@@ -1,4 +1,4 @@
-"""Summarises the records of folds as rows of results. docs/reference/runs.md lists their keys."""
+"""Summarises the records of folds as rows. docs/reference/command-line.md lists their keys."""
 
 from collections import Counter, defaultdict
 from itertools import zip_longest

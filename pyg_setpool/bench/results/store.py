@@ -1,4 +1,4 @@
-"""The folder that `--out` names. docs/reference/runs.md describes its files."""
+"""The folder that `--out` names. docs/reference/command-line.md describes its files."""
 
 import io
 import json

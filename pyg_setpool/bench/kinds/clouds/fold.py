@@ -62,7 +62,7 @@ class CloudFold(LabelledFold):
         return 3
 
     def study(self, model: CloudNetwork) -> dict[str, Any]:
-        """Returns lists of flat entries, which docs/guides/point-clouds.md describes."""
+        """Returns lists of flat entries, which docs/guides/clouds-and-images.md describes."""
         if not self.clouds.classes:
             return {}
         points, y = self.clouds.batch(self.split.test), self.y[self.split.test]
