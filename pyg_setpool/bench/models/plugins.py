@@ -19,6 +19,8 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
+import numpy as np
+import torch
 
 import pyg_setpool
 from pyg_setpool.bench.errors import BenchError, describe
@@ -134,7 +136,7 @@ def _imports(module: str, path: Path, source: bytes) -> list[str]:
 
 
 def _notebook_source(item: Any, module: str, seen: list[Any], imports: list[str]) -> Iterator[str]:
-    """Yields the source of the functions and the constants of `module` that `item` uses.
+    """Yields the source of the functions and the values of `module` that `item` uses.
 
     `inspect.getsource` finds a notebook's functions but not its classes, so these are taken apart.
     The names of other modules that are used are added to `imports`.
@@ -146,8 +148,13 @@ def _notebook_source(item: Any, module: str, seen: list[Any], imports: list[str]
         item = inspect.unwrap(item)
     if item is None or isinstance(item, Number | str | bytes):
         yield repr(item)
-    elif isinstance(item, tuple):
-        children = list(item)
+    elif isinstance(item, np.ndarray | torch.Tensor):
+        children = [item.tolist()]
+    elif isinstance(item, set | frozenset):
+        children = sorted(item, key=repr)
+    elif isinstance(item, tuple | list | dict) and not any(item is other for other in seen):
+        children = list(item.items() if isinstance(item, dict) else item)
+        seen = [*seen, item]  # it may contain itself
     elif isinstance(item, functools.partial):
         children = [item.func, item.args, *item.keywords.items()]
     elif isinstance(item, ModuleType):
@@ -159,6 +166,8 @@ def _notebook_source(item: Any, module: str, seen: list[Any], imports: list[str]
         seen.append(item)
         children = [item.__bases__]
         for name, member in vars(item).items():
+            if name.startswith("__") and isinstance(member, list | dict):  # Python's own caches
+                continue
             # PyG adds generated methods to a layer's class when it is first built.
             if not isinstance(member, FunctionType) or member.__module__ == module:
                 children += [member] if name.startswith("__") else [name, member]

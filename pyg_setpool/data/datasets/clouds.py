@@ -49,6 +49,7 @@ class CloudSchema(FeatureSchema):
     size: int  # the points per cloud, to which sampled shapes are cut or repeated
     up: int
     centre: bool = False  # whether each cloud is moved to the origin
+    unit_ball: bool = False  # whether it is also scaled to a radius of 1, as sampled shapes are
 
     @staticmethod
     def read(sources: list[File], cache: Path) -> RawClouds:
@@ -77,16 +78,25 @@ class CloudSchema(FeatureSchema):
             source.notify(
                 f"{manifest.name}: the clouds are far from the origin, so each is centred."
             )
-        return cls(raw.points.shape[1], raw.up, centre)
+        return cls(raw.points.shape[1], raw.up, centre, unit_ball=raw.keys is not None)
 
     def transform(self, raw: RawClouds, source: Source, **fields: Any) -> Clouds:
         points = raw.points
         if raw.keys is not None:  # short clouds repeat their points
             points = np.stack([np.resize(p[~np.isnan(p[:, 0])], (self.size, 3)) for p in points])
+        elif self.unit_ball:
+            points = into_unit_ball(torch.tensor(points)).numpy()
         if self.centre:  # in float64, since map coordinates have few digits left in float32
             points = points - points.mean(axis=1, keepdims=True, dtype=np.float64)
         points = rotate_up(points.astype(np.float32, copy=False), raw.up, self.up)
         return Clouds(points=points, up=self.up, keys=raw.keys, **fields)
+
+
+def into_unit_ball(points: Tensor) -> Tensor:
+    """Centres each cloud of `[B, P, 3]` and scales it to a radius of 1, in float64."""
+    points = points - points.double().mean(dim=1, keepdim=True)
+    radius = points.norm(dim=2, keepdim=True).amax(dim=1, keepdim=True)
+    return points / radius.masked_fill(radius == 0, 1)
 
 
 def rotate_up(points: np.ndarray, up: int, wanted: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The hash of a user's class changes with every edit, and only then."""
 
+import copy
 import importlib
 import itertools
 import linecache
@@ -29,6 +30,9 @@ EDITS = [
     "class Pool:\n @torch.no_grad()\n def power(self): return {}",
     "class Base:\n def forward(self, x): return x ** {}\nclass Pool(Base): ...",
     "P = {}\ndef f(x): return [v ** P for v in x]\nclass Pool:\n def g(self, x): return f(x)",
+    "class Pool:\n widths = [8, {}]",
+    "P = dict(a=set([{}]))\nP['all'] = P\nclass Pool:\n def g(self): return P",
+    "P = torch.tensor([0.5, {}])\nclass Pool:\n def g(self, x): return P * x",
 ]
 
 
@@ -76,7 +80,7 @@ def test_an_edit_counts_once_it_is_loaded(define, tmp_path):
 def test_building_a_notebooks_layer_keeps_its_hash(define):
     module = define("class Pool(MessagePassing):\n def message(self, x_j): return x_j", "cell")
     before = code_hash("mine:Pool")
-    module.Pool()
+    copy.copy(module.Pool())
     assert code_hash("mine:Pool") == before
 
 

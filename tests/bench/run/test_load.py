@@ -234,6 +234,24 @@ def write_clouds():
     return torch.tensor(points)
 
 
+def test_a_model_of_point_files_scales_raw_points_as_it_did_those(trained, tmp_path):
+    points = np.random.default_rng(0).normal(size=(8, 20, 3)) * 30 + 70
+    for n, cloud in enumerate(points):
+        (folder := tmp_path / "shapes" / "ab"[n // 4]).mkdir(parents=True, exist_ok=True)
+        np.savetxt(folder / f"{n}.xyz", cloud)
+    np.savez("raw.npz", points=points)
+    model = trained(dataset="shapes", points=20)
+    for dataset in "shapes", "raw.npz":
+        assert_agrees(model, model(torch.tensor(points)), dataset)
+    assert_exports(
+        model,
+        {"points": torch.tensor(points[:2])},
+        {"points": torch.tensor(points)},
+        {"points": ROWS},
+        False,
+    )
+
+
 @pytest.mark.parametrize("options", [{"backbone": "gcn(k=3)"}, {"pool": "umbc(dropout=0.5)"}])
 def test_clouds_that_cannot_be_exported(trained, options):
     points = write_clouds()

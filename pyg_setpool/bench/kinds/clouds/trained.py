@@ -11,6 +11,7 @@ from pyg_setpool.bench.models.slot_dropout import drops_slots
 from pyg_setpool.bench.models.tasks import Task
 from pyg_setpool.bench.settings import Settings
 from pyg_setpool.data.augment.clouds import fixed_sample
+from pyg_setpool.data.datasets.clouds import into_unit_ball
 from pyg_setpool.data.schema import Schema
 
 
@@ -29,6 +30,7 @@ class CloudModel(TrainedModel):
         assert points is not None
         self.points: int | None = points
         self.size, self.up, self.center = features.size, features.up, features.centre
+        self.unit_ball = features.unit_ball
         # An exported model cannot draw the sample, so it keeps that of the training data's size.
         self.register_buffer("sample", fixed_sample(torch.arange(self.size)[None], points)[0])
 
@@ -42,7 +44,9 @@ class CloudModel(TrainedModel):
             raise ValueError(f"Expected 'points' as a tensor [B, P, 3] or [P, 3], got {got}")
         if points.dim() == 2:
             points = points[None]
-        if self.center:
+        if self.unit_ball:
+            points = into_unit_ball(points)
+        elif self.center:
             points = points - points.double().mean(dim=1, keepdim=True)
         if torch.compiler.is_exporting():
             self._check_export(points)
