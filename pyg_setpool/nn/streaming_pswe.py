@@ -61,7 +61,8 @@ class StreamingPSWEAggregation(StreamingPool):
 
     Note:
         It suits few, large sets. Time and memory grow with sets x ``num_slices`` x ``num_bins``,
-        at 12 bytes each in a float32 state, or 16 with weights, and more than ``2^27`` are refused.
+        at 12 bytes each in a float32 state, or 16 with weights, and eager mode refuses more than
+        ``2^27``.
 
     Args:
         in_channels: The width of the input, or ``-1`` to take it from the first input.
