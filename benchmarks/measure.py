@@ -106,10 +106,13 @@ def measure(
     rounds: int,
     check_in: torch.dtype,
     threaded_rounds: int,
+    inputs_first: bool = False,
 ) -> Measurement:
     """Times the contenders in rounds, each with a new batch and in a new random order.
 
-    Only the first ``threaded_rounds`` are also run on more than one thread.
+    Only the first ``threaded_rounds`` are also run on more than one thread. With
+    ``inputs_first``, all inputs of a round are made before any is timed, so that a contender whose
+    input takes long to make does not start with colder caches than the others.
     """
 
     def takes_part(name: str, round_: int, count: int) -> bool:
@@ -130,10 +133,10 @@ def measure(
         batch = workload.draw(rng)
         for count in rng.permutation(threads).tolist():
             torch.set_num_threads(count)
-            for name in rng.permutation(
-                [n for n in makers if takes_part(n, round_, count)]
-            ).tolist():
-                seconds[name, count].append(time_call(makers[name](batch)))
+            names = rng.permutation([n for n in makers if takes_part(n, round_, count)]).tolist()
+            steps = {name: makers[name](batch) for name in names if inputs_first}
+            for name in names:
+                seconds[name, count].append(time_call(steps.get(name) or makers[name](batch)))
     return Measurement({key: np.array(times) for key, times in seconds.items()}, megabytes)
 
 

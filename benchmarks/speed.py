@@ -64,8 +64,8 @@ def time_weights(name: str, workload: Workload, threads: list[int], rounds: int 
 
 
 def time_values(name: str, workload: Workload, threads: list[int], rounds: int | None) -> Result:
-    timed, rounds = values.value_contenders(workload), rounds or max(workload.rounds // 3, 3)
-    found = measure.measure(workload, timed, [1], rounds, torch.float32, 0)
+    timed, rounds = values.value_contenders(workload), rounds or max(workload.rounds // 2, 5)
+    found = measure.measure(workload, timed, [1], rounds, torch.float32, 0, inputs_first=True)
     return None, list(values.value_ratios(name, found))
 
 
