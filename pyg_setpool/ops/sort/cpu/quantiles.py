@@ -1,4 +1,7 @@
-"""Connects the kernel in ``bands.py`` to autograd, for eager calls."""
+"""Connects the kernel in ``bands.py`` to autograd, for eager calls.
+
+Ranking every element instead takes about twice as long on the slide workload.
+"""
 
 from typing import Any
 
