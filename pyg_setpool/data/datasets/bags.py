@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from pyg_setpool.data.source import Source
 
 _BLOCK = 4096  # instances that are checked at a time
 _FEW_ROWS = 50
+_KEPT_BYTES = 2**29  # of small bags that stay in memory, since opening their files is slow
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Bag:
 
     source: File | NamedArray
     offsets: Sequence[float] = ()  # subtracted before the values are rounded to float32
+    kept: np.ndarray | None = field(default=None, compare=False)  # the features of a small file
 
     def __str__(self) -> str:
         return str(self.source)
@@ -45,6 +47,8 @@ class Bag:
 
     def read(self, start: int, end: int) -> np.ndarray:
         """Returns these instances, in their own type."""
+        if self.kept is not None:
+            return self.kept[start:end]
         arrays = self._arrays()
         x: Any = next((arrays[key] for key in FEATURE_KEYS if key in arrays), None)
         shape = list(getattr(x, "shape", ()))
@@ -127,7 +131,7 @@ class BagSchema(FeatureSchema):
 
     def transform(self, raw: list[Any], source: Source, **fields: Any) -> Bags:
         if not isinstance(raw[0], InstanceRows):
-            bags = [Bag(one, self.offsets) for one in raw]
+            bags = list(_keep_small(Bag(one, self.offsets) for one in raw))
         else:
             tables = {table: list(self._split(table)) for table in {bag.table for bag in raw}}
             bags = [tables[table][number] for table, number in raw]
@@ -178,6 +182,15 @@ class BagSchema(FeatureSchema):
                 f"{location} has {width} features, but {expected} {self.width}. "
                 "Extract them all in the same way."
             )
+
+
+def _keep_small(bags: Iterable[Bag]) -> Iterator[Bag]:
+    """Reads files of less than a block into memory, until ``_KEPT_BYTES`` are used."""
+    room = _KEPT_BYTES
+    for bag in bags:
+        if room > 0 and isinstance(bag.source, File) and len(x := bag.read(0, _BLOCK)) < _BLOCK:
+            bag, room = replace(bag, kept=x.copy()), room - x.nbytes
+        yield bag
 
 
 def _choose_columns(tables: list[Instances], manifest: Manifest, source: Source) -> list[str]:
