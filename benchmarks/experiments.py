@@ -13,10 +13,8 @@ from pyg_setpool.migrations.runs import upgrade_record
 
 CONFIGS, RESULTS = Path(__file__).parent / "configs", Path(__file__).parent / "results"
 EXPERIMENTS = (
-    "graphs-fair",
     "graphs-tuned",
     "graphs-tuned-wide",
-    "musk1-repeats",
     "mixtures-small",
     "images-frozen-small",
     "images-frozen-low-rate",

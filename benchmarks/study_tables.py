@@ -1,5 +1,7 @@
 """The study's tables. Scores become points, so that they can be averaged over datasets."""
 
+import functools
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,24 +10,25 @@ from scipy import stats
 from benchmarks import study
 from benchmarks.experiments import Row
 from benchmarks.report import markdown
-from benchmarks.study import BASIC, DATASETS
+from benchmarks.study import BASIC, CASES, DATASETS, POOLS
 
 NAMES = {
     "mean": "Mean",
     "sum": "Sum",
     "max": "Max",
-    "multi": "Mean + sum + max",
-    "softmax": "Softmax",
-    "learned_quantile": "**Learned quantiles**",
-    "fspool": "**FSPool**",
-    "pswe": "**PSWE**",
-    "fsw": "**FSW**",
-    "pma": "**PMA**",
-    "gated_attention": "**Gated attention**",
+    "learned_quantile": "Learned quantiles",
+    "fspool": "FSPool",
+    "pswe": "PSWE",
+    "fsw": "FSW",
+    "gated_attention": "Gated attention",
+    "pma": "PMA",
+    "umbc": "UMBC",
+    "sse": "SSE",
+    "diffem": "DiffEM",
+    "streaming_pswe": "Streaming PSWE",
 }
-ESOL_DEVIATION = 2.0955  # of its 1,128 targets. A point of RMSE is a hundredth of it
-
-Comparison = dict[str, Row]  # one dataset's rows, by pool
+OURS = POOLS[len(BASIC) :]
+_ERRORS = "rmse", "mae"
 
 
 class Gain(NamedTuple):
@@ -40,17 +43,15 @@ class Gain(NamedTuple):
         """Half the width of the 95% interval."""
         return stats.t.ppf(0.975, self.dof) * np.sqrt(self.variance) if self.variance else 0
 
-    @property
-    def mark(self) -> str:
-        return "" if abs(self.mean) <= self.margin else " ▲" if self.mean > 0 else " ▼"
-
     def __str__(self) -> str:
-        return f"{round(self.mean, 1) + 0:+.1f} ± {self.margin:.1f}"  # adding 0 turns -0 into 0
+        mark = "" if abs(self.mean) <= self.margin else " ▲" if self.mean > 0 else " ▼"
+        return f"{round(self.mean, 1) + 0:+.1f}±{self.margin:.1f}{mark}"  # + 0 turns -0 into 0
 
 
 def points(row: Row) -> np.ndarray:
     """Returns each fold's score in points. Higher is better."""
-    return np.array(row["scores"]) * (-100 / ESOL_DEVIATION if row["metric"] == "rmse" else 100)
+    unit = -row["baseline"]["mean"] if row["metric"] in _ERRORS else 1
+    return 100 * np.array(row["scores"]) / unit
 
 
 def gain(row: Row, other: Row) -> Gain:
@@ -61,76 +62,95 @@ def gain(row: Row, other: Row) -> Gain:
     return Gain(differences.mean(), variance, len(differences) - 1)
 
 
-def average(gains: list[Gain]) -> Gain:
-    """Averages over the datasets, with Welch and Satterthwaite's degrees of freedom."""
-    means, variances, dofs = np.array(gains).T
+def average(gains: Iterable[Gain]) -> Gain:
+    """Averages over datasets, with Welch and Satterthwaite's degrees of freedom."""
+    means, variances, dofs = np.array(list(gains)).T
     dof = variances.sum() ** 2 / (variances**2 / dofs).sum() if variances.any() else np.inf
-    return Gain(means.mean(), variances.sum() / len(gains) ** 2, dof)
+    return Gain(means.mean(), variances.sum() / len(means) ** 2, dof)
 
 
-def best(comparison: Comparison, pools: tuple[str, ...] = ()) -> Row:
-    return max((comparison[pool] for pool in pools or comparison), key=lambda r: points(r).mean())
+def on_validation(row: Row) -> Row:
+    return row | {"scores": row["validation"][row["metric"]]}
 
 
-def over_mean(comparisons: list[Comparison], pool: str) -> str:
-    total = average([gain(rows[pool], rows["mean"]) for rows in comparisons])
-    return "" if pool == "mean" else f"{total}{total.mark}"
+def chosen_on_validation(candidates: Sequence[Row]) -> Row:
+    """Returns a row that has, in each fold, the test score of the best candidate on validation.
+
+    A fold uses only its own validation split, since those of the others overlap its test set.
+    """
+
+    def rank(fold: int, row: Row) -> tuple[float, float]:
+        nll = row["validation"].get("nll")
+        return points(on_validation(row))[fold], -nll[fold] if nll else 0
+
+    folds = range(len(candidates[0]["scores"]))
+    scores = [max(candidates, key=functools.partial(rank, n))["scores"][n] for n in folds]
+    return candidates[0] | {"scores": scores, "difference": None}
 
 
-def summary_cells(comparisons: list[Comparison], pool: str) -> dict[str, str]:
-    shortfalls = [gain(best(rows), rows[pool]).mean for rows in comparisons]
-    gains = [gain(rows[pool], best(rows, BASIC)) for rows in comparisons]
-    ahead, total = sum(one.mean > 1e-3 for one in gains), average(gains)  # rows are rounded
-    return {
-        "Mean shortfall": f"{np.mean(shortfalls):.1f}",
-        "Worst shortfall": f"{max(shortfalls):.1f}",
-        "Gain over mean": over_mean(comparisons, pool),
-        "Gain over best basic pool": f"{total}{total.mark}",
-        "Ahead of best basic pool": "" if pool in BASIC else f"{ahead} of {len(gains)}",
-    }
+def rival(row: Row, widths: Sequence[dict[str, Row]]) -> Row:
+    """Returns the best of mean, sum and max, at the width that is nearest in size to `row`."""
+    nearest = min(widths, key=lambda w: abs(np.log(w["mean"]["parameters"] / row["parameters"])))
+    return chosen_on_validation([nearest[pool] for pool in BASIC])
 
 
-def relative_time(pool: str) -> str:
-    seconds = [study.times()[dataset]["seconds"] for dataset in DATASETS]
-    return f"{stats.gmean([times[pool] / times['mean'] for times in seconds]):.1f}"
+def recommend(datasets: Sequence[dict[str, Row]], pools: Sequence[str] = POOLS) -> str:
+    """Returns the first of `pools` within one standard error of the best, on validation data."""
+
+    def lead(pool: str, other: str) -> Gain:
+        return average(gain(on_validation(d[pool]), on_validation(d[other])) for d in datasets)
+
+    best = max(pools, key=lambda pool: lead(pool, pools[0]).mean)
+    return next(p for p in pools if (gap := lead(best, p)).mean <= np.sqrt(gap.variance))
 
 
-def _comparisons(regime: str) -> list[Comparison]:
-    return [study.rows(regime, dataset) for dataset in DATASETS]
+@functools.cache
+def _rows(dataset: str) -> dict[str, Row]:
+    return study.rows("pools", dataset) | study.rows("streaming", dataset)
 
 
-def summary(regime: str) -> str:
-    comparisons = _comparisons(regime)
-    cells = {pool: summary_cells(comparisons, pool) for pool in comparisons[0]}
-    if regime == "strong":
-        cells = {pool: line | {"Epoch time": relative_time(pool)} for pool, line in cells.items()}
-    lines = [[NAMES[pool], *line.values()] for pool, line in cells.items()]
-    return markdown(["Pool", *cells["mean"]], lines)
+@functools.cache
+def over_rival(dataset: str, pool: str) -> Gain:
+    widths = [study.rows(part, dataset) for part in ("pools", "width-80", "width-96")]
+    return gain(_rows(dataset)[pool], rival(_rows(dataset)[pool], widths))
 
 
-def headline() -> str:
-    strong, plain = _comparisons("strong"), _comparisons("plain")
+def over_mean(dataset: str, pool: str) -> Gain:
+    return gain(_rows(dataset)[pool], _rows(dataset)["mean"])
+
+
+Difference = Callable[[str, str], Gain]
+
+
+def _by_pool(groups: dict[str, Iterable[str]], difference: Difference, pools: Sequence[str]) -> str:
     lines = [
-        [name, over_mean(strong, pool), over_mean(plain, pool), relative_time(pool)]
-        for pool, name in NAMES.items()
+        [NAMES[pool], *(str(average(difference(d, pool) for d in g)) for g in groups.values())]
+        for pool in pools
     ]
-    return markdown(["Pool", "Gain, strong model", "Gain, plain model", "Epoch time"], lines)
+    return markdown(["Points", *groups], lines)
 
 
-def fspool_inits() -> str:
-    pairs = zip(_comparisons("strong"), _comparisons("normal"), strict=True)
-    comparisons = [strong | {"normal": normal["fspool"]} for strong, normal in pairs]
-    names = {"fspool": "Xavier, as above", "normal": "Standard normal, 20 pieces"}
-    lines = [[name, over_mean(comparisons, pool)] for pool, name in names.items()]
-    return markdown(["FSPool", "Gain over mean"], lines)
+def by_case(difference: Difference, pools: Sequence[str]) -> str:
+    return _by_pool(CASES | {"All": DATASETS}, difference, pools)
 
 
-def scores(regime: str) -> str:
-    def cell(rows: Comparison, pool: str) -> str:
-        row = rows[pool]
-        text = f"{row['mean']:.2f}" if row["metric"] == "rmse" else f"{100 * row['mean']:.1f}"
-        return text + gain(row, best(rows, BASIC)).mark
+def by_dataset(difference: Difference, pools: Sequence[str]) -> str:
+    return _by_pool({name: [key] for key, name in DATASETS.items()}, difference, pools)
 
-    comparisons = _comparisons(regime)
-    lines = [[NAMES[pool], *(cell(rows, pool) for rows in comparisons)] for pool in comparisons[0]]
-    return markdown(["Pool", *DATASETS.values()], lines)
+
+def scores() -> str:
+    def cell(row: Row) -> str:
+        return f"{row['mean']:#.3g}" if row["metric"] in _ERRORS else f"{100 * row['mean']:.1f}"
+
+    lines = [[NAMES[pool], *(cell(_rows(d)[pool]) for d in DATASETS)] for pool in POOLS]
+    return markdown(["Score", *DATASETS.values()], lines)
+
+
+def recommendations() -> str:
+    def line(case: str) -> list[str]:
+        pool = recommend([_rows(dataset) for dataset in CASES[case]])
+        gains = (average(f(d, pool) for d in CASES[case]) for f in (over_mean, over_rival))
+        return [case, NAMES[pool], *(str(one) if one.variance else "" for one in gains)]
+
+    headings = ["Your sets", "Take", "Gain over mean", "Gain over best of mean, sum and max"]
+    return markdown(headings, list(map(line, CASES)), names=2)

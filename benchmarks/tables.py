@@ -12,13 +12,14 @@ import numpy as np
 from benchmarks import study_tables
 from benchmarks.experiments import RESULTS, Experiment, Row
 from benchmarks.report import markdown
-from benchmarks.study import REGIMES
+from benchmarks.study import POOLS
+from benchmarks.study_tables import OURS, by_case, by_dataset, over_mean, over_rival
 from benchmarks.workloads import WORKLOADS
 from pyg_setpool.bench.results.tables import spread
 
 ROOT = Path(__file__).parent.parent
-_REFERENCE = "study", "reproductions", "speed"
-PAGES = [ROOT / "README.md", *(ROOT / "docs" / "reference" / f"{name}.md" for name in _REFERENCE)]
+_MANUAL = "choosing", "reference/study", "reference/reproductions", "reference/speed"
+PAGES = [ROOT / "README.md", *(ROOT / "docs" / f"{name}.md" for name in _MANUAL)]
 _BLOCK = re.compile(r"(?s)(<!-- table: ([\w-]+) -->\n).*?(<!-- end -->)")
 _HEADINGS = {"accuracy": "accuracy (%)", "nll": "NLL", "ece": "ECE (%)"}
 _STREAMS = "point", "class", "chunk", "one-each"
@@ -67,17 +68,6 @@ def _comparisons(*names: str) -> tuple[list[list[Row]], str]:
     return [rows for _, rows in found if rows], missing and f"\nNot run yet: {missing}.\n"
 
 
-def by_pool(*names: str) -> str:
-    """Returns a table with one line per pool and one column per comparison."""
-    comparisons, missing = _comparisons(*names)
-    lines = [
-        [f"`{rows[0]['pool'].partition('(')[0]}`", *map(score, rows)]
-        for rows in zip(*comparisons, strict=True)
-    ]
-    datasets = [rows[0]["dataset"] for rows in comparisons]
-    return markdown(["Accuracy (%)", *datasets], lines) + missing
-
-
 def _grid(comparisons: list[list[Row]]) -> str:
     """Returns a table with one line per comparison and one column per pool of the PSWE paper."""
     lines = []
@@ -94,22 +84,10 @@ def paper_grid() -> str:
 
 
 def chosen_on_validation(comparisons: list[list[Row]]) -> list[Row]:
-    """Merges runs that differ in their settings into one row per pool, choosing in each fold.
-
-    Each fold chooses on its validation split, as it does for the epoch. Those of other folds would
-    overlap its test set. The first pool is the baseline.
-    """
-
-    def test_score(candidates: tuple[Row, ...], fold: int) -> float:
-        def validation_score(row: Row) -> tuple[float, float]:
-            return row["validation"]["accuracy"][fold], -row["validation"]["nll"][fold]
-
-        return max(candidates, key=validation_score)["scores"][fold]
-
+    """Merges runs that differ in their settings into one row per pool. The first is the baseline."""
     rows: list[Row] = []
     for candidates in zip(*comparisons, strict=True):
-        row = candidates[0] | {"difference": None}
-        row["scores"] = [test_score(candidates, fold) for fold in range(len(row["scores"]))]
+        row = study_tables.chosen_on_validation(candidates)
         if rows:  # `gain` is in points, and counts each seed's folds as new ones
             gain = study_tables.gain(row, rows[0])
             mean, half = gain.mean / 100, gain.margin / 100
@@ -203,13 +181,14 @@ def streams(rows: list[Row]) -> str:
 
 
 TABLES: dict[str, Callable[[], str]] = {
-    "headline": study_tables.headline,
-    **{f"{name}-summary": partial(study_tables.summary, name) for name in REGIMES},
-    **{f"{name}-scores": partial(study_tables.scores, name) for name in REGIMES},
-    "graphs-fair": partial(by_pool, "graphs-fair"),
+    "headline": study_tables.recommendations,
+    "recommendations": study_tables.recommendations,
+    "cases-over-rival": partial(by_case, over_rival, OURS),
+    "cases-over-mean": partial(by_case, over_mean, POOLS[1:]),
+    "datasets-over-rival": partial(by_dataset, over_rival, OURS),
+    "datasets-over-mean": partial(by_dataset, over_mean, POOLS[1:]),
+    "scores": study_tables.scores,
     "graphs-tuned": tuned,
-    "musk1-repeats": partial(by_pool, "musk1-repeats"),
-    "fspool-starts": study_tables.fspool_inits,
     "graphs-paper": paper_grid,
     "clouds-and-images": clouds_and_images,
     "clouds-umbc": partial(_study_table, "clouds-umbc-small", robustness),

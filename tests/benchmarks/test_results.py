@@ -40,7 +40,7 @@ def test_the_committed_rows_have_their_configs_settings(path):
 
 
 @pytest.mark.parametrize(
-    "path", sorted(experiments.CONFIGS.rglob("*.toml")), ids=lambda path: path.stem
+    "path", sorted(experiments.CONFIGS.glob("*.toml")), ids=lambda path: path.stem
 )
 def test_a_config_names_what_differs_between_the_papers_and_the_defaults(path):
     comparison = parse_options(path, {})

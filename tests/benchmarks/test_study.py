@@ -1,41 +1,54 @@
-"""The study is as the manual describes it, and its statistics are right."""
+"""The study follows its plan, and its statistics are right."""
 
 import numpy as np
 import pytest
 from scipy import stats
 
-from benchmarks import study, study_tables
-from benchmarks.study import DATASETS, REGIMES
-from benchmarks.study_tables import Gain, average, gain, summary_cells
-from tests.data.samples import paths, write_tu
+from benchmarks import study
+from benchmarks.study import BASIC, DATASETS, PARTS, POOLS
+from benchmarks.study_tables import Gain, average, gain, recommend, rival
+from pyg_setpool import nn
+from pyg_setpool.bench.settings import Settings
 
 
-@pytest.mark.parametrize("regime", REGIMES)
+def make_row(test, validation, parameters=100, nll=None):
+    return {
+        "metric": "mae" if nll is None else "accuracy",
+        "baseline": {"mean": 2},
+        "settings": {"folds": len(test)},
+        "parameters": parameters,
+        "scores": test,
+        "validation": {"mae": validation} if nll is None else {"accuracy": validation, "nll": nll},
+    }
+
+
+def test_every_pool_takes_part():
+    assert sorted(POOLS) == sorted([*BASIC, *nn.POOLS])
+
+
 @pytest.mark.parametrize("dataset", DATASETS)
-def test_all_pools_have_the_same_data_folds_and_learning_rates(regime, dataset):
-    rows = list(study.rows(regime, dataset).values())
-    assert rows == study.experiment(regime, dataset).rows()
-    assert len(rows) == (4 if regime == "short" else 11)
-    for row in rows:
-        assert (row["protocol"], row["settings"]["tune"]) == ("fair", "lr=0.002|0.01")
-        assert row["settings"] | {"pool": "mean"} == rows[0]["settings"]
-        assert all(row[key] == rows[0][key] for key in ("data_hash", "split", "seeds"))
+def test_all_pools_have_the_same_folds_and_the_default_model(dataset):
+    first, default = study.rows("pools", dataset)["mean"], Settings("", "mean")
+    for name in "hidden", "layers", "head", "lr", "schedule", "protocol":
+        assert first["settings"][name] == getattr(default, name)
+    for part, changes in PARTS.items():
+        rows = study.rows(part, dataset)
+        assert list(rows.values()) == study.experiment(part, dataset).rows()
+        for pool, row in rows.items():
+            assert row["settings"] == first["settings"] | changes | {"pool": pool}
+            assert all(row[key] == first[key] for key in ("data_hash", "split", "seeds"))
+            assert row["baseline"]["scores"] == first["baseline"]["scores"]
 
 
 @pytest.mark.parametrize("dataset", DATASETS)
 def test_a_gain_has_the_interval_that_the_command_stored(dataset):
     """Nearly: the command takes the real sizes of the folds, which may be uneven."""
-    rows = study.rows("strong", dataset)
+    rows = study.rows("pools", dataset)
     ours, stored = gain(rows["pswe"], rows["mean"]), rows["pswe"]["difference"]
-    unit = -100 / 2.0955 if dataset == "esol" else 100
+    is_error = dataset in ("esol", "lipophilicity", "qm8")
+    unit = -100 / rows["mean"]["baseline"]["mean"] if is_error else 100
     assert ours.mean == pytest.approx(unit * stored["mean"], abs=1e-3)
     assert ours.margin == pytest.approx(abs(unit) * (stored["high"] - stored["mean"]), rel=0.01)
-
-
-@pytest.mark.parametrize("dataset", DATASETS)
-def test_fspool_with_normal_weights_has_the_folds_of_the_strong_models(dataset):
-    (row,), other = study.rows("normal", dataset).values(), study.rows("strong", dataset)["mean"]
-    assert all(row[key] == other[key] for key in ("data_hash", "split", "seeds", "backbone"))
 
 
 def test_the_average_has_the_interval_of_welchs_test():
@@ -46,37 +59,28 @@ def test_the_average_has_the_interval_of_welchs_test():
     assert (both.mean - both.margin, both.mean + both.margin) == pytest.approx((low / 2, high / 2))
 
 
-def test_shortfalls_and_wins_are_counted_in_points_and_a_low_error_is_good():
-    def comparison(metric, **scores):
-        shared = {"metric": metric, "settings": {"folds": 2}}
-        return {pool: shared | {"scores": [score] * 2} for pool, score in scores.items()}
-
-    unit = study_tables.ESOL_DEVIATION
-    comparisons = [
-        comparison("accuracy", mean=0.7, sum=0.6, max=0.8, pswe=0.76),
-        comparison("rmse", mean=0.5 * unit, sum=0.4 * unit, max=0.6 * unit, pswe=0.3 * unit),
-        comparison("accuracy", mean=0.9, sum=0.9, max=0.9, pswe=0.9),
-    ]
-    assert list(summary_cells(comparisons, "pswe").values()) == [
-        "1.3",
-        "4.0",
-        "+8.7 ± 0.0 ▲",
-        "+2.0 ± 0.0 ▲",
-        "1 of 3",
-    ]
-    assert list(summary_cells(comparisons, "max").values())[:2] == ["10.0", "30.0"]
+def test_the_rival_is_chosen_in_each_fold_on_validation_at_the_nearest_size():
+    narrow = {
+        "mean": make_row([9, 1], [1, 3]),
+        "sum": make_row([1, 1], [2, 2]),
+        "max": make_row([1, 8], [3, 1]),
+    }
+    wide = dict.fromkeys(BASIC, make_row([5, 5], [0, 0], parameters=200))
+    assert rival({"parameters": 140}, [narrow, wide])["scores"] == [9, 8]
+    assert rival({"parameters": 143}, [narrow, wide])["scores"] == [5, 5]  # above 100 * sqrt(2)
 
 
-def test_a_regime_changes_the_model_that_is_trained(tmp_path):
-    write_tu(tmp_path / "ENZYMES", "ENZYMES", base=paths([-1, 1] * 12))
-    text = (study.CONFIGS / "enzymes.toml").read_text()
-    kept = [line for line in text.splitlines() if not line.startswith(("splits", "features"))]
-    (tmp_path / "toy.toml").write_text("\n".join([*kept, "folds = 2"]))
-    changes = study.experiment("plain", "enzymes").changes | {"epochs": 1, "pool": ["mean"]}
-    experiment = study.Experiment("toy", tmp_path, tmp_path / "rows", **changes)
-    (gcn,) = experiment.backbones
-    experiment.run("ENZYMES", gcn, tmp_path / "out", root=tmp_path, threads=1, quiet=True)
+def test_an_error_is_counted_in_percent_of_the_baselines():
+    assert str(gain(make_row([0.5, 1], []), make_row([1, 1.5], []))) == "+25.0±0.0 ▲"
 
-    (row,) = experiment.comparison("ENZYMES", gcn)
-    assert row["parameters"] == (row["num_features"] + 1) * 64 + 2 * 65 * 64 + 65 * 2
-    assert not study.Experiment("toy", tmp_path, tmp_path / "rows").comparison("ENZYMES", gcn)
+
+@pytest.mark.parametrize(
+    ("lead", "expected"), [([0.1, 0.1, 0.1], "pswe"), ([0.3, -0.2, 0.0], "mean")]
+)
+def test_the_simplest_pool_within_a_standard_error_on_validation_is_recommended(lead, expected):
+    rows = {
+        "mean": make_row([0, 0, 0], [0.5] * 3, nll=[]),
+        "max": make_row([1, 1, 1], [0.3] * 3, nll=[]),
+        "pswe": make_row([0, 0, 0], [0.5 + one for one in lead], nll=[]),
+    }
+    assert recommend([rows], list(rows)) == expected
