@@ -84,7 +84,7 @@ def paper_grid() -> str:
 
 
 def chosen_on_validation(comparisons: list[list[Row]]) -> list[Row]:
-    """Merges runs that differ in their settings into one row per pool. The first is the baseline."""
+    """Merges runs with different settings into one row per pool. The first is the baseline."""
     rows: list[Row] = []
     for candidates in zip(*comparisons, strict=True):
         row = study_tables.chosen_on_validation(candidates)
