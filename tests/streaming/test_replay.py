@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.utils.data import DataLoader
 from torch_geometric.data import Data
-from torch_geometric.nn import MLP, GraphNorm, MedianAggregation
+from torch_geometric.nn import MLP, GraphNorm, MeanAggregation, MedianAggregation
 
 from pyg_setpool import SAB, Chunk, FSPoolAggregation, PMAAggregation, PSWEAggregation, pool_chunks
 from tests.helpers import assert_near
@@ -244,6 +244,63 @@ def test_encoders_that_cannot_be_exact_are_refused(kind, grad):
     make, message = ENCODERS[kind]
     with torch.set_grad_enabled(grad), pytest.raises(ValueError, match=message):
         pool_chunks(PMAAggregation(3).double(), X.split([1, 39]), 1, make().double())
+
+
+class DropRows(nn.Module):
+    """Stochastic depth, which here drops nearly every element."""
+
+    def forward(self, x):
+        return x * (torch.rand(len(x), 1) > 0.999) if self.training else x
+
+
+NOISE = {
+    "layer": lambda: nn.Dropout(0.5),
+    "always on": lambda: Call(F.dropout),
+    "whole rows": DropRows,
+    "in attention": lambda: nn.Sequential(
+        nn.Unflatten(1, (1, 3)), nn.TransformerEncoderLayer(3, 1, 4, batch_first=True), nn.Flatten()
+    ),
+    "compiled": lambda: torch.compile(nn.Dropout(0.5), backend="eager"),
+}
+
+
+@pytest.mark.parametrize("noise", list(NOISE))
+@pytest.mark.parametrize("kind", ["position", "looks back"])
+def test_dropout_does_not_hide_a_dependence_on_the_chunk(kind, noise):
+    make, message = ENCODERS[kind]
+    encoder = nn.Sequential(make(), NOISE[noise]()).double()
+    with pytest.raises(ValueError, match=message):
+        pool_chunks(PMAAggregation(3).double(), X.split(20), 1, encoder)
+    assert all(layer.training for layer in encoder.modules())
+
+
+@pytest.mark.parametrize("noise", [*NOISE, "gaussian"])
+def test_a_random_encoder_gives_what_it_gives_by_itself(noise):
+    last = NOISE[noise]() if noise in NOISE else Call(lambda x: x + torch.randn_like(x))
+    encoder = nn.Sequential(nn.Linear(3, 3), last).double()
+    torch.manual_seed(0)
+    expected = torch.cat([encoder(x) for x in X.split(20)]).mean(0, keepdim=True)
+    torch.manual_seed(0)
+    assert_same(pool_chunks(MeanAggregation(), X.split(20), 1, encoder), expected)
+
+
+def test_checking_an_encoder_leaves_no_stale_cache_for_eval_mode():
+    class Cached(nn.Linear):
+        cache = None
+
+        def train(self, mode=True):
+            self.cache = None if mode else self.cache
+            return super().train(mode)
+
+        def forward(self, x):
+            if not self.training and self.cache is None:
+                self.cache = self.weight.detach().clone()
+            return x @ (self.weight if self.training else self.cache).T
+
+    encoder = nn.Sequential(Cached(3, 3), nn.Dropout(0.5)).double()
+    pool_chunks(MeanAggregation(), X.split(20), 1, encoder)
+    nn.init.eye_(encoder[0].weight)
+    assert_same(encoder.eval()(X), X)
 
 
 @pytest.mark.parametrize("sizes", [[40], [10, 30]])

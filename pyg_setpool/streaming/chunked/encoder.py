@@ -2,17 +2,21 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.nn import Module
 from torch.nn.parallel import DistributedDataParallel
+from torch.overrides import TorchFunctionMode
 
 from pyg_setpool import _compat
 from pyg_setpool.ops.precision import upcast
 from pyg_setpool.streaming.chunked.randomness import RNGTape
 
 _TEST_ROWS = 8
+_DROPOUTS = F.dropout, F.dropout1d, F.dropout2d, F.dropout3d
 
 
 def check_modules(encoder: Module) -> None:
@@ -66,17 +70,24 @@ def check_elementwise(
     """
     rows = x[:: max(x.size(0) // _TEST_ROWS, 1)][:_TEST_ROWS]
     middle = rows.size(0) // 2  # a recurrent or causal layer looks only one way
-    versions, copies, results = _versions(encoder), rows[middle].expand_as(rows), []
-    for batch in rows, copies:
+    versions, copies = _versions(encoder), rows[middle].expand_as(rows)
+
+    def probe(batch: Tensor) -> Tensor:
         with tape.fork():
-            results.append(encode(encoder, batch.clone(memory_format=torch.contiguous_format)))
-    among_others, among_copies = results
+            return encode(encoder, batch.clone(memory_format=torch.contiguous_format))
+
+    among_others, among_copies = probe(rows), probe(copies)
     if changed := [name for name, v in _versions(encoder).items() if v != versions.get(name, v)]:
         raise ValueError(
             f"Expected an encoder that stays the same from chunk to chunk, but a call changes its "
             f"buffer {changed[0]!r}. Call eval() on that layer, or leave it out"
         )
-    if differ(among_others[middle], among_copies[middle], tolerance=1e-3):
+    mixes = differ(among_others[middle], among_copies[middle], tolerance=1e-3)
+    if tape.last_step_drew and not mixes:  # masks differ by position, and may drop the element
+        with _without_dropout(encoder):
+            among_copies = probe(copies)
+            mixes = differ(probe(rows)[middle], among_copies[middle], tolerance=1e-3)
+    if mixes:
         raise ValueError(
             "Expected an encoder that maps each element by itself, but an element's result changes "
             "with the rest of its chunk, or from call to call. Use torch.nn.LayerNorm for a norm "
@@ -91,6 +102,22 @@ def check_elementwise(
     # The replay checks this too, but autograd.grad for an unregistered tensor skips the replay.
     check_leaves([among_others], allowed_leaves)
     return rows.size(0) > 2 and not rows.equal(copies)
+
+
+@contextmanager
+def _without_dropout(encoder: Module) -> Iterator[None]:
+    """Runs the encoder in eval mode, without compiling it again for that."""
+    # A layer with its own train() may cache weights in eval mode, which training would leave stale.
+    modes = {m: False for m in training_modes([encoder]) if type(m).train is Module.train}
+    with use_training_modes(modes), torch.compiler.set_stance("force_eager"), _SkipDropout():
+        yield
+
+
+class _SkipDropout(TorchFunctionMode):
+    """Skips functional dropout, which by default also acts in eval mode."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return args[0] if func in _DROPOUTS else func(*args, **(kwargs or {}))
 
 
 def training_modes(models: Iterable[Module]) -> dict[Module, bool]:
