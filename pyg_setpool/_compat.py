@@ -79,6 +79,11 @@ def shallow_copy(module: nn.Module) -> Any:
     return other
 
 
+def is_missing_extra_state(value: object) -> bool:
+    """Whether ``set_model_state_dict`` put ``value`` in place of an entry that a state lacks."""
+    return type(value).__name__ == "_EXTRA_STATE"
+
+
 def has_hooks(module: nn.Module) -> bool:
     """Whether a call of ``module`` runs any hook, including global ones."""
     return bool(

@@ -73,14 +73,19 @@ class ModuleWithSettings(torch.nn.Module):
 
     def _load_from_state_dict(self, state_dict: dict, prefix: str, *args: Any) -> None:
         key, missing_keys = prefix + _KEY, args[2]
+        tensors = self._required_tensors()
+        given = {name for name in tensors if prefix + name in state_dict}
+        if _compat.is_missing_extra_state(state_dict.get(key)):
+            # set_model_state_dict filled the checkpoint's gaps, with this module's own tensors.
+            given = {name for name in given if state_dict[prefix + name] is not tensors[name]}
+            del state_dict[key]
         if key in state_dict:  # first, so that a refused state overwrites nothing
             self.set_extra_state(state_dict[key], key)
         super()._load_from_state_dict(state_dict, prefix, *args)
         if key in missing_keys:
             missing_keys.remove(key)
-        names = self._required_tensors().keys()
-        self._loaded.update(name for name in names if prefix + name in state_dict)
-        if self._loaded >= names:
+        self._loaded |= given
+        if self._loaded >= tensors.keys():
             self._finish_loading()
 
     def _finish_loading(self) -> None:
@@ -90,6 +95,16 @@ class ModuleWithSettings(torch.nn.Module):
     def _required_tensors(self) -> dict[str, Tensor]:
         """Returns the tensors that a checkpoint must have for loading to be complete."""
         return {**dict(self.named_parameters()), **dict(self.named_buffers(recurse=False))}
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # accelerate sets this hook to offload a module, or to spread a model over devices.
+        if name == "_hf_hook" and self._built_on_meta and self._required_tensors():
+            raise RuntimeError(
+                f"Expected this {type(self).__name__} to get the checkpoint's settings, but its "
+                f"loader skipped them, which may change its output. Load it with load_state_dict, "
+                f'or with from_pretrained and a device_map that does not put it on "disk"'
+            )
+        super().__setattr__(name, value)
 
     @property
     def _is_hf_initialized(self) -> bool:
@@ -109,7 +124,8 @@ class ModuleWithSettings(torch.nn.Module):
     @torch.no_grad()
     def _finish_from_pretrained(self) -> None:
         tensors = [*self.parameters(), *self.buffers()]
-        if all(tensor.is_meta for tensor in tensors):
+        on_disk = any(tensor.is_meta and not _was_loaded(tensor) for tensor in tensors)
+        if on_disk or all(tensor.is_meta for tensor in tensors):
             return
         self._built_on_meta = False
         for parameter in self._frozen_parameters():
