@@ -22,6 +22,7 @@ from pyg_setpool.data.readers.raw import RawClouds
 from pyg_setpool.data.source import Source
 
 _POINTS, _SEED = 2048, 0  # of a sampled shape
+_VERSION = 2  # of cached samples. Increase it when the same files would give other points
 _FAR = 100  # radii from the origin, beyond which clouds are centred
 
 
@@ -65,7 +66,7 @@ class CloudSchema(FeatureSchema):
                 padding = np.full((size - len(points), 3), np.nan)
                 yield np.concatenate([points, padding, shape_hash[None]])[None]
 
-        key = ascii(("shapes", _SEED, [file.path.stem for file in sources], hashes))
+        key = ascii(("shapes", _VERSION, _SEED, [file.path.stem for file in sources], hashes))
         stored = cached(cache, key, len(sources), blocks)
         return RawClouds(stored[:, :-1], keys=[row.tobytes() for row in stored[:, -1]])
 

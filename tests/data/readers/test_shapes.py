@@ -3,7 +3,10 @@ import struct
 import numpy as np
 import pytest
 import trimesh
+from matplotlib.path import Path
+from scipy.spatial.transform import Rotation
 
+from pyg_setpool.data.datasets.clouds import sample_surface
 from pyg_setpool.data.errors import DataError
 from pyg_setpool.data.io.files import File, Folder
 from pyg_setpool.data.readers import read_example
@@ -26,6 +29,13 @@ UNTIDY = {
     "colours": "COFF\n" + TETRAHEDRON[4:].replace("\n", " 0.5 1 1\n"),
 }
 CORNERS = np.array([[0, 0, 0], [1, 0, 0], [0, 2, 0], [0, 0, -3], [1, 1, 1]])
+PENTAGON = np.array([[0, 0, 0], [2, 0, 0], [3, 2, 0], [1, 3, 0], [-1, 2, 0]])
+CONCAVE = {  # x, y and the area
+    "dart": ([0, 2, 4, 2], [0, 1, 0, 3], 4),
+    "U": ([0, 1, 3, 3, 2, 2, 1, 1, 0], [0, 0, 0, 3, 3, 1, 1, 3, 3], 7),
+    "bridged hole": ([0, 3, 3, 0, 0, 1, 1, 2, 2, 1], [0, 0, 3, 3, 0, 1, 2, 2, 1, 1], 8),
+}
+POLYGON_FILES = ["a.off", "a.obj", "relative.obj", "ascii.ply", "binary_little_endian.ply"]
 BOX = trimesh.creation.box([1, 2, 4])
 SURVEY = np.random.default_rng(0).normal(size=(5, 3)) + np.array([5e5, 5e6, 0])
 ROWS = [" ".join(map(str, point)) for point in SURVEY]
@@ -71,11 +81,58 @@ def test_untidy_off_files(read, name):
 
 
 def test_off_polygons_become_fans_in_a_fixed_order_and_edges_are_dropped(read):
-    vertices = [" ".join(map(str, corner)) for corner in CORNERS]
+    vertices = [" ".join(map(str, corner)) for corner in PENTAGON]
     faces = ["5 0 1 2 3 4", "4 0 1 2 3 255 0 0", "2 0 1", "3\t4 1 0", "4 4 3 2 1", "3 2 3 4"]
     fans = ["410", "234", "012", "432", "023", "421", "012", "023", "034"]
     found = read("a.off", "\n".join(["OFF 5 6 0", *vertices, *faces]))
-    assert np.array_equal(found, CORNERS[[list(map(int, fan)) for fan in fans]])
+    assert np.array_equal(found, PENTAGON[[list(map(int, fan)) for fan in fans]])
+
+
+def mesh(name, vertices, faces):
+    """Returns the content of a file with these polygons, in the format that `name` describes."""
+    points = [" ".join(map(str, vertex)) for vertex in vertices]
+    lists = [" ".join(map(str, [len(face), *face])) for face in faces]
+    if name.endswith(".off"):
+        return "\n".join([f"OFF {len(points)} {len(faces)} 0", *points, *lists])
+    if name.endswith(".obj"):
+        first, form = (-len(points), " {}//1") if name == "relative.obj" else (1, " {}")
+        lists = ["f" + "".join(form.format(n + first) for n in face) for face in faces]
+        return "\r\n".join([*(f"v {point}" for point in points), "vn 0 0 1", *lists])
+    header = ["ply", f"format {name[:-4]} 1.0", f"element vertex {len(points)}"]
+    header += [f"property double {axis}" for axis in "xyz"]
+    header += [f"element face {len(faces)}", "property list uchar int vertex_indices", "end_header"]
+    if name == "ascii.ply":
+        return "\n".join([*header, *points, *lists, ""])
+    rows = [struct.pack(f"<B{len(face)}i", len(face), *face) for face in faces]
+    return b"".join(["\n".join([*header, ""]).encode(), vertices.astype("<f8").tobytes(), *rows])
+
+
+@pytest.mark.parametrize("name", POLYGON_FILES)
+@pytest.mark.parametrize("shape", CONCAVE)
+@pytest.mark.parametrize("mixed", [False, True])
+def test_concave_faces_are_sampled_on_their_surface(read, name, shape, mixed):
+    xs, ys, area = CONCAVE[shape]
+    outline, rng = np.column_stack([xs, ys]), np.random.default_rng(0)
+    others = [[len(xs), len(xs) + 1, len(xs) + 2]] * mixed  # a triangle of area 1, further right
+    flat = np.pad([*outline, [10, 0], [12, 0], [10, 1]], [(0, 0), (0, 1)])
+    for start in range(len(xs)):
+        turn = Rotation.random(random_state=start).as_matrix() if start % 3 else np.eye(3)
+        face = np.roll(range(len(xs)), start)[:: (-1) ** start]
+        triangles = read(name, mesh(name, flat @ turn, [face, *others])) @ turn.T
+        assert trimesh.triangles.area(triangles).sum() == pytest.approx(area + mixed)
+        points = sample_surface(triangles, 200, rng)
+        assert (Path(outline).contains_points(points[:, :2]) | (points[:, 0] > 10)).all()
+        assert np.abs(points[:, 2]).max() < 1e-9
+
+
+@pytest.mark.parametrize("name", POLYGON_FILES)
+def test_faces_keep_their_fans_where_those_are_right(read, name):
+    """One has a corner on an edge, up to rounding, one is warped, and one has no area."""
+    vertices = np.array([[0, 0, 0], [1, 1e-6, 0], [2, 0, 0], [0, 2, 0], [2, 2, 1], [3, 0, 0]])
+    faces = np.array([[0, 1, 2, 3], [0, 2, 4, 3], [0, 1, 2, 5]])
+    second = [0, 2, 3] if name.endswith(".off") else [2, 3, 0]
+    expected = vertices[np.concatenate([faces[:, :3], faces[:, second]])]
+    assert np.array_equal(read(name, mesh(name, vertices, faces)), expected)
 
 
 @pytest.mark.parametrize(
@@ -110,6 +167,13 @@ def test_off_refusals(read, old, new, message):
 @pytest.mark.parametrize("suffix", ["ply", "obj", "stl", "glb", "off"])
 def test_mesh_formats(read, suffix):
     assert np.array_equal(read(f"a.{suffix}", BOX.export(file_type=suffix)), BOX.triangles)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("faces", [("1 2 3", "4 5 6"), ("-3 -2 -1", "-3 -2 -1")])
+def test_obj_files_of_several_objects(read, encoding, faces):
+    text = "v 0 0 0\nv 1 0 0\nv 0 2 0\nf {}\no b\nv 0 0 -3\nv 1 1 1\nv 0 0 0\nf {}\n".format(*faces)
+    assert np.array_equal(read("a.obj", text.encode(encoding)), CORNERS[[[0, 1, 2], [3, 4, 0]]])
 
 
 def test_gltf_uses_the_buffers_beside_it(tmp_path):
