@@ -10,6 +10,7 @@ from scipy.sparse.csgraph import connected_components
 from pyg_setpool.data.datasets.base import Dataset
 from pyg_setpool.data.errors import DataError, quote, quote_all
 from pyg_setpool.data.manifest import Split
+from pyg_setpool.data.readers.cells import class_key
 from pyg_setpool.data.source import Source
 
 _OTHER_REMEDIES = {
@@ -269,8 +270,8 @@ def _check_tested_classes(data: Dataset, split: Split) -> None:
     trained = np.unique(data.y[np.concatenate([split.train, split.validation])])
     unseen = data.y[split.test][~np.isin(data.y[split.test], trained)]
     names = [data.classes[code] for code in np.unique(unseen)]
-    spellings = {data.classes[code].casefold() for code in trained}
-    if 2 * len(unseen) > len(split.test) or spellings & set(map(str.casefold, names)):
+    spellings = {class_key(data.classes[code]) for code in trained}
+    if 2 * len(unseen) > len(split.test) or spellings & set(map(class_key, names)):
         raise DataError(
             f"{len(unseen)} test examples of {data.name} have the classes {quote_all(names)}, "
             "which no training example has. Name the classes alike. If the test part has no "

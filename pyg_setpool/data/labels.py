@@ -9,7 +9,13 @@ import pandas as pd
 from pyg_setpool.data import columns
 from pyg_setpool.data.errors import DataError, quote, quote_all
 from pyg_setpool.data.manifest import Manifest, select_names
-from pyg_setpool.data.readers.cells import FLOAT32_MAX, THOUSANDS, to_categories, to_numbers
+from pyg_setpool.data.readers.cells import (
+    FLOAT32_MAX,
+    THOUSANDS,
+    class_key,
+    to_categories,
+    to_numbers,
+)
 from pyg_setpool.data.source import Source
 
 TASKS = ("classification", "binary", "regression")
@@ -228,9 +234,9 @@ def _check_classes(manifest: Manifest, classes: tuple[str, ...], y: np.ndarray) 
         )
     seen: dict[str, str] = {}
     for code in np.argsort(-np.bincount(y), kind="stable"):  # report the rarer spelling
-        if (other := seen.setdefault(classes[code].casefold(), classes[code])) != classes[code]:
+        if (other := seen.setdefault(class_key(classes[code]), classes[code])) != classes[code]:
             raise manifest.error(
                 int(np.argmax(y == code)),
-                f"{quote(classes[code])} differs from {quote(other)} only in case. "
-                "Spell them alike, or pass --task classification to keep both.",
+                f"{quote(classes[code])} differs from {quote(other)} only in case or final "
+                "punctuation. Spell them alike, or pass --task classification to keep both.",
             )

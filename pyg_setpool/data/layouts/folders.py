@@ -10,6 +10,7 @@ from pyg_setpool.data.errors import DataError, quote, quote_all
 from pyg_setpool.data.io.files import File
 from pyg_setpool.data.layouts.listing import Listing
 from pyg_setpool.data.manifest import snake_case
+from pyg_setpool.data.readers.cells import class_key
 
 Paths = dict[File, tuple[str, ...]]  # each file's folders that are still to be interpreted
 Subfolders = dict[str, set[str]]
@@ -157,7 +158,7 @@ def _check_top_folders(listing: Listing, below: Subfolders) -> None:
                 f"In {listing.path}, {quote(top)} could be a class, or hold files of any class.",
                 top if is_split else ",".join([name for name in below if name != top][:10]),
             )
-        if len(top) > 1 and (other := spellings.setdefault(top.casefold(), top)) != top:
+        if len(top) > 1 and (other := spellings.setdefault(class_key(top), top)) != top:
             listing.ambiguous(
                 f"In {listing.path}, {quote(other)} and {quote(top)} could be one class or two. "
                 "If they are one, put their files in one folder.",
@@ -230,7 +231,7 @@ def _may_be_unlabelled(name: str) -> bool:
 
 
 def _simplify(name: str) -> str:
-    return re.sub(r"[\s_-]", "", name.casefold())
+    return re.sub(r"[\s_-]", "", class_key(name))
 
 
 def _in_no_split(file: File) -> DataError:

@@ -62,6 +62,14 @@ def to_categories(column: pd.Series, decimal_comma: bool = False) -> pd.Categori
     return pd.Categorical(names, categories=list(dict.fromkeys(ordered)))[codes]
 
 
+def class_key(name: str) -> str:
+    """Returns what is left of a class without its case and any stray punctuation at the end.
+
+    Signs that carry meaning, as in B+, C# or A', stay.
+    """
+    return (name.rstrip(" .,;:!?\N{IDEOGRAPHIC FULL STOP}") or name).casefold()
+
+
 def _category_name(value: Any, number: float) -> str:
     if isinstance(value, str) and not (number.is_integer() and abs(number) < 1e15):
         return " ".join(value.split())

@@ -53,6 +53,7 @@ def test_a_split_is_not_a_class(tmp_path, train, test, form):
         ("cat/a dog/b no_label/x", PLAIN, "Left out no_label"),
         ("A/a a/b", "a:A b:a", "read"),
         (f"{TRAIN} test/Cat/c test/DOG/d", SPLIT, "test/DOG is read as the class 'dog'"),
+        (f"{TRAIN} test/cat/c test/dog,/d", SPLIT, "test/dog, is read as the class 'dog'"),
         (f"{TRAIN} test/unknown/x", PLAIN, "Left out test/unknown/x.png"),
         (f"{TRAIN} test/anything/x", PLAIN, "so it has no labels"),
         (f"{TRAIN} test1/x", PLAIN, "Left out test1/x.png"),
@@ -97,6 +98,7 @@ def test_what_is_taken_and_what_is_said(tmp_path, stems, expected, said):
         ("image/a mask/b", "only places for files", "*", "a:image b:mask"),
         ("part_1/a part_2/b", "only places for files", "*", "a:part_1 b:part_2"),
         ("Cat/x cat/a dog/b", "'Cat' and 'cat' could be one class", "cat,dog", PLAIN),
+        ("cat,/x cat/a dog/b", "'cat' and 'cat,' could be one class", "cat,dog", PLAIN),
         (f"{TRAIN} test/0/x test/1/y", "No folder of .*test.* is a class", "train", PLAIN),
     ],
 )
