@@ -135,6 +135,9 @@ class BagSchema(FeatureSchema):
         else:
             tables = {table: list(self._split(table)) for table in {bag.table for bag in raw}}
             bags = [tables[table][number] for table, number in raw]
+            if totals := sorted(f"{one.file}, line {n}" for one in tables for n in one.totals):
+                left_out = f"{len(totals)} row(s) of totals or means (first: {totals[0]})"
+                source.notify(f"{fields['name']}: left out {left_out}.")
         expected = f"{bags[0]} has" if fields.get("labelled", True) else "the model was trained on"
         sha, sizes, sums, hashes = hashlib.sha256(), [], [], []
         for bag in bags:

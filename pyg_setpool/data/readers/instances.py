@@ -12,6 +12,9 @@ from pyg_setpool.data.readers.cells import to_categories, to_number, to_numbers
 from pyg_setpool.data.readers.raw import Instances, sizes_to_ptr
 from pyg_setpool.data.readers.table import Table, first_row, name_columns
 
+_TOTAL = re.compile(r"(?i) *((grand |sub-? ?)?(total|sum)s?|(mean|average|avg)s?)[ .:]*")
+_FOOTER_ROWS = 10
+
 
 def read_instances(
     table: Table,
@@ -36,7 +39,9 @@ def read_instances(
         its first line as the index. For each other column, a line on which it changes in a bag.
     """
     text_columns = [n for n, name in enumerate(header) if name == bag or is_text(name)]
-    frame = name_columns(table.values(first_line, len(header), text_columns), header, table.file)
+    frame = table.values(first_line, len(header), text_columns)
+    totals = _find_totals(table, frame, header.index(bag) if bag else 0)
+    frame = name_columns(frame.iloc[: len(frame) - len(totals)], header, table.file)
     if frame.empty:
         raise DataError(f"{table.file} has only a header. Give it one row per instance.")
     for name in frame.select_dtypes(exclude=["number", "bool"]):
@@ -59,7 +64,8 @@ def read_instances(
             keys = to_categories(frame[name], table.decimal_comma).codes
         if (differs := keys != keys[first][bags]).any():
             changes[name] = frame.index[differs.argmax()]
-    instances = Instances(table.file, names, values, frame.index[order].to_numpy(), ptr, has_header)
+    lines = frame.index[order].to_numpy()
+    instances = Instances(table.file, names, values, lines, ptr, has_header, totals)
     return instances, frame.drop(columns=list(changes)).iloc[first], changes
 
 
@@ -80,3 +86,35 @@ def read_bag_table(file: File, is_text: Callable[[str], bool]) -> tuple[Instance
         row = [f"column {n + 1}" for n in range(len(row))]
     first_line = head.index[0] + (has_header or numbered)
     return read_instances(table, row, first_line, None, is_text, has_header)[:2]
+
+
+def _find_totals(table: Table, rows: pd.DataFrame, bag_column: int) -> tuple[int, ...]:
+    """Returns the last lines, if they are called totals or means and their numbers bear that out.
+
+    A name that several rows share is that of a bag, or of a class.
+    """
+    names, footer = {}, rows.iloc[1:].tail(_FOOTER_ROWS)
+    for line, cells in zip(footer.index, footer.to_numpy(object), strict=True):
+        for n in pd.notna(cells).argmax(), bag_column:
+            if _TOTAL.fullmatch(str(cells[n])) and (rows[n] == cells[n]).sum() == 1:
+                names[line] = cells[n].strip()
+    if not names:
+        return ()
+    values = np.stack([to_numbers(rows[n], table.decimal_comma)[0] for n in rows], axis=1)
+    is_named, totals = rows.index.isin(names), []
+    for line, name in names.items():
+        above = pd.DataFrame(values[(rows.index < line) & ~is_named])
+        row = values[rows.index.get_loc(line)]
+        # Spreadsheets save rounded numbers, and may count in some columns.
+        close = np.isclose(row, [above.sum(), above.mean()], rtol=0.01, atol=0.005)
+        fits = close.any(axis=0)[np.abs(row) > 0]
+        adds_up, is_last = 2 * fits.sum() > len(fits), is_named[rows.index > line].all()
+        if adds_up and is_last:
+            totals.append(line)
+        elif adds_up or is_last:
+            raise table.error(
+                line,
+                f"{quote(name)} could be a summary of the rows above, or an instance. Delete all "
+                "rows of summaries, or give this one another name.",
+            )
+    return tuple(totals)

@@ -59,6 +59,7 @@ class Instances:
     lines: np.ndarray  # [rows]
     ptr: np.ndarray  # [bags + 1]
     has_header: bool = True
+    totals: tuple[int, ...] = ()  # the lines of totals and means, which were left out
 
     def locate(self, row: int) -> str:
         return f"{self.file}, {'line' if isinstance(self.file, File) else 'row'} {self.lines[row]}"

@@ -42,6 +42,49 @@ def test_a_table_however_it_is_saved(tmp_path, content):
     assert_bags(load(write(tmp_path, {"t.csv": content}) / "t.csv"))
 
 
+@pytest.mark.parametrize(
+    ("name", "footer"),
+    [
+        ("title", "Total,,13.5,42"),
+        ("title", "\n,,,\nGrand Total:,6,13.5,42\nAVERAGE,ill,2.25,7\n\n"),
+        ("title", ",Sum,13.5,"),
+        ("no heading", "Mean,,2.25,7"),
+        ("no heading, bag first", "total,3,13.5,42"),
+        ("other columns", "Total,p1p1p2,42,4,4,18,13.5,42,finefine,illwell,6"),
+    ],
+)
+def test_totals_under_a_table_are_left_out(tmp_path, name, footer):
+    path, said = write(tmp_path, {"t.csv": TABLES[name]}) / "t.csv", []
+    clean = load(path)
+    write(tmp_path, {"t.csv": TABLES[name] + footer})
+    bags = load(path, notify=said.append)
+    assert_bags(bags)
+    assert bags.digest() == clean.digest()
+    assert sum("totals or means" in line and "t.csv, line" in line for line in said) == 1
+
+
+def test_totals_under_one_table_per_bag_are_left_out(tmp_path):
+    arrays = X | {f"{name}2": x for name, x in X.items()}
+    for n, (name, x) in enumerate(arrays.items()):
+        rows = [*(("cell", *row) for row in x), ("Mean", *np.mean(x, axis=0).round(2))]
+        text = "kind,u,v\n" + "".join("{},{},{}\n".format(*row) for row in rows)
+        write(tmp_path, {f"{'ab'[n % 2]}/{name}.csv": text})
+    bags = load(tmp_path)
+    assert [bag.read(0, 9).tolist() for bag in bags.bags] == [arrays[name] for name in bags.names]
+
+
+@pytest.mark.parametrize(
+    ("rows", "names"),
+    [
+        ("total, ill, 1, 2\ntotal, ill, 3, 4", ("total",)),
+        ("mean, ill, 1, 2\nmedian, ill, 3, 4", ("mean", "median")),
+        ("summer, average, 13.5, 42", ("summer",)),
+    ],
+)
+def test_a_bag_may_have_the_name_of_a_total(tmp_path, rows, names):
+    assert load(write(tmp_path, {"t.csv": TABLE + rows}) / "t.csv").names == (*X, *names)
+
+
 def test_a_tables_other_columns_are_groups_coordinates_or_chosen(tmp_path):
     path = write(tmp_path, {"t.csv": TABLES["other columns"]}) / "t.csv"
     bags = load(path)
@@ -79,6 +122,8 @@ def test_decimal_commas_and_scattered_rows(tmp_path):
         (TABLE + "p2, ill, 1, \n", "line 8: 'v' is not a finite"),
         (TABLE.replace("0.5", "half"), "line 2: 'u' is not a finite"),
         (TABLE + ", ill, 1, 1\n", "line 8: 'bag' is empty"),
+        (TABLE + "Total, ill, 1, 2\n", "line 8: 'Total' could be a summary.*Delete"),
+        (TABLE + "Mean, ill, 2.25, 7\nSD, ill, 2.5, 0\n", "line 8: 'Mean' could be a summary"),
         ("a,b,c\n1,2,3\n", "no column is called 'smiles' or 'bag'"),
         ("0,0,1.5\n0,0,2\n1,1,3\n", "not clearly a bag and its label"),
         ("1,0.5,0\n1,0.7,0\n2,0.1,1\n", "not clearly a bag and its label"),
