@@ -188,11 +188,15 @@ class BagSchema(FeatureSchema):
 
 
 def _keep_small(bags: Iterable[Bag]) -> Iterator[Bag]:
-    """Reads files of less than a block into memory, until ``_KEPT_BYTES`` are used."""
+    """Reads files of less than a block into memory, until the next would exceed `_KEPT_BYTES`."""
     room = _KEPT_BYTES
     for bag in bags:
         if room > 0 and isinstance(bag.source, File) and len(x := bag.read(0, _BLOCK)) < _BLOCK:
-            bag, room = replace(bag, kept=x.copy()), room - x.nbytes
+            room -= x.nbytes
+            if room >= 0:
+                x = x.copy()  # which lets go of the mapped file
+                x.flags.writeable = False
+                bag = replace(bag, kept=x)
         yield bag
 
 
