@@ -23,7 +23,7 @@ class FSWAggregation(SortingPool):
 
     The parameters are the directions ``theta``, which are normalised, and ``frequency``, of which
     ``xi`` is the magnitude. With ``weight``, a set of total weight below 1 is filled up to 1 with a
-    point at the origin.
+    point at the origin, so that the output goes smoothly to zero.
 
     Args:
         in_channels: The width of the input, or ``-1`` to take it from the first input.

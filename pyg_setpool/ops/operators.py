@@ -1,5 +1,6 @@
 """Registers kernels as torch custom operators, so that compilers can put them in a graph.
 
+Compiled code must not branch on the sets' sizes, so code that reads them must be such an operator.
 Exported programs refer to these operators, so their schemas may only gain optional arguments.
 """
 

@@ -2,6 +2,10 @@
 
 All functions take rows that are grouped by set. The elements' weights multiply the attention
 weights.
+
+On the CPU, softmax runs in one kernel per pass, as in FlashAttention. The other activations, DiffEM
+and the second block of ``ISAB`` use the two products of ``products.py``. On CUDA, a program sums a
+tile of one set, and the tiles of larger sets are merged, as in flash-decoding.
 """
 
 import math

@@ -1,4 +1,8 @@
-"""The sort primitive: sorts each channel of each set, then weights the values by rank."""
+"""The sort primitive: sorts each channel of each set, then weights the values by rank.
+
+FSPool, learned quantiles and PSWE are rules (``rules.py``) that map ranks to learned knots. With
+weights, and always for FSW, pooling is an integral against the quantile function (``weighted/``).
+"""
 
 import math
 
