@@ -14,7 +14,8 @@ def check_count(name: str, value: int, also: str = "", least: int = 1) -> int:
     """Returns ``value`` as an ``int`` if it is an integer of at least ``least``."""
     kind = "positive" if least > 0 else "non-negative"
     message = f"Expected '{name}' to be a {kind} integer{also}, got {value!r}"
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
+    is_array = getattr(value, "ndim", 0) > 0
+    if isinstance(value, bool) or is_array or not hasattr(value, "__index__"):
         raise TypeError(f"{message}. Pass an int; round a computed size first")
     if value < least:
         raise ValueError(f"{message}. Pass {least} or more")

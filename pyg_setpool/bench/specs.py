@@ -70,7 +70,10 @@ def format_choices(choices: dict[str, list[Any]]) -> str:
 def _sweep(entry: str) -> Iterator[Spec]:
     match = re.fullmatch(r"([^\s()]+)\s*(?:\((.*)\))?", entry, re.DOTALL)
     if not match:
-        raise BenchError(f"Cannot read {entry!r}. Write a name, or one such as pswe(slices=16|64).")
+        raise BenchError(
+            f"Cannot read {entry!r}. Write a name without spaces, such as learned_quantile, and "
+            "any options as in pswe(slices=16|64)."
+        )
     is_custom = ":" in match[1]
     choices: dict[str, list[Any]] = {}
     for option in _split(match[2] or "", ","):

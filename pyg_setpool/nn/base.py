@@ -1,5 +1,6 @@
 """The base class of all pools. CONTRIBUTING.md shows a complete subclass."""
 
+from numbers import Integral
 from typing import Any, ClassVar
 
 from torch import Tensor
@@ -125,7 +126,7 @@ class SetPool(ModuleWithSettings, Aggregation):
         ``name`` is the constructor's name for ``channels``. ``multiple_of`` divides any valid
         width, as a number of attention heads does.
         """
-        if hasattr(channels, "__index__") and channels == -1:
+        if isinstance(channels, Integral) and channels == -1:
             self._placeholders = lazy.make_placeholders(self, multiple_of, options)
         else:
             self.in_channels = check_count(name, channels, also=" or -1")

@@ -98,6 +98,11 @@ def test_bad_width(name, channels):
         type(OPERATORS[name].make(CHANNELS))(channels)
 
 
+def test_a_class_that_is_called_like_a_function():
+    with pytest.raises(TypeError, match="positive integer"):
+        POOLS["learned_quantile"](X, INDEX)
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_tracing_raises_rather_than_freezing_the_sets(pool):
     with pytest.raises(RuntimeError, match=r"jit\.trace"):

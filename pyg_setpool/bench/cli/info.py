@@ -29,7 +29,7 @@ def describe_machine() -> str:
         sections[f"Backends on {name}"] = list(_backends(torch.device(name)))
     sections["Pools"] = [
         ("pyg_setpool", ", ".join(SET_POOLS)),
-        ("baselines", ", ".join(name for name in POOLS if name not in SET_POOLS)),
+        ("other pools", ", ".join(name for name in POOLS if name not in SET_POOLS)),
     ]
     return "\n\n".join(
         "\n".join([title, *(f"  {name:<16} {text}" for name, text in rows)])

@@ -165,7 +165,7 @@ def _table(title: str, rows: list[Row]) -> Table:
     columns = {heading: cells for heading, cells in (texts | numbers).items() if any(cells)}
     lines = [list(line) for line in zip(*columns.values(), strict=True)]
     lines += baseline_line(rows, list(columns), "Pool")
-    notes = [*_method_notes(rows), *_score_notes(rows), *_fold_notes(rows)]
+    notes = [*_method_notes(rows), *_verdict(rows), *_score_notes(rows), *_fold_notes(rows)]
     names = [row["name"] for row in rows]
     return Table(title, list(columns), len(texts.keys() & columns), lines, notes, names)
 
@@ -221,6 +221,8 @@ def _method_notes(rows: list[Row]) -> Iterator[str]:
         yield "Scores are optimistic: the epoch is chosen on the test folds."
     else:
         yield "The epoch is chosen on a validation split."
+    if any(row["ece"] is not None for row in rows):
+        yield "Lower is better for NLL (log loss) and ECE (calibration error)."
     intervals = [d for row in rows if (d := row["difference"]) and d["low"] is not None]
     paired = f"Differences from {_references(rows)} pooling are paired, with 95% intervals"
     if intervals and intervals[0]["corrected"]:
@@ -229,6 +231,19 @@ def _method_notes(rows: list[Row]) -> Iterator[str]:
         yield f"{paired} over seeds, on this one split."
     elif _references(rows):
         yield "One split and one seed give no interval. For one, pass --seed 0,1,2."
+
+
+def _verdict(rows: list[Row]) -> Iterator[str]:
+    """Names the rows whose interval shows a gain over the pool that they are compared with."""
+    sign, paired = METRICS[rows[0]["metric"]].sign, zip(rows, labels(rows), strict=True)
+    bounds = {
+        label: min(sign * d["low"], sign * d["high"])
+        for row, label in paired
+        if (d := row["difference"]) and d["low"] is not None
+    }
+    if bounds:
+        better = "; ".join(label for label, bound in bounds.items() if bound > 0)
+        yield f"Better than {_references(rows)} pooling beyond noise: {better or 'no pool'}."
 
 
 def _score_notes(rows: list[Row]) -> list[str]:

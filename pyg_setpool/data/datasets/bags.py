@@ -54,8 +54,12 @@ class Bag:
         shape = list(getattr(x, "shape", ()))
         batched = len(shape) == 3 and shape[0] == 1
         if not (len(shape) == 2 or batched) or not shape[-1]:
-            found = quote_all(arrays) if x is None else f"the shape {shape}"
-            raise DataError(f"{self} has {found}. Give it 'features' of shape [instances, width].")
+            if x is None:
+                raise DataError(f"{self} has {quote_all(arrays)}. Name its array 'features'.")
+            raise DataError(
+                f"{self} has the shape {shape}, not [instances, features]. "
+                "For one feature, use x[:, None], and for one instance x[None]."
+            )
         with reading(self):
             part = to_numpy(x[0, start:end] if batched else x[start:end])
             return part if part.dtype.kind in "fiub" else part.astype(np.float64)

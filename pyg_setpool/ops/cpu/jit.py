@@ -18,7 +18,7 @@ from numba.extending import intrinsic, register_jitable
 from pyg_setpool import _compat
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-_NOTICE = "pyg_setpool is compiling the CPU kernels for this call. This happens once on a machine."
+_NOTICE = "pyg_setpool is compiling CPU kernels for this call. Each is compiled once and cached."
 
 
 class _CompileNotice(event.Listener):

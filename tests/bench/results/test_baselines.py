@@ -67,6 +67,10 @@ def test_a_table_names_the_pools_that_do_not_beat_the_baseline(run, tmp_path, me
         text = (tmp_path / "out/report" / name).read_text("utf-8")
         assert "Does not beat the baseline (majority class): max. " in text
         assert "Within noise of the baseline (majority class): sum. " in text
+        assert "Better than mean pooling beyond noise: no pool. " in text
+    report(tmp_path / "out", plots=False, against="max")
+    text = (tmp_path / "out/report/results.md").read_text("utf-8")
+    assert "Better than max pooling beyond noise: mean. " in text
 
 
 @pytest.mark.parametrize(
