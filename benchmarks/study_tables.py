@@ -10,7 +10,7 @@ from scipy import stats
 from benchmarks import study
 from benchmarks.experiments import Row
 from benchmarks.report import markdown
-from benchmarks.study import BASIC, CASES, DATASETS, POOLS
+from benchmarks.study import BASIC, POOLS
 
 NAMES = {
     "mean": "Mean",
@@ -27,6 +27,8 @@ NAMES = {
     "diffem": "DiffEM",
     "streaming_pswe": "Streaming PSWE",
 }
+CASES = study.finished_cases()
+DATASETS = {key: name for datasets in CASES.values() for key, name in datasets.items()}
 OURS = POOLS[len(BASIC) :]
 _ERRORS = "rmse", "mae"
 

@@ -42,7 +42,7 @@ def check_options(spec: Spec, counts: Collection[str] = (), free: Collection[str
 
 
 def strong_defaults(batch_size: int) -> dict[str, Any]:
-    """Returns the options of the study's strong model, plus an input layer.
+    """Returns the default options of a backbone for graphs, bags and clouds.
 
     With that layer, the residual path carries each node's features, which a first convolution would
     average with those of its neighbours.

@@ -43,7 +43,7 @@ class BagProblem(LabelledProblem):
             )
 
     def backbone_defaults(self) -> dict[str, Any]:
-        """Adds the study's dropout. Batch norm is only for batches that fit one chunk."""
+        """Adds dropout. Batch norm is only for batches that fit one chunk."""
         largest = np.sort(self.data.sizes)[-self.settings.batch_size :].sum()
         norm = {"norm": "layer"} if largest > self.settings.chunk_size else {}
         return super().backbone_defaults() | {"dropout": 0.5} | norm if self.data.labelled else {}
