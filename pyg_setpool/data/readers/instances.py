@@ -107,8 +107,8 @@ def _find_totals(table: Table, rows: pd.DataFrame, bag_column: int) -> tuple[int
         row = values[rows.index.get_loc(line)]
         # Spreadsheets save rounded numbers, and may count in some columns.
         close = np.isclose(row, [above.sum(), above.mean()], rtol=0.01, atol=0.005)
-        fits = close.any(axis=0)[np.abs(row) > 0]
-        adds_up, is_last = 2 * fits.sum() > len(fits), is_named[rows.index > line].all()
+        fits = close[:, np.abs(row) > 0].any(axis=0)
+        adds_up, is_last = 2 * fits.sum() > fits.size, is_named[rows.index > line].all()
         if adds_up and is_last:
             totals.append(line)
         elif adds_up or is_last:
