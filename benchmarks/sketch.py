@@ -27,6 +27,9 @@ DATA = {
     "the same and one 0": lambda n: (
         (50 + torch.randn(n, SLICES) / 2) * torch.arange(n)[:, None].bool()
     ),
+    "the same, 1% scattered": lambda n: (
+        50 + torch.randn(n, SLICES) * torch.where(torch.arange(n)[:, None] % 100 == 0, 50, 0.5)
+    ),
 }
 
 
@@ -51,7 +54,7 @@ def errors() -> Iterator[Figure]:
     for name, draw in DATA.items():
         sets = [draw(size) for size in SIZES]
         pool.calibrate(None)
-        for label, limit in ("default", np.inf if "one 0" in name else 2), ("calibrated", 2):
+        for label, limit in ("default", np.inf if "scattered" in name else 2), ("calibrated", 2):
             yield Figure(f"Error, {label}", name, max(map(error, sets)), limit)
             yield Figure(f"`sketch_error`, {label}", name, max(map(bound, sets)))
             pool.calibrate(draw(1000))

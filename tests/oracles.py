@@ -1,6 +1,8 @@
 """Each pool on one set, in float64, written from its formula. They use none of the package."""
 
+import bisect
 import math
+import struct
 from fractions import Fraction
 
 import torch
@@ -129,23 +131,27 @@ def sketch_bins(pool, z):
 
 
 def _adaptive_bins(values, count):
-    """Of equal width, but near zero with a fixed number per octave, over 10 octaves."""
-    per_octave, octaves = (2 ** int(math.log2(count / 32)), 10) if count >= 32 else (1, 0)
-    low, high = min(values), max(values)
-    if low < (high - low) / 8 and high > (low - high) / 8:
-        count_near_zero = ((low < 0) + (high > 0)) * per_octave * octaves
-    else:
-        count_near_zero = 0
-    widths = max(count - (3 if count >= 8 else 1), 1) - count_near_zero
-    width = 2.0 ** math.frexp(max(1.001 * (high - low) / widths, 1e-30))[1]
+    """Values share a bin if both roundings make them equal, each to at most half the bins."""
 
-    def cell(value):
-        step = 2.0 ** (math.frexp(value)[1] - 1) / per_octave if value else 0
-        step = min(max(step, width / 2**octaves), width)
-        return (value < 0, abs(value) // step * step) if count > 1 else ()
+    def significant(level):
+        return [(_bits(abs(value)) >> level) * (-1 if value < 0 else 1) for value in values]
 
+    def multiples(level):
+        return [int(Fraction(value) / Fraction(2) ** level) for value in values]
+
+    def finest(rounding, levels):
+        def fits(level):
+            return len(set(rounding(level))) <= (count + 1) // 2
+
+        return rounding(levels[bisect.bisect_left(levels, True, key=fits)])
+
+    cells = zip(finest(significant, range(64)), finest(multiples, range(-1074, 1025)), strict=True)
     numbers = {}
-    return [numbers.setdefault(cell(value), len(numbers)) for value in values]
+    return [numbers.setdefault(cell, len(numbers)) for cell in cells]
+
+
+def _bits(value):
+    return int.from_bytes(struct.pack(">d", value), "big")
 
 
 def _fixed_bins(pool, z):

@@ -1,6 +1,8 @@
-"""Stream states of formats 1 and 2."""
+"""Stream states of formats 1 to 3."""
 
 from typing import Any
+
+import torch
 
 
 def upgrade(saved: dict[str, Any]) -> dict[str, Any]:
@@ -12,5 +14,10 @@ def upgrade(saved: dict[str, Any]) -> dict[str, Any]:
         if is_sketch:
             saved["bin_mass"] = total.new_zeros(*total.shape[:2], 0)
     if saved["format_version"] < 3 and is_sketch:  # bins were always fixed
-        saved["low"] = saved["high"] = total.new_zeros(total.size(0), 0)
+        saved["bin_values"] = total.new_zeros(*total.shape[:2], 0)
+    if saved["format_version"] == 3 and is_sketch:  # those of range_bins.py, unless they were fixed
+        extent = torch.stack([saved["low"], saved["high"]], 2)
+        saved["bin_values"] = extent if extent.size(1) else total.new_zeros(*total.shape[:2], 0)
+    if saved["format_version"] < 4 and is_sketch:
+        saved["levels"] = total.new_zeros(*total.shape[:2], 0, dtype=torch.int32)
     return saved

@@ -1,11 +1,13 @@
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from pyg_setpool import _compat
+from pyg_setpool import _compat, _onnx
 from pyg_setpool._checks import check_choice, check_count
+from pyg_setpool.migrations.range_bins import RangeBins
 from pyg_setpool.nn.pswe import (
     THETA_INITS,
     PSWEAggregation,
@@ -19,17 +21,14 @@ from pyg_setpool.nn.utils.layers import stored_parameters
 from pyg_setpool.nn.utils.settings import Settings
 from pyg_setpool.ops.precision import total_weight, upcast, without_autocast
 from pyg_setpool.ops.sketch import (
-    adaptive_bins,
+    AdaptiveBins,
     bin_edges,
-    empty_range,
     error_bound,
     fixed_bins,
     gain_for_scale,
-    grid,
     pool_quantiles,
     quantiles,
     sketch,
-    value_range,
     weighted_sketch,
 )
 from pyg_setpool.ops.sort import split_readout
@@ -56,12 +55,12 @@ class StreamingPSWEAggregation(StreamingPool):
     ``PSWEAggregation(quantiles="barycentric")`` whenever no bin holds two different values. An
     empty set gives zeros. With ``weight``, bins add up weights in place of counts.
 
-    Each set's bins adapt to the range of its own values, and end up the same however the set is
-    divided into chunks.
+    Each set's bins adapt to its own values, and end up the same however the set is divided into
+    chunks. An outlier takes one bin, however far away it is.
 
     Note:
         It suits few, large sets. Time and memory grow with sets x ``num_slices`` x ``num_bins``,
-        at 12 bytes each in a float32 state, or 16 with weights, and eager mode refuses more than
+        at 16 bytes each in a float32 state, or 20 with weights, and eager mode refuses more than
         ``2^27``.
 
     Args:
@@ -85,6 +84,7 @@ class StreamingPSWEAggregation(StreamingPool):
     # These place the fixed bins of ``calibrate``. While the bins are adaptive, both are 0.
     centre: Tensor
     scale: Tensor
+    _adaptive_bins: Any = AdaptiveBins  # an older state_dict brings back its own kind
 
     def __init__(
         self,
@@ -152,9 +152,9 @@ class StreamingPSWEAggregation(StreamingPool):
     def calibrate(self, x: Tensor | None) -> None:
         """Fixes the bins of all sets around the typical elements ``x`` ``[*, in_channels]``.
 
-        Adaptive bins are coarse only where values crowd far from zero and have distant outliers.
-        Fixed bins are finest at each slice's median in ``x``, and grow in proportion to the
-        distance from it. They stay until the next call, also while training moves the slices.
+        Fixed bins are faster than adaptive ones. They are finest at each slice's median in ``x``,
+        and grow in proportion to the distance from it, so no number of outliers makes them coarser.
+        They stay until the next call, also while training moves the slices.
 
         A few thousand elements are plenty, and values that are not finite are left out. States
         that were made before no longer fit, and are refused. ``None`` makes the bins adapt again.
@@ -163,6 +163,7 @@ class StreamingPSWEAggregation(StreamingPool):
             self.centre.zero_()
             self.scale.zero_()
             self._cache_calibration(False)
+            self._adaptive_bins = AdaptiveBins
             return
         dim = x.dim() - 2 if isinstance(x, Tensor) else -2  # all leading axes hold elements
         rows = self._parse(x, None, None, 1, dim, None)[0].flatten(0, -2)
@@ -212,8 +213,12 @@ class StreamingPSWEAggregation(StreamingPool):
         count, bin_count = (total.new_zeros(n, dtype=torch.long) for n in (num_sets, total.shape))
         mass, bin_mass = total.new_zeros(num_sets), total.new_zeros(num_sets, self.num_slices, 0)
         sums = count, mass, total, bin_count, bin_mass
-        extent = empty_range(total, num_sets, 0 if self._calibrated else self.num_slices)
-        return SketchState(self._signature(), fingerprint, *sums, *extent)
+        if self._calibrated:
+            values, levels = bin_mass, bin_mass.int()
+        else:
+            bins = self._adaptive_bins.empty(total, *total.shape)
+            values, levels = bins.values, bins.levels
+        return SketchState(self._signature(), fingerprint, *sums, values, levels)
 
     def update(
         self,
@@ -226,10 +231,11 @@ class StreamingPSWEAggregation(StreamingPool):
         state = self._check_before_update(state)
         rows, sets = flatten_sets(*self._parse_chunk(x, index, state.count.size(0), weight))
         z = self._slice(rows)
-        if not self._calibrated:
-            low, high = (bound.to(state.low.dtype) for bound in value_range(z, sets))
-            state = state.rebinned(state.low.minimum(low), state.high.maximum(high))
-        bins = self._find_bins(z.to(state.low.dtype), sets, (state.low, state.high))
+        if state.bins is None:
+            bins = self._fixed_bins(z.to(state.total.dtype))
+        else:
+            state = state.with_bins_for(z.to(state.total.dtype), sets)
+            bins = state.bins.find(z.to(state.total.dtype), sets)
         if weight is None:
             total, bin_count = sketch(z, bins, sets, self.num_bins)
             bin_mass = total.new_zeros(*total.shape[:2], 0)
@@ -254,12 +260,10 @@ class StreamingPSWEAggregation(StreamingPool):
         """
         deferred = self._check_state(state)
         total, mass, knots = state.total, _masses(state)[0], self.num_ref_points
-        if self._calibrated:
+        if state.bins is None:
             edges = bin_edges(*self._centre_and_gain(total), self.num_bins)
         else:
-            low, high = state.low[..., None], state.high[..., None]
-            inner = grid.edges(grid.fit_grid(state.low, state.high, self.num_bins))[..., 1:-1]
-            edges = torch.cat([low, inner.clamp(low, high), high], 2)
+            edges = state.bins.edges()
         error = error_bound(total, mass, state.bin_count, edges, knots).square().mean(2).sqrt()
         q = quantiles(total, mass, knots)
         spread = (q - q.mean(2, keepdim=True)).square().mean(2).sqrt()
@@ -287,17 +291,12 @@ class StreamingPSWEAggregation(StreamingPool):
 
     def _slice(self, x: Tensor) -> Tensor:
         """Projects in at least float32, since half precision is coarser than the bins."""
+        _onnx.refuse("Streaming PSWE", 'Use PSWEAggregation with quantiles="barycentric"')
         with without_autocast(x):
             return project(x.to(torch.promote_types(upcast(x).dtype, self.theta.dtype)), self.theta)
 
-    def _find_bins(
-        self, z: Tensor, sets: Segments, extent: tuple[Tensor, Tensor] | None = None
-    ) -> Tensor:
-        """``extent`` is the range of each set's values, if ``z`` holds only some of them."""
-        if self._calibrated:
-            return fixed_bins(z, *self._centre_and_gain(z), self.num_bins)
-        low, high = extent or value_range(z, sets)
-        return adaptive_bins(z, sets, grid.fit_grid(low, high, self.num_bins))
+    def _fixed_bins(self, z: Tensor) -> Tensor:
+        return fixed_bins(z, *self._centre_and_gain(z), self.num_bins)
 
     def _centre_and_gain(self, z: Tensor) -> tuple[Tensor, Tensor]:
         return self.centre.to(z.dtype), gain_for_scale(self.scale.to(z.dtype))
@@ -306,10 +305,16 @@ class StreamingPSWEAggregation(StreamingPool):
         """Returns the bins' totals, the bins' masses and the sets' masses (or counts)."""
         self._check_size(sets.num_sets)
         z = self._slice(rows)
-        bins = self._find_bins(z, sets)
+        num_bins, adaptive = self.num_bins, self._adaptive_bins
+        if self._calibrated:
+            bins = self._fixed_bins(z)
+        else:
+            if adaptive is AdaptiveBins and values_are_readable(z) and sets.num_sets > 0:
+                num_bins = min(num_bins, 2 * int(sets.sizes.max()) + 1)  # the rest would stay empty
+            bins = adaptive.of_whole_sets(z, sets, num_bins)
         if sets.weight is None:
-            return *sketch(z, bins, sets, self.num_bins), sets.sizes
-        total, bin_mass, _ = weighted_sketch(z, bins, sets, self.num_bins, counted=False)
+            return *sketch(z, bins, sets, num_bins), sets.sizes
+        total, bin_mass, _ = weighted_sketch(z, bins, sets, num_bins, counted=False)
         return total, bin_mass, bin_mass[:, 0].detach().sum(1)
 
     def _read_out(self, total: Tensor, bin_mass: Tensor, mass: Tensor) -> Tensor:
@@ -328,6 +333,13 @@ class StreamingPSWEAggregation(StreamingPool):
 
     def _settings(self) -> Settings:
         return {"quantiles": "barycentric", "num_bins": self.num_bins}
+
+    def _extra_entries(self) -> Settings:
+        return {"bins": "rounded"} if self._adaptive_bins is AdaptiveBins else {}
+
+    def _adopt_settings(self, saved: Settings) -> None:
+        if "num_bins" in saved:  # and so not those of a PSWE
+            self._adaptive_bins = AdaptiveBins if "bins" in saved else RangeBins
 
     def _after_load(self, had_settings: bool) -> None:
         self._cache_calibration(not self.scale.is_meta and bool(self.scale.any()))
@@ -349,6 +361,15 @@ class StreamingPSWEAggregation(StreamingPool):
             "Call calibrate() only between streams, and start again with init_state()",
         )
         return deferred + super()._check_fingerprint(stored, current)
+
+    def _check_mergeable(self, state: SketchState, other: SketchState) -> Deferred:
+        deferred = super()._check_mergeable(state, other)
+        if state.levels.shape != other.levels.shape:
+            raise ValueError(
+                "Expected states with one kind of bins, got one from before pyg_setpool 0.3.0 and "
+                "a newer one. Load the older state's state_dict before you call init_state()"
+            )
+        return deferred
 
     def _signature(self) -> str:
         return (

@@ -83,7 +83,8 @@ def _check_all_ranks(pool: StreamingPool, state: Any, group: Any) -> list[_RankI
     with raise_on_all_ranks(pool, group):
         pool._check_state(state)
     noise = state.noise if isinstance(state, State) else state.total.new_empty(0)
-    layout = state.operator, state.total.shape, state.total.dtype, noise.shape
+    bins = type(state.bins) if isinstance(state, SketchState) else None
+    layout = state.operator, state.total.shape, state.total.dtype, noise.shape, bins
     local = _RankInfo(
         valid=1,
         layout=zlib.crc32(repr(layout).encode()),
@@ -127,9 +128,7 @@ def _checksum(tensor: Tensor) -> int:
 
 def _all_gather(info: _RankInfo, pool: StreamingPool, group: Any) -> list[_RankInfo]:
     local = torch.tensor(info, dtype=torch.long, device=pool._first_parameter().device)
-    rows = [torch.empty_like(local) for _ in range(dist.get_world_size(group))]
-    dist.all_gather(rows, local, group)
-    return [_RankInfo(*row) for row in torch.stack(rows).tolist()]
+    return [_RankInfo(*row) for row in torch.stack(_gather(local, group)).tolist()]
 
 
 def _rescale_to_all_ranks(state: State, source_rank: int, group: Any) -> State:
@@ -143,10 +142,21 @@ def _rescale_to_all_ranks(state: State, source_rank: int, group: Any) -> State:
 
 def _rebin_to_all_ranks(state: SketchState, weighted: bool, group: Any) -> SketchState:
     """Moves the sums into bins that cover the values of all ranks."""
-    if state.low.numel() > 0:
-        low, high = _all_reduce(state.low, "MIN", group), _all_reduce(state.high, "MAX", group)
-        state = state.rebinned(low, high)
-    return state.as_weighted() if weighted else state
+    state = state.as_weighted() if weighted else state
+    if state.bins is None:
+        return state
+    names = ["bin_values", "levels", "bin_count"] if weighted else ["bin_values", "levels"]
+    by_rank = zip(*(_gather(getattr(state, name), group) for name in names), strict=True)
+    first, *others = (state.replace(dict(zip(names, row, strict=True))).bins for row in by_rank)
+    return state.rebinned(first.union(*others)) if others else state
+
+
+def _gather(tensor: Tensor, group: Any) -> list[Tensor]:
+    tensor = tensor.contiguous()
+    parts = [torch.empty_like(tensor) for _ in range(dist.get_world_size(group))]
+    if tensor.numel() > 0:
+        dist.all_gather(parts, tensor, group)
+    return parts
 
 
 def _all_reduce(tensor: Tensor, operation: str, group: Any) -> Tensor:

@@ -10,11 +10,12 @@ import torch
 from torch import Tensor
 
 from pyg_setpool.migrations import stream_states
+from pyg_setpool.migrations.range_bins import RangeBins
 from pyg_setpool.ops.attend import Sums
-from pyg_setpool.ops.sketch import grid
-from pyg_setpool.segments import values_are_readable
+from pyg_setpool.ops.sketch import AdaptiveBins
+from pyg_setpool.segments import Segments, values_are_readable
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 S = TypeVar("S", bound="BaseState")
 
@@ -101,10 +102,17 @@ class SketchState(BaseState):
 
     bin_count: Tensor  # int64: the number of elements of positive weight
     bin_mass: Tensor  # their total weight; [sets, slices, 0] until a chunk has had weights
-    # The range of the values so far, which places the bins: [sets, slices], or [sets, 0] for the
-    # fixed bins of a calibrated pool.
-    low: Tensor
-    high: Tensor
+    # Those of ``AdaptiveBins``. Both are [sets, slices, 0] for the fixed bins of a calibrated pool.
+    bin_values: Tensor
+    levels: Tensor
+
+    @property
+    def bins(self) -> Any:
+        """The bins that follow the values, or ``None`` if they are fixed."""
+        if self.levels.size(2) > 0:
+            occupied = self.bin_count > 0 if self.weighted else None
+            return AdaptiveBins(self.bin_values, self.levels, occupied)
+        return RangeBins(self.bin_values, self.total.size(2)) if self.bin_values.size(2) else None
 
     @property
     def weighted(self) -> bool:
@@ -115,31 +123,45 @@ class SketchState(BaseState):
             return self
         return self.replace({"bin_mass": self.bin_count.to(self.total.dtype)})
 
-    def rebinned(self, low: Tensor, high: Tensor) -> "SketchState":
-        """Moves the sums into the bins of a range that contains the current one."""
-        wider = self.replace({"low": low, "high": high})
-        if values_are_readable(low) and low.equal(self.low) and high.equal(self.high):
-            return wider
-        if low.size(1) == 0:
-            return wider
-        num_bins = self.total.size(2)
-        grids = (grid.fit_grid(state.low, state.high, num_bins) for state in (self, wider))
-        target = grid.containing_bins(*grids)
+    def zeroed(self) -> "SketchState":
+        return _SketchWithFinalBins(**vars(super().zeroed()))
+
+    def with_bins_for(self, z: Tensor, sets: Segments) -> "SketchState":
+        return self.rebinned(self.bins.including(z, sets))
+
+    def rebinned(self, bins: AdaptiveBins) -> "SketchState":
+        """Moves the sums into bins that were fitted to this state's values and to others."""
+        state = self.replace({"bin_values": bins.values, "levels": bins.levels})
+        if values_are_readable(bins.values) and bins.values.equal(self.bin_values):
+            return state
+        target = bins.containing(self.bins)
         names = ["total", "bin_count", "bin_mass"] if self.weighted else ["total", "bin_count"]
         sums = {name: getattr(self, name) for name in names}
-        return wider.replace(
+        return state.replace(
             {name: torch.zeros_like(old).scatter_add(2, target, old) for name, old in sums.items()}
         )
 
     def merge(self, other: "SketchState") -> "SketchState":
-        extent = self.low.minimum(other.low), self.high.maximum(other.high)
-        return self.rebinned(*extent).add(other.rebinned(*extent))
+        if self.bins is None:
+            return self.add(other)
+        bins = self.bins.union(other.bins)
+        return self.rebinned(bins).add(other.rebinned(bins))
 
     def add(self, other: "SketchState") -> "SketchState":
         """``merge`` for states that have the same bins."""
         if self.weighted or other.weighted:
             return BaseState.merge(self.as_weighted(), other.as_weighted())
         return BaseState.merge(self, other)
+
+
+class _SketchWithFinalBins(SketchState):
+    """Takes values that the bins have seen before.
+
+    If they are computed again, they may round differently, which must not add or move a bin.
+    """
+
+    def with_bins_for(self, z: Tensor, sets: Segments) -> SketchState:
+        return self
 
 
 torch.serialization.add_safe_globals([State, SketchState])

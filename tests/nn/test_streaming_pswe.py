@@ -18,6 +18,8 @@ from pyg_setpool import (
     pool_chunks,
     use_backend,
 )
+from pyg_setpool.ops.sketch import AdaptiveBins
+from pyg_setpool.segments import Segments
 from pyg_setpool.testing import assert_mini_batch_consistent
 from tests import oracles
 from tests.helpers import assert_near, make_sets, scramble, with_gradients
@@ -107,12 +109,71 @@ def test_adaptive_bins_do_not_depend_on_the_order_of_the_values(backend, num_bin
             assert_close(state.bin_count, whole.bin_count)
 
 
-def test_calibration_helps_values_that_crowd_far_from_zero_beside_an_outlier():
-    _, pool = pair(4, 32, torch.float32)
-    x = torch.cat([torch.zeros(1, 4), 50 + torch.randn(5000, 4) / 10])
-    assert bound(pool, x).max() > 0.1
-    pool.calibrate(x)
-    assert bound(pool, x).max() < 0.01
+@pytest.mark.parametrize("kind", list(DATA))
+@pytest.mark.parametrize(
+    "outliers",
+    [[0], [1e4], [-1e9] * 200, [-3e38, 3e38], [(-1.5) ** n for n in range(100)]],
+    ids=["zero", "one", "a mask", "the largest", "a hundred"],
+)
+def test_outliers_do_not_blur_the_other_values(backend, kind, outliers):
+    pool = StreamingPSWEAggregation(1, init="identity")
+    x = torch.cat([DATA[kind](torch.randn(20_000)), torch.tensor(outliers)])[:, None]
+    # The outer bands hold the outliers, whose size would hide any error of the others.
+    q = (pool.reference - pool.embed(x))[0, 0, 1:-1]
+    exact = oracles.barycentric_quantiles(x.double().sort(0).values, 32)[1:-1, 0]
+    assert (q - exact).square().mean().sqrt() < 0.02 * exact.std()
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [lambda x: (20 * x).sigmoid(), lambda x: (3 * x).exp(), lambda x: x / x.flip(0)],
+    ids=["probabilities", "log-normal", "Cauchy"],
+)
+def test_values_of_many_magnitudes_are_resolved(backend, draw):
+    pool, x = StreamingPSWEAggregation(1, init="identity"), draw(torch.randn(100_000, 1))
+    q = (pool.reference - pool.embed(x))[0, 0, 1:-1]
+    exact = oracles.barycentric_quantiles(x.double().sort(0).values, 32)[1:-1, 0]
+    assert (q - exact).square().mean().sqrt() < 0.02 * exact.std()
+
+
+def test_256_different_values_are_kept_exactly(backend):
+    exact, pool = pair(3, 50)
+    x = (30 * torch.randn(256, 3).double()).exp().repeat(3, 1)
+    assert_close(pool.embed(x), exact.embed(x), rtol=1e-9, atol=1e-9)
+    assert not bound(pool, x).any()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("num_bins", [1, 2, 5, 64])
+def test_every_float_lies_within_the_edges_of_its_bin(dtype, num_bins):
+    integer = {torch.float32: torch.int32, torch.float64: torch.int64}[dtype]
+    limits = torch.iinfo(integer)
+    bits = torch.randint(limits.min, limits.max, (200, 70), dtype=integer)
+    # The channels keep ever fewer bits, down to those of subnormal numbers.
+    z = (bits >> torch.arange(70, dtype=integer) % limits.bits).abs().view(
+        dtype
+    ).nan_to_num() * bits.sign()
+    sets, found = Segments.uniform(1, 200, z.device), []
+    for name in "torch", "numba":
+        with use_backend(name):
+            bins = AdaptiveBins.empty(z, 1, 70, num_bins).including(z, sets)
+            other = bins.find(z.roll(1, 1), sets)  # values that have no bin
+            found.append((bins.values, bins.levels, bins.find(z, sets).long(), other.long()))
+            assert_close(AdaptiveBins.of_whole_sets(z, sets, num_bins).long(), found[-1][2])
+    assert_close(*found, rtol=0, atol=0)
+    lower, upper = (edge[0].T.gather(0, found[0][2]) for edge in bins.edges())
+    assert ((lower <= z) & (z <= upper)).all()
+
+
+@pytest.mark.parametrize("size", [40, 5000])
+def test_a_replay_that_rounds_differently_gives_the_same_gradients(backend, size):
+    pool, x = scramble(StreamingPSWEAggregation(3)).double(), torch.randn(size, 3).double()
+    expected = with_gradients(pool(x.requires_grad_()), x, pool)
+    # As a product of fewer rows does, or an encoder with atomic additions on a GPU.
+    project, noise = pool._slice, random.Random(0)
+    pool._slice = lambda x: project(x) * (1 + noise.uniform(-1e-15, 1e-15))
+    out = pool_chunks(pool, list(map(Chunk, x.split(size // 4))), 1)
+    assert_near(with_gradients(out, x, pool), expected, 1e-9)
 
 
 def test_sets_that_are_kept_exactly_have_no_error():
@@ -161,7 +222,8 @@ def test_the_backends_agree_on_every_bin(dtype, calibrated, set_threads):
         with use_backend(name):
             states.append(pool.update(pool.init_state(), torch.cat([x, -x])))
     assert_close(states[0].bin_count, states[1].bin_count)
-    assert_close(states[0].total[..., 1:-1], states[1].total[..., 1:-1], rtol=1e-5, atol=1e-4)
+    totals = (state.total[..., 1:-1] for state in states)
+    assert_close(*totals, rtol=1e-5, atol=1e-4, equal_nan=True)
 
 
 def test_a_million_equal_values_do_not_drift(backend):

@@ -87,6 +87,25 @@ def test_the_newest_archive_has_every_module_and_todays_format(newest):
     assert torch.load("streams.pt", weights_only=True)["format"] == FORMAT_VERSION
 
 
+def test_a_pool_keeps_the_bins_of_its_checkpoint_until_it_is_told_to_adapt(unpack):
+    unpack("0.3.0.dev0")
+    call = "StreamingPSWEAggregation(4, 3, 5, num_bins=6)"
+    (x, index, modules), state = load("modules.pt"), load("streams.pt")[2][call]["state"]
+    pool = build(call)
+    pool.load_state_dict(restore(call, modules).state_dict())
+    merged = pool.merge(pool.init_state(3), pool.update(pool.init_state(3), x, index))
+    torch.testing.assert_close(pool.finalize(merged), modules[call]["out"], rtol=1e-4, atol=1e-4)
+    assert pool.sketch_error(pool.merge(merged, state)).shape == (3, 3)
+
+    pool.calibrate(None)
+    fresh = build(call)
+    fresh.load_state_dict(dict(pool.named_parameters()), strict=False)
+    assert pool(x, index).equal(fresh(x, index))
+    assert not pool(x, index).allclose(modules[call]["out"], atol=1e-3)
+    with pytest.raises(ValueError, match=r"one kind of bins.*Load the older"):
+        pool.merge(pool.init_state(3), state)
+
+
 def test_values_on_the_edges_of_bins_keep_their_side(backend):
     pool = pyg_setpool.StreamingPSWEAggregation(1, 1, 2, num_bins=6)
     values = {"theta": [[3.0]], "reference": [[0.0, 0]], "weight": [[1.0, 10]]}

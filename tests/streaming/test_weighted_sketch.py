@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from pyg_setpool import PSWEAggregation, StreamingPSWEAggregation
+from pyg_setpool import Chunk, PSWEAggregation, StreamingPSWEAggregation, pool_chunks
 from tests import oracles
 from tests.helpers import assert_near, make_sets, scramble
 
@@ -75,12 +75,10 @@ def test_whole_numbers_are_copies(backend, dtype):
 
 @pytest.mark.parametrize("calibrated", [False, True])
 def test_the_gradient_at_weight_zero_is_the_slope_from_above(backend, calibrated):
-    pool, (x, index, weight) = build(64 if calibrated else 2**13), problem()
+    pool, (x, index, weight) = build(64 if calibrated else 512), problem()
     if calibrated:
         pool.calibrate(x)
-    # A distant value would widen adaptive bins as soon as it had any weight, which is a jump.
-    far = 1e5 if calibrated else 12
-    x = torch.cat([x.detach(), torch.tensor([[far], [-far], [9], [-9]]).expand(4, 3)])
+    x = torch.cat([x.detach(), torch.tensor([[1e5], [-1e5], [9], [-9]]).expand(4, 3)])
     index = torch.cat([index, index.new_zeros(4)])
     weight = torch.cat([weight.detach() * (torch.arange(50) % 3 > 0), torch.zeros(4)])
     weight = weight.masked_fill(index == 2, 0).requires_grad_()
@@ -172,6 +170,24 @@ def test_values_of_weight_zero_do_not_widen_the_bins(backend):
     pool, x = build(), torch.randn(99, 3).double()
     weight = torch.cat([torch.zeros(2), torch.ones(99)])
     assert_close(pool(torch.cat([1e30 * x[:2], x]), weight=weight), pool(x))
+
+
+@pytest.mark.parametrize("num_present", [3, 8, 9, 40])
+@pytest.mark.parametrize("size", [8, 60])
+def test_values_of_weight_zero_are_absent_in_any_order(backend, num_present, size):
+    pool, x = build(), torch.randn(size, 3).double().requires_grad_()
+    weight = (torch.arange(size) < num_present).double().requires_grad_()
+    expected = results(pool(x, weight=weight), pool, x, weight)
+    assert_close(expected[0], pool(x[:num_present]))
+    for order in torch.arange(size), torch.arange(size).flip(0), torch.randperm(size):
+        chunks = [Chunk(x[rows], None, weight[rows]) for rows in order.split(5)]
+        assert_near(results(pool_chunks(pool, chunks, 1), pool, x, weight), expected, 1e-11)
+        merged = pool.init_state()
+        for chunk in chunks:
+            merged = pool.merge(
+                pool.update(pool.init_state(), chunk.x, weight=chunk.weight), merged
+            )
+        assert_close(pool.finalize(merged), expected[0])
 
 
 def test_one_element_in_a_bin_is_exact_whatever_its_weight():

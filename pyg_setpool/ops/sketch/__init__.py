@@ -6,47 +6,26 @@ mass. All functions take ``z`` ``[N, C]`` grouped by set.
 
 from types import ModuleType
 
-import torch
 from torch import Tensor
 
-from pyg_setpool import _onnx
 from pyg_setpool.ops.backend import choose_backend
-from pyg_setpool.ops.sketch import autograd, grid, reference
+from pyg_setpool.ops.sketch import autograd, reference
+from pyg_setpool.ops.sketch.adaptive import AdaptiveBins
 from pyg_setpool.ops.sketch.bins import bin_edges, gain_for_scale
 from pyg_setpool.ops.sketch.reference import error_bound, quantiles
 from pyg_setpool.segments import Segments, values_are_readable
 
 __all__ = [
-    "adaptive_bins",
+    "AdaptiveBins",
     "bin_edges",
-    "empty_range",
     "error_bound",
     "fixed_bins",
     "gain_for_scale",
-    "grid",
     "pool_quantiles",
     "quantiles",
     "sketch",
-    "value_range",
     "weighted_sketch",
 ]
-
-
-def empty_range(like: Tensor, *shape: int) -> tuple[Tensor, Tensor]:
-    """Returns the minimum and maximum of an empty set, which any value replaces."""
-    largest = torch.finfo(like.dtype).max
-    return like.new_full(shape, largest), like.new_full(shape, -largest)
-
-
-def value_range(z: Tensor, segments: Segments) -> tuple[Tensor, Tensor]:
-    """Returns the range of the finite values of positive weight, as two ``[sets, C]``."""
-    start = empty_range(z, segments.num_sets, z.size(1))
-    return _backend(z).value_range(z.detach(), segments, *start)
-
-
-def adaptive_bins(z: Tensor, segments: Segments, layout: grid.Grid) -> Tensor:
-    """Returns the bin of each value, in its set's grid."""
-    return _backend(z).adaptive_bins(z.detach(), segments, layout)
 
 
 def fixed_bins(z: Tensor, centre: Tensor, gain: Tensor, num_bins: int) -> Tensor:
@@ -82,5 +61,4 @@ def pool_quantiles(total: Tensor, count: Tensor, weight: Tensor) -> Tensor:
 
 
 def _backend(x: Tensor) -> ModuleType:
-    _onnx.refuse("Streaming PSWE", 'Use PSWEAggregation with quantiles="barycentric"')
     return autograd if values_are_readable(x) and choose_backend(x.device) == "numba" else reference

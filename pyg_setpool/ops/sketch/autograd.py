@@ -7,8 +7,9 @@ from torch import Tensor
 
 from pyg_setpool.ops.cpu.buffers import empty_like
 from pyg_setpool.ops.gradients import needs_reference, vjp
-from pyg_setpool.ops.sketch import grid, reference
+from pyg_setpool.ops.sketch import reference
 from pyg_setpool.ops.sketch.cpu.launch import launch
+from pyg_setpool.ops.sketch.rounding import FORMATS
 from pyg_setpool.segments import Segments
 
 
@@ -116,18 +117,29 @@ def _pool_masses_backward(
     return grad_total, grad_mass if needs_grad_weight else None, grad_weight
 
 
-def value_range(z: Tensor, segments: Segments, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
-    weight = z.new_empty(0) if segments.weight is None else segments.weight.detach().to(z.dtype)
-    launch("value_range", (z, weight, segments.ptr), low, high, module="binning")
-    return low, high
+def fit_bins(
+    z: Tensor, segments: Segments, values: Tensor, levels: Tensor
+) -> tuple[Tensor, Tensor]:
+    integer = FORMATS[z.dtype].integer
+    out = z.new_empty(values.shape)
+    levels = levels.clone(memory_format=torch.contiguous_format)
+    inputs = z.view(integer), segments.ptr, values.view(integer)
+    launch("fit_bins", inputs, out.view(integer), levels, module="rounding")
+    return out, levels
 
 
-def adaptive_bins(z: Tensor, segments: Segments, layout: grid.Grid) -> Tensor:
-    bins = empty_like(z, torch.int32)
-    sizes = segments.ptr.new_tensor([layout.num_bins, *grid.subdivision(layout.num_bins)])
-    inputs = z, segments.ptr, 1 / layout.width, layout.first, sizes
-    launch("adaptive_bins", inputs, bins, module="binning")
+def find_bins(z: Tensor, segments: Segments, values: Tensor, levels: Tensor) -> Tensor:
+    integer, bins = FORMATS[z.dtype].integer, empty_like(z, torch.int32)
+    z, values = z.contiguous(), values.contiguous()
+    inputs = z.view(integer), z, segments.ptr, values.view(integer), values, levels
+    launch("find_bins", inputs, bins, module="rounding")
     return bins
+
+
+def bin_sets(z: Tensor, segments: Segments, num_bins: int) -> Tensor:
+    values = z.new_full((segments.num_sets, z.size(1), num_bins), torch.inf)
+    levels = z.new_zeros(segments.num_sets, z.size(1), 2, dtype=torch.int32)
+    return find_bins(z, segments, *fit_bins(z, segments, values, levels))
 
 
 def fixed_bins(z: Tensor, centre: Tensor, gain: Tensor, num_bins: int) -> Tensor:

@@ -7,28 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_setpool.ops.precision import as_divisor
-from pyg_setpool.ops.sketch import grid
 from pyg_setpool.ops.sketch.bins import find_bins
 from pyg_setpool.segments import Segments
 
 fixed_bins = find_bins
-
-
-def value_range(z: Tensor, segments: Segments, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
-    if segments.weight is not None:
-        z = z.masked_fill(segments.weight[:, None] == 0, torch.inf)
-    index, top = (
-        segments.index_and_position(z.size(0))[0][:, None].expand_as(z),
-        torch.finfo(z.dtype).max,
-    )
-    return (
-        low.scatter_reduce(0, index, z.nan_to_num(top, top, top), "amin"),
-        high.scatter_reduce(0, index, z.nan_to_num(-top, -top, -top), "amax"),
-    )
-
-
-def adaptive_bins(z: Tensor, segments: Segments, layout: grid.Grid) -> Tensor:
-    return grid.find_bins(z, segments.index_and_position(z.size(0))[0], layout)
 
 
 def find_cells(bins: Tensor, ptr: Tensor, num_bins: int) -> Tensor:
@@ -142,19 +124,22 @@ def pool_quantiles(total: Tensor, count: Tensor, weight: Tensor) -> Tensor:
     return (quantiles(total, count, weight.size(1)) * weight).sum(2)
 
 
-def error_bound(total: Tensor, mass: Tensor, count: Tensor, edges: Tensor, knots: int) -> Tensor:
+def error_bound(
+    total: Tensor, mass: Tensor, count: Tensor, edges: tuple[Tensor, Tensor], knots: int
+) -> Tensor:
     """Bounds the error of each quantile, ``[sets, C, knots]``, apart from rounding.
 
     Without weights, ``mass`` is ``count``. Only a bin that a cut splits causes an error. Its mean
     overstates the values before the cut by as much as it understates those after it, and all of
-    them lie within the bin's edges.
+    them lie within the bin's lower and upper edge.
     """
     bin_index, before, after, size = find_cuts(mass, knots)
-    cut_count, edges = count.gather(2, bin_index), edges.expand(*bin_index.shape[:2], -1)
+    cut_count = count.gather(2, bin_index)
+    lower, upper = (edge.expand_as(total).gather(2, bin_index) for edge in edges)
     mean = total.gather(2, bin_index) / as_divisor(mass.gather(2, bin_index))
     rounding = 4 * torch.finfo(mean.dtype).eps * mean.abs()
-    below = (mean - edges.gather(2, bin_index) - rounding).clamp(min=0)
-    above = (edges.gather(2, bin_index + 1) - mean - rounding).clamp(min=0)
+    below = (mean - lower - rounding).clamp(min=0)
+    above = (upper - mean - rounding).clamp(min=0)
     moved = (before * below).minimum(after * above).masked_fill((cut_count < 2) | (before <= 0), 0)
     # What a band gains at its end it may have lost at its start, so the two do not add.
     return (moved.maximum(F.pad(moved, (0, 1))[..., 1:]) / size).to(total.dtype)

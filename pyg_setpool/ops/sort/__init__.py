@@ -25,6 +25,7 @@ __all__ = [
     "resample",
     "sort_pool",
     "sort_sets",
+    "sorted_rows",
     "sorting_order",
     "split_readout",
 ]
@@ -80,7 +81,7 @@ def resample(x: Tensor, segments: Segments, num_knots: int, rule: Rule) -> Tenso
     rows = upcast(x.flatten(1))
     if segments.weight is not None:
         sets = _with_weights(segments, rows, rows.dtype)
-        out = weighted_reference.resample(rows, _sorted_rows(rows, sets), sets, num_knots)
+        out = weighted_reference.resample(rows, sorted_rows(rows, sets), sets, num_knots)
     else:
         module = autograd if uses_triton(rows, "sort") else reference
         out = module.resample(rows, segments, num_knots, rule)
@@ -121,7 +122,7 @@ def sort_sets(
         dim_size = 1
     check_set_sizes(x, index, ptr, 0)
     x, segments = parse_sets(x, index, ptr, dim_size, 0)
-    rows = _sorted_rows(x.detach(), segments)
+    rows = sorted_rows(x.detach(), segments)
     return x.gather(0, rows), rows
 
 
@@ -147,7 +148,8 @@ def _for_columns(parameter: Tensor, x: Tensor, dtype: torch.dtype) -> Tensor:
     return parameter.repeat(math.prod(x.shape[1:-1]), *[1] * (parameter.dim() - 1))
 
 
-def _sorted_rows(x: Tensor, segments: Segments) -> Tensor:
+def sorted_rows(x: Tensor, segments: Segments) -> Tensor:
+    """Returns the ``rows`` of ``sort_sets``."""
     backend = choose_backend(x.device, "sort", compute_dtype(x.dtype))
     if backend != "numba" or x.dtype not in CPU_INPUT_DTYPES:
         x = upcast(x)
