@@ -203,6 +203,7 @@ class StreamingPSWEAggregation(StreamingPool):
         x, segments = self._parse(x, index, ptr, dim_size, dim, weight)
         total, bin_mass, mass = self._sketch(*flatten_sets(x, segments))
         q = quantiles(total, bin_mass, self.num_ref_points)
+        q = q.where(total.isfinite().all(2, keepdim=True), math.nan)  # such values have no rank
         out = zero_empty(embedding(self.reference, q), mass).flatten(1)
         return restore_layout(unflatten_sets(out, x, segments).unflatten(-1, q.shape[1:]), x, dim)
 
@@ -338,7 +339,7 @@ class StreamingPSWEAggregation(StreamingPool):
         return {"bins": "rounded"} if self._adaptive_bins is AdaptiveBins else {}
 
     def _adopt_settings(self, saved: Settings) -> None:
-        if "num_bins" in saved:  # and so not those of a PSWE
+        if saved.get("num_bins") == self.num_bins:  # or they are a PSWE's, or about to be refused
             self._adaptive_bins = AdaptiveBins if "bins" in saved else RangeBins
 
     def _after_load(self, had_settings: bool) -> None:
@@ -366,7 +367,7 @@ class StreamingPSWEAggregation(StreamingPool):
         deferred = super()._check_mergeable(state, other)
         if state.levels.shape != other.levels.shape:
             raise ValueError(
-                "Expected states with one kind of bins, got one from before pyg_setpool 0.3.0 and "
+                "Expected states with one kind of bins, got one from pyg_setpool 0.3.0.dev0 and "
                 "a newer one. Load the older state's state_dict before you call init_state()"
             )
         return deferred

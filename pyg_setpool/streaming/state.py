@@ -102,7 +102,8 @@ class SketchState(BaseState):
 
     bin_count: Tensor  # int64: the number of elements of positive weight
     bin_mass: Tensor  # their total weight; [sets, slices, 0] until a chunk has had weights
-    # Those of ``AdaptiveBins``. Both are [sets, slices, 0] for the fixed bins of a calibrated pool.
+    # Those of ``AdaptiveBins``. ``RangeBins`` have no levels, and fixed bins have neither: the last
+    # axis is then empty.
     bin_values: Tensor
     levels: Tensor
 
@@ -124,6 +125,7 @@ class SketchState(BaseState):
         return self.replace({"bin_mass": self.bin_count.to(self.total.dtype)})
 
     def zeroed(self) -> "SketchState":
+        """Returns a state without elements, which keeps these bins whatever is added to it."""
         return _SketchWithFinalBins(**vars(super().zeroed()))
 
     def with_bins_for(self, z: Tensor, sets: Segments) -> "SketchState":

@@ -176,6 +176,26 @@ def test_a_replay_that_rounds_differently_gives_the_same_gradients(backend, size
     assert_near(with_gradients(out, x, pool), expected, 1e-9)
 
 
+def test_copies_of_an_element_get_the_same_gradient_in_all_whatever_the_chunks(backend):
+    pool, rows = StreamingPSWEAggregation(16), torch.randn(10, 16).requires_grad_()
+    copies = torch.randint(10, (100,))
+    out = pool_chunks(pool, rows[copies].split(7), 1)
+    assert_near(
+        with_gradients(out, rows, pool), with_gradients(pool(rows[copies]), rows, pool), 1e-4
+    )
+
+
+@pytest.mark.parametrize("value", [math.inf, -math.inf, math.nan])
+def test_a_value_that_is_not_finite_leaves_no_finite_quantile(backend, value):
+    pool, x = StreamingPSWEAggregation(1, 1, 4), torch.tensor([value, *range(1, 16)])[:, None]
+    assert pool.embed(x, torch.arange(16) // 8).isnan().flatten().tolist() == [1] * 4 + [0] * 4
+
+
+def test_it_can_be_functionalized():
+    pool, x, index = StreamingPSWEAggregation(3), torch.randn(9, 3), torch.arange(9) % 2
+    assert_close(torch.func.functionalize(pool)(x, index, dim_size=2), pool(x, index))
+
+
 def test_sets_that_are_kept_exactly_have_no_error():
     _, pool = pair(2, 4, torch.float32)
     x = torch.tensor([[0.3, -7.0]]).expand(9, 2)

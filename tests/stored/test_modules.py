@@ -100,6 +100,8 @@ def test_a_pool_keeps_the_bins_of_its_checkpoint_until_it_is_told_to_adapt(unpac
     pool.calibrate(None)
     fresh = build(call)
     fresh.load_state_dict(dict(pool.named_parameters()), strict=False)
+    with pytest.raises(RuntimeError, match="num_bins=40"):  # which must change nothing
+        pool.load_state_dict(modules[call.replace("=6", "=40")]["state_dict"])
     assert pool(x, index).equal(fresh(x, index))
     assert not pool(x, index).allclose(modules[call]["out"], atol=1e-3)
     with pytest.raises(ValueError, match=r"one kind of bins.*Load the older"):

@@ -77,7 +77,7 @@ def _without_ddp(rank):
     return found
 
 
-WEIGHT = torch.linspace(0, 2, 37, dtype=torch.float64)
+WEIGHT = torch.linspace(-2, 2, 37, dtype=torch.float64).relu()
 
 
 @use_backend("torch")  # or each rank would compile the weighted kernels

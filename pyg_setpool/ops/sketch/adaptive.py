@@ -69,19 +69,26 @@ class AdaptiveBins:
     ) -> "AdaptiveBins":
         """``weighted`` is ``z`` without the values of weight 0."""
         fit = _backend(z).fit_bins
-        values, new_levels = fit(z, sets, self.values, levels)
-        if weighted is not None or self.occupied is not None:
-            is_exact = new_levels[..., :1] == 0
-            levels = torch.cat([levels[..., :1].clamp(min=1), levels[..., 1:]], 2)
-            z = z if weighted is None else weighted
-            rounded, levels = fit(z, sets, self._values_with_weight(), levels)
-            values, new_levels = values.where(is_exact, rounded), new_levels.where(is_exact, levels)
-        return AdaptiveBins(values, new_levels)
+        everything = AdaptiveBins(*fit(z, sets, self.values, levels))
+        if weighted is None and self.occupied is None:
+            return everything
+        # A first level of 0 would claim that the values of weight 0 still have their bins.
+        lowest = torch.cat([levels[..., :1].clamp(min=1), levels[..., 1:]], 2)
+        z = z if weighted is None else weighted
+        values, levels = fit(z, sets, self._values_with_weight(), lowest)
+        keep = everything._keeps_zero_weights
+        return AdaptiveBins(
+            everything.values.where(keep, values), everything.levels.where(keep, levels)
+        )
+
+    @property
+    def _keeps_zero_weights(self) -> Tensor:
+        return self.levels[..., :1] == 0
 
     def _values_with_weight(self) -> Tensor:
         if self.occupied is None:
             return self.values
-        return self.values.where(self.occupied | (self.levels[..., :1] > 0), torch.inf)
+        return self.values.masked_fill(self._keeps_zero_weights & ~self.occupied, torch.inf)
 
 
 def _backend(x: Tensor) -> ModuleType:

@@ -19,7 +19,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from pyg_setpool import _compat
 from pyg_setpool.ops.sort import sorted_rows
 from pyg_setpool.segments import Segments
 
@@ -42,7 +41,10 @@ FORMATS = {
 
 def view_as(x: Tensor, dtype: torch.dtype) -> Tensor:
     """Reinterprets the bits of ``x``, which must not need a gradient."""
-    return _View.apply(x, dtype) if _compat.transforms_active() else x.view(dtype)
+    try:
+        return x.view(dtype)
+    except RuntimeError:
+        return _View.apply(x, dtype)
 
 
 class _View(torch.autograd.Function):
@@ -132,16 +134,15 @@ def _sort_into_bins(
     z = z.nan_to_num(torch.inf, torch.inf, torch.inf)
     rows = sorted_rows(z, Segments(segments.ptr, None))
     z, (index, position) = z.gather(0, rows), segments.index_and_position(z.size(0))
-    is_first, size = (position == 0)[:, None], FORMATS[z.dtype].num_levels
-
-    joined = _joining_levels(z, z.roll(1, 0)).masked_fill((is_first | z.isinf())[..., None], 0)
-    cells = (_lines(index, z)[..., None] * 2 + torch.arange(2, device=z.device)) * size + joined
-    pairs = levels.new_zeros(*levels.shape, size)
-    ones = levels.new_ones(()).expand(cells.numel())
-    pairs = pairs.flatten().scatter_add(0, cells.flatten(), ones).view_as(pairs)
-    pairs = pairs.cumsum(3, dtype=pairs.dtype)  # of neighbours that are equal at each level
-    too_fine = pairs <= pairs[..., -1:] - (num_bins + 1) // 2
-    levels = levels.maximum(too_fine.sum(3, dtype=levels.dtype))
+    unpaired = (position == 0)[:, None] | z.isinf()
+    joined = _joining_levels(z, z.roll(1, 0)).masked_fill(unpaired[..., None], 0)
+    # A level leaves at most k numbers if fewer than k pairs of neighbours join above it. So the
+    # lowest such level is the k-th largest in the set. The offsets keep the sets apart in the sort.
+    k, offset = (num_bins + 1) // 2, index[:, None, None] * FORMATS[z.dtype].num_levels
+    joined = (joined + offset).sort(0).values - offset
+    joined = torch.cat([joined.new_zeros(1, *joined.shape[1:]), joined])  # for sets of fewer than k
+    row = (segments.ptr[1:] - k + 1).masked_fill(segments.sizes < k, 0)
+    levels = levels.maximum(joined.index_select(0, row).to(levels.dtype))
 
     z = round_values(z, levels.index_select(0, index))
     rank = (z != z.roll(1, 0)).cumsum(0)

@@ -19,7 +19,7 @@ from pyg_setpool.streaming.chunked.passes import Passes
 from pyg_setpool.streaming.chunked.reductions import as_reduction
 from pyg_setpool.streaming.chunked.sources import FieldKey, as_source, inputs_requiring_grad
 from pyg_setpool.streaming.ranks import merge_across_ranks, raise_on_all_ranks
-from pyg_setpool.streaming.state import BaseState, S
+from pyg_setpool.streaming.state import BaseState, S, SketchState
 
 
 @_compat.not_compiled
@@ -80,6 +80,12 @@ def pool_chunks(
             state = merge_across_ranks(pool, state, group)
     with guard():
         state = passes.stream(state, will_replay)
+    if group is not None and isinstance(state, SketchState) and state.bins is not None:
+        # So that the replay finds the nearest bin of all ranks for an element of weight 0.
+        with torch.no_grad():
+            bins = merge_across_ranks(pool, state, group).bins
+        state = state.rebinned(bins)
+    with guard():
         if will_replay:
             state = _attach_replay(passes, state, inputs)
     out = pool.finalize(state if group is None else merge_across_ranks(pool, state, group))

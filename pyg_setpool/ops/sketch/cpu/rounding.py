@@ -12,7 +12,7 @@ import numpy as np
 from pyg_setpool.ops.cpu.jit import helper, kernel
 
 BLOCK = 64  # channels at a time, so that their tables stay in the cache
-FREE = -1  # the position in a free slot. The key there is infinity's
+FREE = -1  # in a free slot. As a position, it reads a spare last key, which is infinity's
 
 
 @helper
