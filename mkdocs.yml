@@ -77,7 +77,6 @@ nav:
       - reference/command-line.md
       - reference/datasets.md
       - reference/study.md
-      - reference/reproductions.md
       - reference/speed.md
       - reference/compatibility.md
       - reference/architecture.md

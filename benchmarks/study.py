@@ -49,15 +49,6 @@ def rows(part: str, dataset: str) -> dict[str, Row]:
     return {row["pool"]: row for row in found}
 
 
-def finished_cases() -> dict[str, dict[str, str]]:
-    """Returns those of `CASES` whose datasets have results in every part."""
-    return {
-        case: datasets
-        for case, datasets in CASES.items()
-        if all(experiment(part, dataset).path.exists() for part in PARTS for dataset in datasets)
-    }
-
-
 def main() -> None:
     args, options = parse_arguments(__doc__, list(PARTS))
     if unknown := set(args.only) - DATASETS.keys():

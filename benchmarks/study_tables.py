@@ -10,7 +10,7 @@ from scipy import stats
 from benchmarks import study
 from benchmarks.experiments import Row
 from benchmarks.report import markdown
-from benchmarks.study import BASIC, POOLS
+from benchmarks.study import BASIC, CASES, DATASETS, POOLS
 
 NAMES = {
     "mean": "Mean",
@@ -27,8 +27,6 @@ NAMES = {
     "diffem": "DiffEM",
     "streaming_pswe": "Streaming PSWE",
 }
-CASES = study.finished_cases()
-DATASETS = {key: name for datasets in CASES.values() for key, name in datasets.items()}
 OURS = POOLS[len(BASIC) :]
 _ERRORS = "rmse", "mae"
 
@@ -124,20 +122,12 @@ def over_mean(dataset: str, pool: str) -> Gain:
 Difference = Callable[[str, str], Gain]
 
 
-def _by_pool(groups: dict[str, Iterable[str]], difference: Difference, pools: Sequence[str]) -> str:
-    lines = [
-        [NAMES[pool], *(str(average(difference(d, pool) for d in g)) for g in groups.values())]
-        for pool in pools
-    ]
-    return markdown(["Points", *groups], lines)
-
-
-def by_case(difference: Difference, pools: Sequence[str]) -> str:
-    return _by_pool(CASES | {"All": DATASETS}, difference, pools)
-
-
 def by_dataset(difference: Difference, pools: Sequence[str]) -> str:
-    return _by_pool({name: [key] for key, name in DATASETS.items()}, difference, pools)
+    def line(pool: str) -> list[str]:
+        gains = [difference(dataset, pool) for dataset in DATASETS]
+        return [NAMES[pool], *map(str, [average(gains), *gains])]
+
+    return markdown(["Points", "Average", *DATASETS.values()], list(map(line, pools)))
 
 
 def scores() -> str:

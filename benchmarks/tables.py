@@ -1,4 +1,4 @@
-"""Writes the tables of the README and the manual from the rows in `benchmarks/results`."""
+"""Writes the tables of the README, the manual and the pages here from the rows in `benchmarks/results`."""
 
 import argparse
 import re
@@ -13,13 +13,13 @@ from benchmarks import study_tables
 from benchmarks.experiments import RESULTS, Experiment, Row
 from benchmarks.report import markdown
 from benchmarks.study import POOLS
-from benchmarks.study_tables import OURS, by_case, by_dataset, over_mean, over_rival
+from benchmarks.study_tables import OURS, by_dataset, over_mean, over_rival
 from benchmarks.workloads import WORKLOADS
 from pyg_setpool.bench.results.tables import spread
 
 ROOT = Path(__file__).parent.parent
-_MANUAL = "choosing", "reference/study", "reference/reproductions", "reference/speed"
-PAGES = [ROOT / "README.md", *(ROOT / "docs" / f"{name}.md" for name in _MANUAL)]
+_PAGES = "README", "docs/choosing", "docs/reference/study", "docs/reference/speed"
+PAGES = [ROOT / f"{name}.md" for name in (*_PAGES, "benchmarks/README", "benchmarks/reproductions")]
 _BLOCK = re.compile(r"(?s)(<!-- table: ([\w-]+) -->\n).*?(<!-- end -->)")
 _HEADINGS = {"accuracy": "accuracy (%)", "nll": "NLL", "ece": "ECE (%)"}
 _STREAMS = "point", "class", "chunk", "one-each"
@@ -183,8 +183,6 @@ def streams(rows: list[Row]) -> str:
 TABLES: dict[str, Callable[[], str]] = {
     "headline": study_tables.recommendations,
     "recommendations": study_tables.recommendations,
-    "cases-over-rival": partial(by_case, over_rival, OURS),
-    "cases-over-mean": partial(by_case, over_mean, POOLS[1:]),
     "datasets-over-rival": partial(by_dataset, over_rival, OURS),
     "datasets-over-mean": partial(by_dataset, over_mean, POOLS[1:]),
     "scores": study_tables.scores,

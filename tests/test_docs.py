@@ -22,6 +22,7 @@ from tests.bench.helpers import write_molecules, write_slides
 from tests.helpers import ROOT, write_tiny_bert
 
 OUTSIDE = ["README.md", "CONTRIBUTING.md", "CHANGELOG.md", "benchmarks/README.md"]
+OUTSIDE += ["benchmarks/reproductions.md"]
 PAGES = {name: (ROOT / name).read_text("utf-8") for name in OUTSIDE}
 PAGES |= {page.name: page.read_text("utf-8") for page in sorted(ROOT.glob("docs/**/*.md"))}
 COMMANDS = typer.main.get_command(app).commands

@@ -5,8 +5,8 @@ import pytest
 from scipy import stats
 
 from benchmarks import study
-from benchmarks.study import BASIC, PARTS, POOLS
-from benchmarks.study_tables import DATASETS, Gain, average, gain, recommend, rival
+from benchmarks.study import BASIC, DATASETS, PARTS, POOLS
+from benchmarks.study_tables import Gain, average, gain, recommend, rival
 from pyg_setpool import nn
 from pyg_setpool.bench.settings import Settings
 

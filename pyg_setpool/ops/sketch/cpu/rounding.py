@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from pyg_setpool.ops.cpu.jit import helper, kernel
+from pyg_setpool.ops.cpu.simd import pointer, prefetch
 
 BLOCK = 64  # channels at a time, so that their tables stay in the cache
+PREFETCH_ROWS = 8
 FREE = -1  # in a free slot. As a position, it reads a spare last key, which is infinity's
 
 
@@ -73,19 +75,22 @@ def _fill(tables: Any, keys: Any, c: int, count: int) -> None:
 
 
 @helper
-def _read_keys(values: Any, keys: Any) -> int:
-    """Copies the finite ``values`` to ``keys``, and returns their number."""
-    count = 0
-    for bits in values:
-        keys[count] = _as_key(values, bits)
-        count += keys[count] != _infinity(values)
-    keys[count:] = _infinity(values)
-    return count
+def _load_block(values: Any, tables: Any, keys: Any, count: Any) -> None:
+    """Lists the finite ``values`` ``[channels, bins]`` as keys, and fills the tables with them."""
+    for c in range(len(values)):
+        count[c] = 0
+        for bits in values[c]:
+            keys[c, count[c]] = _as_key(values, bits)
+            count[c] += keys[c, count[c]] != _infinity(values)
+        keys[c, count[c] :] = _infinity(values)
+        _fill(tables, keys, c, count[c])
 
 
 @helper
-def _hash_row(row: Any, levels: Any, size: int, keys: Any, slots: Any) -> None:
+def _hash_row(row: Any, stride: int, levels: Any, size: int, keys: Any, slots: Any) -> None:
     """Writes the row's rounded keys, and the first slot to look in for each."""
+    for c in range(0, len(row), 64 // row.itemsize):
+        prefetch(pointer(row), PREFETCH_ROWS * stride + c)
     for c in range(len(row)):
         keys[c] = _round(row, _as_key(row, row[c]), levels[0, c], levels[1, c])
         slots[c] = _hash(keys[c], size)
@@ -129,16 +134,13 @@ def fit_bins(z: Any, ptr: Any, start: Any, values: Any, levels: Any, first: int,
     capacity = 2 * num_bins  # so that sorting the keys is rare
     keys, count = np.empty((len(tables), capacity + 1), z.dtype), np.empty(BLOCK, np.int64)
     row_keys, slots = np.empty(BLOCK, z.dtype), np.empty(BLOCK, np.uint32)
-    block_levels = np.empty((2, BLOCK), levels.dtype)
     for s in range(len(ptr) - 1):
         for a in range(first, last, BLOCK):
             width = min(BLOCK, last - a)
-            for c in range(width):
-                count[c] = _read_keys(start[s, a + c], keys[c])
-                block_levels[0, c], block_levels[1, c] = levels[s, a + c]
-                _fill(tables, keys, c, count[c])
+            _load_block(start[s, a : a + width], tables, keys, count)
+            block_levels = levels[s, a : a + width].T.copy()  # contiguous, for vector loads
             for i in range(ptr[s], ptr[s + 1]):
-                _hash_row(z[i, a : a + width], block_levels, tables.shape[1], row_keys, slots)
+                _hash_row(z[i, a : a + width], z.shape[1], block_levels, tables.shape[1], row_keys, slots)
                 for c in range(width):
                     key = row_keys[c]
                     if keys[c, tables[c, slots[c]]] == key or key == _infinity(z):
@@ -175,16 +177,13 @@ def find_bins(
     num_bins, tables = values.shape[2], _new_tables(last - first, values.shape[2])
     keys, count = np.empty((len(tables), num_bins + 1), z.dtype), np.empty(BLOCK, np.int64)
     row_keys, slots = np.empty(BLOCK, z.dtype), np.empty(BLOCK, np.uint32)
-    block_levels = np.empty((2, BLOCK), levels.dtype)
     for s in range(len(ptr) - 1):
         for a in range(first, last, BLOCK):
             width = min(BLOCK, last - a)
-            for c in range(width):
-                count[c] = _read_keys(values[s, a + c], keys[c])
-                block_levels[0, c], block_levels[1, c] = levels[s, a + c]
-                _fill(tables, keys, c, count[c])
+            _load_block(values[s, a : a + width], tables, keys, count)
+            block_levels = levels[s, a : a + width].T.copy()
             for i in range(ptr[s], ptr[s + 1]):
-                _hash_row(z[i, a : a + width], block_levels, tables.shape[1], row_keys, slots)
+                _hash_row(z[i, a : a + width], z.shape[1], block_levels, tables.shape[1], row_keys, slots)
                 out = bins[i, a : a + width]
                 for c in range(width):
                     key, k = row_keys[c], tables[c, slots[c]]
