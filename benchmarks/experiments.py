@@ -48,6 +48,7 @@ class Experiment:
         self.changes = changes
         sources, grid, self.seeds, _, self.given = parse_options(self.config, changes)
         self.settings = grid[0]
+        self.has_given_folds = sources[0].splits is not None and sources[0].splits.name != "none"
         self.datasets = [Path(source.dataset).name for source in sources]
         self.backbones = list(dict.fromkeys(settings.backbone for settings in grid))
         self.pools = list(dict.fromkeys(settings.pool for settings in grid))
@@ -67,7 +68,7 @@ class Experiment:
         return [(dataset, backbone) for backbone in self.backbones for dataset in self.datasets]
 
     def measure(self, dataset: str, backbone: str, **options: Any) -> list[Row]:
-        if "splits" not in self.given:
+        if not self.has_given_folds:
             options.pop("splits", None)
         options = self.changes | options | {"dataset": dataset, "backbone": backbone}
         rows = compare(self.config, **options)

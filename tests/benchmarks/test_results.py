@@ -106,10 +106,12 @@ def test_the_speed_table_is_taken_from_the_reports(tmp_path, monkeypatch):
     assert tables.speed("speed").splitlines()[2:] == ["| Ours | 0.50 |  |  | 12.0 |  |  |"]
 
 
-def test_a_run_keeps_the_rows_of_the_command_until_its_config_changes(tmp_path):
+@pytest.mark.parametrize("splits", ["", 'splits = "none"\n'])
+def test_a_run_keeps_the_rows_of_the_command_until_its_config_changes(tmp_path, splits):
     write_tu(tmp_path / "TOY", base=paths([-1, 1] * 12))
     config, options = tmp_path / "toy.toml", {"root": tmp_path, "threads": 1, "quiet": True}
     text = 'dataset = "TOY"\nbackbone = ["gcn", "mlp"]\npool = ["mean", "max"]\nseed = [0]\n'
+    text += splits
     config.write_text(text + "hidden = 4\nfolds = 2\nepochs = 2\n")
     experiment = Experiment("toy", tmp_path, tmp_path)
     for backbone in "mlp", "gcn":
