@@ -1,4 +1,4 @@
-"""Writes the tables of the README, the manual and the pages here from the rows in `benchmarks/results`."""
+"""Writes the tables of the Markdown pages from the rows in `benchmarks/results`."""
 
 import argparse
 import re

@@ -15,7 +15,7 @@ from pyg_setpool.streaming.chunked.gradients import pool_chunks
 from pyg_setpool.streaming.chunks import Chunk
 from pyg_setpool.streaming.ranks import merge_across_ranks
 
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Chunk",

@@ -55,7 +55,7 @@ class Grid:
         "gcn for graphs, patches for images, resnet50 to cluster images, otherwise mlp",
     )
     pool: Any = _grid(
-        "mean,max,learned_quantile,fspool,pswe",
+        "mean,sum,max,learned_quantile,pswe",
         "A name that 'pyg-setpool info' lists, or module:Class. Takes a list, and options: "
         "'mean,pswe(slices=16|64,ref_points=8)'.",
     )

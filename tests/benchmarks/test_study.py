@@ -5,9 +5,10 @@ import pytest
 from scipy import stats
 
 from benchmarks import study
-from benchmarks.study import BASIC, DATASETS, PARTS, POOLS
+from benchmarks.study import BASIC, CASES, DATASETS, PARTS, POOLS
 from benchmarks.study_tables import Gain, average, gain, recommend, rival
 from pyg_setpool import nn
+from pyg_setpool.bench.cli.options import parse_options
 from pyg_setpool.bench.settings import Settings
 
 
@@ -49,6 +50,12 @@ def test_a_gain_has_the_interval_that_the_command_stored(dataset):
     unit = -100 / rows["mean"]["baseline"]["mean"] if is_error else 100
     assert ours.mean == pytest.approx(unit * stored["mean"], abs=1e-3)
     assert ours.margin == pytest.approx(abs(unit) * (stored["high"] - stored["mean"]), rel=0.01)
+
+
+def test_the_command_compares_the_recommended_pools_and_their_rivals_by_default():
+    rows = {name: study.rows("pools", name) | study.rows("streaming", name) for name in DATASETS}
+    recommended = {recommend([rows[name] for name in names]) for names in CASES.values()}
+    assert {settings.pool for settings in parse_options(None, {})[1]} == recommended | {*BASIC}
 
 
 def test_the_average_has_the_interval_of_welchs_test():

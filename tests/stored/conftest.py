@@ -15,6 +15,7 @@ ARCHIVES = {
     "0.2.0": "51ce090296a3be30",
     "0.3.0.dev0": "94d2bb3c015583b5",
     "runs-3": "9c44e95382f823ff",
+    "0.3.0": "986d773eb8d40095",
 }
 # Runs only, which have tests of their own.
 RUN_ARCHIVES = {"pools-0.2.0": "f29d17fb354d953e"}

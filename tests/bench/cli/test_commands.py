@@ -29,7 +29,7 @@ def test_the_defaults(tmp_path, monkeypatch):
     flags = *QUICK, "--folds", "2", "--batch-size", "1024", "--json"
     result = CliRunner().invoke(app, ["bench", *flags], catch_exceptions=False)
     rows = json.loads(result.stdout)
-    assert [row["pool"] for row in rows] == ["mean", "max", "learned_quantile", "fspool", "pswe"]
+    assert [row["pool"] for row in rows] == ["mean", "sum", "max", "learned_quantile", "pswe"]
     for row in rows:
         assert (row["dataset"], row["backbone"], row["protocol"]) == ("digits", "gcn", "fair")
         assert (row["num_graphs"], row["metric"], len(row["scores"])) == (1797, "accuracy", 2)

@@ -140,7 +140,9 @@ def fit_bins(z: Any, ptr: Any, start: Any, values: Any, levels: Any, first: int,
             _load_block(start[s, a : a + width], tables, keys, count)
             block_levels = levels[s, a : a + width].T.copy()  # contiguous, for vector loads
             for i in range(ptr[s], ptr[s + 1]):
-                _hash_row(z[i, a : a + width], z.shape[1], block_levels, tables.shape[1], row_keys, slots)
+                _hash_row(
+                    z[i, a : a + width], z.shape[1], block_levels, tables.shape[1], row_keys, slots
+                )
                 for c in range(width):
                     key = row_keys[c]
                     if keys[c, tables[c, slots[c]]] == key or key == _infinity(z):
@@ -183,7 +185,9 @@ def find_bins(
             _load_block(values[s, a : a + width], tables, keys, count)
             block_levels = levels[s, a : a + width].T.copy()
             for i in range(ptr[s], ptr[s + 1]):
-                _hash_row(z[i, a : a + width], z.shape[1], block_levels, tables.shape[1], row_keys, slots)
+                _hash_row(
+                    z[i, a : a + width], z.shape[1], block_levels, tables.shape[1], row_keys, slots
+                )
                 out = bins[i, a : a + width]
                 for c in range(width):
                     key, k = row_keys[c], tables[c, slots[c]]
