@@ -122,20 +122,20 @@ def over_mean(dataset: str, pool: str) -> Gain:
 Difference = Callable[[str, str], Gain]
 
 
-def by_dataset(difference: Difference, pools: Sequence[str]) -> str:
+def by_dataset(difference: Difference, pools: Sequence[str], *first: list[str]) -> str:
     def line(pool: str) -> list[str]:
         gains = [difference(dataset, pool) for dataset in DATASETS]
         return [NAMES[pool], *map(str, [average(gains), *gains])]
 
-    return markdown(["Points", "Average", *DATASETS.values()], list(map(line, pools)))
+    return markdown(["Points", "Average", *DATASETS.values()], [*first, *map(line, pools)])
 
 
-def scores() -> str:
+def against_mean() -> str:
     def cell(row: Row) -> str:
         return f"{row['mean']:#.3g}" if row["metric"] in _ERRORS else f"{100 * row['mean']:.1f}"
 
-    lines = [[NAMES[pool], *(cell(_rows(d)[pool]) for d in DATASETS)] for pool in POOLS]
-    return markdown(["Score", *DATASETS.values()], lines)
+    scores = ["Mean's score", "", *(cell(_rows(dataset)["mean"]) for dataset in DATASETS)]
+    return by_dataset(over_mean, POOLS[1:], scores)
 
 
 def recommendations() -> str:

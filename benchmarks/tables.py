@@ -12,8 +12,7 @@ import numpy as np
 from benchmarks import study_tables
 from benchmarks.experiments import RESULTS, Experiment, Row
 from benchmarks.report import markdown
-from benchmarks.study import POOLS
-from benchmarks.study_tables import OURS, by_dataset, over_mean, over_rival
+from benchmarks.study_tables import OURS, by_dataset, over_rival
 from benchmarks.workloads import WORKLOADS
 from pyg_setpool.bench.results.tables import spread
 
@@ -184,8 +183,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "headline": study_tables.recommendations,
     "recommendations": study_tables.recommendations,
     "datasets-over-rival": partial(by_dataset, over_rival, OURS),
-    "datasets-over-mean": partial(by_dataset, over_mean, POOLS[1:]),
-    "scores": study_tables.scores,
+    "datasets-over-mean": study_tables.against_mean,
     "graphs-tuned": tuned,
     "graphs-paper": paper_grid,
     "clouds-and-images": clouds_and_images,

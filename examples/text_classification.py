@@ -5,7 +5,8 @@
     python examples/text_classification.py texts.csv     # or a folder or zip of CSV files
 
 A table has the text in its first column and the label in its second. The model is downloaded from
-Hugging Face on first use (90 MB).
+Hugging Face on first use (90 MB). It was itself trained with mean pooling: on a random quarter of
+banking77, with one seed, the mean and learned quantiles score 92.7%, and FSPool 92.3%.
 """
 
 import argparse

@@ -29,10 +29,12 @@ def element_scores(
 
         score[i] ~ norm(dy/dx[i] @ (x[i] - mean(x)))
 
-    SSE adds up its elements, so its score is ``norm(pool({x[i]}) - pool({mean(x)}))``.
+    SSE's attention tells only which slot an element goes to. It adds up its elements, so its score
+    is ``norm(pool({x[i]}) - pool({mean(x)}))``.
 
-    If no element moves the output, all get the same share. A set with a NaN gets NaN. The pool runs
-    in eval mode, and its mode and gradients are left as they were.
+    With this package's pools, equal elements get equal scores. If no element moves the output, all
+    get the same share. A set with a NaN gets NaN. The pool runs in eval mode, and its mode and
+    gradients are left as they were.
 
     Learned quantiles, FSPool, PSWE and FSW take one backward pass, and the other pools without
     attention take one per output channel.

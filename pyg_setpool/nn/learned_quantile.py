@@ -24,7 +24,8 @@ class LearnedQuantileAggregation(SortingPool):
     parameters are zero for the mean, so weight decay pulls towards it.
 
     If the elements have weights, ``n`` is their total, and the extremes are those of the elements
-    whose weight is positive.
+    whose weight is positive. Among tied maxima the last element gets the gradient, and among tied
+    minima the first.
 
     Args:
         channels: The width of the input and of the output, or ``-1`` to take it

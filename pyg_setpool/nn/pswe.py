@@ -40,7 +40,8 @@ class PSWEAggregation(SortingPool):
         e[l, m] = r[l, m] - q[l, rank(m)]
         y[l]    = sum_m w[l, m] e[l, m]
 
-    ``rank(m)`` is the rank of ``r[l, m]`` within ``r[l]``. An empty set gives zeros.
+    ``rank(m)`` is the rank of ``r[l, m]`` within ``r[l]``. An empty set gives zeros. In float16,
+    the slices' values must stay below 65,504.
 
     Args:
         in_channels: The width of the input, or ``-1`` to take it from the first input.
@@ -54,7 +55,7 @@ class PSWEAggregation(SortingPool):
             ``"identity"`` is the authors' start: the coordinate axes if ``L`` is ``in_channels``,
             and otherwise standard normal.
         slicer: A module that maps each element from ``in_channels`` to ``num_slices``, in place
-            of the directions ``theta``.
+            of the directions ``theta``. Avoid batch norm in it, which would mix the sets.
         freeze: Fixes ``theta`` (or the slicer, which stays in eval mode) and ``reference``, so
             that only ``weight`` learns.
 
@@ -163,7 +164,7 @@ class PSWEAggregation(SortingPool):
         Its root mean square is the sliced 2-Wasserstein distance from the set to the reference,
         and that of a difference of embeddings is the distance between two sets. Both are exact
         for sets of ``num_ref_points`` elements, and under ``"barycentric"`` for any size that
-        divides it.
+        divides it. For other sizes, that rule gives a lower bound.
         """
         x, sets = self._parse(x, index, ptr, dim_size, dim, weight)
         q = resample(self._slice(x), sets, self.num_ref_points, _QUANTILES[self.quantiles])

@@ -65,6 +65,11 @@ class StreamingPool(SetPool):
         ``index`` gives each element's set; ``None`` means set 0. An element counts as ``weight``
         ``[N]`` copies of itself; ``None`` means one. For gradients autograd keeps every chunk, so
         stream under ``torch.no_grad()``, or train with ``pool_chunks``.
+
+        On a GPU it needs no host-device synchronisation, except once after a state was loaded or
+        moved or a parameter changed. So if a fused optimiser or a write through ``.data`` makes the
+        state stale, only the other methods raise an error. During graph capture or under
+        ``torch.compile``, a stale state gives NaN, and their next eager call raises the error.
         """
         raise NotImplementedError
 

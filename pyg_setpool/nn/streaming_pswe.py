@@ -56,7 +56,13 @@ class StreamingPSWEAggregation(StreamingPool):
     empty set gives zeros. With ``weight``, bins add up weights in place of counts.
 
     Each set's bins adapt to its own values, and end up the same however the set is divided into
-    chunks. An outlier takes one bin, however far away it is.
+    chunks. An outlier takes one bin, however far away it is. Slices are computed in at least
+    float32, also under autocast.
+
+    A rounding error can move a value into the next bin, and so change the output by more than
+    itself. It can also change how equal elements share their gradient. Once bins hold different
+    values, the gradient of a weight of 0 is approximate, and only ``pool_chunks`` keeps it
+    independent of the chunks.
 
     Note:
         It suits few, large sets. Time and memory grow with sets x ``num_slices`` x ``num_bins``,
@@ -154,7 +160,8 @@ class StreamingPSWEAggregation(StreamingPool):
 
         Fixed bins are faster than adaptive ones. They are finest at each slice's median in ``x``,
         and grow in proportion to the distance from it, so no number of outliers makes them coarser.
-        They stay until the next call, also while training moves the slices.
+        They reach about 1,000 median absolute deviations, and the outer two are unbounded. They
+        stay until the next call, also while training moves the slices.
 
         A few thousand elements are plenty, and values that are not finite are left out. States
         that were made before no longer fit, and are refused. ``None`` makes the bins adapt again.

@@ -41,11 +41,12 @@ class UMBCAggregation(AttentionPool):
         heads: The number of attention heads, which must divide ``hidden_channels``.
         activation: What turns logits into ``a``: ``"softmax"``, ``"sigmoid"``,
             ``"slot-softmax"``, ``"slot-exp"``, or ``"slot-sigmoid"``, whose sums are not divided.
+            All but the first keep a few ``[N, heads, slots]`` tensors in memory.
         slot_type: ``"random"`` slots are drawn around learned means in training mode, once for a
             batch or stream. ``"deterministic"`` ones are plain parameters.
         num_parallel: The number of blocks, each with separate slots and projections.
         slot_dropout: The rate at which whole slots are removed, in training mode and in
-            ``sample``. One always stays.
+            ``sample``. One always stays. All sets lose the same slots, and nothing is rescaled.
         embedder: Whether elements first pass a linear layer and a ReLU.
         slot_norm: Whether slots are normalised before they become queries.
         layer_norm: Whether to normalise after pooling. Slots of one channel cannot be normalised,
@@ -53,7 +54,8 @@ class UMBCAggregation(AttentionPool):
         residual: Whether to add ``q[k]``.
         slot_encoder: A PyG ``Aggregation``, or a module that takes
             ``[sets, slots, hidden_channels]``. ``None`` is the mean. It is called once, when
-            the width is known, to learn ``out_channels``.
+            the width is known, to learn ``out_channels``. It also sees the slots of empty sets, so
+            avoid batch norm in it.
 
     Shapes:
         - **input:** ``x`` ``[*, N, in_channels]``, with ``index`` ``[N]`` or ``ptr`` ``[sets + 1]``

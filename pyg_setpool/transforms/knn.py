@@ -29,6 +29,8 @@ def knn_graph(
 
     Edges are ordered by their query point, and then by distance. In a cloud that is too small,
     each point gets all the others. Which of several equally near points is taken is not specified.
+    Up to 8 dimensions on the CPU, it uses a k-d tree. Otherwise it takes quadratic time and linear
+    memory.
 
     Args:
         pos: The points, ``[N, D]`` or ``[N]``.

@@ -1,4 +1,25 @@
-"""The folder that `--out` names. docs/reference/command-line.md describes its files."""
+"""The folder that `--out` names. docs/reference/command-line.md describes what users read in it.
+
+`order.txt` has each row's name, in the order of their numbers. A fold is stored as
+`folds/NAME/seed0-fold3.json`, with these keys:
+
+- `format_version`, `name`, `settings`, `model` and the keys of `data`, as in its row.
+- `chosen`: the tuned settings, which override `model` and to which `curves` belong.
+- `seed`, `fold`, `split_hash`, `sizes`: which fold, counted from 0, and the sizes of its splits.
+- `status`, `error`: `finished`, `diverged` or `failed`, and why.
+- `curves`: scores by epoch, for `train`, `validation` and `test`.
+- `baseline`: the baseline's test score.
+- `calibration`: by epoch, confidence minus hits in each bin, then the number of test predictions.
+- `study`: the extra measurements of clouds and clustering, from `Fold.study`.
+- `parameters`, `seconds`, `device`, `backend`, `threads`, `versions`: the size, and how it ran.
+
+`refit.json` is a saved fold without scores, whose `refit` gives its `epochs`. Beside a fold are:
+
+- `.checkpoint.pt`, while it is unfinished.
+- `.weights.pt`: `weights`, `epoch`, `settings` and `model`, with the fold's tuned values. The epoch
+  is the chosen one, or the last under the `paper` protocol.
+- `.inputs.pt`: the scaling, categories and class names.
+"""
 
 import io
 import json

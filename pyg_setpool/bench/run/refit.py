@@ -51,7 +51,10 @@ def plan_refits(rows: list[Row], jobs: list[Job]) -> dict[str, Job]:
 
 
 def _plan(row: Row, first: Job) -> RefitJob:
-    """Takes the folds' most frequent choice, and the median epoch of the folds that made it."""
+    """Takes the folds' most frequent choice, and the median epoch of the folds that made it.
+
+    A tie goes to the first candidate.
+    """
     choices = row["chosen_settings"] or [{}] * len(row["chosen_epochs"])
     choice, problem = max(first.candidates, key=lambda candidate: choices.count(candidate[0]))
     chosen = [n for n, one in zip(row["chosen_epochs"], choices, strict=True) if one == choice]

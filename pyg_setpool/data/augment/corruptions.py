@@ -1,6 +1,9 @@
 """The corruptions of ModelNet40-C (Sun et al., 2022) that need no mesh.
 
-They use its severities, for clouds in the unit ball, but do not reproduce its files exactly.
+They use its severities, for clouds in the unit ball, but do not reproduce its files. Its generator
+(https://github.com/jiachens/ModelNet40-C) randomises the amounts of rotation and shear, shears only
+four pairs of axes, clips or renormalises the result, and corrupts 1,024 points. Here, the whole
+cloud is corrupted before points are sampled from it.
 """
 
 from collections.abc import Callable

@@ -6,6 +6,7 @@ set sizes, so this synchronises with the device once, and compilers see it as on
 
 cuDNN's attention builds a plan for each new shape, and never frees it. Where torch may choose
 cuDNN, the batches are rounded up to a few lengths and numbers of sets.
+`torch.backends.cuda.enable_cudnn_sdp(False)` turns that off.
 """
 
 import math

@@ -43,17 +43,19 @@ def pool_chunks(
             ``SumAggregation``, ``MaxAggregation`` or ``MinAggregation``, which take no ``group``.
             The last two take neither weights nor a ``grad_fraction``.
         chunks: A list, a ``DataLoader`` or anything else that gives the same chunks twice; without
-            gradients, any iterable. A chunk is a tensor, NumPy array or h5py dataset (all in set
-            0), a ``Chunk``, which may have weights, or a PyG ``Data`` or ``Batch`` (its ``x`` and
-            ``batch``). Chunks are moved to the pool's device, and those in half precision take
-            the encoder's dtype. The elements and weights of a list may need gradients themselves.
-            One h5py dataset, bare or in a ``Chunk``, is read 4,096 rows at a time.
+            gradients, any iterable. A chunk is a ``Chunk``, which may have weights, or a PyG
+            ``Data`` or ``Batch`` (its ``x`` and ``batch``). For a single set, it may also be a
+            tensor, a NumPy or memory-mapped array, an h5py dataset or a batch of
+            ``TensorDataset(x)``. Chunks are moved to the pool's device, and those in half precision
+            take the encoder's dtype. The elements and weights of a list may need gradients
+            themselves. One h5py dataset, bare or in a ``Chunk``, is read 4,096 rows at a time.
         dim_size: The number of sets.
         element_encoder: A module that maps each element by itself, from ``[N, *]`` to
             ``[N, in_channels]``. It is also called on a few elements to check that.
         grad_fraction: Below 1, gradients go through this fraction of each chunk only, drawn afresh
             at each call. The result stays exact. They are unbiased, unless the encoder draws
-            one random number for all elements of a chunk.
+            one random number for all elements of a chunk, as LayerDrop does. Dropout's masks differ
+            from those of an exact run.
         group: The processes that each hold some of the elements, such as
             ``torch.distributed.group.WORLD``: see ``merge_across_ranks``. ``None`` means that
             this process holds them all.

@@ -62,7 +62,16 @@ class CloudFold(LabelledFold):
         return 3
 
     def study(self, model: CloudNetwork) -> dict[str, Any]:
-        """Returns lists of flat entries, which docs/guides/clouds-and-images.md describes."""
+        """Returns lists of entries with ``accuracy``, ``nll`` and ``ece``, and PSWE's shapes.
+
+        - ``sizes``: by number of ``points``, with each bin's ``count``, ``hits``, ``confidence``.
+        - ``corruptions``: by ``corruption`` and ``severity``.
+        - ``dropout``: by ``points``, slot dropout ``rate`` and ``samples``.
+        - ``shapes``: the training shapes ``nearest`` to and ``farthest`` from the learned
+          reference, also by ``classes``. Their points are base64 of int8.
+
+        With several folds, each entry also has the ``calibration`` sums by which ECE is pooled.
+        """
         if not self.clouds.classes:
             return {}
         points, y = self.clouds.batch(self.split.test), self.y[self.split.test]

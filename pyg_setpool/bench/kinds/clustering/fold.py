@@ -66,6 +66,12 @@ class ClusteringFold(Fold):
         return columns
 
     def study(self, model: Any) -> dict[str, Any]:
+        """Returns scores by stream, size and slot dropout rate, and the truth's by size.
+
+        ``variance`` is that of the pooled vector over 100 random partitions. The UMBC paper
+        measures it on an untrained model, and this one is trained. ``example`` has the predictions
+        for one mixture under each stream.
+        """
         sizes = sorted({self.points, *self.settings.test_sizes()})
         study = {
             "streams": {
