@@ -45,10 +45,9 @@ def test_no_time_is_reported_for_a_wrong_result(monkeypatch, capsys):
     assert capsys.readouterr().out == ""
 
 
-def test_the_sketch_needs_calibration_only_for_an_outlier_beside_an_offset(capsys):
+def test_the_sketch_needs_no_calibration_beside_a_few_outliers(capsys):
     assert sketch.main(["--rounds", "1"]) in (0, 1)
     assert "| 99 reference points |" in capsys.readouterr().out
-    errors = {(figure.row, figure.column): figure.value for figure in sketch.errors()}
-    assert [key for key, value in errors.items() if "Error" in key[0] and value > 2] == [
-        ("Error, default", "the same and one 0")
-    ]
+    errors = [figure.value for figure in sketch.errors() if figure.row.startswith("Error")]
+    assert len(errors) == 2 * len(sketch.DATA)
+    assert all(0 < error < 2 for error in errors)

@@ -23,7 +23,7 @@ from tests.bench.helpers import raw_inputs, read_csv, stored_folds, timeless
 from tests.stored.conftest import ARCHIVES
 
 GCN = "gcn(input_layer=false,norm=none,residual=false)"
-# Their runs have the format of 0.1.0, or else add only the inputs files that pools-0.2.0 has too.
+# Their runs add nothing to those of 0.1.0, pools-0.2.0 and 0.3.0.
 SAME_FORMAT = "states-2", "bags", "0.2.0", "runs-3"
 RENAMED = {"gated": "gated_attention"}
 

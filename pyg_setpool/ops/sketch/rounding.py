@@ -135,7 +135,9 @@ def _sort_into_bins(
     rows = sorted_rows(z, Segments(segments.ptr, None))
     z, (index, position) = z.gather(0, rows), segments.index_and_position(z.size(0))
     unpaired = (position == 0)[:, None] | z.isinf()
-    joined = _joining_levels(z, z.roll(1, 0)).masked_fill(unpaired[..., None], 0)
+    # Unlike torch.roll, this can be traced when the number of rows depends on a mask's values.
+    previous = (torch.arange(z.size(0), device=z.device) - 1).clamp(min=0)
+    joined = _joining_levels(z, z.index_select(0, previous)).masked_fill(unpaired[..., None], 0)
     # A level leaves at most k numbers if fewer than k pairs of neighbours join above it. So the
     # lowest such level is the k-th largest in the set. The offsets keep the sets apart in the sort.
     k, offset = (num_bins + 1) // 2, index[:, None, None] * FORMATS[z.dtype].num_levels
@@ -145,7 +147,7 @@ def _sort_into_bins(
     levels = levels.maximum(joined.index_select(0, row).to(levels.dtype))
 
     z = round_values(z, levels.index_select(0, index))
-    rank = (z != z.roll(1, 0)).cumsum(0)
+    rank = (z != z.index_select(0, previous)).cumsum(0)
     return rows, z, rank - rank.index_select(0, segments.ptr.index_select(0, index)), levels
 
 
