@@ -69,7 +69,7 @@ class StreamingPool(SetPool):
         On a GPU it needs no host-device synchronisation, except once after a state was loaded or
         moved or a parameter changed. So if a fused optimiser or a write through ``.data`` makes the
         state stale, only the other methods raise an error. During graph capture or under
-        ``torch.compile``, a stale state gives NaN, and their next eager call raises the error.
+        ``torch.compile``, a stale state gives NaN, and the next eager call to one of them raises.
         """
         raise NotImplementedError
 

@@ -21,8 +21,8 @@ def merge_across_ranks(pool: Aggregation, state: S, group: "dist.ProcessGroup | 
 
     Every rank must call it, and later run its backward pass, even without elements. Gradients are
     those of the sum of the ranks' losses. So if every rank computes the same loss, DDP's mean gives
-    the gradients of a single process, and that of a rank's own ``x`` is multiplied by the number of
-    ranks. One rank's error in the forward pass is raised on all ranks.
+    the gradients of a single process. The gradient of a rank's own ``x`` is multiplied by the
+    number of ranks. An invalid state on one rank raises an error on all.
 
     The ranks that have elements must share one draw of random slots, and the others adopt it.
     So ``merge_across_ranks(pool, pool.init_state(dim_size))`` gives all ranks the same start.

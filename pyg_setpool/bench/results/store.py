@@ -3,7 +3,8 @@
 `order.txt` has each row's name, in the order of their numbers. A fold is stored as
 `folds/NAME/seed0-fold3.json`, with these keys:
 
-- `format_version`, `name`, `settings`, `model` and the keys of `data`, as in its row.
+- `format_version`, `name`, `settings`, `model` and the keys of `data`, as in its row, but without
+  tuned candidates.
 - `chosen`: the tuned settings, which override `model` and to which `curves` belong.
 - `seed`, `fold`, `split_hash`, `sizes`: which fold, counted from 0, and the sizes of its splits.
 - `status`, `error`: `finished`, `diverged` or `failed`, and why.
@@ -16,9 +17,9 @@
 `refit.json` is a saved fold without scores, whose `refit` gives its `epochs`. Beside a fold are:
 
 - `.checkpoint.pt`, while it is unfinished.
-- `.weights.pt`: `weights`, `epoch`, `settings` and `model`, with the fold's tuned values. The epoch
-  is the chosen one, or the last under the `paper` protocol.
-- `.inputs.pt`: the scaling, categories and class names.
+- `.weights.pt`, with `--save` or `--refit`: `weights`, `epoch`, `settings` and `model`, with the
+  fold's tuned values. The epoch is the chosen one, or the last under the `paper` protocol.
+- `.inputs.pt`, with the weights: the scaling, categories and class names.
 """
 
 import io

@@ -58,7 +58,7 @@ def pool_chunks(
             from those of an exact run.
         group: The processes that each hold some of the elements, such as
             ``torch.distributed.group.WORLD``: see ``merge_across_ranks``. ``None`` means that
-            this process holds them all.
+            this process holds them all. One rank's error in the forward pass is raised on all.
 
     Returns:
         ``[dim_size, out_channels]``, in the pool's dtype; for PyG's pools, in that of the encoded
