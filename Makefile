@@ -41,11 +41,13 @@ test-wheel:
 	ls run/report/differences-*.png run/report/curves-*.png run/report/time-*.png
 
 # The suite with each base dependency at its lower bound. For the oldest Python: PYTHON=python3.10.
+# With the newest click, the oldest typer omits the help of arguments.
 OLDEST = $(shell sed -n '/^dependencies/,/^]/s/.*"\([a-z-]*\)>=\([0-9.]*\).*/\1==\2/p' pyproject.toml)
 OLDEST_VENV ?= $(VENV)/oldest
 test-oldest:
 	$(PYTHON) -m venv --clear $(OLDEST_VENV)
 	$(OLDEST_VENV)/bin/pip install $(OLDEST) --editable ".[dev]"
+	$(OLDEST_VENV)/bin/pip install --no-deps click==8.2.1
 	$(MAKE) test test-integration VENV=$(OLDEST_VENV) --assume-old=$(OLDEST_VENV)/.dev
 
 # The contract suite with torch-scatter, which is compiled against the torch installed before it.

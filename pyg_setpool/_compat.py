@@ -42,6 +42,14 @@ def is_lazy(tensor: Tensor) -> bool:
     return tensor.is_neg() or tensor._is_zerotensor()
 
 
+def in_memory(tensor: Tensor) -> Tensor:
+    """Returns a contiguous tensor whose memory holds its values.
+
+    ``numpy(force=True)`` is not enough: in torch 2.8 it turns implicit zeros into arbitrary values.
+    """
+    return (tensor.clone() if is_lazy(tensor) else tensor).contiguous()
+
+
 def in_forward_mode() -> bool:
     """Whether a level of forward-mode differentiation is open."""
     return forward_ad._current_level >= 0

@@ -1,6 +1,7 @@
 import gc
 import os
 import socket
+import traceback
 from functools import partial
 
 import pytest
@@ -49,7 +50,7 @@ def pytest_runtest_call():
     try:
         return (yield)
     except Exception as error:
-        if "Unsupported lhs dtype fp64" in f"{error} {error.__cause__}":
+        if "Unsupported lhs dtype fp64" in "".join(traceback.format_exception(error)):
             pytest.skip("Triton 3.4 cannot compile attention in float64")
         raise
 

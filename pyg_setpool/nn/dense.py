@@ -84,7 +84,8 @@ def _pool_ragged(pool: Aggregation, x: Any, mask: Tensor | None, weight: Any) ->
 
 
 def _is_ragged(value: Any) -> bool:
-    return isinstance(value, list | tuple) or (isinstance(value, Tensor) and value.is_nested)
+    # torch 2.8 cannot compile a union of types.
+    return isinstance(value, (list, tuple)) or (isinstance(value, Tensor) and value.is_nested)
 
 
 def _concatenate(name: str, sets: Any, dim: int) -> tuple[Tensor, Tensor]:

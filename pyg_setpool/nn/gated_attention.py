@@ -64,7 +64,7 @@ class GatedAttentionAggregation(AttentionPool):
 
     def _heads(self, noise: Tensor) -> Heads:
         if is_plain_linear(self.score):
-            return Heads(self.score.weight[:, None])
+            return Heads(self.score.weight.unsqueeze(1))
         # The keys are the scores already, and each head selects one of them.
         return Heads(torch.eye(self.heads, dtype=noise.dtype, device=noise.device)[:, None])
 

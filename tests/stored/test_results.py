@@ -151,7 +151,11 @@ def test_a_checkpoint_resumes_to_the_same_curves(archive, epochs):
     compare(**options | {"pool": options["pool"][1]}, out="interrupted", quiet=True)
     assert epochs[:3] == [(0, 0, 1), (0, 0, 2), (1, 0, 0)]
     name, fold = next(iter(stored_folds("interrupted").items()))
-    assert_contains(fold["curves"], stored_folds("graphs")[name]["curves"], 1e-4)
+    stored = stored_folds("graphs")[name]["curves"]
+    assert_contains(fold["curves"]["train"], stored["train"], 1e-4)
+    # The gradient of a bias before batch norm is rounding noise, which Adam amplifies. That shows
+    # in eval mode only, and torch 2.8 rounds differently, also in a run without an interruption.
+    assert_contains(fold["curves"], stored, 1e-3 if torch.__version__ < "2.9" else 1e-4)
 
 
 @torch.no_grad()

@@ -184,7 +184,7 @@ def _grid(title: str, models: dict[str, list[Result]], pools: list[str]) -> Figu
             scores[y, x] = metric.scale * row["mean"]
             weight = "bold" if is_best and len(results) > 1 else "normal"
             axes.text(x, y, spread(key, row["scores"]), ha="center", va="center", weight=weight)
-    shades = "white", "#6baed6"  # light enough for black text
+    shades = ["white", "#6baed6"]  # light enough for black text
     colours = LinearSegmentedColormap.from_list("scores", shades[:: metric.sign])
     image = axes.imshow(scores, cmap=colours.with_extremes(bad="0.85"), aspect="auto")
     figure.colorbar(image, label=metric.heading, aspect=4 * height)

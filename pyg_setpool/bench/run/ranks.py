@@ -61,15 +61,30 @@ def join_ranks() -> Iterator[Ranks]:
         return
     restarts = os.environ.get("TORCHELASTIC_RESTART_COUNT", 0)
     store = dist.PrefixStore(f"pyg-setpool/{restarts}/{next(_runs)}", _torchrun_store())
-    if dist.is_initialized():
-        group = dist.new_group(backend="gloo", timeout=_TIMEOUT)
-    else:
-        dist.init_process_group("gloo", None, _TIMEOUT, world_size, rank, store)
-        group = None
+    with (
+        _stdout_to_stderr()
+    ):  # some versions of gloo report on connecting, which would break --json
+        if dist.is_initialized():
+            group = dist.new_group(backend="gloo", timeout=_TIMEOUT)
+        else:
+            dist.init_process_group("gloo", None, _TIMEOUT, world_size, rank, store)
+            group = None
     try:
         yield Ranks(store, group)
     finally:
         dist.destroy_process_group(group)
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Redirects the file descriptor, since C++ code does not write through `sys.stdout`."""
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)
 
 
 @functools.cache

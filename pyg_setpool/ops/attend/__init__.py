@@ -107,7 +107,7 @@ def _attend(x: Tensor, segments: Segments, heads: Heads, keys: Tensor | None, di
     if value_weight is None:
         with without_autocast(x):
             keys, query = _keys_and_query(x, heads, keys)
-            return _sums(keys, upcast(x)[:, None], query, segments, heads, divide)
+            return _sums(keys, upcast(x).unsqueeze(1), query, segments, heads, divide)
 
     # The queries are the same for all sets. So the key projection can be folded into them, and the
     # values projected after pooling. Each is done if it needs fewer multiplications per head than:
@@ -124,7 +124,7 @@ def _attend(x: Tensor, segments: Segments, heads: Heads, keys: Tensor | None, di
 
     with without_autocast(x):
         query = fold_keys(heads)
-        pooled, norm, peak = _sums(upcast(x)[:, None], None, query, segments, heads, divide)
+        pooled, norm, peak = _sums(upcast(x).unsqueeze(1), None, query, segments, heads, divide)
         total = (
             pooled.transpose(0, 1).flatten(1, 2)
             @ upcast(value_weight).view(count, width, channels).mT
@@ -164,7 +164,7 @@ def _keys_and_query(x: Tensor, heads: Heads, keys: Tensor | None) -> tuple[Tenso
     elif heads.key_weight is not None:
         keys = linear(upcast(x), upcast(heads.key_weight))
     else:
-        return upcast(x if keys is None else keys)[:, None], fold_keys(heads)
+        return upcast(x if keys is None else keys).unsqueeze(1), fold_keys(heads)
     count, _, width = heads.query.shape
     return keys.unflatten(1, (count, width)), _scaled_query(heads)
 

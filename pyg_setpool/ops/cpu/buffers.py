@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pyg_setpool import _compat
+
 _LARGE_BYTES = 2**22  # from this size on, NumPy asks Linux for huge pages
 _LINE = 64
 
@@ -33,7 +35,7 @@ def as_numpy(parameter: Tensor) -> np.ndarray:
     ``Tensor.numpy`` would make the storage non-resizable for good, and FSDP frees parameters by
     resizing.
     """
-    held = parameter.contiguous()
+    held = _compat.in_memory(parameter)
     if held.numel() == 0:  # it may have no address
         return torch.empty(held.shape, dtype=held.dtype, device="cpu").numpy()
     type_ = _typestr(held.dtype)

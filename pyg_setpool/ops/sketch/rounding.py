@@ -27,15 +27,12 @@ class FloatFormat(NamedTuple):
     integer: torch.dtype  # of the same size
     magnitude_bits: int  # all but the sign
     mantissa_bits: int
-
-    @property
-    def num_levels(self) -> int:
-        return 2 ** (self.magnitude_bits - self.mantissa_bits) + self.mantissa_bits + 1
+    num_levels: int  # one for each exponent and each bit of the mantissa, and one for no rounding
 
 
 FORMATS = {
-    torch.float32: FloatFormat(torch.int32, 31, 23),
-    torch.float64: FloatFormat(torch.int64, 63, 52),
+    torch.float32: FloatFormat(torch.int32, 31, 23, 2**8 + 23 + 1),
+    torch.float64: FloatFormat(torch.int64, 63, 52, 2**11 + 52 + 1),
 }
 
 
@@ -85,7 +82,7 @@ def edges(values: Tensor, levels: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _magnitude_and_lost_bits(z: Tensor, levels: Tensor) -> tuple[Tensor, Tensor]:
-    integer, magnitude_bits, mantissa_bits = FORMATS[z.dtype]
+    integer, magnitude_bits, mantissa_bits, _ = FORMATS[z.dtype]
     magnitude = view_as(z.abs(), integer)
     lost = (levels[..., 1] - (magnitude >> mantissa_bits)).clamp(min=0)
     return magnitude, lost.masked_fill(lost > mantissa_bits, magnitude_bits).minimum(levels[..., 0])
@@ -153,7 +150,7 @@ def _sort_into_bins(
 
 def _joining_levels(a: Tensor, b: Tensor) -> Tensor:
     """Returns the lowest levels at which ``a`` and ``b`` become equal, ``[..., 2]``."""
-    integer, _, mantissa_bits = FORMATS[a.dtype]
+    integer, _, mantissa_bits, _ = FORMATS[a.dtype]
     first, second = view_as(a.abs(), integer), view_as(b.abs(), integer)
     differing = torch.where((a < 0) == (b < 0), first ^ second, first | second)
     # The exponent of a float gives the highest bit. With the next bit cleared, it cannot round up.

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pyg_setpool import _compat
 from pyg_setpool.ops.backend import choose_backend
 from pyg_setpool.ops.cpu.buffers import as_numpy
 from pyg_setpool.ops.gradients import needs_reference, vjp
@@ -59,7 +60,7 @@ class _Power(torch.autograd.Function):
             grads = vjp(_reference, (x, mass, exponent), [grad])
             return grads[0], grads[1] if mass is size else None, grads[2]
         grad_x, grad_size = grad * scale, None
-        operands = grad_x.numpy(force=True), x.numpy()
+        operands = _compat.in_memory(grad_x).numpy(force=True), x.numpy()
         grad_exponent = np.einsum("sc,sc,s->c", *operands, ctx.logarithm) * ctx.slope
         if ctx.needs_input_grad[1]:
             grad_logarithm = torch.from_numpy(np.einsum("sc,sc,c->s", *operands, ctx.power))

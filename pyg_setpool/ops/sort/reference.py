@@ -41,7 +41,7 @@ def apply_offset_and_exponent(
 def resample(x: Tensor, segments: Segments, knots: int, rule: Rule) -> Tensor:
     """Resamples ``x`` ``[N, C]`` to ``[sets, C, knots]``."""
     out = x.new_zeros(segments.num_sets * knots, x.size(1))
-    if x.size(0) == 0:
+    if x.size(0) == 0 or x.size(1) == 0:
         return (out + x.sum()).unflatten(0, (segments.num_sets, knots)).mT
     index, _ = segments.index_and_position(x.size(0))
     values = _sort_sets(segments.group(x), index, descending=rule == Rule.FSPOOL)

@@ -170,7 +170,7 @@ def _softmax_inputs(
 
 
 def _array(tensor: Tensor) -> np.ndarray:
-    return tensor.contiguous().numpy(force=True)
+    return _compat.in_memory(tensor).numpy(force=True)
 
 
 def _empty(like: Tensor, *shape: int) -> Tensor:

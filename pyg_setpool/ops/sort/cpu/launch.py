@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pyg_setpool import _compat
 from pyg_setpool.ops.cpu.buffers import as_numpy, empty_like
 from pyg_setpool.ops.cpu.simd import LANES
 from pyg_setpool.ops.cpu.threads import count_threads, run_ranges, run_tasks
@@ -306,7 +307,7 @@ def _as_gradient(grad: Tensor, table: Tensor, num_sets: int) -> np.ndarray:
 
 def _array(tensor: Tensor) -> np.ndarray:
     """Returns a tensor as a contiguous array. NumPy has no bfloat16, so that becomes uint16."""
-    tensor = tensor.contiguous()
+    tensor = _compat.in_memory(tensor)
     if tensor.dtype == torch.bfloat16:
-        tensor = tensor.resolve_neg().view(torch.uint16)
+        tensor = tensor.view(torch.uint16)
     return tensor.numpy(force=True)
