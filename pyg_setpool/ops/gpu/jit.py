@@ -8,6 +8,8 @@ import torch
 import triton
 import triton.language as tl
 
+from pyg_setpool import _compat
+
 
 def kernel(function: Callable[..., None]) -> Any:
     """Decorates a kernel that is compiled only once per dtype and value of its constants.
@@ -27,6 +29,11 @@ def count_blocks(size: int, block: int) -> int:
 def start(function: Any, programs: int, *arguments: Any, **constants: Any) -> None:
     """Launches a kernel on the device of its first argument, not on the current device."""
     if programs > 0:
+        # Implicit zeros have no address, and a negated view has the wrong sign in memory.
+        arguments = tuple(
+            a.clone() if isinstance(a, torch.Tensor) and _compat.is_lazy(a) else a
+            for a in arguments
+        )
         # A CPU tensor, as in the emulator, has the device -1, which changes nothing.
         with torch.cuda.device(arguments[0].get_device()):
             function[(programs,)](*arguments, **constants)

@@ -232,6 +232,12 @@ def test_nothing_to_sort(sizes, channels):
     assert_close(*kernels_and_reference(x, index, len(sizes), 4, Rule.FSPOOL))
 
 
+def test_implicit_zero_gradients_have_no_address():
+    x, index, _ = make_sets([3, 5], 2)
+    out = sort_pool(*parse_sets(x, index, None, 2, 0), x.new_ones(2, 4), Rule.FSPOOL)
+    assert not torch.autograd.grad(out.sgn().sum(), x)[0].any()
+
+
 @pytest.mark.parametrize("dtype", list(DTYPES))
 @pytest.mark.parametrize("rule", [Rule.FSPOOL, Rule.LINEAR])  # one for each direction
 def test_ties_and_special_values_rank_as_in_torch(rule, dtype):
